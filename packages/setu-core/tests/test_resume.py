@@ -180,6 +180,6 @@ def test_state_can_be_read_and_purged(world):
 def test_a_checkpoint_from_a_newer_release_is_refused(world):
     crash(world)
     [entries] = world.sink.entries.values()
-    entries["run"] = entries["run"].replace(b'"format":1', b'"format":2')
+    entries["run"] = entries["run"].replace(b'"format":2', b'"format":3')
     with pytest.raises(setu.FatalError, match="newer Setu"):
         world.copy()

@@ -24,7 +24,15 @@ from setu.registry.loading import Origin, install_command
 from setu.registry.registry import Registry, UnknownKindError
 from setu.runner.copy import copy
 from setu.runner.delegated import copy_part
-from setu.runner.options import Host, Options, PartJob, Quarantine, RejectLog, StreamOptions
+from setu.runner.options import (
+    Host,
+    Options,
+    PartJob,
+    Quarantine,
+    RejectCounter,
+    RejectLog,
+    StreamOptions,
+)
 from setu.runner.preview import Preview, StagePreview, preview
 from setu.runner.rehearsal import Rehearsal, rehearse
 from setu.runner.report import (
@@ -44,6 +52,7 @@ from setu.runner.report import (
 from setu.runner.state import purge_state, read_state, remove_changes, set_watermark
 from setu.spi.changes import Boundary, ChangeRequest, ChangeSource
 from setu.spi.config import MASK, Config, Connection, Location, Secret, Url, redact, secrets_of
+from setu.spi.connector import Identifiable, Interruptible, SystemId
 from setu.spi.errors import (
     AlreadyRunningError,
     ConfigError,
@@ -65,6 +74,7 @@ from setu.spi.sink import (
     Sink,
     StreamFinalizer,
     Target,
+    TargetChecker,
     TargetPlan,
     TargetPlanner,
     Transactional,
@@ -123,7 +133,9 @@ __all__ = [
     "Flusher",
     "Horizon",
     "Host",
+    "Identifiable",
     "IncrementalSource",
+    "Interruptible",
     "Lag",
     "Location",
     "Mode",
@@ -148,6 +160,7 @@ __all__ = [
     "Refusal",
     "Registry",
     "Rehearsal",
+    "RejectCounter",
     "RejectLog",
     "Rejected",
     "ResourcePlanner",
@@ -168,7 +181,9 @@ __all__ = [
     "StreamPlan",
     "StreamState",
     "StreamStats",
+    "SystemId",
     "Target",
+    "TargetChecker",
     "TargetPlan",
     "TargetPlanner",
     "Template",

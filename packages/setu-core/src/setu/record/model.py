@@ -19,7 +19,9 @@ class Stream:
     stream stop being valid (a file's size and time). `notes` tell the user what was decided;
     `warnings` are shown before every run as well. `system` is the kind of connector that a staged
     stream first came from. `inferred` names the columns whose type was worked out from text: if a
-    request's stream has one as a string, the source gives it as it is written.
+    request's stream has one as a string, the source gives it as it is written. `generation`
+    changes when the catalogue shows that a table was made again, emptied or altered, so that rows
+    read before and after do not belong together.
     """
 
     name: str
@@ -34,6 +36,7 @@ class Stream:
     warnings: tuple[str, ...] = ()
     system: str | None = None
     inferred: frozenset[str] = frozenset()
+    generation: str | None = None
 
     @property
     def qualified_name(self) -> str:
@@ -104,6 +107,8 @@ class Batch:
     `Operation` per row (int8), the qualified name of their `stream`, and for each row its place in
     the log (text that sorts in each stream's order) and its commit time (microseconds, UTC).
     With `wire`, the rows are there, and `data` has no columns and only counts them.
+    `parents` has values of `Target.parent_key`: each one's rows are all in `data`, which may have
+    none, and the writer deletes (in `scd2`, closes) the target's other rows of that parent.
     """
 
     data: pa.RecordBatch
@@ -114,6 +119,7 @@ class Batch:
     log_positions: pa.Array | None = None
     log_times: pa.Array | None = None
     wire: Wire | None = None
+    parents: pa.RecordBatch | None = None
 
     def __len__(self) -> int:
         return int(self.data.num_rows)

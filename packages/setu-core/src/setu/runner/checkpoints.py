@@ -18,7 +18,7 @@ from setu.record.model import Position
 from setu.spi.errors import FatalError
 from setu.spi.sink import Checkpoint
 
-FORMAT = 1
+FORMAT = 2
 WATERMARK = "watermark"
 _ENTRY_BYTES = 500_000
 _RUN_IDS_KEPT = 100
@@ -94,7 +94,7 @@ class State:
         if name not in self.entries:
             return None
         fields = json.loads(self.entries[name])
-        if fields.pop("format") != FORMAT:
+        if fields.pop("format") > FORMAT:
             raise FatalError("the checkpoint was written by a newer Setu; upgrade to use it")
         return kind(**fields)
 

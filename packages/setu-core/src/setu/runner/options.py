@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from setu.record.model import Rejected
 from setu.registry.configured import Step
-from setu.runner.report import Event
+from setu.runner.report import Event, StreamPlan
 from setu.spi.sink import Mode, Transactional
 
 SchemaPolicy = Literal["evolve", "freeze", "quarantine"]
@@ -34,6 +34,8 @@ class StreamOptions:
     on_schema_change: SchemaPolicy = "evolve"
     allow_empty: bool = False
     """Let an empty source delete every row in `merge`, or close every row in `scd2`."""
+    landing_table: bool = False
+    """The target's readers empty it, so appended rows that are gone are no loss. Remembered."""
     sensitive: Sequence[str] = ()
     """Source columns to hide in rejects, beside those that a step masks."""
 
@@ -101,6 +103,14 @@ class RejectLog:
 class Quarantine(Protocol):
     def keep(self, log: RejectLog) -> None:
         """Durably replace the part's rejects from `log.start` on. Called from several threads."""
+
+
+@runtime_checkable
+class RejectCounter(Protocol):
+    """A quarantine that remembers earlier runs, so that a copy stays partial until they are met."""
+
+    def open_rejects(self, plan: StreamPlan) -> Mapping[str, int]:
+        """How many of this copy's rejects are still open, by stage. Asked as a run ends."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -77,6 +77,7 @@ class Plan:
             source=self.stream,
             target=self.target.stream,
             location=self.found.name,
+            scope=self.target.scope,
             mode=self.target.mode,
             guarantee=self.guarantee,
             cursor=self.options.cursor,

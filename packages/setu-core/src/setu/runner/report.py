@@ -11,7 +11,8 @@ import pyarrow as pa
 from setu.record.model import Stream
 from setu.spi.sink import Guarantee, Mode
 
-Status = Literal["planned", "running", "succeeded", "skipped", "cancelled", "failed"]
+Status = Literal["planned", "running", "succeeded", "partial", "skipped", "cancelled", "failed"]
+"""A partial run has finished, but rows are in quarantine that nobody asked to put there."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class StreamPlan:
     target: Stream
     location: str
     """Where the rows will be, as the sink names it."""
+    scope: str
+    """The key of this stream's state: the same in every run of this copy."""
     mode: Mode
     guarantee: Guarantee
     cursor: str | None
@@ -59,6 +62,8 @@ class StreamStats:
     rows_written: int = 0
     rows_quarantined: int = 0
     rows_filtered: int = 0
+    rows_set_aside: int = 0
+    """The quarantined rows that make the stream partial, from earlier invocations too."""
     bytes_read: int = 0
     rows_expected: int | None = None
     rows_resumed: int = 0
@@ -88,6 +93,10 @@ class Stats:
     @property
     def rows_quarantined(self) -> int:
         return sum(stream.rows_quarantined for stream in self.streams)
+
+    @property
+    def rows_set_aside(self) -> int:
+        return sum(stream.rows_set_aside for stream in self.streams)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,8 @@ class Prepared:
     """Conditions that every row it keeps or rejects meets, which a source may push down."""
     limit: int | None = None
     """It wants no more than this many input rows, after which the runner stops reading."""
+    fingerprint: str | None = None
+    """Changes with a secret that shapes its output, such as a key, and does not reveal it."""
 
 
 @dataclass(frozen=True)

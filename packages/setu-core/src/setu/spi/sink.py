@@ -56,7 +56,15 @@ class Target:
     unique: bool = False
     """No key comes twice in this run, so there is no need to look for repeats."""
     cursor: str | None = None
-    """Of two rows with one key, the higher value here wins (NULL is lowest), then the later row."""
+    """Of two rows with one key, the higher value here wins (NULL is lowest), then the later row.
+
+    Where `unique` holds, a row always replaces the stored one, whatever their cursors.
+    """
+    parent_key: tuple[str, ...] = ()
+    """Where a step makes several rows of one: the columns that hold that row's key.
+
+    Only for a keyed mode, and a sink that declares `replaces_children`. See `Batch.parents`.
+    """
     evolve: bool = True
     """Add and widen columns. If false, alter nothing and refuse the rows that do not fit."""
     changes: bool = False
@@ -140,6 +148,20 @@ class TargetPlanner(Protocol):
     """Without it, a target is taken to be always there, empty, and for one writer at a time."""
 
     def plan_target(self, target: Target) -> TargetPlan: ...
+
+
+@runtime_checkable
+class TargetChecker(Protocol):
+    """Without it, the runner notices only a target that was dropped or emptied."""
+
+    def check_target(self, target: Target) -> str | None:
+        """What shows that the target has lost writes committed under `target.scope`, or None.
+
+        Asked before a checkpoint is trusted, so it must be cheap. Restoring an older copy of the
+        target, or emptying it, is such a loss. Deleting its oldest rows, adding others' rows and
+        the server's upkeep are not. The answer follows the target's name in a message, as in
+        "lacks the rows that were last written to it", and quotes no value.
+        """
 
 
 @runtime_checkable

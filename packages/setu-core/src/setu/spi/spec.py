@@ -83,6 +83,8 @@ class SinkSpec(ConnectorSpec):
     """Whether it only stages streams, and so keeps their namespace and `Stream.system`."""
     changes: bool = False
     """Whether its writers apply operations, to several targets in one commit."""
+    replaces_children: bool = False
+    """Whether its keyed modes honour `Target.parent_key`."""
     respells: tuple[Literal["json", "empty text"], ...] = ()
     """What reads back in another form: JSON as a value and not its text; empty text as NULL."""
 
