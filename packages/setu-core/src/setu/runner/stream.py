@@ -9,7 +9,6 @@ from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import Any
 
 import pyarrow as pa
 
@@ -17,7 +16,7 @@ from setu.record.fit import fit_batch
 from setu.record.model import Batch, Position, Stream
 from setu.runner.checkpoints import WATERMARK, Entries, Part, Run, State, encode
 from setu.runner.drift import Drift
-from setu.runner.ledger import Ledger, clock, ordered_type, parse, spell
+from setu.runner.ledger import Ledger
 from setu.runner.options import PartJob
 from setu.runner.part import PartRun
 from setu.runner.plan import Plan, inspect, plan_stream
@@ -25,9 +24,10 @@ from setu.runner.report import Committed, Notice, Progress, StreamState
 from setu.runner.resume import Start
 from setu.runner.session import Halted, Session
 from setu.runner.tally import Tally, TooManyRejects
+from setu.runner.window import open_ledger
 from setu.spi.errors import FatalError, SetuError, TransientError
 from setu.spi.sink import FinalizeRequest, StreamFinalizer, Target, Transactional
-from setu.spi.source import IncrementalSource, ReadRequest, ResumePlanner, Window
+from setu.spi.source import ReadRequest, ResumePlanner
 
 
 def describe(plan: Plan, state: State) -> StreamState:
@@ -176,37 +176,8 @@ class StreamRun:
         self._begun = True
 
     def _open_ledger(self) -> None:
-        if cursor := self.plan.options.cursor:
-            field = self.plan.stream.schema.field(cursor)
-            self.run.window = self.run.window or self._open_window(field)
-            self.ledger = Ledger(field, self.state, self.run.window, self.plan.options.lookback)
-
-    def _open_window(self, field: pa.Field) -> dict[str, Any]:
-        """Fix the window and its ceiling before anything is read."""
-        plan, source, kind = self.plan, self.session.source.plugin, ordered_type(field)
-        mark = None if self.session.options.full_refresh else self.state.watermark
-        columns, key = plan.chain.source.schema.names, plan.stream.key
-        if plan.target.mode == "append":  # here a row that merely looks different would be repeated
-            columns = mark.columns if mark else [*key, field.name] if key else columns
-        low, high, memo, hold = mark.low if mark else None, None, None, False
-        settled = clock(kind, self.target.started_at)
-        if isinstance(source, IncrementalSource):
-            with self.session.reading(plan.name):
-                window = Window(field.name, parse(low, kind))
-                horizon = source.horizon(plan.stream, window, mark and mark.memo)
-            high, settled, memo = horizon.high, horizon.settled, horizon.memo
-            self.tally.stats.rows_expected, hold = horizon.remaining, settled is None
-        return {
-            "low": low,
-            "high": spell(high),
-            "settled": spell(settled),
-            "hold": hold or plan.chain.limited,
-            "limited": plan.chain.limited,
-            "watermark": mark and mark.high,
-            "afresh": mark is None,
-            "columns": columns,
-            "memo": memo,
-        }
+        if self.plan.options.cursor:
+            self.ledger = open_ledger(self)
 
     def _cut_parts(self) -> Entries:
         source = self.session.source.plugin
