@@ -12,7 +12,7 @@ import setu
 from setu_pipelines.documents.definition import Definition, from_file, value_at
 from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
 from setu_pipelines.running import RunRequest, chosen_version
-from setu_pipelines.store.journal import Run
+from setu_pipelines.store.journal import FINISHED, Run
 from setu_pipelines.store.runs import get_run, overtaken_by
 from setu_pipelines.workspace import Workspace
 
@@ -87,7 +87,7 @@ def resumption(
     run = get_run(workspace.database, run_id)
     if run.recipe["replay_of"]:
         raise setu.ConfigError(f"{run_id} is a replay; give `setu rejects replay` again")
-    if run.status == "succeeded":
+    if run.status in FINISHED:
         raise setu.ConfigError(f"run {run_id} has finished, so there is nothing to resume")
     if later := overtaken_by(workspace.database, run):
         raise setu.ConfigError(f"run {later} has since made the same copy; {run_id} is void")

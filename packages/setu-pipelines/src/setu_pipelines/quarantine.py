@@ -8,7 +8,7 @@ voids the rejects of loads that never did, and of loads whose rows it has read a
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -51,6 +51,22 @@ class StoredQuarantine:
 
             labels = {"pipeline": self._pipeline.name, "flow": flow, "edition": self._edition(plan)}
             keep(self._workspace.database, log, outbox=self._outbox, **labels)
+
+    def open_rejects(self, plan: setu.StreamPlan) -> Mapping[str, int]:
+        """A copy that reads only what is new still owes the rows that earlier runs left out.
+
+        Any other run answers for its own read alone.
+        """
+        if not self._has_rejects(flow := self._flow(plan)):
+            return {}
+        from setu_pipelines.store.rejects import count_rejects
+
+        incremental = plan.cursor or self._pipeline.options.cdc
+        run_id = None if incremental else self._stats.run_id
+        found = count_rejects(
+            self._workspace.database, "stage", flow=flow, run_id=run_id, status="open"
+        )
+        return {each["stage"]: each["rows"] for each in found}
 
     @contextmanager
     def watching(self) -> Iterator[Observer]:

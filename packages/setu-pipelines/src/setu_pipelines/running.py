@@ -177,6 +177,7 @@ def summary(stats: setu.Stats) -> dict[str, Any]:
         "rows_read": stats.rows_read,
         "rows_written": stats.rows_written,
         "rows_quarantined": stats.rows_quarantined,
+        "rows_set_aside": stats.rows_set_aside,
         "streams": [
             asdict(stream) | {"notices": list(plan.notices)}
             for stream, plan in zip(stats.streams, stats.plans, strict=True)

@@ -23,6 +23,8 @@ from setu_pipelines.documents.pipeline import Pipeline, build, find_definition
 from setu_pipelines.running import RunRequest, chosen_version, run_pipeline, summary
 from setu_pipelines.workspace import Workspace
 
+EXIT_STATUS = {"partial": 3, "cancelled": 130}
+
 
 @click.command()
 @click.argument("source")
@@ -86,8 +88,8 @@ def run_shown(workspace: Workspace, pipeline: Pipeline, request: RunRequest, as_
     _summarize(stats, pipeline)
     if as_json:
         show_json(summary(stats))
-    if stats.status == "cancelled":
-        raise click.exceptions.Exit(130)
+    if code := EXIT_STATUS.get(stats.status):
+        raise click.exceptions.Exit(code)
 
 
 @contextmanager
@@ -123,18 +125,29 @@ def _summarize(stats: setu.Stats, pipeline: Pipeline) -> None:
             _show_plan(plan)
         say("dry run: nothing was written")
         return
-    if stats.status == "skipped":
+    if stats.status == "skipped" or (
+        stats.status == "partial" and all(each.status == "skipped" for each in stats.streams)
+    ):
         say(f"run {stats.run_id} had already finished; nothing was done")
-        return
-    counts = f"{counted(stats.rows_read)} read, {stats.rows_written:,} written"
-    quarantined = f", {stats.rows_quarantined:,} quarantined" if stats.rows_quarantined else ""
-    say(f"run {stats.run_id} {stats.status} in {stats.seconds:.1f} s: {counts}{quarantined}")
+    else:
+        counts = f"{counted(stats.rows_read)} read, {stats.rows_written:,} written"
+        quarantined = f", {stats.rows_quarantined:,} quarantined" if stats.rows_quarantined else ""
+        say(f"run {stats.run_id} {stats.status} in {stats.seconds:.1f} s: {counts}{quarantined}")
     if stats.rows_quarantined:
         sink = pipeline.endpoints.get("rejects", {})
         also = f", or in {setu.redact(at)}" if (at := sink.get("url") or sink.get("path")) else ""
         say(f"see the quarantined rows with `setu rejects list --run {stats.run_id}`{also}")
+    if stats.status == "partial":
+        say(set_aside(stats.rows_set_aside))
     if stats.status == "cancelled":
         say("give the same command again to resume")
+
+
+def set_aside(count: int) -> str:
+    return (
+        f"{counted(count)} set aside, and not in the destination: `setu rejects list` says why; "
+        "mend the cause and give `setu rejects replay`, or give up with `setu rejects discard`"
+    )
 
 
 def _show_plan(plan: setu.StreamPlan) -> None:

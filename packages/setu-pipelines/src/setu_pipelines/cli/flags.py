@@ -94,7 +94,7 @@ how = together(
     option("--full-refresh", is_flag=True, help="Forget the watermark; replace the target's rows."),
     option("--dry-run", is_flag=True, help="Show the plan, and touch nothing."),
     json_option,
-    option("--max-rejects", metavar="N|N%", help="Fail when a stream rejects more than this."),
+    option("--max-rejects", metavar="N|N%", help="Accept this many rejects; fail past it."),
     option("--batch-rows", type=int, metavar="N", help="The most rows in a batch."),
     option("--commit-seconds", type=float, help="Time between commits.  [default: 2]"),
     option("--retries", type=int, metavar="N", help="Tries after a fault.  [default: 5]"),
@@ -107,6 +107,7 @@ how = together(
         help="What to do with new columns and wider types.  [default: evolve]",
     ),
     option("--allow-empty", is_flag=True, help="Let an empty source empty a merge's target."),
+    option("--landing-table", is_flag=True, help="The target's readers empty it on purpose."),
     option("--record-lineage", is_flag=True, help="Record which source row made each row."),
     option("--openlineage", metavar="FILE|URL", help="Send OpenLineage events there."),
 )

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.copying import run_shown
+from setu_pipelines.cli.copying import run_shown, set_aside
 from setu_pipelines.cli.options import (
     json_option,
     paged,
@@ -27,7 +27,7 @@ from setu_pipelines.store.journal import Run
 from setu_pipelines.store.runs import get_run, list_runs, purge_runs
 from setu_pipelines.workspace import Workspace
 
-_STATUSES = "running", "succeeded", "failed", "cancelled", "interrupted"
+_STATUSES = "running", "succeeded", "partial", "failed", "cancelled", "interrupted"
 
 
 @click.group()
@@ -91,7 +91,9 @@ def show_(workspace: Workspace, run_id: str, as_json: bool) -> None:
         show(f"\n{each['stream']} -> {each['target']}: {each['status']} ({how})")
         stages = (list(stage.values()) for stage in each["stages"])
         show_table(("stage", "in", "out", "rejected"), stages, indent=2)
-    if run.status not in ("running", "succeeded"):
+    if run.status == "partial":
+        say(set_aside(sum(each["rows_set_aside"] for each in run.streams)))
+    elif run.status not in ("running", "succeeded"):
         say(f"finish it with `setu runs resume {run.run_id}`")
 
 

@@ -13,7 +13,7 @@ from setu_pipelines.cli.options import (
 from setu_pipelines.cli.output import counted, say, show, show_json, show_table
 from setu_pipelines.documents.pipeline import build, find_definition, history_name, is_file
 from setu_pipelines.lineage import pipeline_lineage, row_lineage, run_lineage
-from setu_pipelines.store.journal import Run
+from setu_pipelines.store.journal import FINISHED, Run
 from setu_pipelines.store.runs import find_run, get_run, list_runs
 from setu_pipelines.workspace import Workspace
 
@@ -63,7 +63,7 @@ def lineage(
 
 def _latest(workspace: Workspace, pipeline: str) -> Run:
     name = history_name(workspace, pipeline)
-    for run in list_runs(workspace.database, pipeline=name, status="succeeded", limit=1).items:
+    for run in list_runs(workspace.database, pipeline=name, status=FINISHED, limit=1).items:
         return get_run(workspace.database, run.run_id)
     raise setu.ConfigError(f"{name} has no finished run; give --run ID, from `setu runs list`")
 

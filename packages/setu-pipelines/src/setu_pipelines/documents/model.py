@@ -101,6 +101,10 @@ class StreamSettings(_Keys):
     allow_empty: bool = Field(
         default=False, description="Let an empty source delete (merge) or close (scd2) every row."
     )
+    landing_table: bool = Field(
+        default=False,
+        description="The target's readers empty it, so appended rows that are gone are no loss.",
+    )
     sensitive: Names = Field(
         default=[], description="Source columns to hide in rejects and previews."
     )
@@ -146,7 +150,7 @@ class Document(_Keys):
         default=None, description="A destination that also gets the rejected rows."
     )
     max_rejects: Annotated[int | str, BeforeValidator(_max_rejects), _EITHER] | None = Field(
-        default=None, description="Fail when a stream rejects more than this: 100, or 2%."
+        default=None, description="Accept this many rejects a stream, and fail past it: 100, or 2%."
     )
     replication: Annotated[Literal["cdc"] | None, ANY_CASE] = Field(
         default=None, description="Copy each stream once, then apply the source's log of changes."

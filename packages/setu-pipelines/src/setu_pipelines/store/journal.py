@@ -15,7 +15,8 @@ from typing import Any
 
 import setu
 
-FORMAT = 1
+FORMAT = 2
+FINISHED = "succeeded", "partial"
 
 
 def timestamp(moment: datetime | None = None) -> str:
@@ -30,7 +31,7 @@ class Run:
     pipeline: str | None
     version: int | None
     status: str
-    """running, succeeded, failed, cancelled, or interrupted if its process died."""
+    """running, succeeded, partial, failed, cancelled, or interrupted if its process died."""
     source: str
     destination: str
     started_at: str
@@ -56,12 +57,12 @@ def write_entry(folder: Path, run: Run) -> None:
 
 
 def read_waiting(path: Path, known: int) -> dict[str, Any] | None:
-    """A file of format `known`; None if it is gone, or was cut short by a power failure."""
+    """A file up to format `known`; None if it is gone, or was cut short by a power failure."""
     try:
         entry: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
     except (FileNotFoundError, ValueError):
         return None
-    if entry["format"] != known:
+    if entry["format"] > known:
         raise setu.ConfigError(
             f"a newer Setu wrote {path}; upgrade this one, or set SETU_HOME to another folder"
         )

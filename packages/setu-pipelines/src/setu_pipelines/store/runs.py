@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 
 import setu
 from setu_pipelines.store.database import Database, Page
-from setu_pipelines.store.journal import Run, entries, read_entry, timestamp
+from setu_pipelines.store.journal import FINISHED, Run, entries, read_entry, timestamp
 from setu_pipelines.store.locks import file_lock
 from setu_pipelines.store.paging import having, newest_first
 from setu_pipelines.store.tables import rejects, runs, states, traces
@@ -30,7 +31,7 @@ def save_run(database: Database, *records: Run) -> None:
                 kept |= {c.name: c for c in runs.c if c.name.startswith(("rows_", "streams"))}
             newer = runs.c.updated_at <= run.updated_at
             if not run.streams:
-                newer &= runs.c.status != "succeeded"
+                newer &= runs.c.status.not_in(FINISHED)
             connection.execute(database.upsert(runs, vars(run), newer, **kept))
             for stream in run.streams:
                 if stream["state"]:
@@ -88,7 +89,7 @@ def get_run(database: Database, run_id: str) -> Run:
 def overtaken_by(database: Database, run: Run) -> str | None:
     """A run with the same recipe that began after this one stopped, and succeeded."""
     later = sa.select(runs.c.run_id, runs.c.recipe).where(
-        runs.c.status == "succeeded",
+        runs.c.status.in_(FINISHED),
         runs.c.started_at > run.updated_at,
         runs.c.source == run.source,
         runs.c.destination == run.destination,
@@ -105,13 +106,15 @@ def list_runs(
     database: Database,
     *,
     pipeline: str | None = None,
-    status: str | None = None,
+    status: str | Sequence[str] | None = None,
     limit: int = 50,
     after: str | None = None,
 ) -> Page[Run]:
     """Newest first."""
     settle(database)
-    query = sa.select(*BRIEF).where(*having(runs, pipeline=pipeline, status=status))
+    query = sa.select(*BRIEF).where(*having(runs, pipeline=pipeline))
+    if status:
+        query = query.where(runs.c.status.in_([status] if isinstance(status, str) else status))
     return newest_first(database, query, (runs.c.started_at, runs.c.run_id), Run, limit, after)
 
 
