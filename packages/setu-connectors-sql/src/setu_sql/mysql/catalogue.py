@@ -15,7 +15,7 @@ from setu_sql.mysql import types, wire
 from setu_sql.mysql.connection import literal
 
 _TABLES = """
-SELECT table_schema, table_name, table_type, table_rows FROM information_schema.tables
+SELECT table_schema, table_name, table_type, table_rows, create_time FROM information_schema.tables
 WHERE table_schema = DATABASE() AND {} ORDER BY table_name
 """
 _COLUMNS = """
@@ -69,8 +69,9 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             type="table" if type == "BASE TABLE" else "view",
             estimated_rows=estimate if type == "BASE TABLE" else None,
             warnings=tuple(warnings[name]),
+            generation=str(made) if type == "BASE TABLE" else None,
         )
-        for database, name, type, estimate in rows(connection, _TABLES.format(among))
+        for database, name, type, estimate, made in rows(connection, _TABLES.format(among))
         if fields[name]  # a view of a table that is gone has none
     ]
 

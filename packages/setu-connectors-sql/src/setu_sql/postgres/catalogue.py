@@ -28,11 +28,13 @@ WITH RECURSIVE wanted AS (
     JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
 ), sizes AS (
     SELECT root, sum(greatest(reltuples::int8, pg_stat_get_live_tuples(oid)))::int8 AS estimate,
-        bool_and(reltuples >= 0) AS counted
+        bool_and(reltuples >= 0) AS counted,
+        string_agg(relfilenode::text, ' ' ORDER BY oid) AS files
     FROM tree JOIN pg_class USING (oid) WHERE relkind IN ('r', 'm') GROUP BY root
 )
 SELECT c.oid, n.nspname, c.relname, c.relkind,
     CASE WHEN estimate > 0 OR counted THEN estimate END,
+    concat_ws(' ', c.oid, files, c.relnatts),
     c.relrowsecurity AND row_security_active(c.oid),
     ARRAY(
         SELECT attname::text FROM pg_constraint k, unnest(k.conkey) WITH ORDINALITY u(attnum, place)
@@ -91,9 +93,10 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             key=tuple(key),
             type=_STREAM_TYPES.get(kind, "view"),
             estimated_rows=estimate,
+            generation=generation,
             warnings=(_ROW_SECURITY,) if restricted else (),
         )
-        for oid, namespace, name, kind, estimate, restricted, key in relations
+        for oid, namespace, name, kind, estimate, generation, restricted, key in relations
         if schemas[oid]
     ]
 

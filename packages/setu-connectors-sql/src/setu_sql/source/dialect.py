@@ -74,7 +74,8 @@ class Dialect:
     catalogue: Callable[[Connection, Collection[str] | None], Sequence[setu.Stream]]
     """The tables and views, in a fixed number of queries. Given bare names, it may leave out the
     others. A stream of type "view" is copied only when named. Give a `key` only if it is unique,
-    ordered and never NULL; a stream without one is read in one piece, and cannot resume."""
+    ordered and never NULL; a stream without one is read in one piece, and cannot resume. A
+    `generation` need not cover the columns' names and types, which are added to it."""
     describe: Callable[[Connection, str], pa.Schema]
     """The columns of one query. Raises the driver's error unless the query only reads."""
     refine: Callable[[Connection, setu.Stream], setu.Stream] = lambda connection, stream: stream

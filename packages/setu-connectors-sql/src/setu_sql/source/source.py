@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
+from hashlib import sha256
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -75,7 +76,10 @@ class SqlSource:
         with self._pool.borrow() as connection:
             wanted = self._find(connection, selectors)
             streams = [self._dialect.refine(connection, stream) for stream in wanted]
-        return [replace(s, fingerprint=f"key {s.key}" if s.key else None) for s in streams]
+        return [
+            replace(s, fingerprint=f"key {s.key}" if s.key else None, generation=_generation(s))
+            for s in streams
+        ]
 
     def _find(self, connection: Connection, selectors: Sequence[str] | None) -> list[setu.Stream]:
         def listed(names: set[str] | None) -> list[setu.Stream]:
@@ -176,6 +180,12 @@ class SqlSource:
     def close(self) -> None:
         self._snapshots.close()
         self._pool.close()
+
+
+def _generation(stream: setu.Stream) -> str:
+    """The catalogue's own mark of the table, if it has one, with the columns as declared."""
+    columns = [(field.name, setu.native_type(field)) for field in stream.schema]
+    return sha256(repr((stream.generation, columns)).encode()).hexdigest()[:24]
 
 
 def _last_key(fetched: Fetched, names: Sequence[str]) -> Key | None:

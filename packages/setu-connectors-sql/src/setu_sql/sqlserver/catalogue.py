@@ -56,6 +56,7 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             key=tuple(keys[table]),
             type="table" if kind == "U" else "view",
             estimated_rows=estimate,
+            generation=str(table) if kind == "U" else None,
         )
         for table, schema, name, kind, estimate in rows(connection, _TABLES.format(among))
     ]
