@@ -50,7 +50,7 @@ from setu.runner.report import (
     Traced,
 )
 from setu.runner.state import purge_state, read_state, remove_changes, set_watermark
-from setu.spi.changes import Boundary, ChangeRequest, ChangeSource
+from setu.spi.changes import Boundary, ChangeRequest, ChangeSource, CopyMark, CopyMarker, Recopy
 from setu.spi.config import MASK, Config, Connection, Location, Secret, Url, redact, secrets_of
 from setu.spi.connector import Identifiable, Interruptible, SystemId
 from setu.spi.errors import (
@@ -125,6 +125,8 @@ __all__ = [
     "ConfiguredSink",
     "ConfiguredSource",
     "Connection",
+    "CopyMark",
+    "CopyMarker",
     "Definer",
     "Event",
     "FatalError",
@@ -157,6 +159,7 @@ __all__ = [
     "RangeHasher",
     "RateLimited",
     "ReadRequest",
+    "Recopy",
     "Refusal",
     "Registry",
     "Rehearsal",

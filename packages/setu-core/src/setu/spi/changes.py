@@ -1,17 +1,28 @@
 """What a source implements to give its changes.
 
 The runner calls `check_changes`, `start_changes`, copies each stream with `read`, and then replays
-`read_changes` over the copy. The two may overlap, since a change carries its whole row.
+`read_changes` over the copy. The two may overlap, since a change carries its whole row. A source
+whose rows can change without a trace in its log is also a `CopyMarker`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from setu.record.model import Batch, Position, Stream
+
+
+@dataclass(frozen=True)
+class CopyMark:
+    """Where the log stood, and what a stream was like, just before its latest copy."""
+
+    log_position: str = ""
+    """Sorts after the `log_positions` that the copy holds for certain, and before all others."""
+    memo: Any = None
+    """JSON that only the source understands. None if the copy was made without a mark."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +35,13 @@ class ChangeRequest:
     """What the destination has committed; None before the first start."""
     batch_rows: int = 65_536
     batch_bytes: int = 4 << 20
+    marks: Mapping[str, CopyMark] = field(default_factory=dict)
+    """For a `CopyMarker`, by qualified name. `read_changes` gets one for every stream."""
+    histories: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The streams whose every change is kept (`scd2`, `append`), with the columns that are used.
+
+    Those must be as the change left them: a value looked up later may be a newer one.
+    """
 
 
 @dataclass(frozen=True)
@@ -37,6 +55,21 @@ class Boundary:
     """When the source committed the last change since the boundary before, if there was one."""
     retained_bytes: int | None = None
     """How much log the source is keeping for this reader."""
+    marks: Mapping[str, CopyMark] = field(default_factory=dict)
+    """New marks, for streams that were altered in a way that needs no new copy."""
+
+
+@dataclass(frozen=True)
+class Recopy:
+    """Rows of a stream have changed in a way that the log does not show, so it is copied again.
+
+    The runner drops the stream's batches after this, and reads on to the next `Boundary`.
+    """
+
+    stream: str
+    """Its qualified name."""
+    reason: str
+    """For the user, and with no value in it, as in "its column price changed type"."""
 
 
 @runtime_checkable
@@ -54,13 +87,15 @@ class ChangeSource(Protocol):
         returns, each change that a later `read` does not see must come from `read_changes`.
         """
 
-    def read_changes(self, request: ChangeRequest) -> Iterator[Batch | Boundary]:
+    def read_changes(self, request: ChangeRequest) -> Iterator[Batch | Boundary | Recopy]:
         """Yield the changes after `request.position`, without end.
 
         A batch is of one `stream`, has `operations`, `log_positions` and `log_times`, and may span
         transactions or hold a part of one; only each stream's own order matters. Rows are whole,
         with the types and values that `read` gives. A change of key is a delete and an insert.
-        Yield a `Boundary` about five times a second, idle or not, except inside a transaction.
+        Yield a `Boundary` about five times a second, idle or not, except inside a transaction,
+        but none while the server is silent: the runner measures lag by them, and after a long
+        silence it interrupts an `Interruptible` source and reads again.
         """
 
     def acknowledge(self, name: str, position: Position) -> None:
@@ -71,3 +106,18 @@ class ChangeSource(Protocol):
 
     def stop_changes(self, name: str) -> Sequence[str]:
         """Remove what `start_changes` made, and name each thing removed."""
+
+
+@runtime_checkable
+class CopyMarker(Protocol):
+    """A `ChangeSource` that may yield `Recopy`.
+
+    Its `read_changes` leaves out what happened to a stream before its mark, and so neither brings
+    old shapes back nor asks twice for one copy.
+    """
+
+    def mark_copies(self, request: ChangeRequest) -> Mapping[str, CopyMark]:
+        """A mark for each of `request.streams`, which are about to be copied.
+
+        Called after `start_changes`. Once it returns, a `read` sees every change before the mark.
+        """
