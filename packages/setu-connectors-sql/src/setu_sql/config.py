@@ -87,6 +87,11 @@ class PostgresConfig(setu.Config):
 
 
 class PostgresSourceConfig(SourceConfig, PostgresConfig):
+    row_security: Literal["stop", "visible"] = Field(
+        "stop",
+        description="What to do where row-level security applies to this user: stop, or take the "
+        "visible rows for the whole table.",
+    )
     part_rows: int = Field(
         250_000, ge=1, description="The fewest rows worth a part of their own, to read in parallel."
     )

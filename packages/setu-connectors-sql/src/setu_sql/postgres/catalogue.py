@@ -63,7 +63,11 @@ JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
 WHERE indrelid = %s::regclass AND indisvalid AND indpred IS NULL
 """
 
-_ROW_SECURITY = "row-level security applies, so only the rows that this user may see are read"
+_ROW_SECURITY = "row-level security applies to this user"
+HIDDEN_ROWS = (
+    "row-level security may hide rows from this user; connect as one with BYPASSRLS, or add "
+    "--source-option row_security=visible if the visible rows are what you want"
+)
 
 
 @contextmanager
@@ -95,6 +99,7 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             estimated_rows=estimate,
             generation=generation,
             warnings=(_ROW_SECURITY,) if restricted else (),
+            problems=(HIDDEN_ROWS,) if restricted else (),
         )
         for oid, namespace, name, kind, estimate, generation, restricted, key in relations
         if schemas[oid]

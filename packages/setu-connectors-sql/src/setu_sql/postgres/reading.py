@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -44,11 +45,13 @@ WHERE database = pg_catalog.current_database()
 
 
 def source(config: PostgresSourceConfig) -> HashingSource:
-    db = database(config, READER)
+    db, whole = database(config, READER), config.row_security == "stop"
+    db = _seeing_every_row(db) if whole else db
     dialect = Dialect(
         database=db,
         catalogue=catalogue.streams,
         describe=catalogue.describe,
+        refine=lambda _, stream: stream if whole else replace(stream, problems=()),
         fetch=partial(_fetch, db),
         table=partial(_table, db),
         output=_output,
@@ -65,6 +68,27 @@ def source(config: PostgresSourceConfig) -> HashingSource:
         open_transactions=lambda c: [name for (name,) in rows(c, _OPEN_TRANSACTIONS)],
     )
     return HashingSource(dialect, config)
+
+
+def _seeing_every_row(db: Database) -> Database:
+    """Its sessions fail where a policy would apply: under a view, in a query, or since planning."""
+
+    def connect() -> Connection:
+        connection = db.connect()
+        try:
+            connection.execute("SET row_security = off")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def translate(error: Exception) -> setu.SetuError | None:
+        denied = error.diag if isinstance(error, errors.InsufficientPrivilege) else None
+        if denied and denied.source_function == "check_enable_rls":
+            return setu.ConfigError(f"Postgres: {denied.message_primary}; {catalogue.HIDDEN_ROWS}")
+        return db.translate(error)
+
+    return replace(db, connect=connect, translate=translate)
 
 
 def _table(db: Database, stream: setu.Stream) -> str:

@@ -37,6 +37,8 @@ class Stream:
     system: str | None = None
     inferred: frozenset[str] = frozenset()
     generation: str | None = None
+    problems: tuple[str, ...] = ()
+    """Reasons that it must not be copied or verified, each with its remedy."""
 
     @property
     def qualified_name(self) -> str:

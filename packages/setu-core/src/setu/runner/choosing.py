@@ -40,6 +40,8 @@ def chosen(source: ConfiguredSource, options: Options) -> list[tuple[Stream, Str
         pairs = list(picked.values())
     if not pairs:
         raise ConfigError("the source has no streams to copy; views are read only when named")
+    if refusals := [f"{s.qualified_name}: {each}" for s, _ in pairs for each in s.problems]:
+        raise ConfigError(*refusals)
     return [(_with_columns(source, stream), settings) for stream, settings in pairs]
 
 
