@@ -1,8 +1,12 @@
+from contextlib import contextmanager
+from types import SimpleNamespace
+
 import psycopg
 import pytest
 
 import setu
-from testbed import mongodb
+from testbed import mongodb, server
+from testbed.programs import programs
 
 
 class Rejects(list):
@@ -57,3 +61,42 @@ def other(other_url):
 def pg(postgres_url):
     with psycopg.connect(postgres_url, autocommit=True) as connection:
         yield connection
+
+
+@contextmanager
+def _mongod(probe, *flags):
+    with server.data_folder("mongodb") as folder:
+        [port] = server.free_ports(1)
+        command = [
+            str(programs("mongodb") / "mongod"),
+            *(f"--dbpath={folder}", f"--bind_ip={server.HOST}", f"--port={port}", "--quiet"),
+            *("--nounixsocket", "--wiredTigerCacheSizeGB=0.25", *flags),
+            "--setParameter=diagnosticDataCollectionEnabled=false",
+        ]
+        url = f"mongodb://{server.HOST}:{port}/shop?directConnection=true"
+        with server.Server(url, folder, command, probe) as running:
+            yield running
+
+
+def _ping(url):
+    with mongodb.connect(url, serverSelectionTimeoutMS=300) as client:
+        client.admin.command("ping")
+
+
+@pytest.fixture(scope="session")
+def mongod():
+    """Starts a server of the test's own."""
+    return _mongod
+
+
+@pytest.fixture(scope="session")
+def _standalone():
+    with _mongod(_ping) as running:
+        yield running
+
+
+@pytest.fixture
+def standalone(_standalone):
+    """A server without a replica set, whose `url` names an empty database."""
+    with mongodb.database(_standalone.url) as url:
+        yield SimpleNamespace(url=url, process=_standalone.process)

@@ -2,40 +2,20 @@
 
 import os
 import time
-from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
 
 import setu
 from setu_conformance.memory import Checkpoints
-from testbed import mongodb, server
-from testbed.programs import programs
+from testbed import mongodb
 
 
-@contextmanager
-def mongod(probe, *flags):
-    with server.data_folder("mongodb") as folder:
-        [port] = server.free_ports(1)
-        command = [
-            str(programs("mongodb") / "mongod"),
-            *(f"--dbpath={folder}", f"--bind_ip={server.HOST}", f"--port={port}", "--quiet"),
-            *("--nounixsocket", "--wiredTigerCacheSizeGB=0.25", *flags),
-            "--setParameter=diagnosticDataCollectionEnabled=false",
-        ]
-        url = f"mongodb://{server.HOST}:{port}/shop?directConnection=true"
-        with server.Server(url, folder, command, probe):
-            yield url
-
-
-def ping(url):
-    with mongodb.connect(url, serverSelectionTimeoutMS=300) as client:
-        client.admin.command("ping")
-
-
-def test_a_standalone_server_says_what_it_cannot_give(copy, db, mongodb_url, other_url, rejects):
+def test_a_standalone_server_says_what_it_cannot_give(
+    copy, db, mongodb_url, other_url, rejects, standalone
+):
     db.c.insert_many({"_id": n} for n in range(6))
-    with mongod(ping) as url, mongodb.connect(url) as client:
+    with mongodb.connect(url := standalone.url) as client:
         there, host = client.get_database(), {"checkpoints": Checkpoints()}
         there.c.insert_many([{"_id": 0}, {"_id": 1, "differs": True}, {"_id": 9}])
         [plan] = copy(mongodb_url, url, host, mode="append").plans
@@ -50,11 +30,11 @@ def test_a_standalone_server_says_what_it_cannot_give(copy, db, mongodb_url, oth
             copy(url, other_url, cdc=True)
 
 
-def test_a_position_that_left_the_oplog_is_an_error_with_the_remedy(registry):
+def test_a_position_that_left_the_oplog_is_an_error_with_the_remedy(registry, mongod):
     flags = "--replSet=testbed", "--oplogSize=1", "--syncdelay=1"
     with (
-        mongod(mongodb._become_primary, *flags) as url,
-        mongodb.connect(url) as client,
+        mongod(mongodb._become_primary, *flags) as running,
+        mongodb.connect(url := running.url) as client,
         registry.source(url) as source,
     ):
         collection = client.get_database().c

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import glob
+import hashlib
 import os
 import posixpath
 import sys
@@ -12,7 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
@@ -32,6 +33,13 @@ _OPTIONS = {
     "gs": ("endpoint", "credentials_file", "anonymous"),
     "az": ("endpoint", "access_key", "secret_key", "session_token", "anonymous"),
 }
+_ENDPOINT_VARIABLES = {
+    "s3": ("FSSPEC_S3_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+    "gs": ("STORAGE_EMULATOR_HOST",),
+    "az": (),
+}
+_AZURE_ACCOUNT = "AZURE_STORAGE_ACCOUNT_NAME"
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _REMOTE_IO = getattr(errno, "EREMOTEIO", errno.EIO)
 _EXTRAS = {"gs": "gcs", "az": "azure"}
 
@@ -147,15 +155,39 @@ class Storage:
         self.path = config.path
         self.scheme = scheme_of(config.path)
 
+    def identify(self) -> setu.SystemId | None:
+        if self.path == STANDARD:
+            return None
+        if not self.scheme:
+            return setu.SystemId(os.path.realpath(self.path))
+        return setu.SystemId(f"{self.path.rstrip('/')} {self._service()}".rstrip())
+
+    def _service(self) -> str:
+        """What a bucket's name is unique within, if not its maker's whole service."""
+        config, variables = self.config, _ENDPOINT_VARIABLES[self.scheme]
+        endpoint = config.endpoint or next(filter(None, map(os.environ.get, variables)), "")
+        url = urlsplit(endpoint if "://" in endpoint else f"//{endpoint}")
+        host = "localhost" if url.hostname in _LOOPBACK else url.hostname or ""
+        if host.endswith((".amazonaws.com", ".googleapis.com")):
+            return ""
+        if self.scheme == "az" and (not host or host.endswith(".core.windows.net")):
+            named = config.access_key and config.access_key.get_secret_value()
+            account = host.partition(".")[0] or named or os.environ.get(_AZURE_ACCOUNT, "")
+            return hashlib.sha256(account.encode()).hexdigest()[:16]  # it is given as a secret
+        port = "" if url.port in (None, 80, 443) else f":{url.port}"
+        return host + port + url.path.rstrip("/")
+
+    def interrupt(self) -> None:
+        if "fs" in vars(self):
+            self.fs.interrupt()
+
     @cached_property
     def fs(self) -> Any:
         """The object store's fsspec file system. A local path never needs one."""
-        import fsspec
+        from setu_files.remote import file_system
 
         try:
-            return fsspec.filesystem(
-                self.scheme, skip_instance_cache=True, use_listings_cache=False, **self._login()
-            )
+            return file_system(self.scheme, self._login())
         except ImportError as error:
             command = setu.install_command("setu-connectors-files", _EXTRAS.get(self.scheme))
             raise setu.ConfigError(f"{self.scheme}:// needs a driver; run: {command}") from error

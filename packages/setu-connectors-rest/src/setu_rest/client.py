@@ -21,6 +21,7 @@ from urllib.parse import unquote_plus
 import httpx
 
 import setu
+from setu_rest.calls import Calls
 from setu_rest.config import RestConfig
 from setu_rest.login import Login
 from setu_rest.option_types import SENSITIVE, reveal
@@ -45,7 +46,7 @@ def shown(url: httpx.URL) -> str:
 
 class Client:
     def __init__(self, config: RestConfig) -> None:
-        self._config, self._closed = config, threading.Event()
+        self._config, self._calls = config, Calls()
         self._lock = threading.Lock()
         self._http: httpx.Client | None = None
         self.base = httpx.URL(reveal(config.url)).copy_with(userinfo=b"", fragment=None)
@@ -61,13 +62,14 @@ class Client:
     ) -> Reply:
         """A GET, or a POST if there is a body."""
         retries = self._config.retries if retries is None else retries
+        calls = self._calls
         for failures in count():
             try:
                 return self._follow(url, body, throttle, empty_statuses)
             except setu.TransientError as error:
                 backoff = min(0.25 * 2.0 ** min(failures, 10), _LONGEST_BACKOFF)
                 spent = failures >= retries or error.retry_after > _LONGEST_WAIT
-                if spent or self._closed.wait(error.retry_after or backoff):
+                if spent or calls.ended.wait(error.retry_after or backoff):
                     raise
         raise AssertionError
 
@@ -100,8 +102,10 @@ class Client:
         )
 
     def close(self) -> None:
-        self._closed.set()
+        """End the requests under way. A later one connects again."""
         with self._lock:
+            calls, self._calls = self._calls, Calls()
+            calls.end()
             _LOG.removeFilter(self._mask)
             if self._http:
                 self._http.close()
@@ -161,10 +165,15 @@ class Client:
             if self._http is None:
                 _LOG.addFilter(self._mask)
                 self._http = httpx.Client(verify=_certificates())
-            http = self._http
-        try:
+            http, calls = self._http, self._calls
+        request.extensions["trace"] = calls.trace
+
+        def exchange() -> tuple[httpx.Response, bytearray]:
             with closing(http.send(request, stream=True)) as response:
                 return response, self._content(response, where, time.monotonic() + 10 * timeout)
+
+        try:
+            return calls.run(exchange)
         except httpx.HTTPError as error:
             reason = self._clean(str(error)) or type(error).__name__
         # Outside the handler, so that no traceback shows the library's own message.

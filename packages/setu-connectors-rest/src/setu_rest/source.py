@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from itertools import islice
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import httpx
 import pyarrow as pa
@@ -23,6 +23,7 @@ from setu_rest.paging import Mark, Pages, digest
 from setu_rest.records import Record
 
 _VERSION = 1
+_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,20 @@ class RestSource:
                 yield from map(setu.Batch, first)
                 position = setu.Position([definition, page.after], _VERSION)
                 yield setu.Batch(last, position, (*page.rejected, *rejected))
+
+    def identify(self) -> setu.SystemId:
+        """An API has no id to ask for, so this is its URL in one spelling.
+
+        The user and the parameters may choose an account, and so are part of it.
+        """
+        url, shown = self._client.base, urlsplit(str(self._config.url))
+        host = "localhost" if url.host in _LOOPBACK else url.host
+        port = f":{url.port}" if url.port else ""
+        account = digest([shown.username, sorted(parse_qsl(shown.query, True))])
+        return setu.SystemId(f"{host}{port}{url.path.rstrip('/')} {account}")
+
+    def interrupt(self) -> None:
+        self._client.close()
 
     def close(self) -> None:
         self._client.close()

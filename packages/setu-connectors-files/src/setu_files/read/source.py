@@ -25,6 +25,7 @@ Scan = Callable[[Sequence[Content], Any, str], Table]
 """Takes the files of one stream, the options, and a scratch folder that lasts until `close`."""
 
 _Members = list[tuple[File, str | None]]
+_DESCRIPTORS = "/dev/stdin", "/dev/fd/", "/proc/self/"
 MODIFIED = pa.timestamp("us", "UTC")
 
 
@@ -72,6 +73,13 @@ class FileSource:
         if not self._is_pipe(first):
             with self._storage.open(first.path) as file:
                 file.read(1)
+
+    def identify(self) -> setu.SystemId | None:
+        # The real path of /dev/stdin or /dev/fd/63 is another in every process.
+        return None if self._storage.path.startswith(_DESCRIPTORS) else self._storage.identify()
+
+    def interrupt(self) -> None:
+        self._storage.interrupt()
 
     def discover(self) -> Sequence[setu.Stream]:
         return self.resolve(())

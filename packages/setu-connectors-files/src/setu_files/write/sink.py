@@ -48,6 +48,12 @@ class FileSink(Ledger):
         elif problem := _unwritable(Path(self.root or "/")):
             raise setu.ConfigError(problem)
 
+    def identify(self) -> setu.SystemId | None:
+        return self.storage.identify()
+
+    def interrupt(self) -> None:
+        self.storage.interrupt()
+
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
         path, manifest = self.layout.path(target.stream), self.manifest(target.scope)
         staged = manifest.staged

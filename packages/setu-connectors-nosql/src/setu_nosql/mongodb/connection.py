@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import pymongo
 from bson import CodecOptions, DatetimeConversion
 from bson.raw_bson import RawBSONDocument
-from pymongo import errors
+from pymongo import errors, uri_parser
 from pymongo.database import Database
 
 import setu
+from setu_nosql.mongodb.interruption import PARTING_SECONDS, Client
 from setu_nosql.plugin import MongoConfig
 
 SYSTEM = "mongodb"
@@ -55,6 +57,8 @@ def translated() -> Iterator[None]:
                 f"cannot reach MongoDB ({text.partition(' (configured')[0]}); check the address, "
                 "and add ?directConnection=true for one member of a replica set"
             ) from error
+        if isinstance(error, errors.InvalidOperation) and "after close" in text:
+            raise setu.TransientError("the call to MongoDB was interrupted") from error
         labels = "TransientTransactionError", "UnknownTransactionCommitResult"
         passing = code in _TRANSIENT or any(map(error.has_error_label, labels))
         if passing or isinstance(error, errors.ConnectionFailure):
@@ -76,23 +80,47 @@ class Server:
     def __init__(self, config: MongoConfig) -> None:
         self._url = config.url
         self._lock = threading.Lock()
-        self._client: pymongo.MongoClient[Any] | None = None
+        self._client: Client | None = None
+        self._made: WeakValueDictionary[int, Client] = WeakValueDictionary()
+        self.interrupted = False
 
-    def connect(self, **options: Any) -> pymongo.MongoClient[Any]:
+    def connect(self, **options: Any) -> Client:
         url = self._url.get_secret_value()
         if "serverselectiontimeoutms=" not in url.lower():
             options["serverSelectionTimeoutMS"] = 5000
         try:
-            return pymongo.MongoClient(url, serverMonitoringMode="poll", **options)
+            client = Client(url, serverMonitoringMode="poll", **options)
         except ValueError as error:
             raise setu.ConfigError(f"the MongoDB URL is wrong: {error}") from error
+        self._made[id(client)] = client
+        return client
 
     @property
-    def client(self) -> pymongo.MongoClient[Any]:
+    def client(self) -> Client:
         with self._lock:
-            if self._client is None:
+            if self._client is None or self._client.is_cut:
                 self._client = self.connect()
             return self._client
+
+    @property
+    def seeds(self) -> list[tuple[str, int | None]]:
+        """The URL's addresses. A name that DNS expands has no port."""
+        scheme, _, rest = self._url.get_secret_value().partition("://")
+        hosts = rest.partition("/")[0].rpartition("@")[2]
+        return uri_parser.split_hosts(hosts, None if scheme.endswith("+srv") else 27017)
+
+    def interrupt(self) -> None:
+        self.interrupted, working = True, self._client
+        for client in [client for client in list(self._made.values()) if not client.is_cut]:
+            client.cut()
+            client.close()
+        if working is not None:
+            with closing(self.connect()) as client:
+                client.end_work_of(working)
+
+    def parting(self) -> AbstractContextManager[None]:
+        """For tidying up, which must not wait again for a server that was given up on."""
+        return pymongo.timeout(PARTING_SECONDS if self.interrupted else None)
 
     @property
     def database(self) -> Database[Any]:

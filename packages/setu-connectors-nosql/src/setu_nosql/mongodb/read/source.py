@@ -15,10 +15,12 @@ from setu_nosql.mongodb.connection import (
     OWN_PREFIX,
     Server,
     describe,
+    identity,
     is_path_safe,
     translated,
 )
 from setu_nosql.mongodb.elements import MAX_FIELDS, Documents, too_many_fields
+from setu_nosql.mongodb.identification import identify
 from setu_nosql.mongodb.read import changes, columns, cursors, discovery, oplog, preflight, scan
 from setu_nosql.mongodb.read.conditions import conditions
 from setu_nosql.mongodb.read.query import Query
@@ -34,6 +36,13 @@ class MongoSource:
     @translated()
     def test(self) -> None:
         self._server.database.list_collection_names(authorizedCollections=True)
+
+    @translated()
+    def identify(self) -> setu.SystemId:
+        return identify(self._server)
+
+    def interrupt(self) -> None:
+        self._server.interrupt()
 
     def close(self) -> None:
         self._server.close()
@@ -86,6 +95,7 @@ class MongoSource:
             type=entry["type"],
             estimated_rows=database[query.collection].estimated_document_count() if plain else None,
             warnings=tuple(discovery.warnings(schema)),
+            generation=identity(entry) or None,
         )
 
     def _conditions(self, request: setu.ReadRequest, query: Query) -> list[Mapping[str, Any]]:

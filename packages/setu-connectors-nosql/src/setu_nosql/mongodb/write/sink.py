@@ -9,6 +9,7 @@ from datetime import datetime
 import setu
 from setu_nosql.mongodb import declared
 from setu_nosql.mongodb.connection import Server, describe, identity, translated
+from setu_nosql.mongodb.identification import identify
 from setu_nosql.mongodb.write import layout, rows
 from setu_nosql.mongodb.write.state import State
 from setu_nosql.mongodb.write.writer import MongoWriter
@@ -24,6 +25,13 @@ class MongoSink:
     @translated()
     def test(self) -> None:
         self._state.database.list_collection_names(authorizedCollections=True)
+
+    @translated()
+    def identify(self) -> setu.SystemId:
+        return identify(self._server)
+
+    def interrupt(self) -> None:
+        self._server.interrupt()
 
     def close(self) -> None:
         self._state.close()

@@ -17,7 +17,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-import pymongo
 from bson import DatetimeMS
 from pymongo import DeleteOne, ReadPreference, ReplaceOne, WriteConcern
 from pymongo.client_session import ClientSession, TransactionOptions  # type: ignore[attr-defined]
@@ -28,6 +27,7 @@ from pymongo.read_concern import ReadConcern
 
 import setu
 from setu_nosql.mongodb.connection import RAW, STATE, Server
+from setu_nosql.mongodb.interruption import Client
 from setu_nosql.mongodb.write import layout
 
 _VERSION = 1
@@ -43,7 +43,7 @@ class State:
         self._server = server
         self._name = f"setu-{secrets.token_hex(8)}"
         self._lock = threading.RLock()
-        self._beacon: pymongo.MongoClient[Any] | None = None
+        self._beacon: Client | None = None
         self._own_session: ClientSession | None = None
 
     @property
@@ -64,7 +64,8 @@ class State:
 
     @property
     def _session(self) -> ClientSession:
-        self._own_session = self._own_session or self.new_session()
+        if self._own_session is None or self._own_session.client is not self._server.client:
+            self._own_session = self.new_session()
         return self._own_session
 
     def _atomically(self, work: Callable[[ClientSession], object]) -> None:
@@ -74,7 +75,8 @@ class State:
     def close(self) -> None:
         with self._lock:
             if self._own_session:
-                self._own_session.end_session()
+                with suppress(PyMongoError):
+                    self._own_session.end_session()
             if self._beacon is not None:
                 self._beacon.close()
             self._own_session = self._beacon = None
@@ -83,7 +85,7 @@ class State:
         """MongoDB has no lock that ends with its owner, so a holder keeps a connection open under
         a name of its own, and is alive for as long as the server lists that name."""
         with self._lock:
-            if self._beacon is None:
+            if self._beacon is None or self._beacon.is_cut:
                 self._beacon = self._server.connect(appname=self._name, minPoolSize=1)
             self._beacon.admin.command("ping")
             found = {each["_id"]: each for each in self._documents.find({"_id": {"$in": scopes}})}
@@ -125,7 +127,8 @@ class State:
 
     def release(self, scopes: Sequence[str]) -> None:
         mine = {"_id": {"$in": scopes}, "holder": self._name}
-        self._documents.update_many(mine, {"$set": {"holder": None}})
+        with self._server.parting():
+            self._documents.update_many(mine, {"$set": {"holder": None}})
 
     def load(self, scope: str) -> dict[str, bytes]:
         found = self._documents.find(_under(scope, "entry"))
@@ -188,7 +191,7 @@ class State:
             raise setu.FencedError
 
     def discharge(self, writers: Sequence[str]) -> None:
-        with suppress(PyMongoError):  # the next claim does it otherwise
+        with suppress(PyMongoError), self._server.parting():  # or the next claim does it
             quick = self._documents.with_options(write_concern=WriteConcern(1))
             quick.delete_many({"_id": {"$in": writers}})
 
