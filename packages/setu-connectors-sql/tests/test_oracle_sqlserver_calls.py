@@ -27,6 +27,7 @@ from setu_sql.sqlserver import tables as sqlserver_tables
 PASSWORD = "s3cr@t;}word"
 ANSWERS = {
     "oracle": {
+        "'CON_NAME'": [("ORCL/SHOP/APP", "db")],
         "DBMS_LOCK|^SELECT 1 FROM dual|^SELECT CASE": [(1,)],
         "FROM all_objects o": [("T", "TABLE", 7, "Made by Setu (v1)", "AL32UTF8")],
         "FROM all_tab_cols": [
@@ -42,6 +43,7 @@ ANSWERS = {
         "JOIN all_cons_columns": [("t", "id")],
     },
     "sqlserver": {
+        "service_broker_guid": [("0A1B/shop", "db", "dbo")],
         r"SELECT @r|^SELECT (1$|CASE|SCHEMA_ID|HAS_PERMS)": [(1,)],
         r"SCHEMA_NAME\(\)": [("dbo",)],
         "sys.extended_properties": [(7, "U", "2024", 1)],

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import socket
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import setu
 
 Connection = Any
 """A DB-API connection. Drivers share no base class."""
+
+_ABORT_SECONDS = 2.0
 
 
 def quote_name(name: str) -> str:
@@ -40,6 +47,10 @@ class Database:
     no_table: str = ""
     """What must end a SELECT that reads no table."""
     drop: Callable[[str], str] = "DROP TABLE IF EXISTS {}".format
+    identify: Callable[[Callable[[str], list[Any]]], setu.SystemId | None] = lambda ask: None
+    """What the database is. `ask` gives the rows of a statement."""
+    interrupt: Callable[[], None] = lambda: None
+    """End every statement that is under way; see `OpenConnections`."""
 
     def table(self, namespace: str | None, name: str) -> str:
         return f"{self.quote(namespace)}.{self.quote(name)}" if namespace else self.quote(name)
@@ -62,6 +73,39 @@ class Database:
         """A connection for one block, with errors translated. What is not committed is lost."""
         with self.errors(), closing(self.connect()) as connection:
             yield connection
+
+
+class OpenConnections:
+    """Knows the connections that are alive, so that another thread can `abort` each of them."""
+
+    def __init__(self, abort: Callable[[Connection], object]) -> None:
+        self._abort = abort
+        self._alive: WeakSet[Connection] = WeakSet()
+        self._lock = threading.Lock()
+
+    def add(self, connection: Connection) -> Connection:
+        with self._lock:
+            self._alive.add(connection)
+        return connection
+
+    def interrupt(self) -> None:
+        def abort(connection: Connection) -> None:
+            with suppress(Exception):  # it may be closed already
+                self._abort(connection)
+
+        with self._lock:
+            threads = [threading.Thread(target=abort, args=[c], daemon=True) for c in self._alive]
+        for thread in threads:
+            thread.start()
+        deadline = time.monotonic() + _ABORT_SECONDS
+        for thread in threads:
+            thread.join(max(0.0, deadline - time.monotonic()))
+
+
+def hang_up(descriptor: int) -> None:
+    """Wake whoever waits on this socket, and leave it to its owner to close."""
+    with socket.socket(fileno=os.dup(descriptor)) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)
 
 
 def rows(connection: Connection, sql: str, *parameters: Any) -> list[Any]:

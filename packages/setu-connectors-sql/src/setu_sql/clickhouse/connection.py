@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import re
 import secrets
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -18,7 +18,7 @@ from urllib3.exceptions import HTTPError
 
 import setu
 from setu_sql.config import ClickhouseConfig
-from setu_sql.database import Database
+from setu_sql.database import Database, OpenConnections
 from setu_sql.urls import check_parameters, port_of
 
 # A profile could otherwise change values, or cut a result short without a word.
@@ -57,6 +57,8 @@ class Link:
     """
 
     def __init__(self, url: str) -> None:
+        self._comment = f"setu {secrets.token_hex(8)}"
+        self._settings = _SETTINGS | {"log_comment": self._comment}
         self._client: Any = clickhouse_connect.get_client(
             **settings(url),
             compress=False,  # Arrow compresses its own buffers
@@ -67,14 +69,14 @@ class Link:
         )
 
     def run(self, sql: str, **settings: Any) -> list[Any]:
-        reply = self._client.raw_query(sql, settings=_SETTINGS | settings)
+        reply = self._client.raw_query(sql, settings=self._settings | settings)
         if not reply:
             return []
         columns = pa.ipc.open_stream(reply).read_all().columns
         return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def stream(self, sql: str, **settings: Any) -> Generator[pa.RecordBatch, None, None]:
-        with closing(self._client.raw_stream(sql, settings=_SETTINGS | settings)) as reply:
+        with closing(self._client.raw_stream(sql, settings=self._settings | settings)) as reply:
             reply.auto_close = False
             try:
                 yield from pa.ipc.open_stream(io.BufferedReader(reply))
@@ -94,7 +96,12 @@ class Link:
         body.write(file.getvalue())
         # Without a token of its own, a batch equal to an earlier one could be taken for a retry.
         own = {"insert_deduplication_token": secrets.token_hex(16)}
-        self._client.raw_insert(insert_block=body.getvalue().to_pybytes(), settings=_SETTINGS | own)
+        self._client.raw_insert(
+            insert_block=body.getvalue().to_pybytes(), settings=self._settings | own
+        )
+
+    def kill_queries(self) -> None:
+        self._client.command(f"KILL QUERY WHERE Settings['log_comment'] = '{self._comment}' ASYNC")
 
     def cursor(self) -> _Cursor:
         return _Cursor(self)
@@ -120,13 +127,25 @@ class _Cursor:
 
 
 def database(config: ClickhouseConfig) -> Database:
+    url, connections = config.url.get_secret_value(), OpenConnections(Link.kill_queries)
     return Database(
         kind="clickhouse",
-        connect=cache(partial(Link, config.url.get_secret_value())),
+        connect=cache(lambda: connections.add(Link(url))),
+        identify=_identify,
+        interrupt=connections.interrupt,
         translate=_translate,
         quote=quote,
         literal=literal,
     )
+
+
+def _identify(ask: Callable[[str], list[Any]]) -> setu.SystemId | None:
+    """By the database's id, which replicas behind one address share. Some engines give none."""
+    found = ask(
+        "SELECT toString(uuid) FROM system.databases"
+        " WHERE name = currentDatabase() AND notEmpty(uuid)"
+    )
+    return setu.SystemId(found[0][0]) if found else None
 
 
 def quote(name: str) -> str:

@@ -41,6 +41,13 @@ class ClickhouseSink:
         with self._linked() as link:
             link.run("SELECT 1")
 
+    def identify(self) -> setu.SystemId | None:
+        with self._linked() as link:
+            return self._database.identify(link.run)
+
+    def interrupt(self) -> None:
+        self._database.interrupt()
+
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
         layout = self._layout(target)
         with self._linked() as link:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import ssl
+from contextlib import closing
 from functools import cache, partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -13,7 +14,7 @@ from pymysql.constants import CLIENT
 
 import setu
 from setu_sql.config import MysqlConfig
-from setu_sql.database import Connection, Database
+from setu_sql.database import Connection, Database, OpenConnections, hang_up, rows
 from setu_sql.urls import check_parameters, port_of
 
 # These shape the text of values, in both directions, or would cut a long copy short.
@@ -26,6 +27,11 @@ _SESSION = (
 )
 _READING = "sql_mode = '', transaction_read_only = 1"
 _WRITING = "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'"
+
+_IDENTITY = (
+    "SELECT CONCAT_WS('/', @@server_uuid, DATABASE()),"
+    " CONCAT_WS(':', @@hostname, @@port, @@datadir)"
+)
 
 _PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket", "charset")
 _SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
@@ -50,9 +56,13 @@ _OWN_TABLES = (
 
 def database(config: MysqlConfig, *, writes: bool) -> Database:
     """A source's sessions cannot write."""
+    url = config.url.get_secret_value()
+    connections = OpenConnections(partial(_abort, url))
     return Database(
         kind="mysql",
-        connect=partial(_connect, config.url.get_secret_value(), writes),
+        connect=lambda: _connected(connections.add(_unconnected(url, writes))),
+        identify=lambda ask: setu.SystemId(*ask(_IDENTITY)[0]),
+        interrupt=connections.interrupt,
         translate=_translate,
         quote=quote,
         literal=literal,
@@ -109,7 +119,7 @@ def _tls(mode: str, ca: str | None, cert: str | None, key: str | None) -> ssl.SS
     return context
 
 
-def _connect(url: str, writes: bool) -> Connection:
+def _unconnected(url: str, writes: bool, **more: Any) -> Connection:
     connection: Any = pymysql.connect(
         **settings(url),
         charset="utf8mb4",
@@ -120,11 +130,23 @@ def _connect(url: str, writes: bool) -> Connection:
         connect_timeout=15,
         program_name="setu",
         defer_connect=True,
+        **more,
     )
     # Left to choose by itself, PyMySQL loads the system's certificates for every connection.
     connection._ssl_required = bool(re.search(r"(?i)[?&]ssl[-_](ca|cert|mode=[rv])", url))
+    return connection
+
+
+def _connected(connection: Connection) -> Connection:
     connection.connect()
     return connection
+
+
+def _abort(url: str, connection: Connection) -> None:
+    """The server goes on with a statement whose client has hung up, unless it is killed."""
+    hang_up(connection._sock.fileno())
+    with closing(_connected(_unconnected(url, False, read_timeout=2))) as other:
+        rows(other, f"KILL {connection.thread_id():d}")
 
 
 def _translate(error: Exception) -> setu.SetuError | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import socket
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -13,7 +12,7 @@ import oracledb
 
 import setu
 from setu_sql.config import OracleConfig
-from setu_sql.database import Connection, Database, quote_name, quote_text, rows
+from setu_sql.database import Connection, Database, OpenConnections, quote_name, quote_text, rows
 from setu_sql.urls import check_parameters, port_of
 
 SECONDS = "YYYY-MM-DD HH24:MI:SS"
@@ -28,6 +27,10 @@ _SESSION = (
 _WRITING = (
     f" NLS_DATE_FORMAT = '{SECONDS}' NLS_TIMESTAMP_FORMAT = '{SECONDS}.FF'"
     f" NLS_TIMESTAMP_TZ_FORMAT = '{SECONDS}.FF TZH:TZM' DDL_LOCK_TIMEOUT = 60"
+)
+_IDENTITY = (
+    "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') || '/' || SYS_CONTEXT('USERENV', 'CON_NAME')"
+    f" || '/' || {THIS_SCHEMA}, SYS_CONTEXT('USERENV', 'SERVER_HOST') FROM dual"
 )
 _PARAMETERS = ("schema", "protocol", "wallet_location", "wallet_password")
 
@@ -54,9 +57,12 @@ class _Connection(oracledb.Connection):
 
 
 def database(config: OracleConfig, *, writes: bool) -> Database:
+    url, connections = config.url.get_secret_value(), OpenConnections(lambda c: c.cancel())
     return Database(
         kind="oracle",
-        connect=partial(_connect, config.url.get_secret_value(), writes),
+        connect=lambda: connections.add(_connect(url, writes)),
+        identify=lambda ask: setu.SystemId(*ask(_IDENTITY)[0]),
+        interrupt=connections.interrupt,
         translate=_translate,
         no_table=" FROM dual",
         drop=_drop,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -11,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 import setu
 from setu_sql.config import PostgresConfig
-from setu_sql.database import Connection, Database, quote_text, rows
+from setu_sql.database import Connection, Database, OpenConnections, hang_up, quote_text, rows
 
 APPLICATION = "setu"
 READER = "setu reader"
@@ -50,9 +51,12 @@ _NEXT_STEP = {
 
 def database(config: PostgresConfig, application: str = APPLICATION) -> Database:
     """Sessions keep the user's `search_path`, which their queries and triggers rely on."""
+    url, connections = config.url.get_secret_value(), OpenConnections(_abort)
     return Database(
         kind="postgres",
-        connect=partial(connect, config.url.get_secret_value(), application),
+        connect=lambda: connections.add(connect(url, application)),
+        identify=_identify,
+        interrupt=connections.interrupt,
         translate=_translate,
         literal=_literal,
         default_namespace=lambda c: rows(c, "SELECT pg_catalog.current_schema()")[0][0] or "public",
@@ -78,10 +82,34 @@ def connect(url: str, application: str, **more: str) -> Connection:
     connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
     try:
         connection.execute(_SESSION)
+        # Ends a statement whose client has died. Postgres 13 and servers on Windows cannot.
+        with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
+            connection.execute("SET client_connection_check_interval = '1s'")
     except BaseException:
         connection.close()
         raise
     return connection
+
+
+def _abort(connection: Connection) -> None:
+    if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+        with suppress(psycopg.Error):
+            connection.cancel_safe(timeout=1)
+        hang_up(connection.fileno())
+
+
+def _identify(ask: Callable[[str], list[Any]]) -> setu.SystemId | None:
+    [(allowed,)] = ask(
+        "SELECT pg_catalog.has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE')"
+    )
+    if not allowed:
+        return None
+    [found] = ask(
+        "SELECT system_identifier || '/' || pg_catalog.current_database(),"
+        " pg_catalog.pg_postmaster_start_time()::text, pg_catalog.current_setting('search_path')"
+        " FROM pg_catalog.pg_control_system()"
+    )
+    return setu.SystemId(*found)
 
 
 def _literal(text: str) -> str:

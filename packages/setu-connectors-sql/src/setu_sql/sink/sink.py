@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 import setu
 from setu_sql.sink.checkpoints import Checkpoints
@@ -37,6 +38,16 @@ class SqlSink:
         if self._dialect.exists():
             with self._pool.session() as session:
                 self._dialect.catalogue.find(session, staging_name(""))
+
+    def identify(self) -> setu.SystemId | None:
+        def ask(sql: str) -> list[Any]:
+            with self._pool.session() as session:
+                return session.run(sql)
+
+        return self._dialect.database.identify(ask)
+
+    def interrupt(self) -> None:
+        self._dialect.database.interrupt()
 
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
         if not self._dialect.exists():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -14,7 +13,7 @@ from snowflake.connector.vendored.requests.exceptions import RequestException
 
 import setu
 from setu_sql.config import SnowflakeConfig
-from setu_sql.database import Connection, Database, quote_name, rows
+from setu_sql.database import Connection, Database, OpenConnections, quote_name, rows
 
 STAGE = "_SETU_FILES"
 
@@ -62,13 +61,24 @@ _NEXT_STEP = {
 
 
 def database(config: SnowflakeConfig, *, writes: bool) -> Database:
+    connections = OpenConnections(
+        lambda c: rows(c, f"SELECT SYSTEM$CANCEL_ALL_QUERIES({c.session_id:d})")
+    )
     return Database(
         kind="snowflake",
-        connect=partial(_connect, config, writes),
+        connect=lambda: connections.add(_connect(config, writes)),
+        identify=lambda ask: _identify(settings(config)),
+        interrupt=connections.interrupt,
         translate=_translate,
         literal=literal,
         default_namespace=lambda connection: str(connection.schema),
     )
+
+
+def _identify(place: dict[str, Any]) -> setu.SystemId:
+    """An account's name is unique by itself."""
+    name = f"{place['account'].upper().replace('_', '-')}/{place['database'].upper()}"
+    return setu.SystemId(name, place.get("host", ""), place["schema"].upper())
 
 
 def literal(text: str) -> str:

@@ -66,6 +66,16 @@ class SqlSource:
         with self._pool.borrow() as connection:
             rows(connection, self._probe)
 
+    def identify(self) -> setu.SystemId | None:
+        def ask(sql: str) -> list[Any]:
+            with self._pool.borrow() as connection:
+                return rows(connection, sql)
+
+        return self._dialect.database.identify(ask)
+
+    def interrupt(self) -> None:
+        self._dialect.database.interrupt()
+
     def discover(self) -> Sequence[setu.Stream]:
         return self._streams(None)
 

@@ -8,16 +8,24 @@ from pathlib import Path
 
 import setu
 from setu_sql.config import SqliteConfig
-from setu_sql.database import Connection, Database
+from setu_sql.database import Connection, Database, OpenConnections
 
 _BUSY_SECONDS = 30.0
 
 
+class _Connection(sqlite3.Connection):
+    """The base class takes no weak references."""
+
+
 def database(config: SqliteConfig, *, create: bool) -> Database:
     """With `create`, connecting makes a missing file and its folder."""
-    path = Path(config.path)
+    path, connections = Path(config.path), OpenConnections(_Connection.interrupt)
     return Database(
-        kind="sqlite", connect=partial(_connect, path, create), translate=partial(_translate, path)
+        kind="sqlite",
+        connect=lambda: connections.add(_connect(path, create)),
+        translate=partial(_translate, path),
+        identify=lambda ask: setu.SystemId(str(path.resolve())),
+        interrupt=connections.interrupt,
     )
 
 
@@ -33,6 +41,7 @@ def _connect(path: Path, create: bool) -> Connection:
     return sqlite3.connect(
         f"{path.as_uri()}?mode={'rwc' if create else 'rw'}",
         uri=True,
+        factory=_Connection,
         timeout=_BUSY_SECONDS,
         isolation_level=None,
         check_same_thread=False,

@@ -14,7 +14,7 @@ import mssql_python
 
 import setu
 from setu_sql.config import SqlserverConfig
-from setu_sql.database import Database, quote_text, rows
+from setu_sql.database import Database, OpenConnections, quote_text, rows
 from setu_sql.urls import check_parameters, port_of
 
 LOGIN_SECONDS = 15
@@ -29,6 +29,10 @@ _WRITING = " SET DATEFORMAT ymd;"
 _READING = (
     " IF EXISTS (SELECT 1 FROM sys.databases WHERE name = DB_NAME()"
     " AND snapshot_isolation_state = 1) SET TRANSACTION ISOLATION LEVEL SNAPSHOT;"
+)
+_IDENTITY = (
+    "SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''),"
+    " COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()"
 )
 _PARAMETERS = (
     *("Encrypt", "TrustServerCertificate", "HostNameInCertificate", "ServerCertificate"),
@@ -84,6 +88,7 @@ class Connection:
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self.driver = connect()
+        self._latest: Any = None
         self._connect = connect
         self._beside: Connection | None = None
 
@@ -94,7 +99,11 @@ class Connection:
         return self._beside
 
     def cursor(self) -> Cursor:
-        return Cursor(self.driver.cursor())
+        self._latest = self.driver.cursor()
+        return Cursor(self._latest)
+
+    def cancel(self) -> None:
+        self._latest.cancel()
 
     def commit(self) -> None:
         """Fails if an error has rolled the transaction back."""
@@ -119,9 +128,12 @@ class _Database(Database):
 
 def database(config: SqlserverConfig, *, writes: bool) -> Database:
     connect = partial(_connect, config.url.get_secret_value(), writes)
+    connections = OpenConnections(Connection.cancel)
     return _Database(
         kind="sqlserver",
-        connect=partial(Connection, connect),
+        connect=lambda: connections.add(Connection(connect)),
+        identify=lambda ask: setu.SystemId(*ask(_IDENTITY)[0]),
+        interrupt=connections.interrupt,
         translate=_translate,
         quote=quote,
         literal=literal,

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
 from setu.record.model import Stream
+from setu.registry.calls import Calls
 from setu.spi.config import Config, redact, secrets_of
-from setu.spi.errors import ConfigError, FatalError, Phase, SetuError
+from setu.spi.connector import Identifiable, SystemId
+from setu.spi.errors import ConfigError, FatalError, Phase, SetuError, TransientError
 from setu.spi.operator import Operator
 from setu.spi.selection import select
 from setu.spi.sink import Sink
@@ -54,6 +56,7 @@ class _Endpoint(Generic[_Spec, _Plugin]):
     spec: _Spec
     config: Config
     plugin: _Plugin = field(repr=False)
+    calls: Calls = field(default_factory=Calls, repr=False, compare=False, kw_only=True)
 
     @property
     def identity(self) -> str:
@@ -62,6 +65,22 @@ class _Endpoint(Generic[_Spec, _Plugin]):
             getattr(self.config, self.spec.location) if self.spec.location else repr(self.config)
         )
         return f"{self.spec.kind} {redact(str(place))}"
+
+    def identify(self) -> SystemId | None:
+        """What the system says that it is, if the connector can ask."""
+        with self.calling():
+            return self.plugin.identify() if isinstance(self.plugin, Identifiable) else None
+
+    @contextmanager
+    def calling(self, phase: Phase | None = None, stream: str | None = None) -> Iterator[None]:
+        """Around calls into the plugin: translates their errors, and times the wait."""
+        try:
+            with self.calls.timed(), translated(self.config, phase, stream):
+                yield
+        except SetuError as error:
+            if self.calls.interrupted:
+                raise TransientError("the wait was ended") from error
+            raise
 
     def test(self) -> None:
         with translated(self.config):
@@ -88,7 +107,7 @@ class ConfiguredSource(_Endpoint[SourceSpec, Source]):
 
     def streams(self, selectors: Sequence[str] = (), query: str | None = None) -> Sequence[Stream]:
         """The streams that a copy would read."""
-        with translated(self.config):
+        with self.calling():
             if query is not None:
                 if not isinstance(self.plugin, Definer):
                     raise ConfigError(f"{self.spec.kind} takes no query; use --select and --where")

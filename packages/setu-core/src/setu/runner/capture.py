@@ -8,9 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from setu.record.model import Position
-from setu.runner.checkpoints import WATERMARK, State, encode
-from setu.runner.plan import Plan, digest, inspect
-from setu.runner.report import StreamState
+from setu.runner.checkpoints import WATERMARK, Entries, State, encode
+from setu.runner.keys import digest
+from setu.runner.plan import Plan, inspect
+from setu.runner.provenance import check_incremental, is_landing_table, recorded
+from setu.runner.report import Notice, StreamState
+from setu.runner.resume import was_dropped
 from setu.runner.session import Session
 from setu.spi.changes import ChangeRequest, ChangeSource
 from setu.spi.errors import ConfigError
@@ -35,16 +38,11 @@ class Log:
     """Scopes whose snapshot is complete."""
 
 
-def log_scope(session: Session) -> str:
-    options, place = session.options, None if session.in_destination else session.sink.identity
-    return digest([options.name or session.source.identity, options.prefix, place, "changes"])
-
-
 class Capture:
     def __init__(self, session: Session, plans: Sequence[Plan]) -> None:
         self._session, self.plans = session, {plan.name: plan for plan in plans}
         self.source = cast(ChangeSource, session.source.plugin)
-        self.scope = log_scope(session)
+        self.scope = session.log_scope()
         self.log = self.load()
 
     def load(self) -> Log | None:
@@ -57,7 +55,10 @@ class Capture:
     @property
     def name(self) -> str:
         """What the source knows this reader by; another destination is another reader."""
-        return self.log.name if self.log else digest([self.scope, self._session.sink.identity])
+        session = self._session
+        # Where the destination has lost its state, the same command must find the same reader.
+        spelled = session.log_scope(session.directory.spelled)
+        return self.log.name if self.log else digest([spelled, session.sink.identity])
 
     def request(self, log: Log | None) -> ChangeRequest:
         plans = self.plans.values()
@@ -90,6 +91,7 @@ class Capture:
         """Have the log cover every stream. Returns those that need their snapshot."""
         session, plans = self._session, list(self.plans.values())
         log = self.check()
+        trusted = self._trusted(log)
         if log is None and self.log:
             self._save(replace(self.log, streams={}, copying=[]))
         with session.reading(None, "plan"):
@@ -98,8 +100,7 @@ class Capture:
         streams = {
             plan.target.scope: joined
             for plan in plans
-            if (joined := log.streams.get(plan.target.scope))
-            and joined["identity"] == plan.found.identity
+            if (joined := log.streams.get(plan.target.scope)) and plan.target.scope in trusted
         }
         pending = [plan for plan in plans if plan.target.scope not in streams]
         scopes = [plan.target.scope for plan in pending]
@@ -109,6 +110,32 @@ class Capture:
             replace(log, streams=streams, copying=scopes, settled=log.settled and not scopes)
         )
         return pending
+
+    def _trusted(self, log: Log | None) -> set[str]:
+        """The scopes whose targets are as the log left them. The others are copied again."""
+        session, streams = self._session, log.streams if log else {}
+        stored, trusted, problems = session.load(list(streams)), dict[str, Entries](), list[str]()
+        for plan in (plan for plan in self.plans.values() if plan.target.scope in streams):
+            scope = plan.target.scope
+            state = State(stored.get(scope, {}))
+            if was_dropped(streams[scope]["identity"], plan.found) and not is_landing_table(
+                plan, state
+            ):
+                continue
+            try:
+                reason = check_incremental(session, plan, state, streams[scope]["identity"])
+            except ConfigError as error:
+                problems += (f"{plan.name}: {problem}" for problem in error.args)
+                continue
+            if reason:
+                session.emit(Notice(f"{reason}, so it is copied again", plan.name))
+            else:
+                trusted[scope] = recorded(session, plan, state, plan.found.has_rows)
+        if problems:
+            raise ConfigError(*problems)
+        if changed := {scope: entries for scope, entries in trusted.items() if entries}:
+            session.save(changed)
+        return set(trusted)
 
     def join(self, copied: Sequence[Plan]) -> None:
         assert self.log

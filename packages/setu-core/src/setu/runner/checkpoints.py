@@ -2,6 +2,7 @@
 
 `run` and `part/N` describe the latest run; `seen/…` and `spare/…` are what its epochs add to the
 ledger and to the quarantined keys. `watermark` and `ledger/N` are what finished runs published.
+`provenance` says where the target's rows came from.
 """
 
 from __future__ import annotations
@@ -43,6 +44,8 @@ class Run:
     window: dict[str, Any] = field(default_factory=dict)
     totals: dict[str, int] = field(default_factory=dict)
     """The parts' counts, once it has finished."""
+    source: dict[str, str | None] = field(default_factory=dict)
+    """Which server, and which generation of the table, it read."""
 
 
 @dataclass
@@ -161,7 +164,8 @@ class Forgetful:
         return dict.fromkeys(scopes, 0)
 
     def release(self, scopes: Sequence[str]) -> None:
-        self._states.clear()
+        for scope in scopes:
+            self._states.pop(scope, None)
 
     def load(self, scopes: Sequence[str]) -> Mapping[str, Mapping[str, bytes]]:
         return {scope: self._states[scope].entries for scope in scopes if scope in self._states}

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import secrets
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
-from setu.runner.capture import Capture, log_scope
+from setu.runner.capture import Capture
 from setu.runner.checkpoints import WATERMARK, Entries, Run, State, encode
-from setu.runner.options import Host, Options
+from setu.runner.options import Host, Options, RejectCounter
 from setu.runner.pacing import pause
 from setu.runner.plan import Plan, inspect, plan_all
+from setu.runner.provenance import recorded
 from setu.runner.replay import Replay
-from setu.runner.report import Lag, Notice, Progress, Started, Stats, StreamStats
+from setu.runner.report import Event, Lag, Notice, Progress, Started, Stats, StreamStats
 from setu.runner.resume import Start, survey
 from setu.runner.session import Halted, Session
 from setu.runner.stream import StreamRun
 from setu.runner.tally import Tally
-from setu.spi.errors import SetuError
+from setu.runner.watchdog import watchdog
+from setu.spi.errors import SetuError, TransientError
 
 
 def copy(
@@ -37,30 +40,26 @@ def copy(
     `stats`; an error without them means that nothing was touched.
     """
     options, host, began = options or Options(), host or Host(), time.monotonic()
-    plans = plan_all(source, sink, options)
-    with closing(Session(source, sink, options, host, plans)) as session:
-        run = _Run(session)
-        if options.cdc:
-            Capture(session, plans).check()
-        starts = run.join(plans)
-        stats = run.stats
-        if options.dry_run:
-            return stats
-        try:
-            stats.status = "running"
-            session.emit(Started(stats))
-            worked = run.capture(plans) if options.cdc else run.pass_over(starts)
-            while options.follow is not None:
-                run.follow(options.follow)
-            stats.status = "succeeded" if worked else "skipped"
-        except Halted:
-            stats.status = "cancelled"
-        except SetuError as error:
-            stats.status, error.stats = "failed", stats
-            raise
-        finally:
-            stats.seconds = time.monotonic() - began
-    return stats
+    failed, observing, observe = threading.Event(), threading.RLock(), host.observe
+
+    def emit(event: Event) -> None:
+        with observing:
+            observe(event)
+
+    host = replace(host, observe=emit)
+    with watchdog(source, sink, emit, lambda: failed.is_set() or host.cancel.is_set()):
+        plans = plan_all(source, sink, options)
+        with closing(Session(source, sink, options, host, plans, failed=failed)) as session:
+            run, plans = _Run(session), session.locate(plans)
+            if options.cdc:
+                Capture(session, plans).check()
+            starts = run.join(plans)
+            if not options.dry_run:
+                try:
+                    run.execute(plans, starts)
+                finally:
+                    run.stats.seconds = time.monotonic() - began
+    return run.stats
 
 
 class _Run:
@@ -68,6 +67,37 @@ class _Run:
         self._session = session
         self._tallies: dict[str, Tally] = {}
         self.stats = Stats(session.run_id, "planned", [], [])
+
+    def execute(self, plans: Sequence[Plan], starts: Sequence[Start]) -> None:
+        session, options, stats = self._session, self._session.options, self.stats
+        try:
+            stats.status = "running"
+            session.emit(Started(stats))
+            worked = self.capture(plans) if options.cdc else self.pass_over(starts)
+            while options.follow is not None:
+                self.follow(options.follow)
+            self._conclude(starts)
+            stats.status = (
+                "partial" if stats.rows_set_aside else "succeeded" if worked else "skipped"
+            )
+        except Halted:
+            stats.status = "cancelled"
+        except SetuError as error:
+            if isinstance(error, TransientError) and session.host.cancel.is_set():
+                stats.status = "cancelled"
+                return
+            stats.status, error.stats = "failed", stats
+            raise
+
+    def _conclude(self, starts: Sequence[Start]) -> None:
+        for start in starts:
+            tally, run = self._tallies[start.plan.target.scope], start.state.run
+            counts: Mapping[str, int] = tally.committed
+            if tally.stats.status == "skipped" and run:
+                # Only a host that counts open rejects knows if a closed run's have been replayed.
+                knows = isinstance(self._session.host.quarantine, RejectCounter)
+                counts = {} if knows and run.status == "closed" else run.totals
+            tally.conclude(start.plan.public(), counts)
 
     def join(self, plans: Sequence[Plan]) -> list[Start]:
         """Refuse what can be refused untouched; then claim the streams, and look again."""
@@ -78,11 +108,14 @@ class _Run:
         if not session.options.dry_run and any(run and run.status == "open" for run in runs):
             session.claim(scopes)  # it may be live, or have left a step for the claim to complete
             stored = session.load(scopes)
-        starts = survey(session.sink, session.options, plans, stored)
+        starts = survey(session, plans, stored)
         if not session.options.dry_run and not session.tokens.keys() >= set(scopes):
             session.claim(scopes)
             if (claimed := session.load(scopes)) != stored:
-                starts = survey(session.sink, session.options, plans, claimed)
+                starts = survey(session, plans, claimed)
+        if not session.options.dry_run and any(map(self._outlives_run, plans)):
+            with session.writing(None, "plan"):
+                session.directory.remember()
         if not stats.plans:
             unfinished = self._unfinished(starts)
             stats.resumed = unfinished is not None
@@ -101,6 +134,11 @@ class _Run:
             stats.plans.append(replace(plan.public(), notices=tuple(start.notices)))
         return starts
 
+    def _outlives_run(self, plan: Plan) -> bool:
+        """Whether rows would be lost or repeated if a later run did not find this state."""
+        appends = plan.options.mode == "append" and plan.stream.type != "file"
+        return appends or bool(plan.options.cursor) or self._session.options.cdc
+
     @staticmethod
     def _unfinished(starts: Sequence[Start]) -> Run | None:
         runs = (start.state.run for start in starts if start.action != "begin")
@@ -114,7 +152,7 @@ class _Run:
 
     def capture(self, plans: Sequence[Plan]) -> bool:
         session = self._session
-        session.claim([log_scope(session)])
+        session.claim([session.log_scope()])
         capture = Capture(session, plans)
         if pending := session.retrying(lambda again: capture.start()):
             starts = self.join(pending)
@@ -178,8 +216,9 @@ class _Run:
             if session.options.run_id and not session.options.continuous:
                 entries["finished"] = encode(start.state.finished.including(session.run_id))
             if mark:
-                identity = inspect(session.sink, target).identity
-                entries[WATERMARK] = encode(replace(mark, identity=identity))
+                found = inspect(session.sink, target)
+                entries[WATERMARK] = encode(replace(mark, identity=found.identity))
+                entries |= recorded(session, start.plan, start.state, found.has_rows)
             closing_entries[target.scope] = entries
         if closing_entries:
             session.save(closing_entries)
@@ -194,7 +233,9 @@ class _Run:
         began = time.monotonic()
         self.pass_over(
             session.retrying(
-                lambda again: self.join(plan_all(session.source, session.sink, session.options))
+                lambda again: self.join(
+                    session.locate(plan_all(session.source, session.sink, session.options))
+                )
             )
         )
         session.emit(Lag(seconds + time.monotonic() - began))

@@ -122,6 +122,8 @@ class PartJob:
     scope: str
     token: int
     index: int
+    proof: str = ""
+    """A digest of the leader's source, target, steps and keys, which a worker must share."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,6 @@ from setu.runner.checkpoints import Entries, Part, encode, table_entries
 from setu.runner.drift import Drift, conform
 from setu.runner.flow import Flow, Rows
 from setu.runner.options import RejectLog
-from setu.runner.pacing import read_ahead
 from setu.runner.session import Halted
 from setu.spi.errors import FatalError
 from setu.spi.sink import Committer, WireWriter, Writer, WriteRequest
@@ -86,7 +85,7 @@ class PartRun:
             if stream.by_wire and self._plan.untouched and isinstance(writer, WireWriter):
                 with session.writing(self._plan.name):
                     formats = tuple(writer.wire_formats())
-            with closing(read_ahead(self._read(formats))) as ready:
+            with closing(session.read_ahead(self._read(formats))) as ready:
                 self._write(writer, ready)
         finally:
             # What a plain writer took is out of Setu's hands, committed or not.

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import json
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from hashlib import sha256
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
 
 from setu.record.model import Stream
-from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step, translated
+from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step
 from setu.runner.chain import Chain
 from setu.runner.changes import CHANGE_LOG
 from setu.runner.choosing import chosen
+from setu.runner.keys import Address, digest
 from setu.runner.options import Options, StreamOptions
 from setu.runner.problems import stream_problems
 from setu.runner.report import StreamPlan
@@ -44,6 +45,9 @@ class Plan:
     found: TargetPlan
     guarantee: Guarantee
     notices: tuple[str, ...]
+    full_refresh: bool = False
+    destination: str = ""
+    """The system that the target is in."""
 
     @property
     def name(self) -> str:
@@ -55,6 +59,20 @@ class Plan:
         same = self.target.stream.schema.equals(self.stream.schema)
         return same and not (self.chain.stages or self.options.cursor)
 
+    @property
+    def validations(self) -> frozenset[str]:
+        specs = {stage.name: stage.step.spec for stage in self.chain.stages}
+        return frozenset(n for n, s in specs.items() if s.validates or s.category == "validate")
+
+    def scope_at(self, address: Address, run: Options) -> str:
+        filters = [describe_step(stage.step) for stage in self.chain.filters]
+        origin = run.name or [address.source, filters, self.options.query]
+        place = address.sink if self.guarantee == "at-least-once" else None
+        return digest([origin, self.name, self.found.name, place])
+
+    def with_scope(self, scope: str) -> Plan:
+        return replace(self, target=replace(self.target, scope=scope))
+
     def new_chain(self) -> Chain:
         return Chain(self.chain.source, self.options.steps, self.options.sensitive)
 
@@ -62,12 +80,15 @@ class Plan:
         return read_request(self.stream, self.chain, batch_rows, bool(self.options.cursor))
 
     def signature(self) -> dict[str, Any]:
+        refresh = self.full_refresh and self.target.mode != "overwrite"
+        secrets = [stage.prepared.fingerprint for stage in self.chain.stages]
         return {
             "mode": self.target.mode,
             "key": list(self.target.stream.key),
             "cursor": self.options.cursor,
-            "steps": digest([_describe(step) for step in self.options.steps]),
-            "--full-refresh": self.target.replace and self.target.mode != "overwrite",
+            "steps": digest([describe_step(step) for step in self.options.steps]),
+            "--full-refresh": refresh and (self.target.replace or "in place"),
+            "mask key": digest(list(filter(None, secrets))),
             "query": self.stream.definition,
             "source file": self.stream.fingerprint,
         }
@@ -78,6 +99,9 @@ class Plan:
             target=self.target.stream,
             location=self.found.name,
             scope=self.target.scope,
+            state_key=digest([self.target.scope, self.destination]),
+            shape=digest([self.signature()[each] for each in ("steps", "mask key", "query")]),
+            validations=self.validations,
             mode=self.target.mode,
             guarantee=self.guarantee,
             cursor=self.options.cursor,
@@ -87,11 +111,7 @@ class Plan:
         )
 
 
-def digest(value: Any) -> str:
-    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
-
-
-def _describe(step: Step) -> Any:
+def describe_step(step: Step) -> Any:
     return step.spec.kind, step.config.model_dump(exclude_defaults=True)
 
 
@@ -127,13 +147,14 @@ def plan_all(source: ConfiguredSource, sink: ConfiguredSink, options: Options) -
     if options.cdc and not sink.spec.changes:
         problems.append(f"{sink.spec.kind} cannot apply changes; capture them into a database")
     plans: dict[str, Plan] = {}
+    one_system = cache(partial(_is_one_system, source, sink))
     for stream, settings in chosen(source, options):
         try:
             plan = plan_stream(source, sink, options, stream, settings)
         except ConfigError as error:
             problems += (f"{stream.qualified_name}: {problem}" for problem in error.args)
             continue
-        if _is_own_source(source, sink, plan):
+        if _is_own_source(sink, plan, one_system):
             problems.append(f"{plan.found.name} is its own source; name another target with --to")
         if (other := plans.setdefault(plan.found.name, plan)) is not plan:
             problems.append(
@@ -145,12 +166,18 @@ def plan_all(source: ConfiguredSource, sink: ConfiguredSink, options: Options) -
     return list(plans.values())
 
 
-def _is_own_source(source: ConfiguredSource, sink: ConfiguredSink, plan: Plan) -> bool:
-    """Told only where both ends have one location, and the stream is neither query nor file."""
-    stream = plan.stream
-    if not sink.spec.location or source.identity != sink.identity:
+def _is_one_system(source: ConfiguredSource, sink: ConfiguredSink) -> bool:
+    if source.spec.kind != sink.spec.kind:
         return False
-    if stream.definition or stream.type == "file":
+    if (here := source.identify()) and (there := sink.identify()):
+        return (here.name, here.instance) == (there.name, there.instance)
+    return bool(sink.spec.location) and source.identity == sink.identity
+
+
+def _is_own_source(sink: ConfiguredSink, plan: Plan, one_system: Callable[[], bool]) -> bool:
+    """A query or a file is read as it was when the read began, so it may feed itself."""
+    stream = plan.stream
+    if stream.definition or stream.type == "file" or not one_system():
         return False
     read = replace(plan.target.stream, name=stream.name, namespace=stream.namespace)
     return inspect(sink, replace(plan.target, stream=read)).name == plan.found.name
@@ -203,18 +230,10 @@ def plan_stream(
     if not target.evolve:
         kept = (field for field in shaped.schema if field.name not in found.missing_columns)
         shaped = replace(shaped, schema=pa.schema(kept, shaped.schema.metadata))
-    filters = [_describe(stage.step) for stage in chain.filters]
-    origin = run.name or [source.identity, filters, options.query]
-    place = sink.identity if guarantee == "at-least-once" else None
-    target = replace(
-        target,
-        stream=shaped,
-        scope=digest([origin, stream.qualified_name, found.name, place]),
-        unique=target.unique and guarantee != "at-least-once",
-    )
+    target = replace(target, stream=shaped, unique=target.unique and guarantee != "at-least-once")
     warnings = (_unquoted(each, chain) for each in (*stream.warnings, *chain.output.warnings))
     told = tuple(dict.fromkeys([*warnings, *notices]))
-    return Plan(stream, options, chain, target, found, guarantee, told)
+    return Plan(stream, options, chain, target, found, guarantee, told, run.full_refresh)
 
 
 def as_written(
@@ -239,7 +258,7 @@ def _unquoted(warning: str, chain: Chain) -> str:
 def inspect(sink: ConfiguredSink, target: Target) -> TargetPlan:
     if not isinstance(sink.plugin, TargetPlanner):
         return TargetPlan(name=target.stream.qualified_name, identity="?", max_writers="one")
-    with translated(sink.config):
+    with sink.calling():
         return sink.plugin.plan_target(target)
 
 
@@ -270,8 +289,8 @@ def _shape(
         notices.append("a changed row is appended again, so a new target gets no primary key")
     fields = (field.with_nullable(field.nullable and field.name not in key) for field in out.schema)
     schema = pa.schema(fields, out.schema.metadata)
-    whole = not (options.cursor or chain.filters or chain.limited)
-    replaces = mode == "overwrite" or run.full_refresh
+    whole = not ((options.cursor and not run.full_refresh) or chain.filters or chain.limited)
+    replaces = mode == "overwrite" or (run.full_refresh and mode != "scd2")
     shape = Stream(run.prefix + name, schema, namespace, key, estimated_rows=out.estimated_rows)
     target = Target(
         stream=replace(shape, system=system) if sink.spec.relays else shape,

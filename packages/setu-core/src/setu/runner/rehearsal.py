@@ -109,8 +109,9 @@ class Rehearsal:
         run = replace(self.run, cdc=False, follow=None, full_refresh=False)
         options = replace(self.options, key=key, mode="scd2" if mode == "scd2" else "upsert")
         plan = plan_stream(self.source, self.sink, run, self._plan.stream, options)
-        scope, sink = plan.target.scope, self.sink.plugin
-        with closing(Session(self.source, self.sink, run, host, [plan])) as session:
+        with closing(Session(self.source, self.sink, self.run, host, [plan])) as session:
+            [plan] = session.locate([plan])
+            scope, sink = plan.target.scope, self.sink.plugin
             session.claim([scope])
             token = session.tokens[scope] if session.in_destination else None
             target = replace(plan.target, mode=mode, token=token, changes=True, resume=True)

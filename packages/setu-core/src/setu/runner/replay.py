@@ -16,7 +16,6 @@ from setu.runner.checkpoints import WATERMARK, Entries, encode
 from setu.runner.drift import Drift, conform
 from setu.runner.flow import Flow, Rows
 from setu.runner.options import RejectLog
-from setu.runner.pacing import read_ahead
 from setu.runner.part import write_rows
 from setu.runner.plan import Plan, inspect, plan_stream
 from setu.runner.report import Committed, Lag, Notice, Progress, Status, StreamState
@@ -118,7 +117,7 @@ class Replay:
         newest: datetime | None = None
         seconds, last = session.options.commit_seconds, time.monotonic()
         try:
-            with closing(read_ahead(self._read())) as items:
+            with closing(session.read_ahead(self._read())) as items:
                 for item in items:
                     if isinstance(item, Boundary):
                         at, newest = item, item.committed_at or newest

@@ -31,7 +31,13 @@ class StreamPlan:
     location: str
     """Where the rows will be, as the sink names it."""
     scope: str
-    """The key of this stream's state: the same in every run of this copy."""
+    """The key of this stream's state among its destination's: the same in every run."""
+    state_key: str
+    """The key of this copy among all destinations, however their URLs are spelled."""
+    shape: str
+    """A digest of the steps, their keys and the query: equal plans make equal rows."""
+    validations: frozenset[str]
+    """The stages that were asked to reject rows, whose rejects do not make a run partial."""
     mode: Mode
     guarantee: Guarantee
     cursor: str | None
@@ -128,6 +134,8 @@ class StreamState:
     rows_quarantined: int
     cursor: str | None
     watermark: str | None
+    masks_changed: bool = False
+    """From `read_state`: today's masks or mask key are not those of the target's rows."""
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from setu.registry.configured import ConfiguredSink
 from setu.runner.checkpoints import WATERMARK, Entries, Run, State
-from setu.runner.options import Options
 from setu.runner.plan import Plan, inspect
+from setu.runner.provenance import (
+    check_incremental,
+    check_masks,
+    check_unfinished,
+    is_landing_table,
+)
+from setu.runner.session import Session
 from setu.spi.errors import ConfigError
 from setu.spi.sink import TargetPlan
 
@@ -26,64 +31,81 @@ class Start:
 
 
 def survey(
-    sink: ConfiguredSink,
-    options: Options,
-    plans: Sequence[Plan],
-    stored: Mapping[str, Mapping[str, bytes]],
+    session: Session, plans: Sequence[Plan], stored: Mapping[str, Mapping[str, bytes]]
 ) -> list[Start]:
     states = [State(stored.get(plan.target.scope, {})) for plan in plans]
     # Closing begins only when every stream has finished, so one closed stream closes the run.
     closed = {run.group for state in states if (run := state.run) and run.status == "closed"}
-    starts, problems = [], []
+    starts, problems = [], list[str]()
     for plan, state in zip(plans, states, strict=True):
         if state.entries:
-            plan = replace(plan, found=inspect(sink, plan.target))
+            plan = replace(plan, found=inspect(session.sink, plan.target))
         start = Start(plan, state, notices=list(plan.notices))
         run = state.run
         unfinished = run and (run.status == "open" or run.group not in closed)
-        if problem := _decide(start, options, run if unfinished else None):
-            problems.append(f"{plan.name}: {problem}")
+        try:
+            _decide(session, start, run if unfinished else None)
+        except ConfigError as error:
+            problems += (f"{plan.name}: {problem}" for problem in error.args)
         starts.append(start)
     if problems:
         raise ConfigError(*problems)
     return starts
 
 
-def _is_gone(identity: str | None, found: TargetPlan) -> bool:
-    return identity is not None and (found.identity is None or identity not in ("", found.identity))
+def was_dropped(identity: str | None, found: TargetPlan) -> bool:
+    """Whether nothing is left of the target that had `identity`, so that no row can come twice."""
+    remade = identity not in ("", found.identity) and not found.has_rows
+    return identity is not None and (found.identity is None or remade)
 
 
-def _decide(start: Start, options: Options, run: Run | None) -> str | None:
-    """Fill in `start`, given the unfinished run if there is one. Returns a reason to refuse."""
-    plan, state, found = start.plan, start.state, start.plan.found
+def _decide(session: Session, start: Start, run: Run | None) -> None:
+    """Fill in `start`, given the unfinished run if there is one, or raise."""
+    plan, state, found, options = start.plan, start.state, start.plan.found, session.options
     closed = [] if run or not state.run else [state.run.id]
     if options.run_id in (*state.finished.run_ids, *closed) and not options.continuous:
         start.action = "skip"
-        return None
+        return
     if not len(plan.stream.schema) and not (found.identity and plan.target.replace):
         start.action = "skip"
         start.notices.append("it has no columns and no rows, so there is nothing to copy")
-        return None
-    mark = state.watermark
-    if _is_gone(run.identity if run else mark.identity if mark else None, found):
-        start.forget = state.without_run() | state.without(WATERMARK, "ledger/")
+        return
+    mark, cursor = state.watermark, plan.options.cursor
+    everything = state.without_run() | state.without(WATERMARK, "ledger/")
+    dropped = was_dropped(run.identity if run else mark.identity if mark else None, found)
+    if dropped and not is_landing_table(plan, state):
+        start.forget = everything
         start.notices.append(f"{found.name} was dropped since the last run, so it starts afresh")
-        run = mark = None
-    if run and (problem := _rejoin(start, options, run)):
-        return problem
+        return
+    check_masks(session, plan, state)
+    if mark and cursor and not options.full_refresh and not (run and _refreshes(run)):
+        if mark.column != cursor:
+            raise ConfigError(
+                f"the cursor was {mark.column!r} and is now {cursor!r}; add --full-refresh"
+            )
+        if reason := check_incremental(session, plan, state, mark.identity):
+            start.forget = everything
+            start.notices.append(f"{reason}, so every row is read again")
+            return
+    if run:
+        _rejoin(session, start, run)
     if start.action != "begin":
-        return None
-    cursor = plan.options.cursor
-    if mark and cursor and mark.column != cursor and not options.full_refresh:
-        return f"the cursor was {mark.column!r} and is now {cursor!r}; add --full-refresh"
-    if found.has_rows and not (plan.options.mode or cursor or options.cdc or options.full_refresh):
-        return f"{found.name} already has rows; give --mode append, overwrite or upsert"
-    return None
+        return
+    if mark and options.full_refresh and not plan.target.replace:
+        start.forget = everything  # its rows land at once, so there is no way back to the watermark
+    asked = plan.options.mode or options.cdc or options.full_refresh
+    continues = cursor and (mark or run or plan.target.mode != "append")
+    if found.has_rows and not (asked or continues):
+        raise ConfigError(f"{found.name} already has rows; give --mode append, overwrite or upsert")
 
 
-def _rejoin(start: Start, options: Options, run: Run) -> str | None:
-    plan, state, now = start.plan, start.state, start.plan.signature()
-    changed = [name for name, value in now.items() if run.signature.get(name) != value]
+def _refreshes(run: Run) -> bool:
+    return run.status == "open" and bool(run.signature["--full-refresh"])
+
+
+def _rejoin(session: Session, start: Start, run: Run) -> None:
+    plan, state, now, options = start.plan, start.state, start.plan.signature(), session.options
+    changed = [name for name, value in now.items() if run.signature.get(name, value) != value]
     if plan.options.cursor and run.status == "finished":
         changed = [name for name in changed if name != "source file"]
     parts = state.parts
@@ -105,13 +127,19 @@ def _rejoin(start: Start, options: Options, run: Run) -> str | None:
         and (changed or options.run_id not in (None, run.id))
     ):
         pass
+    elif "--full-refresh" in changed and options.full_refresh:
+        start.notices.append(f"the full refresh takes the place of the unfinished run {run.id}")
     elif changed:
-        return (
+        raise ConfigError(
             f"run {run.id} is unfinished, and its {' and '.join(changed)} changed since; "
             "give the same command to finish it, or add --restart"
         )
+    elif run.status == "finished" and plan.options.cursor:
+        start.action = "skip"  # it has a watermark, which has been checked
+        return
+    elif reason := check_unfinished(session, plan, state, run):
+        start.notices.append(f"{reason}, so it starts afresh")
     else:
         start.action = "resume" if run.status == "open" else "skip"
-        return None
+        return
     start.forget = state.without_run()
-    return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import closing
+from dataclasses import replace
 from datetime import datetime
 
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, translated
@@ -11,6 +12,7 @@ from setu.runner.checkpoints import WATERMARK, Entries, State, Watermark, encode
 from setu.runner.ledger import ordered_type, parse, spell
 from setu.runner.options import Host, Options
 from setu.runner.plan import Plan, plan_all
+from setu.runner.provenance import masking_change, recorded
 from setu.runner.report import Committed, StreamState
 from setu.runner.session import Session
 from setu.runner.stream import describe
@@ -25,8 +27,12 @@ def read_state(
     """Where each stream of this copy stands."""
     plans = plan_all(source, sink, options)
     with closing(Session(source, sink, options, host or Host(), plans)) as session:
-        stored = session.load([plan.target.scope for plan in plans])
-        states = [describe(plan, State(stored.get(plan.target.scope, {}))) for plan in plans]
+        plans = session.locate(plans)
+        stored, states = session.load([plan.target.scope for plan in plans]), []
+        for plan in plans:
+            state = State(stored.get(plan.target.scope, {}))
+            changed = masking_change(session, plan, state) is not None
+            states.append(replace(describe(plan, state), masks_changed=changed))
         return list(map(Capture(session, plans).describe, plans, states)) if options.cdc else states
 
 
@@ -37,16 +43,23 @@ def set_watermark(
     host: Host | None,
     value: str | None,
 ) -> None:
-    """Drop any unfinished run, and have the next read from `value`, or from the start if None."""
+    """Drop any unfinished run, and have the next read from `value`, or from the start if None.
+
+    The target's rows are accepted as they are, whatever source and steps they came from.
+    """
     if options.cdc:
         raise ConfigError("a log position cannot be set; use --full-refresh or `setu cdc remove`")
     plans = plan_all(source, sink, options)
-    scopes = [plan.target.scope for plan in plans]
     with closing(Session(source, sink, options, host or Host(), plans)) as session:
+        plans = session.locate(plans)
+        scopes = [plan.target.scope for plan in plans]
         session.claim(scopes)
         stored = session.load(scopes)
         states = [State(stored.get(scope, {})) for scope in scopes]
-        changes = [_moved(plan, state, value) for plan, state in zip(plans, states, strict=True)]
+        changes = [
+            _moved(plan, state, value) | recorded(session, plan, state, plan.found.has_rows)
+            for plan, state in zip(plans, states, strict=True)
+        ]
         session.save(dict(zip(scopes, changes, strict=True)))
         for plan, state, entries in zip(plans, states, changes, strict=True):
             state.apply(entries)
@@ -66,6 +79,9 @@ def _moved(plan: Plan, state: State, value: str | None) -> Entries:
     if low is None:
         zone = ", with a zone such as Z or +01:00" if getattr(kind, "tz", None) else ""
         raise ConfigError(f"{plan.name}: {value!r} is not a value of {cursor} ({kind}{zone})")
+    if old and (old.column, old.high) == (cursor, low):  # the ledger stays, so no row comes twice
+        same = replace(old, identity=plan.found.identity, memo=None)
+        return state.without_run() | {WATERMARK: encode(same)}
     columns = old.columns if old else plan.chain.source.schema.names
     # Rows with no cursor are in every window, and would arrive again without their entries.
     kept = [table.filter(table["cursor"].is_null()) for table in state.tables("ledger/")]
@@ -80,8 +96,10 @@ def remove_changes(
     if not isinstance(source.plugin, ChangeSource):
         raise ConfigError(f"{source.spec.kind} has no log of changes")
     removed: list[str] = []
+    options = replace(options, cdc=True)
     for local in False, True:  # no stream is planned, since the tables may be gone already
         with closing(Session(source, sink, options, host or Host(), (), local)) as session:
+            session.locate(())
             capture = Capture(session, ())
             if capture.log:
                 session.claim([capture.scope])

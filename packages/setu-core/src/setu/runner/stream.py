@@ -20,6 +20,7 @@ from setu.runner.ledger import Ledger
 from setu.runner.options import PartJob
 from setu.runner.part import PartRun
 from setu.runner.plan import Plan, inspect, plan_stream
+from setu.runner.provenance import recorded, source_version
 from setu.runner.report import Committed, Notice, Progress, StreamState
 from setu.runner.resume import Start
 from setu.runner.session import Halted, Session
@@ -172,6 +173,9 @@ class StreamRun:
             session.sink.plugin.create_or_migrate_schema(self.target)
             found = inspect(session.sink, self.target)
         self.run.identity, self.run.staged = found.identity, found.has_staging
+        self.run.source = self.run.source or source_version(session, plan)
+        if not plan.target.replace:  # else the old rows stay until the end, and so does theirs
+            entries |= recorded(session, plan, self.state, found.has_rows)
         self._save(entries | {"run": encode(self.run)})
         self._begun = True
 
@@ -207,7 +211,8 @@ class StreamRun:
         shared = {"run_id": session.run_id, "stream": self.plan.name, "scope": self.scope}
 
         def hand_out(index: int, part: Part) -> None:
-            delegate(PartJob(**shared, token=session.tokens[self.scope], index=index))
+            token, proof = session.tokens[self.scope], session.proof(self.plan)
+            delegate(PartJob(**shared, token=token, index=index, proof=proof))
             with self._lock:
                 self.state = State(session.load([self.scope]).get(self.scope, {}))
                 self.tally.rebase((part.counts for part in self.state.parts), earlier=False)
@@ -251,7 +256,8 @@ class StreamRun:
             )
         with session.writing(old.name, "plan"):
             new = plan_stream(session.source, session.sink, session.options, stream, old.options)
-        self.plan, self.rejoined = replace(new, target=replace(new.target, scope=self.scope)), True
+        self.plan = replace(new.with_scope(self.scope), destination=old.destination)
+        self.rejoined = True
         columns = ", ".join(field.name for field in stream.schema if field not in old.stream.schema)
         session.emit(Notice(f"new or widened in the source: {columns}", old.name))
 
@@ -272,6 +278,9 @@ class StreamRun:
             )
         run = replace(self.run, status="finished", identity="", window={}, totals=dict(counts))
         entries = self.state.without_progress() | {"run": encode(run)}
+        kept = plan.found.has_rows and not target.replace
+        has_rows = kept or (bool(counts["written"]) and session.in_destination)
+        entries |= recorded(session, plan, self.state, has_rows)
         if self.ledger:
             keep_unseen = target.mode == "append" or plan.chain.limited
             entries |= self.ledger.publish(self.state, keep_unseen)

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from setu.runner.flow import Rows, masked
-from setu.runner.options import RejectLog
+from setu.runner.options import RejectCounter, RejectLog
 from setu.runner.plan import Plan
-from setu.runner.report import Progress, StageStats, StreamStats, Traced
+from setu.runner.report import Progress, StageStats, StreamPlan, StreamStats, Traced
 from setu.runner.session import Session
 from setu.spi.errors import FatalError
 
@@ -102,6 +102,24 @@ class Tally:
             rows = "the only row was" if rejected == 1 else f"all {rejected:,} rows were"
             problem = f"{rows} rejected{example}"
             raise self._placed(TooManyRejects(f"{problem}; mend the data or the target"))
+
+    def conclude(self, plan: StreamPlan, counts: Mapping[str, int]) -> None:
+        """Count the rejects that make the stream partial: in `counts`, or open in the host."""
+        quarantine, stats = self._session.host.quarantine, self.stats
+        if self._session.options.max_rejects is not None:
+            return
+        found = {
+            n.removesuffix("/rejected"): c for n, c in counts.items() if n.endswith("/rejected")
+        }
+        still_open: Mapping[str, int] = {}
+        if isinstance(quarantine, RejectCounter):
+            still_open = quarantine.open_rejects(plan)
+        stats.rows_set_aside = max(
+            sum(count for stage, count in each.items() if stage not in plan.validations)
+            for each in (found, still_open)
+        )
+        if stats.rows_set_aside and stats.status == "succeeded":
+            stats.status = "partial"
 
     def _placed(self, error: FatalError) -> FatalError:
         error.stream, error.phase = self._plan.name, "write"

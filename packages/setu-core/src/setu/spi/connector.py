@@ -14,6 +14,8 @@ class SystemId:
     """Stays the same across restarts: a server's own id with the database, or a real path."""
     instance: str = ""
     """Tells apart servers that were cloned from one data folder. It may change at a restart."""
+    search_path: str = ""
+    """Where a query's bare names are looked up, if that depends on the login."""
 
 
 @runtime_checkable

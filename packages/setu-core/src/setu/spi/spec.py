@@ -96,6 +96,8 @@ class OperatorSpec(PluginSpec):
     category: Literal["transform", "validate"] = "transform"
     rejects: bool = False
     """Whether it can refuse rows, and so has a second output port."""
+    validates: bool = False
+    """Whether refusing rows is what it is asked to do, as in the category "validate"."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -133,4 +133,5 @@ def spec(registry: setu.Registry) -> setu.OperatorSpec:
         config=LookupConfig,
         create=partial(Lookup, registry),
         rejects=True,
+        validates=True,
     )

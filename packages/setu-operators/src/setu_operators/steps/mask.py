@@ -67,7 +67,12 @@ class Mask:
         output = with_fields(stream, fields, [n for n in columns if columns[n].method == "hash"])
         self._schema = output.schema
         derived = {name: [name] for name in columns}
-        return setu.Prepared(output, derived=derived, reads=(), masks=list(columns))
+        hashes = any(how.method == "hash" for how in columns.values())
+        # Reveals no more of the key than any one hashed value does.
+        mark = hmac.digest(self._key, b"\xff fingerprint", "sha256").hex() if hashes else None
+        return setu.Prepared(
+            output, derived=derived, reads=(), masks=list(columns), fingerprint=mark
+        )
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
         arrays = {

@@ -1,0 +1,82 @@
+"""The key of a copy's state, found by what its systems are and not by how their URLs are spelled.
+
+A key is a digest of an `Address`. New state takes the address that the systems give themselves.
+State under any other address stays there, since staging tables and slots are named after its key,
+and an index in the checkpoint store leads to it from both the spelled and the true address.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from setu.runner.checkpoints import WATERMARK, State, encode
+from setu.spi.errors import AlreadyRunningError
+from setu.spi.sink import Checkpoint, Transactional
+
+
+def digest(value: Any) -> str:
+    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+class Address(NamedTuple):
+    source: str | None
+    """None for a copy that has a name."""
+    sink: str | None
+    """None if the destination itself holds the state."""
+
+
+@dataclass
+class _Index:
+    """Stored as a watermark, which a purge keeps."""
+
+    addresses: list[list[str | None]]
+
+
+class Directory:
+    """The addresses under which a copy's state may be."""
+
+    def __init__(self, store: Transactional, spelled: Address, true: Address) -> None:
+        self._store, self.spelled, self.true = store, spelled, true
+        self._scopes = {each: digest(["index", *each]) for each in (spelled, true)}
+        self._used: dict[Address, None] = {}
+        self._known = self._load() if spelled != true else {spelled: [spelled]}
+
+    def _load(self) -> dict[Address, list[Address]]:
+        stored, known = self._store.load(list(self._scopes.values())), {}
+        for address, scope in self._scopes.items():
+            index = State(stored.get(scope, {})).get(WATERMARK, _Index) or _Index([])
+            known[address] = [address, *(Address(*each) for each in index.addresses)]
+        return known
+
+    @property
+    def addresses(self) -> list[Address]:
+        return list(dict.fromkeys(each for some in self._known.values() for each in some))
+
+    def find(self, keys: Sequence[Callable[[Address], str]]) -> list[Address]:
+        """For each formula, the first address that has state; or else the one for new state."""
+        addresses, stored = self.addresses, dict[str, Mapping[str, bytes]]()
+        if len(addresses) > 1:
+            stored |= self._store.load([key(each) for key in keys for each in addresses])
+        found = [next((a for a in addresses if key(a) in stored), self.true) for key in keys]
+        self._used |= dict.fromkeys(found)
+        return found
+
+    def remember(self) -> None:
+        """Have both of today's addresses lead to those that `find` gave."""
+        for address, scope in self._scopes.items():
+            if self._used.keys() <= set(self._known[address]):
+                continue
+            with suppress(AlreadyRunningError):  # another run is writing it; the next one adds ours
+                token = self._store.claim([scope])[scope]
+                try:
+                    self._known = self._load()
+                    self._known[address] = list(dict.fromkeys([*self._known[address], *self._used]))
+                    index = _Index([list(each) for each in self._known[address][1:]])
+                    self._store.save([Checkpoint(scope, token, {WATERMARK: encode(index)})])
+                finally:
+                    self._store.release([scope])

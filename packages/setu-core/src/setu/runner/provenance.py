@@ -1,0 +1,236 @@
+"""Where a target's rows came from and what shaped them, and whether stored state still holds.
+
+A check returns the reason to copy a stream again, where that is harmless, and otherwise raises.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from setu.runner.chain import Stage
+from setu.runner.checkpoints import Entries, Run, State, encode
+from setu.runner.keys import digest
+from setu.runner.plan import Plan, describe_step
+from setu.runner.session import Session
+from setu.spi.errors import ConfigError
+from setu.spi.sink import KEYED_MODES, TargetChecker, TargetPlanner
+
+PROVENANCE = "provenance"
+_REFRESH = "add --full-refresh to copy everything again"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """The texts are digests."""
+
+    system: str | None
+    """None for a source that cannot say what it is, and for files, which are meant to come anew."""
+    instance: str
+    location: str
+    steps: str
+    masks: str
+    secrets: str
+    key: str | None
+    landing_table: bool
+    has_rows: bool
+    """The target had rows when this was stored."""
+
+
+def provenance(session: Session, plan: Plan, state: State, has_rows: bool) -> Provenance:
+    """As it is today."""
+    system, stream, stages = session.source_system, plan.stream, plan.chain.stages
+    earlier, target = state.get(PROVENANCE, Provenance), plan.target
+    system = None if stream.type == "file" else system
+    keyed = [plan.chain.lineage[name] for name in target.stream.key if name in plan.chain.lineage]
+    makers = {stage for of in keyed if not of.unchanged for stage in of.stages}
+    key = [of.sources for of in keyed], _described([s for s in stages if s.name in makers])
+    remembered = earlier is not None and earlier.landing_table and not plan.full_refresh
+    return Provenance(
+        system=digest([system.name, stream.definition and system.search_path]) if system else None,
+        instance=digest(system and system.instance),
+        location=digest(session.source.identity),
+        steps=digest([_described(_shaping(stages)), stream.definition, _keeps_rows(plan)]),
+        masks=_described([stage for stage in stages if stage.prepared.masks]),
+        secrets=digest([s.prepared.fingerprint for s in stages if s.prepared.fingerprint]),
+        key=digest(key) if target.mode in KEYED_MODES else None,
+        landing_table=plan.options.landing_table or remembered,
+        has_rows=has_rows,
+    )
+
+
+def recorded(session: Session, plan: Plan, state: State, has_rows: bool) -> Entries:
+    """The entry that stores today's provenance, unless it is stored already."""
+    entry = encode(provenance(session, plan, state, has_rows))
+    return {} if state.entries.get(PROVENANCE) == entry else {PROVENANCE: entry}
+
+
+def source_version(session: Session, plan: Plan) -> dict[str, str | None]:
+    """What a run keeps of its source, for `check_unfinished`."""
+    now = provenance(session, plan, State({}), False)
+    parts = {"system": now.system, "instance": now.instance, "location": now.location}
+    # A change capture follows what happens to a table by itself.
+    return parts | {"generation": None if session.options.cdc else plan.stream.generation}
+
+
+def is_landing_table(plan: Plan, state: State) -> bool:
+    earlier = state.get(PROVENANCE, Provenance)
+    return plan.options.landing_table or (earlier is not None and earlier.landing_table)
+
+
+def _described(stages: list[Stage]) -> str:
+    return digest([describe_step(stage.step) for stage in stages])
+
+
+def _shaping(stages: list[Stage]) -> list[Stage]:
+    """A limit only pauses a cursor, and a row that a validation rejects can be replayed."""
+    return [
+        stage
+        for stage in stages
+        if stage.prepared.limit is None
+        and (stage.step.spec.category != "validate" or stage.prepared.derived)
+    ]
+
+
+def _keeps_rows(plan: Plan) -> bool:
+    """Whether the target is meant to hold what earlier runs of a cursor brought."""
+    return plan.target.mode != "overwrite" or not plan.options.cursor
+
+
+def _accept(session: Session, state: State) -> str:
+    """The end of a remedy: how to go on with the rows as they are."""
+    if session.options.cdc:
+        return ""
+    mark = state.watermark
+    command = f"set --watermark '{mark.high}'" if mark and mark.high else "reset"
+    return f", or keep the old rows as they are with `setu state {command}`"
+
+
+def masking_change(session: Session, plan: Plan, state: State) -> str | None:
+    """What differs from the way that the target's rows were masked."""
+    now = provenance(session, plan, state, False)
+    if earlier := state.get(PROVENANCE, Provenance):
+        changes = {"masks": earlier.masks != now.masks, "mask key": earlier.secrets != now.secrets}
+    else:
+        masking = any(stage.prepared.masks for stage in plan.chain.stages)
+        changes = {"steps": masking and _signature_changed(plan, state)}
+    return next((name for name, changed in changes.items() if changed), None)
+
+
+def check_masks(session: Session, plan: Plan, state: State) -> None:
+    """Refuse to add rows to others that were masked in another way, or not at all."""
+    target, what = plan.target, masking_change(session, plan, state)
+    rewritten = target.mode == "merge" and target.delete_missing and not session.options.cdc
+    if what is None or target.replace or rewritten or not plan.found.has_rows:
+        return
+    history = target.mode == "scd2" or (session.options.cdc and target.mode == "append")
+    remedy = "drop it or name another target, as its history cannot be masked again"
+    earlier_key = "set SETU_MASK_KEY to the earlier key, or " if what == "mask key" else ""
+    raise ConfigError(
+        f"the {what} changed since the rows in {plan.found.name} were written; "
+        f"{earlier_key}{remedy if history else _REFRESH}{_accept(session, state)}"
+    )
+
+
+def _signature_changed(plan: Plan, state: State) -> bool:
+    """State of format 1 tells only the last run's steps, as one digest."""
+    unlimited = _described([each for each in plan.chain.stages if each.prepared.limit is None])
+    run, mark = state.run, state.watermark
+    if run is None or (mark and mark.high is None):
+        return False
+    return run.signature["steps"] not in (plan.signature()["steps"], unlimited)
+
+
+def check_incremental(
+    session: Session, plan: Plan, state: State, identity: str | None
+) -> str | None:
+    """Whether a watermark or a log position may be trusted. `identity` is the target's, then."""
+    earlier, now = state.get(PROVENANCE, Provenance), provenance(session, plan, state, False)
+    name, mode, accept = plan.found.name, plan.target.mode, _accept(session, state)
+    another = f"give this copy a --name of its own if that is meant, or {_REFRESH}{accept}"
+    if earlier and _differ(earlier.system, now.system):
+        raise ConfigError(
+            f"the source is not the server or database that {name} came from; {another}"
+        )
+    if earlier and _differ(earlier.key, now.key) and plan.found.has_rows:
+        raise ConfigError(f"the key changed since {name} was written; {_REFRESH}{accept}")
+    if not now.landing_table and (loss := _loss(session, plan, state, identity)):
+        if mode in ("upsert", "merge"):
+            return f"{name} {loss}"
+        raise ConfigError(
+            f"{name} {loss}; {_REFRESH}, or --landing-table once if its rows are removed on purpose"
+        )
+    if earlier.steps != now.steps if earlier else _signature_changed(plan, state):
+        if mode in KEYED_MODES:
+            return "the steps changed"
+        if mode == "append" and plan.found.has_rows:
+            raise ConfigError(f"the steps changed since {name} was written; {_REFRESH}{accept}")
+    if earlier and not session.options.cdc and _may_be_clone(vars(earlier), vars(now)):
+        doubt = "the source has a new URL, and has restarted or is a clone"
+        if mode == "upsert":
+            return doubt
+        raise ConfigError(f"{doubt}; {another}")
+    return None
+
+
+def _differ(earlier: str | None, now: str | None) -> bool:
+    return None not in (earlier, now) and earlier != now
+
+
+def _may_be_clone(earlier: dict[str, str | None], now: dict[str, str | None]) -> bool:
+    same_name = earlier.get("system") is not None and earlier["system"] == now["system"]
+    return same_name and all(earlier[each] != now[each] for each in ("instance", "location"))
+
+
+def _loss(session: Session, plan: Plan, state: State, identity: str | None) -> str | None:
+    found, mark, run = plan.found, state.watermark, state.run
+    earlier = state.get(PROVENANCE, Provenance)
+    checked = session.in_destination and isinstance(session.sink.plugin, TargetChecker)
+    if earlier is None:
+        written = mark.high is not None if mark else bool(run and run.totals.get("written"))
+        had_rows = written and session.in_destination
+    else:  # the source's own deletes may empty a mirror, which only the sink can tell
+        had_rows = earlier.has_rows and not (checked and session.options.cdc)
+    if had_rows and not found.has_rows:
+        return "was emptied since the last run"
+    if identity not in (None, "", found.identity) and not (earlier and checked):
+        return "was replaced since the last run"
+    return _ask_sink(session, plan)
+
+
+def _ask_sink(session: Session, plan: Plan) -> str | None:
+    if not isinstance(session.sink.plugin, TargetChecker):
+        return None
+    with session.writing(plan.name, "plan"):
+        return session.sink.plugin.check_target(replace(plan.target, resume=True))
+
+
+def check_unfinished(session: Session, plan: Plan, state: State, run: Run) -> str | None:
+    """Whether a run may go on from its last commit, or skip a stream that it has finished."""
+    found, mode = plan.found, plan.target.mode
+    written = run.totals.get("written", 0) + sum(p.counts.get("written", 0) for p in state.parts)
+    landed = run.status != "open" or not (run.staged and (plan.target.replace or mode == "append"))
+    now, reason = source_version(session, plan), None
+    watched = isinstance(session.sink.plugin, TargetPlanner) and not is_landing_table(plan, state)
+    if _differ(run.source.get("system"), now["system"]) or _may_be_clone(run.source, now):
+        reason = f"the source is not the server that run {run.id} read"
+    elif _differ(run.source.get("generation"), now["generation"]):
+        reason = f"the source table was emptied, altered or rewritten since run {run.id} read it"
+    elif watched and written and landed and not found.has_rows:
+        reason = f"{found.name} was emptied since run {run.id} wrote to it"
+    elif watched and written and landed and run.identity not in (None, "", found.identity):
+        reason = f"{found.name} was replaced since run {run.id} wrote to it"
+    elif watched and written and (loss := _ask_sink(session, plan)):
+        reason = f"{found.name} {loss}"
+    if (
+        reason
+        and mode == "append"
+        and written
+        and landed
+        and found.has_rows
+        and not plan.full_refresh
+    ):
+        raise ConfigError(
+            f"{reason}, and {written:,} rows were appended; {_REFRESH}, "
+            "or --restart to append every row again"
+        )
+    return reason
