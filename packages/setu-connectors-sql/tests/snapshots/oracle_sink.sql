@@ -39,6 +39,7 @@ SELECT CASE WHEN EXISTS (SELECT 1 FROM "t") THEN 1 ELSE 0 END FROM dual
 SELECT DBMS_LOCK.RELEASE(ORA_HASH(SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') || '…', 1073741823)) FROM dual
 SELECT DECODE(DBMS_LOCK.REQUEST(ORA_HASH(SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') || '…', 1073741823), 6, 0), 0, 1, 4, 1, 0) FROM dual
 SELECT DISTINCT f.table_name FROM all_constraints f JOIN all_constraints k ON k.owner = f.r_owner AND k.constraint_name = f.r_constraint_name WHERE k.owner = SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') AND k.table_name = 'T' AND f.status = 'ENABLED' AND (f.owner <> k.owner OR f.table_name <> k.table_name)
+SELECT SYS_CONTEXT('USERENV', 'DB_NAME') || '/' || SYS_CONTEXT('USERENV', 'CON_NAME') || '/' || SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA'), SYS_CONTEXT('USERENV', 'SERVER_HOST') FROM dual
 SELECT column_name FROM all_tab_identity_cols WHERE owner = SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') AND table_name = 'T' AND generation_type = 'ALWAYS'
 SELECT column_name FROM all_tab_identity_cols WHERE owner = SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') AND table_name = 't' AND generation_type = 'ALWAYS'
 SELECT column_name, nullable, default_length, virtual_column, CASE WHEN data_type_owner IS NULL OR data_type = 'XMLTYPE' THEN data_type ELSE data_type_owner || '.' || data_type END, CASE data_type WHEN 'RAW' THEN data_length ELSE char_length END, char_used, data_precision, data_scale FROM all_tab_cols WHERE owner = SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') AND table_name = 'T' AND hidden_column = 'NO' ORDER BY column_id

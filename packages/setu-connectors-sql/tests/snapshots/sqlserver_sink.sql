@@ -36,6 +36,7 @@ SAVE TRANSACTION setu_rows
 SELECT 1
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT COALESCE(SCHEMA_NAME(), N'dbo')
+SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE'), HAS_PERMS_BY_NAME(N'[dbo]', 'SCHEMA', 'ALTER')
 SELECT SCHEMA_ID(N'dbo')

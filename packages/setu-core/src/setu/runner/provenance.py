@@ -50,7 +50,7 @@ def provenance(session: Session, plan: Plan, state: State, has_rows: bool) -> Pr
         instance=digest(system and system.instance),
         location=digest(session.source.identity),
         steps=digest([_described(_shaping(stages)), stream.definition, _keeps_rows(plan)]),
-        masks=_described([stage for stage in stages if stage.prepared.masks]),
+        masks=_described(_masking(stages)),
         secrets=digest([s.prepared.fingerprint for s in stages if s.prepared.fingerprint]),
         key=digest(key) if target.mode in KEYED_MODES else None,
         landing_table=plan.options.landing_table or remembered,
@@ -79,6 +79,10 @@ def is_landing_table(plan: Plan, state: State) -> bool:
 
 def _described(stages: list[Stage]) -> str:
     return digest([describe_step(stage.step) for stage in stages])
+
+
+def _masking(stages: list[Stage]) -> list[Stage]:
+    return [stage for stage in stages if stage.prepared.masks]
 
 
 def _shaping(stages: list[Stage]) -> list[Stage]:
@@ -111,8 +115,7 @@ def masking_change(session: Session, plan: Plan, state: State) -> str | None:
     if earlier := state.get(PROVENANCE, Provenance):
         changes = {"masks": earlier.masks != now.masks, "mask key": earlier.secrets != now.secrets}
     else:
-        masking = any(stage.prepared.masks for stage in plan.chain.stages)
-        changes = {"steps": masking and _signature_changed(plan, state)}
+        changes = {"masks": _added(plan, state, _masking(plan.chain.stages))}
     return next((name for name, changed in changes.items() if changed), None)
 
 
@@ -131,13 +134,22 @@ def check_masks(session: Session, plan: Plan, state: State) -> None:
     )
 
 
-def _signature_changed(plan: Plan, state: State) -> bool:
-    """State of format 1 tells only the last run's steps, as one digest."""
-    unlimited = _described([each for each in plan.chain.stages if each.prepared.limit is None])
-    run, mark = state.run, state.watermark
-    if run is None or (mark and mark.high is None):
-        return False
-    return run.signature["steps"] not in (plan.signature()["steps"], unlimited)
+def _added(plan: Plan, state: State, among: list[Stage]) -> bool:
+    """Whether one or all of these stages are new since the last run.
+
+    State without a provenance has only a digest of that run's steps, which can tell no more.
+    """
+    stages, run = plan.chain.stages, state.run
+    without = ([s for s in stages if s not in new] for new in (among, *([s] for s in among)))
+    return bool(among and run and run.signature["steps"] in map(_described, without))
+
+
+def _steps_changed(plan: Plan, state: State, now: Provenance) -> bool:
+    if earlier := state.get(PROVENANCE, Provenance):
+        return earlier.steps != now.steps
+    if plan.target.mode in KEYED_MODES and state.run:
+        return bool(state.run.signature["steps"] != plan.signature()["steps"])
+    return _added(plan, state, _shaping(plan.chain.stages))
 
 
 def check_incremental(
@@ -159,7 +171,7 @@ def check_incremental(
         raise ConfigError(
             f"{name} {loss}; {_REFRESH}, or --landing-table once if its rows are removed on purpose"
         )
-    if earlier.steps != now.steps if earlier else _signature_changed(plan, state):
+    if _steps_changed(plan, state, now):
         if mode in KEYED_MODES:
             return "the steps changed"
         if mode == "append" and plan.found.has_rows:
@@ -221,14 +233,8 @@ def check_unfinished(session: Session, plan: Plan, state: State, run: Run) -> st
         reason = f"{found.name} was replaced since run {run.id} wrote to it"
     elif watched and written and (loss := _ask_sink(session, plan)):
         reason = f"{found.name} {loss}"
-    if (
-        reason
-        and mode == "append"
-        and written
-        and landed
-        and found.has_rows
-        and not plan.full_refresh
-    ):
+    repeats = mode == "append" and written and landed and found.has_rows
+    if reason and repeats and not (plan.full_refresh or session.options.cdc):
         raise ConfigError(
             f"{reason}, and {written:,} rows were appended; {_REFRESH}, "
             "or --restart to append every row again"
