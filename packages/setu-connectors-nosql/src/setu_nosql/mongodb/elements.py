@@ -7,7 +7,7 @@ and numpy once per value. The format is at https://bsonspec.org/spec.html.
 from __future__ import annotations
 
 import struct
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -150,7 +150,7 @@ class Documents:
     def whole(self) -> pa.Array:
         return self.slices(self.starts, self.ends - self.starts)
 
-    def fields(self, wanted: Collection[str] | None = None) -> tuple[dict[str, Field], set[int]]:
+    def fields(self, wanted: Container[str] | None = None) -> tuple[dict[str, Field], set[int]]:
         """Each field in the order first seen, and the documents that have a name twice."""
         pieces: dict[str, dict[Type, list[Cells]]] = {}
         for name, kind, cells in self._walk():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -39,10 +39,19 @@ class Stream:
     generation: str | None = None
     problems: tuple[str, ...] = ()
     """Reasons that it must not be copied or verified, each with its remedy."""
+    departed: frozenset[str] = frozenset()
+    """Columns that the runner has added, since it wrote them before the source lost them."""
 
     @property
     def qualified_name(self) -> str:
         return f"{self.namespace}.{self.name}" if self.namespace else self.name
+
+    def without_departed(self) -> Stream:
+        """As its source knows it."""
+        if not self.departed:
+            return self
+        fields = [field for field in self.schema if field.name not in self.departed]
+        return replace(self, schema=pa.schema(fields, self.schema.metadata), departed=frozenset())
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,11 @@ def conform(plan: Plan, data: pa.RecordBatch) -> pa.RecordBatch:
     """The planned columns of a batch. Raises if it has outgrown them, except under `quarantine`."""
     known = plan.chain.source.schema
     if len(known) < len(plan.stream.schema):
-        data = data.select([name for name in data.schema.names if name in known.names])
+        present = set(data.schema.names)
+        unwanted = present - set(known.names)
+        if (new := present - set(plan.stream.schema.names)) and plan.takes_new_columns:
+            unwanted -= new
+        data = data.drop_columns(list(unwanted))
     if data.schema.equals(known) or plan.options.on_schema_change == "quarantine":
         return data
     fields, seen = {field.name: field for field in known}, []

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -57,7 +57,14 @@ class Plan:
     def untouched(self) -> bool:
         """Whether nothing between source and sink looks at a value."""
         same = self.target.stream.schema.equals(self.stream.schema)
-        return same and not (self.chain.stages or self.options.cursor)
+        return same and not (self.chain.stages or self.options.cursor or self.stream.departed)
+
+    @cached_property
+    def takes_new_columns(self) -> bool:
+        """Whether the steps would pass on, or use, a column that the source has yet to show."""
+        probe = pa.field("_setu_new", pa.string())
+        wider = replace(self.stream, schema=self.stream.schema.append(probe))
+        return probe.name in compile_chain(wider, self.options).source.schema.names
 
     @property
     def validations(self) -> frozenset[str]:
@@ -77,7 +84,14 @@ class Plan:
         return Chain(self.chain.source, self.options.steps, self.options.sensitive)
 
     def request(self, batch_rows: int) -> ReadRequest:
-        return read_request(self.stream, self.chain, batch_rows, bool(self.options.cursor))
+        request = read_request(self.stream, self.chain, batch_rows, bool(self.options.cursor))
+        departed, wanted = self.stream.departed, request.columns or ()
+        return replace(
+            request,
+            stream=self.stream.without_departed(),
+            columns=tuple(name for name in wanted if name not in departed) or None,
+            others=bool(wanted) and (self.takes_new_columns or not departed.isdisjoint(wanted)),
+        )
 
     def signature(self) -> dict[str, Any]:
         refresh = self.full_refresh and self.target.mode != "overwrite"

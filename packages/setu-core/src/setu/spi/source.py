@@ -53,6 +53,8 @@ class ReadRequest:
     batch_bytes: int = 4 << 20
     throttle: Callable[[], None] = lambda: None
     wire_formats: tuple[str, ...] = ()
+    others: bool = False
+    """Beside `columns`, any that `stream` does not list are wanted too."""
 
 
 @runtime_checkable

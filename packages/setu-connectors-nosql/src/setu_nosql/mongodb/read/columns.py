@@ -7,7 +7,7 @@ run and starts as text in the next has the same contents.
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +43,14 @@ def kinds(field: pa.Field) -> set[str]:
 
 
 @dataclass(frozen=True)
+class AllBut:
+    names: Collection[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name not in self.names
+
+
+@dataclass(frozen=True)
 class Decoded:
     data: pa.RecordBatch
     rejected: Mapping[int, setu.Rejected]
@@ -52,12 +60,12 @@ class Decoded:
 def decode(
     documents: Documents,
     known: pa.Schema,
-    only: Collection[str] | None = None,
+    only: Container[str] | None = None,
     as_json: Collection[str] = (),
 ) -> Decoded:
     """The `known` columns, widened where they must be, and then any new ones.
 
-    With `only`, or where whole documents are asked for, no column is added.
+    A column outside `only` is left out. Where whole documents are asked for, none is added.
     """
     if any(map(is_verbatim, known)):
         only = known.names
@@ -75,7 +83,7 @@ def decode(
 
 
 def _batch(
-    documents: Documents, known: pa.Schema, only: Collection[str] | None, as_json: Collection[str]
+    documents: Documents, known: pa.Schema, only: Container[str] | None, as_json: Collection[str]
 ) -> pa.RecordBatch:
     found, repeated = documents.fields(only)
     if repeated:

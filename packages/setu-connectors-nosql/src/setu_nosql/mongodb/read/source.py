@@ -118,10 +118,11 @@ class MongoSource:
         stream, within = request.stream, scan.Range.at(request.position)
         known, names = stream.schema, set(stream.schema.names)
         as_json = self._config.json_fields
+        only = columns.AllBut(_unwanted(request)) if request.others else request.columns
         with translated(), closing(self._replies(request, within)) as replies:
             for reply in replies:
                 for documents in reply.cut(request.batch_rows, request.batch_bytes):
-                    decoded = columns.decode(documents, known, request.columns, as_json)
+                    decoded = columns.decode(documents, known, only, as_json)
                     names.update(decoded.data.schema.names)
                     if len(names) > MAX_FIELDS:
                         raise too_many_fields()
@@ -141,6 +142,8 @@ class MongoSource:
             return scan.piped(collection, pipeline, size)
         whole = any(map(is_verbatim, stream.schema)) or not all(map(is_path_safe, wanted or ()))
         projection = {} if whole else dict.fromkeys(wanted or (), 1)
+        if projection and request.others:
+            projection = dict.fromkeys(filter(is_path_safe, _unwanted(request) - {"_id"}), 0)
         if found:
             return scan.matching(collection, found, within, size, projection)
         return scan.pages(collection, within, size, projection)
@@ -169,3 +172,8 @@ class MongoSource:
 
     def stop_changes(self, name: str) -> Sequence[str]:
         return []
+
+
+def _unwanted(request: setu.ReadRequest) -> set[str]:
+    names = request.stream.schema.names
+    return set(names) - set(request.columns or names)
