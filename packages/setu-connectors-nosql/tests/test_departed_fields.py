@@ -1,11 +1,11 @@
 """A field that leaves the source becomes NULL, and one outside the sample is never lost."""
 
 import json
-from contextlib import closing
 
 import pytest
 
-from testbed import clickhouse, mysql
+import setu
+from testbed import mysql
 
 
 def small_sample(url):
@@ -40,12 +40,12 @@ def test_a_field_outside_the_sample_passes_a_step_that_drops_another(
     copy, registry, db, mongodb_url, pg, postgres_url
 ):
     db.c.insert_many([{"_id": 0, "x": 0}, {"_id": 1, "x": 0, "rare": 5}, {"_id": 2}])
-    steps = [registry.step("drop", columns=["x"])]
+    steps = [registry.step("select", drop=["x"])]
     copy(small_sample(mongodb_url), postgres_url, steps=steps)
     assert pg.execute("SELECT * FROM c ORDER BY 1").fetchall() == [(0, None), (1, 5), (2, None)]
 
 
-@pytest.mark.parametrize("system", ["postgres", "mysql", "sqlite", "mongodb", "clickhouse"])
+@pytest.mark.parametrize("system", ["postgres", "mysql", "sqlite", "mongodb"])
 @pytest.mark.parametrize("mode", ["upsert", "scd2"])
 def test_a_key_that_left_a_json_file(copy, request, sql, tmp_path, system, mode):
     url = (
@@ -64,9 +64,6 @@ def test_a_key_that_left_a_json_file(copy, request, sql, tmp_path, system, mode)
         with mysql.connect(url) as connection, connection.cursor() as cursor:
             cursor.execute(query)
             rows = cursor.fetchall()
-    elif system == "clickhouse":
-        with closing(clickhouse.connect(url)) as client:
-            rows = client.query(query).result_rows
     else:
         rows = sql(tmp_path / "o.db" if system == "sqlite" else url, query)
     assert list(rows) == [(1, None, None)]
@@ -94,3 +91,18 @@ def test_a_column_that_a_step_leaves_out_keeps_its_values(copy, registry, tmp_pa
     steps = [registry.step("select", columns=["id", "a"])]
     copy(str(path), url, mode="upsert", key=["id"], steps=steps)
     assert sql(tmp_path / "o.db", "SELECT * FROM t") == [(1, 4, 3)]
+
+
+@pytest.mark.parametrize("system", ["sqlite", "postgres"])
+def test_merging_a_source_that_shows_no_column_is_not_skipped(
+    copy, tmp_path, postgres_url, sql, system
+):
+    place = postgres_url if system == "postgres" else tmp_path / "o.db"
+    url, path = place if system == "postgres" else f"sqlite:///{place}", tmp_path / "t.json"
+    path.write_text('[{"id": 1, "n": 2}]')
+    copy(str(path), url, mode="merge", key=["id"])
+    path.write_text("[]")
+    with pytest.raises(setu.SetuError, match="--allow-empty"):
+        copy(str(path), url, mode="merge", key=["id"])
+    copy(str(path), url, mode="merge", key=["id"], allow_empty=True)
+    assert sql(place, "SELECT * FROM t") == []

@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.runner.capture import Capture
 from setu.runner.checkpoints import WATERMARK, Entries, Run, State, encode
+from setu.runner.departed import recall
 from setu.runner.options import Host, Options, RejectCounter
 from setu.runner.pacing import pause
 from setu.runner.plan import Plan, inspect, plan_all
@@ -50,7 +51,7 @@ def copy(
     with watchdog(source, sink, emit, lambda: failed.is_set() or host.cancel.is_set()):
         plans = plan_all(source, sink, options)
         with closing(Session(source, sink, options, host, plans, failed=failed)) as session:
-            run, plans = _Run(session), session.locate(plans)
+            run, plans = _Run(session), recall(session, session.locate(plans))
             if options.cdc:
                 Capture(session, plans).check()
             starts = run.join(plans)
@@ -231,11 +232,10 @@ class _Run:
             raise Halted
         session.options = replace(session.options, restart=False, full_refresh=False)
         began = time.monotonic()
-        self.pass_over(
-            session.retrying(
-                lambda again: self.join(
-                    session.locate(plan_all(session.source, session.sink, session.options))
-                )
-            )
-        )
+
+        def rejoin(again: bool) -> list[Start]:
+            plans = session.locate(plan_all(session.source, session.sink, session.options))
+            return self.join(recall(session, plans))
+
+        self.pass_over(session.retrying(rejoin))
         session.emit(Lag(seconds + time.monotonic() - began))

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.runner.checkpoints import State
 from setu.runner.choosing import chosen
+from setu.runner.departed import recall
 from setu.runner.drift import Drift
 from setu.runner.options import Host, Options, PartJob
 from setu.runner.plan import Plan, plan_stream
@@ -40,7 +41,8 @@ def copy_part(
         with closing(Session(source, sink, options, host, plans)) as session:
             plans = session.locate(plans)
             if [session.proof(plan) for plan in plans] == [job.proof]:
-                _copy(session, plans[0].with_scope(job.scope), job)
+                [plan] = recall(session, [plans[0].with_scope(job.scope)])
+                _copy(session, plan, job)
             else:
                 session.emit(Notice(_REFUSAL, job.stream))
 

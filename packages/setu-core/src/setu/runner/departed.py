@@ -53,7 +53,10 @@ def column_entries(plan: Plan, state: State) -> Entries:
 def with_departed(sink: ConfiguredSink, plan: Plan, state: State) -> Stream:
     """The plan's stream, with the departed columns that the target still has."""
     stream, written = plan.stream, _names(state)
-    if plan.target.mode not in KEYED_MODES or not len(stream.schema):
+    key = plan.target.stream.key
+    # An empty source may show no column at all, and yet its rows are to be deleted.
+    emptied = plan.target.delete_missing and key and set(key) <= set(written)
+    if plan.target.mode not in KEYED_MODES or not (len(stream.schema) or emptied):
         return stream
     present = {*stream.schema.names, *plan.chain.lineage}
     new = {name.casefold() for name in present - set(written)}

@@ -67,6 +67,11 @@ def _decide(session: Session, start: Start, run: Run | None) -> None:
         start.action = "skip"
         return
     if not len(plan.stream.schema) and not (found.identity and plan.target.replace):
+        if plan.target.delete_missing and found.has_rows:
+            raise ConfigError(
+                f"the source has no columns and no rows, and {plan.target.mode} would remove every "
+                f"row of {found.name}; if that is right, give --key and --allow-empty, or empty it"
+            )
         start.action = "skip"
         start.notices.append("it has no columns and no rows, so there is nothing to copy")
         return

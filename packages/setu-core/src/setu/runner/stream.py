@@ -15,6 +15,7 @@ import pyarrow as pa
 from setu.record.fit import fit_batch
 from setu.record.model import Batch, Position, Stream
 from setu.runner.checkpoints import WATERMARK, Entries, Part, Run, State, encode
+from setu.runner.departed import column_entries
 from setu.runner.drift import Drift
 from setu.runner.ledger import Ledger
 from setu.runner.options import PartJob
@@ -176,7 +177,7 @@ class StreamRun:
         self.run.source = self.run.source or source_version(session, plan)
         if not plan.target.replace:  # else the old rows stay until the end, and so does theirs
             entries |= recorded(session, plan, self.state, found.has_rows)
-        self._save(entries | {"run": encode(self.run)})
+        self._save(entries | column_entries(plan, self.state) | {"run": encode(self.run)})
         self._begun = True
 
     def _open_ledger(self) -> None:
