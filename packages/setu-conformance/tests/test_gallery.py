@@ -195,6 +195,11 @@ class TakesItsPasswordAsPlainText(Source):
     pass
 
 
+@caught_by("test_no_part_of_any_password_is_shown", saying="setu.Url", schemes=("memory",))
+class TakesItsUrlAsPlainText(Source):
+    pass
+
+
 @caught_by("test_secrets_are_not_shown", saying="open-sesame")
 class LogsItsPassword(Source):
     def discover(self):

@@ -5,16 +5,17 @@ from __future__ import annotations
 import socket
 import threading
 import traceback
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any, ClassVar
-from urllib.parse import unquote, urlsplit
+from typing import Any, ClassVar, cast
+from urllib.parse import quote, unquote, urlsplit
 
 import pytest
 
 import setu
 from setu_conformance.memory import Checkpoints, Rejects
+from setu_conformance.passwords import passwords, shown_words, with_password
 from setu_conformance.spec import SECRET_NAME, SpecTests
 from setu_conformance.suite import require_known, when
 from setu_conformance.values import KINDS, ODD_NAMES, SAMPLES, fresh_name
@@ -30,6 +31,26 @@ def _secrets(options: Options) -> Iterator[str]:
             yield value
         elif isinstance(value, str) and "://" in value and (word := urlsplit(value).password):
             yield from (word, unquote(word))
+
+
+def _refuse_network(patch: pytest.MonkeyPatch) -> list[object]:
+    """Gives the list in which the attempts are noted."""
+    calls: list[object] = []
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        calls.append(args)
+        raise OSError("the kit allows no network call here")
+
+    patch.setattr(socket, "getaddrinfo", refuse)
+    patch.setattr(socket.socket, "connect", refuse)
+    patch.setattr(socket.socket, "connect_ex", refuse)
+    return calls
+
+
+def _takes_a_url(suite: Any) -> bool:
+    location = suite.spec.json_schema().get("properties", {}).get(suite.spec.location, {})
+    is_path = location.get("x-setu-path") or not location
+    return bool(location.get("x-setu-secret") or (suite.spec.schemes and not is_path))
 
 
 def provides(suite: type, method: str) -> bool:
@@ -102,16 +123,8 @@ class ConnectorTests(SpecTests):
 
     def test_making_it_touches_no_network(self, monkeypatch: pytest.MonkeyPatch) -> None:
         options = self.options(self._arrange())
-        calls = []
-
-        def refuse(*args: Any, **kwargs: Any) -> None:
-            calls.append(args)
-            raise OSError("the kit allows no network call here")
-
         with monkeypatch.context() as patch, ExitStack() as stack:
-            patch.setattr(socket, "getaddrinfo", refuse)
-            patch.setattr(socket.socket, "connect", refuse)
-            patch.setattr(socket.socket, "connect_ex", refuse)
+            calls = _refuse_network(patch)
             try:
                 stack.enter_context(self._make(options))
             except setu.SetuError:
@@ -142,6 +155,45 @@ class ConnectorTests(SpecTests):
             shown = f"{result!r} {made!r} {made.identity} {made.plugin!r} {made.plugin}"
         shown += caplog.text + "".join(capfd.readouterr())
         assert not [secret for secret in _secrets(self.options(name)) if secret in shown]
+
+    def _with_url(self) -> tuple[str, Callable[[str], Options]]:
+        """The harness's URL, and what gives its options with another."""
+        options, field = dict(self.options(self._arrange())), self.spec.location
+        url = next(str(options.pop(key)) for key in (field, "url", "path") if key in options)
+        return url, lambda other: {**options, "kind": self.kind, field: other}
+
+    @when(_takes_a_url)
+    def test_no_part_of_any_password_is_shown(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        """Nothing is connected to, since a misread URL may name any host."""
+        url, options = self._with_url()
+        url = url if "://" in url else f"{(*self.spec.schemes, 'https')[0]}://localhost/{url}"
+        _refuse_network(monkeypatch)
+        for password in passwords(60):
+            for each in with_password(url, password):
+                try:
+                    spec, config = self.registry.configure(self._role, options(each), {})
+                except setu.ConfigError as error:
+                    shown = "".join(traceback.format_exception(error, limit=0))
+                else:
+                    made = setu.ConfiguredSource(cast(Any, spec), config, cast(Any, None))
+                    shown = f"{made!r} {made.identity} {config} {config.model_dump_json()}"
+                assert not shown_words(shown), f"make the location a setu.Url; it shows: {shown}"
+
+    @when(_takes_a_url)
+    def test_a_wrong_password_is_not_shown(
+        self, caplog: pytest.LogCaptureFixture, capfd: pytest.CaptureFixture[str]
+    ) -> None:
+        caplog.set_level("INFO")
+        url, options = self._with_url()
+        if "://" in url:  # percent-encoded, it can lead only to the harness's own server
+            url = next(with_password(url, quote("".join(passwords(12)), safe="")))
+        try:
+            with self._make(options(url)) as made:
+                shown = f"{made.plugin!r} {made.plugin}"
+                made.test()
+        except setu.SetuError as error:
+            shown = "".join(traceback.format_exception(error, limit=0))
+        assert not shown_words(shown + caplog.text + "".join(capfd.readouterr()))
 
     @when(lambda suite: provides(suite, "faults"))
     def test_faults_raise_the_right_kind_of_error(self) -> None:

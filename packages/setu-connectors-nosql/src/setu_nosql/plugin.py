@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import re
 from typing import Any, Literal
-from urllib.parse import quote, unquote
 
 from pydantic import Field, field_validator
 
 import setu
 
-_PASSWORD = re.compile(r"^([\w+]+://[^:/]*:)(?!\d+/.*[?=])(.+)(?=@)")
 _URL = re.compile(r"mongodb(\+srv)?://[^/?]+/[^/?]+(\?.*)?")
+
+
+def _is_parameter(name: str) -> bool:
+    from pymongo.common import VALIDATORS
+
+    return name.lower() in VALIDATORS
 
 
 class MongoConfig(setu.Config):
@@ -24,7 +28,7 @@ class MongoConfig(setu.Config):
     def _names_a_database(cls, url: Any) -> Any:
         if not isinstance(url, str):
             return url
-        url = _PASSWORD.sub(lambda found: found[1] + quote(unquote(found[2]), safe=""), url)
+        url = setu.escape_url(url, _is_parameter)
         if not _URL.fullmatch(url):
             raise ValueError("name the server and the database, as in mongodb://host:27017/shop")
         return url

@@ -5,26 +5,20 @@ from __future__ import annotations
 import os
 import re
 from typing import Any, Literal
-from urllib.parse import quote, unquote
 
 from pydantic import Field, field_validator
 
 import setu
+from setu_sql.urls import ORACLE_PARAMETERS, is_libpq_parameter
 
 _POSTGRES_SCHEME = re.compile(r"(?i)^postgres(ql)?(\+\w+)?://")
-_PASSWORD = re.compile(r"^(\w+://[^:/]*:)(?!\d+/.*[?=])(.+)(?=@)")
 
 
-def _password_escaped(url: str) -> str:
-    """A driver would take what follows a bare @ in a password for the host, and print it."""
-    return _PASSWORD.sub(lambda found: found[1] + quote(unquote(found[2]), safe=""), url)
-
-
-def _spelled_as(url: Any, scheme: str, rest: str, example: str) -> Any:
+def _spelled_as(url: Any, scheme: str, rest: str, example: str, *after_password: str) -> Any:
     if not isinstance(url, str):
         return url
     url = re.sub(rf"(?i)^({scheme})(\+\w+)?://", lambda found: f"{found[1].lower()}://", url)
-    url = _password_escaped(url)
+    url = setu.escape_url(url, after_password.__contains__)
     if not re.fullmatch(rf"{scheme}://{rest}(\?.*)?", url):
         raise ValueError(f"write it as {example}")
     return url
@@ -83,7 +77,7 @@ class PostgresConfig(setu.Config):
             return url
         if not _POSTGRES_SCHEME.match(url):
             raise ValueError("write it as postgresql://user:password@host:5432/database")
-        return _password_escaped(_POSTGRES_SCHEME.sub("postgresql://", url))
+        return setu.escape_url(_POSTGRES_SCHEME.sub("postgresql://", url), is_libpq_parameter)
 
 
 class PostgresSourceConfig(SourceConfig, PostgresConfig):
@@ -215,7 +209,7 @@ class OracleConfig(setu.Config):
     @classmethod
     def _one_spelling(cls, url: Any) -> Any:
         example = "oracle://user:password@host:1521/service"
-        return _spelled_as(url, "oracle", "[^/]+@[^/@]+/[^/?]+", example)
+        return _spelled_as(url, "oracle", "[^/]+@[^/@]+/[^/?]+", example, *ORACLE_PARAMETERS)
 
 
 class OracleSourceConfig(RowStoreSourceConfig, OracleConfig):

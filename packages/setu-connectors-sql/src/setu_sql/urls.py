@@ -7,6 +7,14 @@ from urllib.parse import SplitResult
 
 import setu
 
+ORACLE_PARAMETERS = "schema", "protocol", "wallet_location", "wallet_password"
+
+
+def is_libpq_parameter(name: str) -> bool:
+    from psycopg.pq import Conninfo
+
+    return name == "ssl" or any(name.encode() == each.keyword for each in Conninfo.get_defaults())
+
 
 def check_parameters(system: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:

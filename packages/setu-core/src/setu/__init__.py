@@ -105,6 +105,7 @@ from setu.spi.spec import (
     Template,
     hookimpl,
 )
+from setu.spi.urls import escape_url
 
 __all__ = [
     "KEYED_MODES",
@@ -206,6 +207,7 @@ __all__ = [
     "copy",
     "copy_part",
     "dump_json",
+    "escape_url",
     "fit",
     "fit_batch",
     "from_rows",

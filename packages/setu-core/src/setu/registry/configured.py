@@ -9,6 +9,7 @@ from typing import Generic, Self, TypeVar
 
 from setu.record.model import Stream
 from setu.registry.calls import Calls
+from setu.registry.identities import keyed_location
 from setu.spi.config import Config, redact, secrets_of
 from setu.spi.connector import Identifiable, SystemId
 from setu.spi.errors import ConfigError, FatalError, Phase, SetuError, TransientError
@@ -61,10 +62,16 @@ class _Endpoint(Generic[_Spec, _Plugin]):
     @property
     def identity(self) -> str:
         """The kind and location, without secrets."""
-        place = (
-            getattr(self.config, self.spec.location) if self.spec.location else repr(self.config)
-        )
-        return f"{self.spec.kind} {redact(str(place))}"
+        return f"{self.spec.kind} {redact(str(self._place))}"
+
+    @property
+    def key_identity(self) -> str:
+        """As `identity`, for the digests that key stored state. It must never be shown."""
+        return f"{self.spec.kind} {keyed_location(self._place)}"
+
+    @property
+    def _place(self) -> object:
+        return getattr(self.config, self.spec.location) if self.spec.location else repr(self.config)
 
     def identify(self) -> SystemId | None:
         """What the system says that it is, if the connector can ask."""

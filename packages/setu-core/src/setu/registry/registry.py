@@ -28,6 +28,8 @@ from setu.spi.spec import (
 
 # Not only at the start, since a host may have put a folder before what it took for a path.
 _MISTYPED_URL = re.compile(r"(?:^|/)([A-Za-z][\w+.-]+)(?::/|//[^/]*:.*@)")
+# user:password@host, Oracle's user/password@host, and a string of keywords.
+_BARE_LOGIN = re.compile(r"(?is)((?:password|pwd)\s*=|:|/(?=[^/:=]*@))(?:(?<==).*|(?<!=).+(?=@))")
 
 
 class UnknownKindError(ConfigError):
@@ -151,7 +153,7 @@ class Registry:
                 break
         option = f"--{'source' if role == 'source' else 'destination'}-option kind=KIND"
         kinds = ", ".join(spec.kind for spec in specs) or "none"
-        shown = re.sub(r":[^/\s]\S*(?=@)", f":{MASK}", redact(location))  # a URL with no scheme
+        shown = redact(location) if is_url else _BARE_LOGIN.sub(rf"\1{MASK}", location, count=1)
         folder = "end a folder with /, " * (role == "sink" and not (is_url or suffixes))
         raise self._unknown(
             scheme or next(iter(suffixes[-1:]), ""),

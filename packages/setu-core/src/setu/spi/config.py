@@ -5,21 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
-MASK = "***"
-
-# Not `urlsplit`: a password typed with a bare @, # or / must be hidden too, and so must one
-# in a URL that lost a slash by being taken for a path.
-_URL_SECRETS = (
-    re.compile(r"(?i)(\b[a-z][\w+.-]{0,30}://?[^:/\s]*:)(?!\d+/\S*[?=])(\S+)(?=@)"),
-    re.compile(
-        r"(?i)((?:[?&;][\w.-]{0,30}(?:secret|token|key|sig)"
-        r"|[?&; ][\w.-]{0,30}(?:password|passwd|pwd))\w*=)([^&;\s]+)"
-    ),
-)
+from setu.spi.urls import MASK as MASK
+from setu.spi.urls import check_url, hide, secret_spans
 
 
 class Config(BaseModel):
@@ -33,17 +24,24 @@ class Config(BaseModel):
     )
 
 
-class _SecretUrl(SecretStr):
+class SecretUrl(SecretStr):
     """A URL that shows without its secrets."""
 
     def _display(self) -> str:
         return redact(self.get_secret_value())
 
 
+def _unambiguous(url: SecretUrl) -> SecretUrl:
+    check_url(url.get_secret_value())
+    return url
+
+
 Secret = Annotated[SecretStr, Field(json_schema_extra={"x-setu-secret": True})]
 """A password, token or key."""
 
-Url = Annotated[_SecretUrl, Field(json_schema_extra={"x-setu-secret": True})]
+Url = Annotated[
+    SecretUrl, AfterValidator(_unambiguous), Field(json_schema_extra={"x-setu-secret": True})
+]
 """A URL that may hold a password. `str()` hides it; `get_secret_value()` gives the whole."""
 
 Location = Annotated[str, Field(json_schema_extra={"x-setu-path": True})]
@@ -55,26 +53,35 @@ Connection = Annotated[str | dict[str, Any], Field(json_schema_extra={"x-setu-co
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """`text` without the given secrets, or any password or key inside a URL."""
-    for pattern in _URL_SECRETS:
-        text = pattern.sub(rf"\1{MASK}", text)
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+    spans = secret_spans(text)
+    for secret in (each for each in set(secrets) if each and each in text):
         # A short secret is hidden only as a whole word, or it would shred the message.
         found = re.escape(secret) if len(secret) > 11 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-        text = re.sub(found, MASK, text)
-    return text
+        spans += (each.span() for each in re.finditer(found, text))
+    return hide(text, spans)
 
 
 def secrets_of(value: Any) -> Iterator[str]:
     """Every secret in a config, however deep."""
-    if isinstance(value, _SecretUrl):
+    if isinstance(value, SecretUrl):
         yield from secrets_of(value.get_secret_value())
+        yield from _pieces(value.get_secret_value())
     elif isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, str):
-        for match in (match for pattern in _URL_SECRETS for match in pattern.finditer(value)):
-            yield from (match[2], unquote(match[2]))
+        for start, end in secret_spans(value):
+            secret = value[start:end]
+            yield from (secret, unquote(secret), unquote_plus(secret))
     elif isinstance(value, BaseModel | Mapping):
         yield from secrets_of(list(dict(value).values()))
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_of(item)
+
+
+def _pieces(url: str) -> Iterator[str]:
+    """What a parser that splits a password at a bare delimiter may quote as a host or a port."""
+    for start, end in secret_spans(url):
+        if re.search(r"[@/?#\[\]]", secret := url[start:end]):
+            for piece in re.findall(r"[^@/?#&=:,;\[\]\s]{3,}", secret):
+                yield from (piece, piece.lower(), unquote(piece))

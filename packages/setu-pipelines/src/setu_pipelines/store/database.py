@@ -39,6 +39,11 @@ class Database:
     def __init__(self, home: Path, url: str | None, added: Sequence[Migrations] = ()) -> None:
         self.home = home
         self.name = setu.redact(url) if url else str(home / "state.db")
+        if url and url.startswith("postgres"):
+            try:
+                url = setu.escape_url(url, lambda name: True)
+            except ValueError as error:
+                raise setu.ConfigError(f"SETU_STATE_URL: {error}") from None
         self._secrets = list(secrets_of(url))
         self.engine = _engine(url or sa.URL.create("sqlite", database=self.name))
         self.is_sqlite = self.engine.dialect.name == "sqlite"
