@@ -40,6 +40,23 @@ def test_bytes_and_time_count_against_the_budget(write, setu_, price):
     assert "over its budget" in setu_("run p.yaml", 1)
 
 
+@pytest.mark.parametrize("price", [{"per_million_rows": 1e6}, {"per_hour": 1e12}])
+def test_a_budget_below_one_batch_still_gets_further(write, setu_, sql, price):
+    write(policy={"budget": {"limit": 1, **price}}, **SMALL_STEPS)
+    for _ in range(2):
+        assert "Run it again" in setu_("run p.yaml", 1)
+    assert sql("out.db", COUNT) == [(40, 40)]
+
+
+def test_a_budget_that_cannot_reach_a_commit_is_refused(write, setu_, sql):
+    sql("in.db", "CREATE TABLE keyless AS SELECT * FROM people")
+    budget = {"limit": 1, "per_million_rows": 1e6}
+    write(policy={"budget": budget}, streams={"keyless": {"mode": "append"}})
+    refusal = setu_("run p.yaml", 1)
+    assert "raise the limit to cover the first commit of keyless" in refusal
+    assert "Run it again" not in refusal
+
+
 def test_a_run_within_its_budget_is_left_alone(write, setu_):
     prices = {"per_million_rows": 1, "per_gb": 1, "per_hour": 1}
     write(policy={"budget": {"limit": 1, **prices}}, **SMALL_STEPS)
