@@ -24,7 +24,7 @@ from setu_server.agent import remote
 from setu_server.agent.tasks import Grant
 from setu_server.agent.tokens import add_agent
 from setu_server.audit import Actor
-from setu_server.jobs.queue import enqueue
+from setu_server.jobs.queue import Job, enqueue
 from setu_server.scheduling.scheduler import sync
 
 DOCUMENT = """\
@@ -144,12 +144,16 @@ def exchanges(folder):
     environ, cancel, heard = {"SHOP": f"sqlite:///{folder}/in.db"}, threading.Event(), []
 
     def hand_over(database, job, kind, task, *args, **kwargs):
-        heard.append({"task": task, "answer": grant.perform(task, cancel)})
-        return heard[-1]
+        task = task | {"session": None, "place": {}}  # these belong to this run and this folder
+        exchange = {"task": task, "answer": grant.perform(task, cancel)}
+        if task["call"] != "identify":
+            heard.append(exchange)
+        return exchange
 
     with Workspace(environ=environ) as workspace, patch.object(remote, "hand_over", hand_over):
         grant = Grant(workspace, ["SHOP"])
-        source = remote.AgentSource(None, None, "branch", "SHOP", cancel)
+        job = Job(id="example", pipeline="orders", actor="ann")
+        source = remote.AgentSource(None, job, "branch", "SHOP", cancel)
         [stream] = source.resolve(["orders"])
         source.horizon(stream, setu.Window("id", pa.scalar(2), None), None)
     return heard

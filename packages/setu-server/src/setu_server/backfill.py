@@ -6,6 +6,7 @@ Each window is a run with a filter and a state of its own, so the live watermark
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
@@ -14,15 +15,18 @@ from typing import Any
 import pyarrow as pa
 
 import setu
+from setu_pipelines.documents.checking import explained
 from setu_pipelines.documents.model import duration
 from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.running import RunRequest, run_pipeline
+from setu_pipelines.running import RunRequest, connected, run_pipeline
+from setu_pipelines.store.lazy import LazyCheckpoints
 from setu_pipelines.store.locks import digest
 from setu_pipelines.store.runs import find_run, settle
 from setu_pipelines.store.tables import states
 from setu_pipelines.workspace import Workspace
 from setu_server import audit
 from setu_server.audit import Actor
+from setu_server.jobs.proofs import place_of
 from setu_server.jobs.queue import Job, admitted, new_job
 from setu_server.rollouts.store import in_force
 from setu_server.tables import jobs
@@ -31,6 +35,9 @@ MAX_WINDOWS = 10_000
 
 Bound = int | datetime
 Runner = Callable[[Pipeline, RunRequest], setu.Stats]
+Connector = Callable[
+    [Pipeline], AbstractContextManager[tuple[setu.ConfiguredSource, setu.ConfiguredSink]]
+]
 
 
 @dataclass(frozen=True)
@@ -107,20 +114,22 @@ def run_backfill(
     span: Span,
     request: RunRequest,
     run: Runner | None = None,
+    connect: Connector | None = None,
 ) -> Iterator[tuple[tuple[Bound, Bound], setu.Stats | None]]:
-    """Yields each window once it is done, with None if it was before. Ends early if cancelled.
+    """Yields each window once it is done, with None if it succeeded before. Ends if cancelled.
 
     Without a run id in `request`, the same arguments name the same backfill, and so resume it.
     """
     run = run or partial(run_pipeline, workspace)
     windows, selectors = span.windows(), _cursor_selectors(pipeline)
-    ends = [pipeline.endpoints.get(key, {}) for key in ("source", "destination")]
-    about = pipeline.name, windows, sorted(pipeline.storable_params.items())
-    places = [setu.redact(str(end.get("url") or end.get("path"))) for end in ends]
-    name = request.run_id or f"backfill-{digest(about, places)[:12]}"
     streams = {selector: pipeline.settings(selector) for selector in selectors if selector}
-    options = replace(pipeline.options, streams=streams or (), name=f"{pipeline.name} {name}")
+    options = replace(pipeline.options, streams=streams or ())
     pipeline = replace(pipeline, options=options, steps={s: pipeline.steps[s] for s in selectors})
+    connect = connect or partial(connected, workspace)
+    with connect(pipeline) as (source, sink), explained(pipeline, source):
+        _require_same_masks(workspace, pipeline, source, sink)
+        name = request.run_id or _name(workspace, pipeline, windows, source, sink)
+    pipeline = replace(pipeline, options=replace(options, name=f"{pipeline.name} {name}"))
     plans = run(pipeline, RunRequest(dry_run=True, cancel=request.cancel)).plans
     for number, window in enumerate(windows, 1):
         run_id, stats = f"{name}-{number}", None
@@ -131,6 +140,40 @@ def run_backfill(
             if stats.status == "cancelled":
                 return
         yield window, stats
+
+
+def _require_same_masks(
+    workspace: Workspace,
+    pipeline: Pipeline,
+    source: setu.ConfiguredSource,
+    sink: setu.ConfiguredSink,
+) -> None:
+    """A window has a state of its own, but its rows join those of the live run."""
+    host = setu.Host(checkpoints=LazyCheckpoints(workspace))
+    for state in setu.read_state(source, sink, pipeline.options, host):
+        if state.masks_changed:
+            raise setu.ConfigError(
+                f"the masks or the mask key changed since the rows in {state.target} were written; "
+                "set SETU_MASK_KEY to the earlier key, or run the pipeline with --full-refresh"
+            )
+
+
+def _name(
+    workspace: Workspace,
+    pipeline: Pipeline,
+    windows: list[tuple[Bound, Bound]],
+    source: setu.ConfiguredSource,
+    sink: setu.ConfiguredSink,
+) -> str:
+    """By what the systems are; or by their URLs, if it was begun under such a name."""
+    about = pipeline.name, windows, sorted(pipeline.storable_params.items())
+    ends = [pipeline.endpoints.get(key, {}) for key in ("source", "destination")]
+    urls = [setu.redact(str(end.get("url") or end.get("path"))) for end in ends]
+    spelled = f"backfill-{digest(about, urls)[:12]}"
+    if find_run(workspace.database, f"{spelled}-1"):
+        return spelled
+    systems = [each["system"] or each["location"] for each in (place_of(source), place_of(sink))]
+    return f"backfill-{digest(about, systems)[:12]}"
 
 
 def _cursor_selectors(pipeline: Pipeline) -> list[str | None]:

@@ -22,6 +22,7 @@ _COMMANDS = (
     ("schedules", "operations", "List and pause schedules, and reset their breakers."),
     ("jobs", "jobs", "Queue runs, and list, cancel or resume them."),
     ("backfill", "jobs", "Copy a past range of a cursor again, in windows."),
+    ("staging", "jobs", "Delete staged files that no job needs."),
     ("audit", "operations", "Show who changed, started or reset what."),
 )
 
@@ -79,3 +80,9 @@ def setu_changed(
     from setu_server import audit
 
     audit.record(workspace.database, audit.Actor.local(), action, subject, reason, **details)
+    if action == "pipeline.remove":
+        from datetime import UTC, datetime
+
+        from setu_server.jobs.leases import sweep
+
+        sweep(workspace, datetime.now(UTC))

@@ -34,6 +34,7 @@ def background(
         Periodic("firing", _BEAT, fire),
         Periodic("watching", 0.5, partial(fire, watching=True)),
         Periodic("reclaiming jobs", 1, leases.reclaim),
+        Periodic("sweeping staged files", 5, leases.sweep),
         Periodic("purging jobs", 3600, leases.purge),
     ]
     if broker:

@@ -6,6 +6,8 @@ from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, MetaDa
 
 metadata = MetaData()
 SERIAL = BigInteger().with_variant(Integer, "sqlite")
+OPEN = "queued", "running"
+"""The statuses of a job that has not ended."""
 
 jobs = Table(
     "setu_jobs",
@@ -40,6 +42,16 @@ jobs = Table(
     Index("setu_jobs_by_status", "status", "queued_at", "id"),
     Index("setu_jobs_by_pipeline", "pipeline", "status"),
     Index("setu_jobs_by_parent", "parent"),
+)
+
+staging = Table(
+    "setu_staging",
+    metadata,
+    Column("folder", Text, primary_key=True),
+    Column("job", Text),
+    Column("key", Text),
+    Column("look_at", Text),
+    Index("setu_staging_by_job", "job"),
 )
 
 workloads = Table(

@@ -1,8 +1,13 @@
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
 import pytest
 
 from setu_server.alerts.store import list_alerts
 from setu_server.audit import Actor
 from setu_server.backfill import queue_backfill
+from setu_server.jobs.queue import cancel_job, enqueue
+from setu_server.scheduling.scheduler import fire, sync
 
 DOUBLED = {"compute": {"columns": {"amount": "CASE WHEN id <= 3 THEN amount * 2 ELSE amount END"}}}
 POSITIVE = {"validate": {"ranges": {"amount": {"min": 0}}}}
@@ -130,3 +135,102 @@ def test_compatibility_that_could_not_be_checked_on_saving_holds_at_the_run(save
     save(NO_EMAIL, source="${SHOP}", rollout={"compatibility": True})
     assert "people.email is dropped); version 1 runs" in setu_("run p --param SHOP=sqlite:///in.db")
     assert sql("out.db", "SELECT count(email) FROM people") == [(100,)]
+
+
+@pytest.mark.parametrize(
+    "stream", [{"where": "id < 0"}, {"query": "SELECT * FROM people WHERE id < 0", "key": "id"}]
+)
+def test_a_canary_that_leaves_rows_out_fails_and_loses_none(save, setu_, sql, stream):
+    save(streams={"people": {"cursor": "id"}})
+    setu_("run p")
+    sql("in.db", "INSERT INTO people VALUES (101, NULL, 1)")
+    save(streams={"people": {"cursor": "id", **stream}}, rollout={"mode": "canary"})
+    assert "gives 0 rows, down from 101); version 1 runs" in setu_("run p")
+    assert sql("out.db", "SELECT count(*) FROM people") == [(101,)]
+
+
+def test_going_back_brings_the_rows_that_a_canary_left_out_beyond_its_sample(save, setu_, sql):
+    cursor = {"defaults": {"cursor": "id"}}
+    save(**cursor)
+    setu_("run p")
+    sql("in.db", "INSERT INTO people VALUES (101, NULL, 1), (102, NULL, 1)")
+    save({"filter": {"where": "id <> 101"}}, rollout={"mode": "canary", "sample": 10}, **cursor)
+    assert "version 2 runs" in setu_("run p")
+    save(**cursor)
+    setu_("run p")
+    assert sql("out.db", "SELECT count(*) FROM people") == [(102,)]
+
+
+def test_a_canary_can_mend_a_version_that_no_longer_plans(save, setu_):
+    save({"filter": {"where": "nope > 1"}})
+    save(rollout={"mode": "canary"})
+    assert "version 2 runs" in setu_("run p")
+
+
+@pytest.mark.parametrize("masking", [1, 2])
+def test_a_shadow_hides_what_either_version_holds_sensitive(save, setu_, site, masking):
+    policies = {masking: {"sensitive": {"email": "redact"}}}
+    save(policy=policies.get(1))
+    save(policy=policies.get(2), rollout={"mode": "shadow"})
+    shown = setu_("rollouts try p") + str(setu_("rollouts show p --json"))
+    assert "100 different" in shown
+    kept = b"".join(each.read_bytes() for each in site.home.rglob("*") if each.is_file())
+    assert "example.org" not in shown + kept.decode(errors="ignore")
+
+
+def test_a_later_mask_hides_the_samples_of_earlier_trials(save, setu_):
+    save()
+    save({"compute": {"columns": {"email": "upper(email)"}}}, rollout={"mode": "shadow"})
+    assert "example.org" in setu_("rollouts try p")
+    save(policy={"sensitive": {"EMAIL": "hash"}})
+    shown = setu_("rollouts show p") + str(setu_("rollouts show p --json"))
+    assert "example.org" not in shown.lower()
+
+
+def test_a_canary_writes_no_value_that_the_new_version_masks(save, setu_, sql):
+    setu_("connections add scratch sqlite:///scratch.db")
+    save(POSITIVE)
+    rollout = {"mode": "canary", "scratch": "scratch"}
+    save(POSITIVE, policy={"sensitive": {"email": "redact"}}, rollout=rollout)
+    assert "passed" in setu_("rollouts try p")
+    assert b"example.org" not in Path("scratch.db").read_bytes()
+
+
+def test_the_version_in_force_runs_by_its_own_permissions(save, setu_, site, work, first_amount):
+    save()
+    save(DOUBLED, policy={"permissions": "pii"}, rollout={"mode": "shadow"})
+    assert "may not try version 2; version 1 runs" in setu_("run p")
+    job = work()
+    assert (job.status, job.version, first_amount()) == ("succeeded", 1, 1)
+    assert setu_("rollouts show p --json")["trials"] == []
+
+
+def test_a_pending_version_lifts_no_permission(save, setu_, site):
+    save(policy={"permissions": "pii"})
+    save(DOUBLED, rollout={"mode": "shadow"})
+    for command in "run p", "jobs start p", "rollouts try p", "rollouts promote p":
+        assert "needs the permission pii" in setu_(command, 2)
+
+
+def test_a_job_needs_the_permissions_of_the_version_that_it_gets(save, site, work):
+    save()
+    enqueue(site, "p", Actor("bob", frozenset()))
+    save(policy={"permissions": "pii"})
+    assert "which bob does not hold" in work().error
+    assert not Path("out.db").exists()
+
+
+def test_a_schedule_has_the_tier_of_the_version_in_force(save, setu_, site, work):
+    def priority(hours):
+        sync(site)
+        [job] = fire(site, datetime.now(UTC) + timedelta(hours=hours))
+        cancel_job(site.database, job.id, Actor("ann"))
+        return job.priority
+
+    hourly = {"schedule": {"every": "1h"}}
+    save(policy={"tier": "critical"}, **hourly)
+    save(policy={"tier": "low"}, rollout={"mode": "shadow"}, **hourly)
+    setu_("rollouts try p")
+    assert priority(1.5) == 10
+    setu_("rollouts promote p")
+    assert priority(2.5) == -10

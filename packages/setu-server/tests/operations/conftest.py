@@ -1,17 +1,27 @@
 import json
 import shlex
+import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
+import trustme
+import uvicorn
 from click.testing import CliRunner
+from fastapi import FastAPI
 
 from setu_pipelines.cli import main
 from setu_pipelines.documents.definition import from_text
 from setu_pipelines.saving import save_pipeline
 from setu_pipelines.workspace import Workspace
-from setu_server.jobs import leases
+from setu_server.agent import dialing, routes, tokens
+from setu_server.agent.tasks import Grant
+from setu_server.audit import Actor
+from setu_server.jobs import leases, queue
 from setu_server.jobs.execution import execute
 
 
@@ -70,3 +80,47 @@ def until():
         return found
 
     return wait
+
+
+@pytest.fixture
+def run(workspace, work):
+    return lambda name="p": queue.enqueue(workspace, name, Actor("me")) and work()
+
+
+@pytest.fixture
+def stage(workspace, monkeypatch):
+    monkeypatch.setenv("SETU_STAGING_URL", "stage")
+    return lambda most: monkeypatch.setenv("SETU_DIRECT_MAX_ROWS", str(most))
+
+
+@pytest.fixture
+def server(workspace, until):
+    """The agents' routes over TLS, with the authority's certificate in ca.pem."""
+    authority, app = trustme.CA(), FastAPI()
+    authority.cert_pem.write_to_path("ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
+    app.include_router(routes.router(workspace))
+    running = uvicorn.Server(uvicorn.Config(app, ssl_certfile="server.pem", log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        pool.submit(running.run, [listener])
+        until(lambda: running.started)
+        yield f"https://127.0.0.1:{listener.getsockname()[1]}"
+        running.should_exit = True
+
+
+@pytest.fixture
+def agent(workspace, server, tmp_path):
+    """Runs the agent `plant`. It shares no state with the server, and has only these variables."""
+    token = tokens.add_agent(workspace.database, "plant", Actor("me"))
+
+    @contextmanager
+    def running(given, queries=False, authority=Path("ca.pem"), **variables):
+        grant = Grant(Workspace(tmp_path / "agent", environ=variables), given, queries)
+        stopping = threading.Event()
+        with dialing.client(server, token, authority) as client, ThreadPoolExecutor(1) as pool:
+            try:
+                yield pool.submit(dialing.run_agent, client, grant, stopping)
+            finally:
+                stopping.set()
+
+    return running

@@ -76,3 +76,23 @@ def test_a_wrong_backfill_is_refused(days, cli):
     ):
         days(**settings)
         assert message in cli("backfill p --from 1 --to 5 --window 1", 2)
+
+
+def test_a_backfill_is_the_same_one_however_its_url_is_spelled(
+    days, cli, sql, postgres_url, monkeypatch
+):
+    days(cursor="id", mode="append")
+    cli("backfill p --from 1 --to 5 --window 2")
+    monkeypatch.setenv("SHOP", postgres_url + "?&"["?" in postgres_url] + "connect_timeout=9")
+    assert cli("backfill p --from 1 --to 5 --window 2 --json")["done_before"] == 2
+    assert sql("out.db", "SELECT count(*) FROM t") == [(4,)]
+
+
+def test_a_backfill_refuses_another_mask_key_than_the_live_runs(days, cli, sql, monkeypatch):
+    days(cursor="id", steps=[{"mask": {"columns": {"day": "hash"}}}])
+    monkeypatch.setenv("SETU_MASK_KEY", "one")
+    cli("run p")
+    before = sql("out.db", "SELECT * FROM t")
+    monkeypatch.setenv("SETU_MASK_KEY", "another")
+    assert "mask key changed" in cli("backfill p --from 1 --to 5 --window 2", 2)
+    assert sql("out.db", "SELECT * FROM t") == before

@@ -1,24 +1,16 @@
-import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-import trustme
-import uvicorn
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from pyarrow.fs import FileSelector
 
 import setu
 from setu_pipelines.store.rejects import list_rejects
-from setu_pipelines.workspace import Workspace
 from setu_server.agent import dialing, routes, tokens
-from setu_server.agent.tasks import Grant
 from setu_server.audit import Actor
-from setu_server.jobs import execution, queue
-from setu_server.staging import loading
+from setu_server.jobs import queue
+from setu_server.staging import areas, loading
 from setu_server.tables import jobs
 from testbed.server import PASSWORD
 
@@ -44,26 +36,16 @@ WHERE attrelid = 'shop.orders'::regclass AND attnum > 0 ORDER BY 1
 
 
 @pytest.fixture
-def run(workspace, work):
-    return lambda name="p": queue.enqueue(workspace, name, ME) and work()
-
-
-@pytest.fixture
-def stage(workspace, monkeypatch):
-    monkeypatch.setenv("SETU_STAGING_URL", "stage")
-    return lambda most: monkeypatch.setenv("SETU_DIRECT_MAX_ROWS", str(most))
-
-
-@pytest.fixture
 def cleared(monkeypatch):
     """For each clean-up, the number of manifests that it found."""
     found = []
 
     def clear(root):
-        found.append(len(list(Path(root).glob("*/rows/*.json"))))
-        loading.clear(root)
+        found.append(len(list(Path(root).glob("*/*/rows/*.json"))))
+        return deleting(root)
 
-    monkeypatch.setattr(execution, "clear", clear)
+    deleting = areas.clear
+    monkeypatch.setattr(areas, "clear", clear)
     return found
 
 
@@ -78,7 +60,7 @@ def test_a_stream_is_staged_above_the_limit_and_keeps_its_watermark(
     assert run().error is None
     sql(shop, MORE)
     assert run().error is None
-    assert cleared == [1, 0]
+    assert cleared == [1]
     assert sql(out, CONTENTS) == sql(shop, CONTENTS)
     assert list(Path("stage").iterdir()) == []
 
@@ -109,39 +91,6 @@ def test_a_damaged_staged_file_is_caught(workspace, save, run, work, sql, stage,
     assert list(Path("stage").iterdir()) == []
 
 
-@pytest.fixture
-def server(workspace, until):
-    """The agents' routes over TLS, with the authority's certificate in ca.pem."""
-    authority, app = trustme.CA(), FastAPI()
-    authority.cert_pem.write_to_path("ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
-    app.include_router(routes.router(workspace))
-    running = uvicorn.Server(uvicorn.Config(app, ssl_certfile="server.pem", log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
-        pool.submit(running.run, [listener])
-        until(lambda: running.started)
-        yield f"https://127.0.0.1:{listener.getsockname()[1]}"
-        running.should_exit = True
-
-
-@pytest.fixture
-def agent(workspace, server, tmp_path):
-    """Runs the agent `plant`. It shares no state with the server, and has only these variables."""
-    token = tokens.add_agent(workspace.database, "plant", ME)
-
-    @contextmanager
-    def running(given, queries=False, authority=Path("ca.pem"), **variables):
-        grant = Grant(Workspace(tmp_path / "agent", environ=variables), given, queries)
-        stopping = threading.Event()
-        with dialing.client(server, token, authority) as client, ThreadPoolExecutor(1) as pool:
-            try:
-                yield pool.submit(dialing.run_agent, client, grant, stopping)
-            finally:
-                stopping.set()
-
-    return running
-
-
 def test_an_agent_extracts_to_s3_with_the_result_of_a_direct_copy_and_no_secret(
     workspace, save, run, sql, agent, s3_bucket, new_postgres, monkeypatch
 ):
@@ -159,9 +108,8 @@ def test_an_agent_extracts_to_s3_with_the_result_of_a_direct_copy_and_no_secret(
     save("direct", source="${HERE}", destination="${DIRECT}", defaults=settings)
     save(agent="plant", source="${ERP}", destination="${OUT}", defaults=settings)
     blobs, tasks = [], []
-    monkeypatch.setattr(
-        execution, "clear", lambda root: (blobs.extend(staged()), loading.clear(root))
-    )
+    clear = areas.clear
+    monkeypatch.setattr(areas, "clear", lambda root: blobs.extend(staged()) or clear(root))
     settle = routes.leases.settle
 
     def settling(*arguments):
@@ -188,7 +136,7 @@ def test_what_the_source_rejects_behind_an_agent_is_quarantined(
     Path("in.csv").write_text("id,name\n" + "".join(f"{n},a\n" for n in range(20)) + "1,2,3,4\n")
     save(agent="plant", source="${DROP}")
     with agent(["DROP"], DROP="in.csv"):
-        assert run().error is None
+        assert run().status == "partial"
     assert sql("out.db", 'SELECT count(*) FROM "in"') == [(20,)]
     [reject] = list_rejects(workspace.database).items
     assert "1,2,3,4" in str(reject.row)

@@ -19,6 +19,7 @@ import trustme
 from setu_pipelines.store.runs import find_run
 from setu_server.audit import Actor
 from setu_server.jobs import queue
+from setu_server.serving import background
 from testbed import valkey
 from testbed.server import PASSWORD
 
@@ -29,10 +30,11 @@ ROWS = 12_000
 def service(workspace):
     started = []
 
-    def start(*arguments):
+    def start(*arguments, **variables):
         with Path(f"{len(started)}.log").open("w") as log:
             command = [sys.executable, "-m", "setu_pipelines", *arguments]
-            started.append(subprocess.Popen(command, stderr=log, start_new_session=True))
+            env = os.environ | variables
+            started.append(subprocess.Popen(command, stderr=log, start_new_session=True, env=env))
         return started[-1]
 
     yield start
@@ -119,3 +121,39 @@ def test_each_row_arrives_once_though_a_worker_the_broker_and_the_scheduler_die(
     assert kept == [(ROWS // 1000,)]
     assert job.id in [entry["job"] for entry in logged("succeeded")]
     assert not any(PASSWORD in log.read_text() for log in Path().glob("*.log"))
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("workspace", ["postgres"], indirect=True)
+def test_a_worker_with_another_mask_key_or_source_leaves_its_parts(
+    workspace, save, sql, service, until, new_postgres, monkeypatch, tmp_path
+):
+    database, shop, other, out = workspace.database, new_postgres(), new_postgres(), new_postgres()
+    for url, text in (shop, "same"), (other, "other"):
+        sql(
+            url,
+            "CREATE TABLE t (id int PRIMARY KEY, email text)",
+            f"INSERT INTO t SELECT n, '{text}' FROM generate_series(1, 1200) n",
+            "ANALYZE",
+        )
+    tuning = {"destination": "${OUT}", "batch_rows": 100, "max_rows_per_second": 1200}
+    masked = {"to": "hashed", "steps": [{"mask": {"columns": {"email": "hash"}}}]}
+    save("keys", source={"url": "${SHOP}", "part_rows": 300}, defaults=masked, **tuning)
+    save("sources", source={"url": "${SRC}", "part_rows": 300}, **tuning)
+    monkeypatch.delenv("SETU_MASK_KEY", raising=False)
+    with valkey.serve() as broker:
+        for name, value in {"SHOP": shop, "OUT": out, "SETU_BROKER_URL": broker.url}.items():
+            monkeypatch.setenv(name, value)
+        for home, source in ("a", shop), ("b", other):
+            service("worker", "--slots", "1", SETU_HOME=str(tmp_path / home), SRC=source)
+        with background(workspace, broker=broker.url):
+            until(lambda: len(logged("ready")) == 2)
+            for name in "keys", "sources":
+                job = queue.enqueue(workspace, name, Actor("me")).id
+                until(lambda job=job: queue.get_job(database, job).status not in queue.OPEN)
+                assert queue.get_job(database, job).error is None
+                assert any(e["kind"] == "part" and e["pipeline"] == name for e in logged("started"))
+
+    for table in "hashed", "t":
+        assert sql(out, f"SELECT count(*), count(DISTINCT email) FROM {table}") == [(1200, 1)]
+    assert any("leaves its part" in log.read_text() for log in Path().glob("*.log"))

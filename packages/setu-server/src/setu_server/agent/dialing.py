@@ -51,6 +51,7 @@ def run_agent(
         try:
             while not stopping.is_set():
                 job = None
+                grant.sessions.close_idle()
                 if busy := {each for each in busy if not each.done()}:
                     active_at = time.monotonic()
                 try:
@@ -69,6 +70,8 @@ def run_agent(
                     stopping.wait(min(0.05 + (time.monotonic() - active_at) / 5, _IDLE_SECONDS))
         finally:
             stopping.set()
+            pool.shutdown()
+            grant.sessions.close_idle(0)
 
 
 def _work(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+import secrets
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,10 +14,21 @@ import setu
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.store.database import Database
 from setu_server.agent import wire
+from setu_server.agent.tokens import absence, is_online
 from setu_server.jobs.pieces import hand_over
+from setu_server.jobs.proofs import Place
 from setu_server.jobs.queue import Job
+from setu_server.staging.extracting import Parts
 
-PATIENCE = 60.0
+PATIENCE = 2.0
+"""How long a job's first attempt keeps its slot for an agent that has not been calling."""
+
+
+class AgentAway(setu.TransientError):
+    """Its wait is longer than a run will sit out, so the job leaves its slot and is queued."""
+
+    def __init__(self, agent: str) -> None:
+        super().__init__(absence(agent), retry_after=math.inf)
 
 
 def connection_of(pipeline: Pipeline) -> str:
@@ -32,6 +45,7 @@ def connection_of(pipeline: Pipeline) -> str:
 @dataclass(frozen=True)
 class Distant(setu.ConfiguredSource):
     where: str
+    place: Place
 
     @property
     def identity(self) -> str:
@@ -46,6 +60,12 @@ class AgentSource:
         self._agent, self._connection = agent, connection
         self._queries: set[str | None] = set()
         self._verbatim: dict[str, list[str]] = {}
+        self._horizons: dict[str, Mapping[str, Any]] = {}
+        self._session = secrets.token_hex(8)
+        self.place: Place = {}
+        """What every call proves anew, since another process may answer it."""
+        identity = self._ask("identify")
+        self.place, self._system = identity["place"], identity["system"]
         about = self._ask("describe")
         self.kind: str = about["kind"]
         # The runner tells a source's capabilities by its attributes.
@@ -53,6 +73,10 @@ class AgentSource:
             self.horizon, self.cursor_candidates = self._horizon, lambda stream: ()
         if about["verbatim"]:
             self.verbatim = self._whole_records
+
+    def identify(self) -> setu.SystemId | None:
+        system: setu.SystemId | None = self._system
+        return system
 
     def resolve(self, selectors: Sequence[str]) -> Sequence[setu.Stream]:
         return list(self._ask("streams", selectors=list(selectors), query=None))
@@ -62,12 +86,22 @@ class AgentSource:
         self._queries.add(stream.definition)
         return stream
 
-    def extract(self, request: setu.ReadRequest, folder: str) -> None:
-        hints = {key: getattr(request, key) for key in ("columns", "window", "where", "limit")}
-        self._ask("extract", stream=self._named(request.stream), folder=folder, hints=hints)
+    def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
+        return list(self._ask("parts", stream=self._named(request.stream), hints=_hints(request)))
+
+    def extract(
+        self, request: setu.ReadRequest, parts: Parts, key: str, cancel: threading.Event
+    ) -> None:
+        """The server gives the agent the key as it takes the job."""
+        self._ask(
+            "stage", cancel, stream=self._named(request.stream), parts=parts, hints=_hints(request)
+        )
 
     def _horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> Any:
-        return self._ask("horizon", stream=self._named(stream), window=window, memo=memo)
+        asked = {"window": window, "memo": memo}
+        found = self._ask("horizon", stream=self._named(stream), **asked)
+        self._horizons[stream.qualified_name] = asked
+        return found
 
     def _whole_records(self, stream: setu.Stream, columns: Collection[str]) -> Any:
         self._verbatim[stream.qualified_name] = sorted(columns)
@@ -82,22 +116,35 @@ class AgentSource:
                 f.name for f in stream.schema if f.name in stream.inferred and setu.is_text(f.type)
             ],
             "verbatim": self._verbatim.get(stream.qualified_name),
+            "fingerprint": stream.fingerprint,
+            "horizon": self._horizons.get(stream.qualified_name),
         }
 
-    def _ask(self, call: str, **arguments: Any) -> Any:
-        task = {"format": wire.FORMAT, "connection": self._connection, "call": call}
-        task["arguments"] = wire.encode(arguments)
+    def _ask(self, call: str, cancel: threading.Event | None = None, /, **arguments: Any) -> Any:
+        job, cancel = self._job, cancel or self._cancel
+        task = {
+            "format": wire.FORMAT,
+            "job": job.parent or job.id,
+            "session": self._session,
+            "connection": self._connection,
+            "place": self.place,
+            "call": call,
+            "arguments": wire.encode(arguments),
+        }
         result = hand_over(
-            self._database,
-            self._job,
-            "extract",
-            task,
-            self._cancel,
-            patience=PATIENCE,
-            agent=self._agent,
+            self._database, job, "extract", task, cancel, patient=self._patient, agent=self._agent
         )
         if result is None:
-            raise setu.TransientError(
-                f"the agent {self._agent} did not take its job; see `setu agents list`"
-            )
+            stopped = setu.TransientError("the job was stopped")
+            raise stopped if cancel.is_set() else AgentAway(self._agent)
         return wire.decode(result["answer"])
+
+    def _patient(self, waited: float) -> bool:
+        """An agent that is calling is only busy, and gets to every job in turn."""
+        hopeful = self._job.attempts == 1 and waited < PATIENCE
+        return hopeful or is_online(self._database, self._agent)
+
+
+def _hints(request: setu.ReadRequest) -> dict[str, Any]:
+    local = "stream", "position", "throttle", "wire_formats"
+    return {name: value for name, value in vars(request).items() if name not in local}

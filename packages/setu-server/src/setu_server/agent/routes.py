@@ -12,6 +12,7 @@ from setu_server.agent.tokens import agent_of
 from setu_server.jobs import leases
 from setu_server.jobs.outcomes import Outcome
 from setu_server.jobs.queue import Job, find_job
+from setu_server.staging.areas import key_of
 
 
 class Held(BaseModel):
@@ -41,8 +42,12 @@ def router(workspace: Workspace) -> APIRouter:
     @routes.post("/take")
     def take(agent: Annotated[str, Depends(caller)]) -> dict[str, Any]:
         job = leases.claim(workspace.database, f"the agent {agent}", agent=agent)
-        every = environment.renewal_seconds()
-        return {"job": job and {"id": job.id, "task": job.options, "renew_seconds": every}}
+        if job is None:
+            return {"job": None}
+        task = dict(job.options)
+        if task["call"] == "stage":  # a job's options can be listed, so the key is not among them
+            task["key"] = key_of(workspace.database, task["job"])
+        return {"job": {"id": job.id, "task": task, "renew_seconds": environment.renewal_seconds()}}
 
     @routes.post("/renew")
     def renew(agent: Annotated[str, Depends(caller)], held: Held) -> dict[str, str]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -14,7 +14,11 @@ from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import build
 from setu_pipelines.workspace import Workspace
 from setu_server.agent import wire
+from setu_server.agent.sessions import Session, Sessions
+from setu_server.jobs.proofs import is_same_place, place_of
 from setu_server.staging.extracting import extract
+
+_CALLS = "describe", "identify", "streams", "stream", "horizon", "parts", "stage"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Grant:
     workspace: Workspace
     connections: Collection[str]
     queries: bool = False
+    sessions: Sessions = field(default_factory=Sessions)
 
     def source(self, name: str) -> setu.ConfiguredSource:
         if name not in self.connections:
@@ -37,20 +42,21 @@ class Grant:
         return self.workspace.registry.source(pipeline.endpoints["source"])
 
     def perform(self, task: Mapping[str, Any], cancel: threading.Event) -> Any:
-        if task["format"] != wire.FORMAT:
+        if task["format"] > wire.FORMAT or task["call"] not in _CALLS:
             raise setu.ConfigError("the agent and the server differ in version; upgrade the older")
-        with self.source(task["connection"]) as source:
-            return wire.encode(
-                self._answer(source, task["call"], wire.decode(task["arguments"]), cancel)
-            )
+        name = task.get("session") and (task["session"], task["connection"])
+        with self.sessions.using(name, lambda: self.source(task["connection"])) as session:
+            if task.get("place") and not is_same_place(task["place"], place_of(session.source)):
+                raise setu.TransientError(
+                    f"this agent's {task['connection']} is not the source that the run began with; "
+                    "give every agent of one name the same connections"
+                )
+            with session.source.calling():
+                answer = wire.encode(self._answer(session, task, cancel))
+        return wire.in_format_1(answer) if task["format"] == 1 else answer
 
-    def _answer(
-        self,
-        source: setu.ConfiguredSource,
-        call: str,
-        given: dict[str, Any],
-        cancel: threading.Event,
-    ) -> Any:
+    def _answer(self, session: Session, task: Mapping[str, Any], cancel: threading.Event) -> Any:
+        source, call, given = session.source, task["call"], wire.decode(task["arguments"])
         plugin: Any = source.plugin
         if call == "describe":
             return {
@@ -58,10 +64,38 @@ class Grant:
                 "incremental": isinstance(plugin, setu.IncrementalSource),
                 "verbatim": isinstance(plugin, setu.VerbatimSource),
             }
+        if call == "identify":
+            return {"system": source.identify(), "place": place_of(source)}
         if call == "streams":
-            return self._streams(source, given["selectors"], given["query"])
+            return self._streams(session, given["selectors"], given["query"])
         named = given["stream"]
-        [stream] = self._streams(source, [named["name"]], named["query"])
+        stream = self._stream(session, named)
+        if call == "stream":
+            return stream
+        # After a restart, the source must first be asked what the lost one had been.
+        horizon = given if call == "horizon" else named["horizon"]
+        if call == "horizon" or (horizon and named["name"] not in session.horizons):
+            found = plugin.horizon(stream, horizon["window"], horizon["memo"])
+            session.horizons.add(named["name"])
+            if call == "horizon":
+                return found
+        request = setu.ReadRequest(stream=stream, **given["hints"])
+        if call == "parts":
+            cuts = isinstance(plugin, setu.ResumePlanner)
+            return list(plugin.plan_parts(request)) if cuts else []
+        if stream.fingerprint != named["fingerprint"] and any(given["parts"].values()):
+            raise setu.TransientError(f"{named['name']} changed while the agent was away")
+        if not task.get("key"):
+            raise setu.TransientError("the job has ended, so it stages nothing more")
+        return extract(
+            self.workspace.registry, source, request, given["parts"], task["key"], cancel
+        )
+
+    def _stream(self, session: Session, named: Mapping[str, Any]) -> setu.Stream:
+        stream = session.streams.get((named["name"], named["query"]))
+        if stream is None:
+            [stream] = self._streams(session, [named["name"]], named["query"])
+            session.streams[named["name"], named["query"]] = stream
         if text := stream.inferred.intersection(named["text"]):
             fields = (
                 f if f.name not in text or setu.is_text(f.type) else pa.field(f.name, pa.string())
@@ -69,17 +103,19 @@ class Grant:
             )
             stream = replace(stream, schema=pa.schema(fields, stream.schema.metadata))
         if named["verbatim"] is not None:
-            stream = plugin.verbatim(stream, named["verbatim"])
-        if call == "horizon":
-            return plugin.horizon(stream, given["window"], given["memo"])
-        if call == "extract":
-            request = setu.ReadRequest(stream=stream, **given["hints"])
-            return extract(self.workspace.registry, source, request, given["folder"], cancel)
+            stream = cast(setu.VerbatimSource, session.source.plugin).verbatim(
+                stream, named["verbatim"]
+            )
         return stream
 
     def _streams(
-        self, source: setu.ConfiguredSource, selectors: list[str], query: str | None
+        self, session: Session, selectors: list[str], query: str | None
     ) -> list[setu.Stream]:
         if query is not None and not self.queries:
             raise setu.ConfigError("the agent runs no queries; start it with --allow-queries")
-        return list(source.streams(selectors, query))
+        found = list(session.source.streams(selectors, query))
+        if query is None:
+            session.streams |= {(each.qualified_name, None): each for each in found}
+        else:
+            session.streams = {k: each for k, each in session.streams.items() if k[1] != query}
+        return found

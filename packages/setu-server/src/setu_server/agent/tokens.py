@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
@@ -14,7 +15,10 @@ from setu_pipelines.store.journal import timestamp
 from setu_server import audit
 from setu_server.access.tokens import digest_of
 from setu_server.audit import Actor
-from setu_server.tables import agents
+from setu_server.tables import agents, jobs
+
+_NOTED_EVERY, _SILENT_AFTER = 2, 8
+"""Seconds. An agent calls at least every two, whether it is idle or busy."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Agent:
     name: str
     created_at: str
     seen_at: str | None
-    """When it last called, to the minute."""
+    """When it last called, to within a few seconds."""
     revoked_at: str | None
 
 
@@ -66,7 +70,26 @@ def agent_of(database: Database, token: str) -> str | None:
     """The name of the agent that this token stands for."""
     valid = agents.c.digest == digest_of(token), agents.c.revoked_at.is_(None)
     for row in database.rows(agents.select().where(*valid)):
-        if (row["seen_at"] or "")[:16] != (now := timestamp())[:16]:
-            database.change(agents.update().where(*valid).values(seen_at=now))
+        if (row["seen_at"] or "") < _ago(_NOTED_EVERY):
+            waiting = jobs.c.status == "queued", jobs.c.error == absence(row["name"])
+            with database.write() as connection:
+                connection.execute(agents.update().where(*valid).values(seen_at=timestamp()))
+                connection.execute(
+                    jobs.update().where(*waiting, jobs.c.not_before != "").values(not_before="")
+                )
         return str(row["name"])
     return None
+
+
+def is_online(database: Database, name: str) -> bool:
+    recent = agents.c.name == name, agents.c.seen_at >= _ago(_SILENT_AFTER)
+    return bool(database.rows(sa.select(agents.c.name).where(*recent)))
+
+
+def absence(name: str) -> str:
+    """The error of a job that waits for this agent. Its next call ends the job's back-off."""
+    return f"the agent {name} did not take its job; see `setu agents list`"
+
+
+def _ago(seconds: float) -> str:
+    return timestamp(datetime.now(UTC) - timedelta(seconds=seconds))

@@ -11,11 +11,37 @@ import pyarrow as pa
 
 import setu
 
-FORMAT = 1
+FORMAT = 2
 
 _CLASSES: dict[str, Any] = {
-    each.__name__: each for each in (setu.Stream, setu.Window, setu.Comparison, setu.Horizon)
+    each.__name__: each
+    for each in (
+        setu.Stream,
+        setu.Window,
+        setu.Comparison,
+        setu.Horizon,
+        setu.Position,
+        setu.SystemId,
+    )
 }
+
+
+_FORMAT_1 = {
+    "Stream": {
+        *("name", "schema", "namespace", "key", "type", "definition", "estimated_rows"),
+        *("fingerprint", "notes", "warnings", "system", "inferred"),
+    },
+    "Horizon": {"high", "settled", "remaining", "memo"},
+}
+
+
+def in_format_1(answer: Any) -> Any:
+    """An encoded answer without the fields that a task of that format does not ask for."""
+    if isinstance(answer, list):
+        return list(map(in_format_1, answer))
+    for kind in _FORMAT_1.keys() & (answer or {}).keys():
+        return {kind: {k: each for k, each in answer[kind].items() if k in _FORMAT_1[kind]}}
+    return answer
 
 
 def encode(value: Any) -> Any:

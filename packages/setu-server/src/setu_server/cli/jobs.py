@@ -1,4 +1,4 @@
-"""`setu jobs` and `setu backfill`."""
+"""`setu jobs`, `setu backfill` and `setu staging`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from setu_pipelines.cli.copying import watched
+import setu
+from setu_pipelines.cli.copying import EXIT_STATUS, watched
 from setu_pipelines.cli.options import (
     json_option,
     paged,
@@ -17,10 +18,11 @@ from setu_pipelines.cli.output import counted, say, show_json, show_more, show_t
 from setu_pipelines.documents.pipeline import build, find_definition
 from setu_pipelines.running import RunRequest, chosen_version
 from setu_pipelines.workspace import Workspace
-from setu_server import audit
+from setu_server import audit, environment
 from setu_server.audit import Actor
 from setu_server.backfill import Span, queue_backfill, run_backfill
 from setu_server.jobs import queue
+from setu_server.staging import areas, unsealed
 
 
 @click.group()
@@ -45,7 +47,7 @@ def start(workspace: Workspace, /, name: str, as_json: bool, **given: Any) -> No
 
 @jobs.command("list")
 @click.argument("pipeline", required=False)
-@click.option("--status", type=click.Choice([*queue.OPEN, "succeeded", "failed", "cancelled"]))
+@click.option("--status", type=click.Choice([*queue.OPEN, *queue.ENDED]))
 @paged
 @json_option
 @click.pass_obj
@@ -159,7 +161,7 @@ def backfill(
     span, pipeline = Span(**ends), build(workspace, definition, params)
     workspace.hook.setu_check_caller(workspace=workspace, pipeline=pipeline)
     counts = {"windows": len(span.windows()), "done": 0, "done_before": 0, "rows_written": 0}
-    subject = pipeline.name or name
+    subject, aside = pipeline.name or name, 0
     audit.record(workspace.database, Actor.local(), "backfill.start", subject, reason, **ends)
     with watched(RunRequest(run_id=run_id)) as request:
         for (low, high), stats in run_backfill(workspace, pipeline, span, request):
@@ -168,12 +170,36 @@ def backfill(
                 counts["done_before"] += 1
                 continue
             counts["rows_written"] += stats.rows_written
+            aside += stats.rows_set_aside
             kept = f", {stats.rows_quarantined:,} quarantined" if stats.rows_quarantined else ""
             say(f"{low} to {high}: {counted(stats.rows_written)} written{kept}")
     before = f", {counts['done_before']} of them earlier" if counts["done_before"] else ""
     say(f"{counts['done']} of {counted(counts['windows'], 'window')} done{before}")
     if as_json:
-        show_json(counts)
+        show_json(counts | ({"rows_set_aside": aside} if aside else {}))
     if counts["done"] < counts["windows"]:
         say("give the same command again to resume")
-        raise click.exceptions.Exit(130)
+        raise click.exceptions.Exit(EXIT_STATUS["cancelled"])
+    if aside:
+        say(f"{counted(aside)} set aside; see `setu rejects list {subject}`")
+        raise click.exceptions.Exit(EXIT_STATUS["partial"])
+
+
+@click.group()
+def staging() -> None:
+    """Delete staged files that no job needs."""
+
+
+@staging.command()
+@reason_option
+@json_option
+@click.pass_obj
+def purge(workspace: Workspace, reason: str, as_json: bool) -> None:
+    """Delete what Setu has staged under SETU_STAGING_URL, but for the files of open jobs."""
+    if (root := environment.staging_url()) is None:
+        raise setu.ConfigError("set SETU_STAGING_URL to the folder or bucket that jobs stage in")
+    count = areas.purge(workspace.database, root, unsealed.in_use(workspace))
+    audit.record(workspace.database, Actor.local(), "staging.purge", root, reason, folders=count)
+    say(f"deleted {counted(count, 'folder')} of staged files")
+    if as_json:
+        show_json({"folders": count})

@@ -62,10 +62,11 @@ def rollouts() -> None:
 def show_rollout(workspace: Workspace, name: str, as_json: bool) -> None:
     """Show which version is in force, and how each trial went."""
     from setu_pipelines.store.pipelines import get_version
-    from setu_server.rollouts.store import in_force, list_trials
+    from setu_server.rollouts.samples import shown_trials
+    from setu_server.rollouts.store import in_force
 
     latest, standing = get_version(workspace.database, name).version, in_force(workspace, name)
-    trials = list_trials(workspace.database, name)
+    trials = shown_trials(workspace, name)
     if as_json:
         show_json({"in_force": standing.version, "latest": latest, "trials": trials})
         return
@@ -102,11 +103,13 @@ def try_rollout(context: click.Context, name: str, params: dict[str, str], as_js
     from setu_pipelines.documents.pipeline import build, saved_definition
     from setu_server.audit import Actor
     from setu_server.policies.permissions import check_actor
+    from setu_server.rollouts.store import in_force
     from setu_server.rollouts.trying import try_version
 
     workspace, actor = context.obj, Actor.local()
     latest = saved_definition(workspace, name)
-    check_actor(workspace, build(workspace, latest, params), actor)
+    for definition in latest, in_force(workspace, name):  # a trial reads through both
+        check_actor(workspace, build(workspace, definition, params), actor)
     with workspace.database.lock(f"trial of {name}", wait=True):
         trial = try_version(workspace, latest, params, actor, threading.Event())
     context.invoke(show_rollout, name=name, as_json=as_json)
@@ -124,7 +127,8 @@ def promote(workspace: Workspace, name: str, reason: str) -> None:
     from setu_server.policies.permissions import check_actor
     from setu_server.rollouts import store
 
-    check_actor(workspace, build(workspace, saved_definition(workspace, name)), Actor.local())
+    for definition in saved_definition(workspace, name), store.in_force(workspace, name):
+        check_actor(workspace, build(workspace, definition), Actor.local())
     trial = store.promote(workspace.database, name, Actor.local(), reason)
     say(f"version {trial.version} of {name} is in force")
 

@@ -8,22 +8,25 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import sqlalchemy as sa
 
+import setu
 from setu_pipelines.store.database import Database
 from setu_pipelines.store.journal import timestamp
 from setu_pipelines.store.locks import digest
+from setu_pipelines.store.tables import pipelines
 from setu_pipelines.workspace import Workspace
 from setu_server import environment
 from setu_server.hooks import server_hooks
 from setu_server.jobs.outcomes import Outcome
-from setu_server.jobs.queue import OPEN, Job, list_workloads, stop
+from setu_server.jobs.queue import Job, list_workloads, stop
 from setu_server.scheduling.breaker import count_outcome
-from setu_server.tables import jobs, workloads
+from setu_server.staging.areas import discard
+from setu_server.tables import OPEN, jobs, workloads
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +151,10 @@ def settle(
     about = {"job": job.id, "pipeline": job.pipeline, "attempt": job.attempts, "error": job.error}
     level = logging.WARNING if job.error else logging.INFO
     log.log(level, "queued again" if job.status == "queued" else job.status, extra=about)
-    if job.status in ("succeeded", "failed") and not job.parent:
+    if job.status not in OPEN and not job.parent:
+        with suppress(setu.SetuError):  # `setu serve` sweeps what is left
+            discard(workspace.database, job.id)
+    if job.status in ("succeeded", "partial", "failed") and not job.parent:
         try:
             server_hooks().setu_job_finished(workspace=workspace, job=job)
         except Exception as error:
@@ -181,6 +187,17 @@ def reclaim(workspace: Workspace, now: datetime) -> None:
     for row in workspace.database.rows(jobs.select().where(expired)):
         outcome = Outcome("retry", f"{row['worker']} stopped answering")
         settle(workspace, Job(**row), outcome, now, expired)
+
+
+def sweep(workspace: Workspace, now: datetime) -> None:
+    """Cancel the waiting jobs of removed pipelines, and delete what ended jobs have staged."""
+    orphans = sa.and_(
+        jobs.c.status == "queued", jobs.c.pipeline.not_in(sa.select(pipelines.c.name))
+    )
+    if workspace.database.rows(sa.select(jobs.c.id).where(orphans).limit(1)):
+        with workspace.database.write() as connection:
+            stop(connection, sa.and_(orphans, jobs.c.parent.is_(None)))
+    discard(workspace.database, now=now)
 
 
 def purge(workspace: Workspace, now: datetime) -> int:

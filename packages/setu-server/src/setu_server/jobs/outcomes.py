@@ -14,9 +14,17 @@ from setu_pipelines.workspace import Workspace
 class Outcome:
     """The job is queued again after `retry`, which counts as a failure, and after `postponed`."""
 
-    status: Literal["succeeded", "failed", "cancelled", "retry", "postponed"]
+    status: Literal["succeeded", "partial", "failed", "cancelled", "retry", "postponed"]
     error: str | None = None
     result: Mapping[str, Any] | None = None
+
+
+def finished(rows_set_aside: int, runs: str) -> Outcome:
+    """Another try would set the same rows aside, so a partial job is not queued again."""
+    if not rows_set_aside:
+        return Outcome("succeeded")
+    rows = "1 row is" if rows_set_aside == 1 else f"{rows_set_aside:,} rows are"
+    return Outcome("partial", f"{rows} set aside; see `setu rejects list {runs}`")
 
 
 def failure(workspace: Workspace, error: Exception) -> Outcome:

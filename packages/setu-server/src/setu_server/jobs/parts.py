@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 
 import setu
@@ -40,7 +41,7 @@ def delegate(
                 at_home.release()
         options = {**job.options, "part": asdict(part)}
         done = hand_over(
-            workspace.database, job, "part", options, request.cancel, patience=PATIENCE
+            workspace.database, job, "part", options, request.cancel, patient=lambda s: s < PATIENCE
         )
         if done is None and not request.cancel.is_set():
             do_part(workspace, pipeline, job, request, part)
@@ -55,9 +56,18 @@ def do_part(
     options = replace(run_options(pipeline, request), run_id=part.run_id, restart=False)
     if rate := options.max_rows_per_second:
         options = replace(options, max_rows_per_second=rate / options.parallel)
-    host = setu.Host(cancel=request.cancel, checkpoints=LazyCheckpoints(workspace))
-    with opened(workspace, pipeline, job, request.cancel) as (source, sink):
+    host = setu.Host(
+        observe=request.observe, cancel=request.cancel, checkpoints=LazyCheckpoints(workspace)
+    )
+    with ExitStack() as stack:
+        try:
+            source, sink = stack.enter_context(opened(workspace, pipeline, job, request.cancel))
+            planned = setu.copy(source, sink, replace(options, dry_run=True, restart=True), host)
+        except setu.ConfigError as error:  # the run could be planned, so this machine differs
+            cause = workspace.explain(error)
+            request.observe(setu.Notice(f"this worker leaves its part to the run: {cause}"))
+            return
         quarantine = StoredQuarantine(workspace, pipeline, request, source, sink)
         with quarantine.watching() as observe:
-            observe(setu.Started(setu.copy(source, sink, replace(options, dry_run=True), host)))
+            observe(setu.Started(planned))
             setu.copy_part(source, sink, options, replace(host, quarantine=quarantine), part)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -24,10 +24,13 @@ def hand_over(
     options: Mapping[str, Any],
     cancel: threading.Event,
     *,
-    patience: float,
+    patient: Callable[[float], bool],
     agent: str | None = None,
 ) -> Mapping[str, Any] | None:
-    """The piece's result, or None if nobody took it in time. Raises what the piece raised."""
+    """The piece's result, or None if nobody took it in time. Raises what the piece raised.
+
+    `patient` is given the seconds that the piece has been on offer.
+    """
     same = "pipeline", "version", "params", "actor", "permissions", "workload", "priority"
     piece = Job(
         id=f"{parent.id}.{secrets.token_hex(6)}",
@@ -42,7 +45,7 @@ def hand_over(
     try:
         while piece.status in OPEN:
             waited = time.monotonic() - began
-            if piece.status == "queued" and (waited > patience or cancel.is_set()):
+            if piece.status == "queued" and (cancel.is_set() or not patient(waited)):
                 if database.change(jobs.delete().where(this, jobs.c.status == "queued")):
                     return None
             elif piece.lease_until and piece.lease_until < timestamp():

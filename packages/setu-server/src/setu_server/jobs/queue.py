@@ -21,9 +21,13 @@ from setu_pipelines.workspace import Workspace
 from setu_server import audit
 from setu_server.audit import Actor
 from setu_server.hooks import server_hooks
+from setu_server.policies.permissions import holder
+from setu_server.rollouts.store import in_force
+from setu_server.staging.areas import discard
+from setu_server.tables import OPEN as OPEN
 from setu_server.tables import jobs, workloads
 
-OPEN = "queued", "running"
+ENDED = "succeeded", "partial", "failed", "cancelled"
 DEFAULT_WORKLOAD = "default"
 
 
@@ -52,7 +56,7 @@ class Job:
     agent: str | None = None
     parent: str | None = None
     status: str = "queued"
-    """queued, running, succeeded, failed or cancelled."""
+    """queued, running, succeeded, partial (finished, with rows set aside), failed or cancelled."""
     due_at: str = field(default_factory=timestamp)
     queued_at: str = field(default_factory=timestamp)
     not_before: str = ""
@@ -88,12 +92,15 @@ def placement(pipeline: Pipeline) -> dict[str, Any]:
 def admitted(
     workspace: Workspace, name: str, actor: Actor, params: Mapping[str, str], version: int | None
 ) -> Pipeline:
-    """The saved pipeline, if the actor may queue it with these parameters."""
-    pipeline = build(workspace, saved_definition(workspace, name, version), params)
-    if pipeline.problems:
+    """That version or else the one in force, if the actor may queue it with these parameters."""
+    named = build(workspace, saved_definition(workspace, name, version), params)
+    pipeline = named if version else build(workspace, in_force(workspace, name), params)
+    # A version that awaits its trial may take new parameters, or mend the one in force.
+    if pipeline.problems and named.problems:
         raise PipelineError(pipeline.problems)
-    require_enabled(pipeline)
-    if hidden := [key for key in params if pipeline.storable_params[key] != params[key]]:
+    require_enabled(named)
+    stored = named.storable_params.items() & pipeline.storable_params.items()
+    if hidden := [key for key in params if (key, params[key]) not in stored]:
         raise setu.ConfigError(
             f"the parameter {hidden[0]} holds a secret, and a queued job cannot; "
             "set it as an environment variable where the job runs"
@@ -128,6 +135,7 @@ def enqueue(
     params = dict(params or {})
     pipeline = admitted(workspace, name, actor, params, None)
     options = {"full_refresh": full_refresh, "restart": restart, "follow": follow}
+    actor = holder(workspace, actor)
     job = new_job(pipeline, actor, params=params, priority=priority, options=options)
     with workspace.database.write() as connection:
         connection.execute(jobs.insert().values(vars(job)))
@@ -170,6 +178,7 @@ def cancel_job(database: Database, job_id: str, actor: Actor, reason: str = "") 
         if not stop(connection, jobs.c.id == job_id):
             raise JobStateError(f"{job_id} has ended already, so there is nothing to cancel")
         connection.execute(audit.entry(actor, "run.cancel", job.pipeline, reason, job=job_id))
+    discard(database, job_id)
     return get_job(database, job_id)
 
 
@@ -196,6 +205,12 @@ def resume_job(workspace: Workspace, job_id: str, actor: Actor, reason: str = ""
     again = again.values(
         status="queued", cancelling=False, failures=0, not_before="", finished_at=None, error=None
     )
+    if job.kind == "run":  # its settings may have been mended, and the run checks its own state
+        again = again.values(options={k: v for k, v in job.options.items() if k != "proof"})
+    if job.version is None:
+        held = holder(workspace, actor).permissions
+        again = again.values(permissions=None if held is None else sorted(held))
+    discard(database, job_id)
     with database.write() as connection:
         if not connection.execute(again).rowcount:
             raise JobStateError(f"only a failed or cancelled job resumes; this one is {job.status}")

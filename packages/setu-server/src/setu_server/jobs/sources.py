@@ -4,51 +4,65 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import setu
 from setu_pipelines.documents.checking import require_sound
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.running import connected, require_allowed
-from setu_pipelines.store.locks import digest
 from setu_pipelines.workspace import Workspace
 from setu_server import environment
 from setu_server.agent.remote import AgentSource, Distant, connection_of
 from setu_server.agent.tokens import require_agent
 from setu_server.jobs.queue import Job
+from setu_server.policies.settings import policy_of
+from setu_server.staging import unsealed
+from setu_server.staging.areas import Area
 from setu_server.staging.extracting import extract
-from setu_server.staging.loading import Staging
+from setu_server.staging.loading import Extractor, Staging
 
 Ends = tuple[setu.ConfiguredSource, setu.ConfiguredSink]
 
 
-def staging_root(pipeline: Pipeline) -> str | None:
-    """One folder for each pipeline, since a run may finish what an earlier one staged."""
+def unsealed_folder(pipeline: Pipeline) -> str | None:
     url = environment.staging_url()
-    where = pipeline.definition.data.get("destination")
-    return url and f"{url}/{digest(pipeline.options.name, where)}"
+    return url and f"{url}/{unsealed.folder_name(pipeline.options.name, pipeline.definition)}"
 
 
 @contextmanager
 def opened(
     workspace: Workspace, pipeline: Pipeline, job: Job, cancel: threading.Event
 ) -> Iterator[Ends]:
-    registry, root = workspace.registry, staging_root(pipeline)
+    registry, root = workspace.registry, environment.staging_url()
+
+    def staging(origin: Any, extractor: Extractor, most_direct: int | None) -> closing[Any]:
+        area = Area(workspace.database, job.parent or job.id, str(root))
+        return closing(
+            Staging(
+                registry,
+                origin,
+                extractor,
+                area,
+                cancel,
+                most_direct=most_direct,
+                # A cap stops the load, and should not find the whole source read by then.
+                ahead=not policy_of(pipeline.document).has_caps,
+                unsealed_root=str(unsealed_folder(pipeline)),
+            )
+        )
+
     agent = getattr(pipeline.document, "agent", None)
     if agent is None:
         with connected(workspace, pipeline) as (source, sink):
             if root is None or pipeline.options.cdc:
                 yield source, sink
                 return
-
-            def here(request: setu.ReadRequest, folder: str) -> None:
-                extract(registry, source, request, folder, cancel)
-
             most = environment.number("SETU_DIRECT_MAX_ROWS")
-            plugin: Any = Staging(registry, source.plugin, here, root, job.id, most)
-            yield replace(source, plugin=plugin), sink
+            with staging(source.plugin, partial(extract, registry, source), most) as plugin:
+                yield replace(source, plugin=plugin), sink
         return
 
     connection = connection_of(pipeline)
@@ -61,12 +75,13 @@ def opened(
             "an agent hands rows over in blob storage; set SETU_STAGING_URL where jobs run"
         )
     remote = AgentSource(workspace.database, job, agent, connection, cancel)
-    plugin = Staging(registry, remote, remote.extract, root, job.id, None)
     with (
+        staging(remote, remote.extract, None) as plugin,
         registry.source({"kind": "blob", "path": root}) as blobs,
         registry.sink(endpoints["destination"]) as sink,
     ):
         spec = replace(blobs.spec, kind=remote.kind)
-        source = Distant(spec, blobs.config, plugin, f"{remote.kind} {connection} at {agent}")
+        where = f"{remote.kind} {connection} at {agent}"
+        source = Distant(spec, blobs.config, plugin, where, remote.place)
         require_allowed(workspace, pipeline, source)
         yield source, sink

@@ -12,6 +12,23 @@ from setu_server.audit import SCHEDULER, Actor
 from setu_server.policies.settings import policy_of
 
 
+def holder(workspace: Workspace, actor: Actor) -> Actor:
+    """The actor with what it holds now, for a job that is checked again when it starts."""
+    if actor.permissions is not None or actor == SCHEDULER:
+        return actor
+    secret = os.environ.get("SETU_TOKEN", "").strip()
+    token = identify(workspace.database, secret) if secret else None
+    return Actor(actor.name, token.actor.permissions if token else frozenset())
+
+
+def permits(workspace: Workspace, pipeline: Pipeline, actor: Actor) -> bool:
+    try:
+        check_actor(workspace, pipeline, actor)
+    except setu.ConfigError:
+        return False
+    return True
+
+
 def check_actor(workspace: Workspace, pipeline: Pipeline, actor: Actor) -> None:
     """Someone at a shell holds what the token in SETU_TOKEN holds. A schedule needs nothing."""
     needed = policy_of(pipeline.document).permissions

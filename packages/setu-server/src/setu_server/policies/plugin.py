@@ -117,7 +117,8 @@ def setu_choose_version(
 
     if request is None:
         return in_force(workspace, definition.saved_as or "", definition.version)
-    setu_check_caller(workspace, build(workspace, definition, params))
+    standing = in_force(workspace, definition.saved_as or "", definition.version)
+    setu_check_caller(workspace, build(workspace, standing, params))
     observe = request.observe
     return choose_version(
         workspace,

@@ -51,8 +51,8 @@ def setu_job_definition(workspace: Workspace, job: Job) -> Definition | None:
     from setu_server.rollouts.trying import choose_version
 
     log = logging.LoggerAdapter(logging.getLogger(__name__), {"job": job.id})
-    actor, cancel = Actor(job.actor), threading.Event()
-    return choose_version(workspace, latest, job.params, actor, cancel, log.info)
+    actor = Actor(job.actor, None if job.permissions is None else frozenset(job.permissions))
+    return choose_version(workspace, latest, job.params, actor, threading.Event(), log.info)
 
 
 @hookimpl

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import secrets
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -60,19 +62,27 @@ def redirected(
     scratch: Mapping[str, object],
     trial: str,
     rows: int | None = None,
+    other: Plans | None = None,
 ) -> Pipeline:
-    """The pipeline with targets and state of its own, which `trial` names, reading `rows` rows."""
+    """The pipeline with targets and state of its own, which `trial` names, reading `rows` rows.
+
+    What the `other` version's plans hold sensitive is hidden here too.
+    """
     head = [] if rows is None else [workspace.registry.step("limit", rows=rows)]
     streams = {}
     for name, plan in plans.items():
         settings = pipeline.settings_of(plan.source)
         table = re.sub(r"\W", "_", plan.source.name, flags=re.ASCII)[:30]
+        hidden = _hidden(plan, other[name]) if other and name in other else []
+        # A sample is only counted, so it can do without the values that the other version masks.
+        masks = _masks(workspace, plan, hidden) if rows is not None else []
         streams[name] = replace(
             settings,
             to=f"setu_trial_{table}_{digest(pipeline.name, trial, name)[:8]}",
             mode="upsert" if plan.mode in setu.KEYED_MODES else "append",
             key=plan.target.key if plan.mode in setu.KEYED_MODES else settings.key,
-            steps=[*head, *settings.steps],
+            steps=[*head, *settings.steps, *masks],
+            sensitive=[*settings.sensitive, *hidden],
             on_schema_change="evolve",
         )
     label = f"{pipeline.name} ({trial})"
@@ -89,6 +99,32 @@ def redirected(
         options=replace(options, trace=False, full_refresh=True, restart=True, max_rejects="100%"),
         steps=dict.fromkeys(streams, ()),
     )
+
+
+def _hidden(plan: setu.StreamPlan, other: setu.StreamPlan) -> list[str]:
+    """The source columns of `plan` that only `other` hides, or that lead to a column it hides."""
+    targets = {name for name, of in other.lineage.items() if other.sensitive & set(of.sources)}
+    found = {each for name in targets & plan.lineage.keys() for each in plan.lineage[name].sources}
+    return sorted((found | other.sensitive) & set(plan.source.schema.names) - plan.sensitive)
+
+
+def _masks(workspace: Workspace, plan: setu.StreamPlan, hidden: list[str]) -> list[setu.Step]:
+    columns = {name: "hash" for name, of in plan.lineage.items() if set(hidden) & set(of.sources)}
+    key = secrets.token_hex(16)
+    return [workspace.registry.step("mask", columns=columns, key=key)] if columns else []
+
+
+def count_rows(workspace: Workspace, pipeline: Pipeline, cancel: threading.Event) -> dict[str, int]:
+    """For each stream, the rows that it would write or reject. Nothing is written."""
+    counts: Counter[str] = Counter()
+    with connected(workspace, pipeline) as (source, sink), explained(pipeline, source):
+        for each in setu.rehearse(source, sink, pipeline.options):
+            counts[name := each.plan.source.qualified_name] = 0
+            for batch in each.read():
+                if cancel.is_set():
+                    raise Interrupted
+                counts[name] += len(batch) + len(batch.rejected)
+    return counts
 
 
 def run_scratch(workspace: Workspace, pipeline: Pipeline, cancel: threading.Event) -> setu.Stats:

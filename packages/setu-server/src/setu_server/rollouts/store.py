@@ -17,6 +17,7 @@ from setu_server.alerts.store import apply_verdicts
 from setu_server.audit import Actor
 from setu_server.policies.settings import rollout_of
 from setu_server.policies.tables import trials
+from setu_server.tables import schedules
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ def store_trial(database: Database, trial: Trial, actor: Actor, reason: str = ""
     with database.write() as connection:
         connection.execute(database.upsert(trials, vars(trial)))
         connection.execute(audit.entry(actor, action, trial.pipeline, reason, **about))
+        if trial.accepted:  # its tier and workload now place the schedule's jobs
+            stale = schedules.update().where(schedules.c.pipeline == trial.pipeline)
+            connection.execute(stale.values(version=0))
     apply_verdicts(database, trial.pipeline, {"rollout": None}, (), None)
 
 

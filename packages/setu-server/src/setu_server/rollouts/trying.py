@@ -18,9 +18,16 @@ from setu_pipelines.verify import VerifyRequest, verify_pipeline
 from setu_pipelines.workspace import Workspace
 from setu_server.alerts.delivery import report
 from setu_server.audit import Actor
+from setu_server.policies.permissions import permits
 from setu_server.policies.settings import Alerts, Rollout, alerts_of, rollout_of
 from setu_server.rollouts.compatibility import Plans, additions, breaking_changes, plans_of
-from setu_server.rollouts.scratch import Interrupted, redirected, run_scratch, scratch_target
+from setu_server.rollouts.scratch import (
+    Interrupted,
+    count_rows,
+    redirected,
+    run_scratch,
+    scratch_target,
+)
 from setu_server.rollouts.store import Trial, find_trial, in_force, store_trial
 
 Outcome = tuple[str, str, dict[str, Any]]
@@ -53,13 +60,17 @@ def choose_version(
     cancel: threading.Event,
     tell: Callable[[str], object],
 ) -> Definition:
-    """The version for a new run, after trying the latest if that has not been done."""
+    """The version for a new run, after trying the latest if that is due and the actor may."""
     name, database = latest.saved_as or "", workspace.database
-    if in_force(workspace, name, latest.version).version == latest.version:
+    if (standing := in_force(workspace, name, latest.version)).version == latest.version:
         return latest
     pipeline = build(workspace, latest, params)
-    if pipeline.problems or not pipeline.document.enabled:
+    if not pipeline.document.enabled:
         return latest  # so that it is refused, and says why
+    versions = pipeline, build(workspace, standing, params)
+    if not all(permits(workspace, each, actor) for each in versions):
+        tell(f"{actor.name} may not try version {latest.version}; version {standing.version} runs")
+        return standing
     with database.lock(f"trial of {name}", wait=True):
         if (trial := find_trial(database, name, latest.version)) is None:
             try:
@@ -153,11 +164,16 @@ class _Comparison:
             return self._canary(scratch) if self.rollout.mode == "canary" else self._shadow(scratch)
 
     def _canary(self, scratch: Mapping[str, object]) -> Outcome:
-        def sampled(pipeline: Pipeline, plans: Plans) -> setu.Stats:
+        def sample(pipeline: Pipeline, plans: Plans) -> Pipeline:
             trial, rows = f"canary of version {pipeline.definition.version}", self.rollout.sample
-            aside = redirected(self.workspace, pipeline, plans, scratch, trial, rows)
-            return run_scratch(self.workspace, aside, self.cancel)
+            return redirected(self.workspace, pipeline, plans, scratch, trial, rows, self.new_plans)
 
+        def sampled(pipeline: Pipeline, plans: Plans) -> setu.Stats:
+            return run_scratch(self.workspace, sample(pipeline, plans), self.cancel)
+
+        # Twice, since a row that is deleted between two counts looks the same.
+        if self._dropped(sample) and (dropped := self._dropped(sample)):
+            return "failed", dropped, {}
         # The real destination must take it too. A run that the old version left open is no fault.
         run_pipeline(self.workspace, self.new, RunRequest(dry_run=True, restart=True))
         stats = sampled(self.new, self.new_plans)
@@ -172,6 +188,19 @@ class _Comparison:
                     )
                     return "failed", worse, counts
         return "passed", summary, counts
+
+    def _dropped(self, sample: Callable[[Pipeline, Plans], Pipeline]) -> str | None:
+        """A row that is left out is in no quarantine, and a cursor would pass it for good."""
+        try:
+            before = count_rows(self.workspace, sample(self.old, self.old_plans), self.cancel)
+        except (setu.ConfigError, setu.FatalError):
+            return None  # the new version may be what mends the old
+        now = count_rows(self.workspace, sample(self.new, self.new_plans), self.cancel)
+        for stream, earlier in before.items():
+            kept = now.get(stream, earlier)
+            if earlier and round(1 - kept / earlier, 9) > self.rollout.reject_rate:
+                return f"the sample of {stream} gives {kept:,} rows, down from {earlier:,}"
+        return None
 
     def _reject_rates(self, stats: setu.Stats) -> dict[str, float]:
         """What the temporary file refuses says nothing about the real destination."""
@@ -195,7 +224,7 @@ class _Comparison:
             if gone & set(old[name].target.key) or gone == set(old[name].target.schema.names):
                 columns.append(f"{name} has no key in common, so its rows were not compared")
                 continue
-            expected = redirected(workspace, self.old, {name: old[name]}, scratch, trial)
+            expected = redirected(workspace, self.old, {name: old[name]}, scratch, trial, other=new)
             request = VerifyRequest(ignore=sorted(gone), settle_seconds=0, cancel=self.cancel)
             found = verify_pipeline(workspace, expected, request)
             if found.status == "cancelled":

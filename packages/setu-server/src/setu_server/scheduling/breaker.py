@@ -11,7 +11,10 @@ from setu_server.tables import schedules
 
 
 def count_outcome(connection: sa.Connection, job: Job) -> None:
-    """Any run that succeeds clears the count; only the schedule's own failures add to it."""
+    """Any run that succeeds clears the count; only the schedule's own failures add to it.
+
+    A partial run does neither: it is no success, but its good rows must keep arriving.
+    """
     change = schedules.update().where(
         schedules.c.pipeline == job.pipeline, schedules.c.tripped_at.is_(None)
     )

@@ -22,6 +22,7 @@ from setu_pipelines.workspace import Workspace
 from setu_server.audit import SCHEDULER
 from setu_server.jobs.leases import exclusively
 from setu_server.jobs.queue import OPEN, Job, placement
+from setu_server.rollouts.store import in_force
 from setu_server.scheduling.settings import ScheduleSettings, trigger_kinds, trigger_of
 from setu_server.scheduling.triggers import Look, Seen
 from setu_server.tables import jobs, schedules
@@ -103,7 +104,12 @@ def _read(workspace: Workspace, saved: dict[str, Any]) -> dict[str, Any]:
     settings = vars(pipeline.document)["schedule"].given()
     first = trigger_of(settings).first(datetime.fromisoformat(saved["saved_at"]))
     next_at = timestamp(first) if saved["enabled"] else None
-    return idle | {"settings": settings, "job": placement(pipeline), "next_at": next_at}
+    return idle | {"settings": settings, "job": _placement(workspace, saved), "next_at": next_at}
+
+
+def _placement(workspace: Workspace, saved: dict[str, Any]) -> dict[str, Any]:
+    """By the version in force. A trial that puts another in force has the schedule read again."""
+    return placement(build(workspace, in_force(workspace, saved["name"], saved["version"])))
 
 
 def fire(workspace: Workspace, now: datetime, *, watching: bool = False) -> list[Job]:

@@ -1,90 +1,111 @@
-"""The first half of a staged copy: the rows of one read, untouched, into a folder of blobs."""
+"""The first half of a staged copy: a source's batches, encrypted, into folders of blobs."""
 
 from __future__ import annotations
 
-import json
 import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 import setu
+from setu_server.staging.sealing import SCHEMA, Seal
 
-_REJECTED = pa.field("_setu_rejected", pa.string())
-"""What the source could not make into rows travels in this column, and so arrives once too."""
+Parts = Mapping[str, setu.Position | None]
+"""For each folder, where its read starts."""
 
 
 def extract(
     registry: setu.Registry,
     source: setu.ConfiguredSource,
     request: setu.ReadRequest,
-    folder: str,
+    parts: Parts,
+    key: str,
     cancel: threading.Event,
 ) -> None:
-    """Given the same folder again, it goes on from its last commit, or has nothing to do."""
-    reading: Any = _OneRead(source.plugin, request)
-    options = setu.Options(
-        name="extract",
-        run_id="extract",
-        mode="overwrite",
-        parallel=2 if request.stream.key else 1,  # without a key, a later row may have to win
-    )
-    with registry.sink({"kind": "blob", "path": folder}) as sink:
-        stats = setu.copy(replace(source, plugin=reading), sink, options, setu.Host(cancel=cancel))
-    if stats.status == "cancelled":
-        raise setu.TransientError("the extract was stopped")
+    """Given a folder again, it goes on from its last commit, or has nothing to do."""
+    options = setu.Options(name="extract", run_id="extract", mode="overwrite")
+    failed = threading.Event()
+
+    def one(folder: str) -> None:
+        if failed.is_set():
+            return
+        reading: Any = _OneRead(source.plugin, replace(request, position=parts[folder]), Seal(key))
+        try:
+            _make_private(folder)
+            with registry.sink({"kind": "blob", "path": folder}) as sink:
+                sealed = setu.ConfiguredSource(source.spec, source.config, reading)
+                stats = setu.copy(sealed, sink, options, setu.Host(cancel=cancel))
+            _make_private(folder)
+            if stats.status == "cancelled":
+                raise setu.TransientError("the extract was stopped")
+        except BaseException as error:
+            failed.set()
+            if isinstance(error, setu.SetuError):  # they describe the extract, and not the run
+                error.stats = error.stream = error.phase = None
+            if isinstance(error, setu.AlreadyRunningError | setu.FencedError):
+                raise setu.TransientError("an earlier extract has not stopped yet") from None
+            raise
+
+    with ThreadPoolExecutor(1 if is_paced(source.plugin) else 2, "setu-extract") as pool:
+        list(pool.map(one, parts))
+
+
+def is_paced(source: setu.Source) -> bool:
+    return isinstance(source, setu.RateLimited) and source.rate_limit() is not None
+
+
+def _make_private(folder: str) -> None:
+    """The folders of the job, the stream and the part, and the files that are there so far."""
+    if "://" in folder:
+        return
+    part = Path(folder)
+    try:
+        for each in part.parents[1], part.parent, part:
+            each.mkdir(0o700, parents=True, exist_ok=True)
+        for each in part.rglob("*"):
+            with suppress(FileNotFoundError):
+                each.chmod(0o700 if each.is_dir() else 0o600)
+    except OSError as error:
+        raise setu.ConfigError(
+            f"cannot stage in {part.parents[2]}: {error.strerror}; SETU_STAGING_URL must be a "
+            "bucket, or a folder that workers and agents write as one user"
+        ) from None
 
 
 class _OneRead:
-    """A source whose only stream is the answer to `request`."""
+    """A source whose only stream is the sealed answer to `request`."""
 
-    def __init__(self, source: setu.Source, request: setu.ReadRequest) -> None:
-        self._source, self._request = source, request
+    def __init__(self, source: setu.Source, request: setu.ReadRequest, seal: Seal) -> None:
+        self._source, self._request, self._seal = source, request, seal
 
     def test(self) -> None:
         self._source.test()
 
     def discover(self) -> Sequence[setu.Stream]:
-        stream, wanted = self._request.stream, self._request.columns
-        kept = [field for field in stream.schema if wanted is None or field.name in wanted]
-        schema = pa.schema([*(field.with_nullable(True) for field in kept), _REJECTED])
-        return [setu.Stream("rows", schema, fingerprint=stream.fingerprint)]
+        return [setu.Stream("rows", SCHEMA, fingerprint=self._request.stream.fingerprint)]
 
     def rate_limit(self) -> tuple[float, int] | None:
         return self._source.rate_limit() if isinstance(self._source, setu.RateLimited) else None
 
-    def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
-        if isinstance(self._source, setu.ResumePlanner) and self._request.limit is None:
-            return self._source.plan_parts(replace(self._request, throttle=request.throttle))
-        return []
+    def interrupt(self) -> None:
+        if isinstance(self._source, setu.Interruptible):
+            self._source.interrupt()
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
-        asked = replace(self._request, position=request.position, throttle=request.throttle)
-        for batch in self._source.read(asked):
-            yield _packed(batch, asked.columns)
+        start = self._seal.reveal(request.position) if request.position else self._request.position
+        asked = replace(self._request, position=start, throttle=request.throttle, wire_formats=())
+        batches = iter(self._source.read(asked))
+        try:
+            for batch in batches:
+                if asked.columns:  # a source may give more, and no more should leave it
+                    kept = [name for name in batch.data.schema.names if name in asked.columns]
+                    batch = replace(batch, data=batch.data.select(kept))
+                yield self._seal.pack(batch)
+        finally:
+            getattr(batches, "close", lambda: None)()
 
     def close(self) -> None:
         pass
-
-
-def _packed(batch: setu.Batch, wanted: Sequence[str] | None) -> setu.Batch:
-    fields = [f.with_nullable(True) for f in batch.data.schema if not wanted or f.name in wanted]
-    columns = [batch.data[field.name] for field in fields]
-    if extra := len(batch.rejected):
-        columns = [pa.concat_arrays([each, pa.nulls(extra, each.type)]) for each in columns]
-    rejects = pa.array([json.dumps(asdict(each)) for each in batch.rejected], pa.string())
-    columns.append(pa.concat_arrays([pa.nulls(len(batch), pa.string()), rejects]))
-    return setu.Batch(pa.record_batch(columns, pa.schema([*fields, _REJECTED])), batch.position)
-
-
-def unpacked(batch: setu.Batch, position: setu.Position) -> setu.Batch:
-    """A staged batch as the source gave it."""
-    marks, data = batch.data[_REJECTED.name], batch.data.drop_columns([_REJECTED.name])
-    found = [json.loads(text) for text in marks.drop_null().to_pylist()]
-    rejected = [setu.Rejected(**each | {"reasons": tuple(each["reasons"])}) for each in found]
-    for each in batch.rejected:
-        row = {name: text for name, text in each.row.items() if name != _REJECTED.name}
-        rejected.append(replace(each, row=row))
-    return setu.Batch(data.filter(marks.is_null()) if found else data, position, tuple(rejected))

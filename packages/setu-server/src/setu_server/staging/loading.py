@@ -1,47 +1,62 @@
 """The second half of a staged copy: a source that has a read extracted, and serves the blobs.
 
-The run around it is the one that a direct copy makes, with the same steps, state and rejects. So
-a stream can be staged today and go direct tomorrow.
+The run around it is the one that a direct copy makes, and its checkpoint holds the source's own
+positions. So staged files are only a cache: whatever is missing is extracted again, and any job or
+`setu run` can finish what another began.
 """
 
 from __future__ import annotations
 
+import inspect
+import json
 import logging
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Any
 
 import setu
 from setu_pipelines.store.locks import digest
-from setu_server.staging.extracting import unpacked
+from setu_server.staging import unsealed
+from setu_server.staging.areas import Area, remove
+from setu_server.staging.extracting import Parts
+from setu_server.staging.sealing import Seal
 
 log = logging.getLogger(__name__)
 
-_STAGED = 1001
-"""The version of a position in blobs. No source has it, so none takes one for its own."""
-_PASSED_ON = "test", "discover", "define", "resolve", "verbatim", "cursor_candidates", "rate_limit"
+Extractor = Callable[[setu.ReadRequest, Parts, str, threading.Event], None]
+"""Fills the parts' folders under a key, and stops when the event is set."""
 
 
 class Staging:
     """Stands in for `origin`. A read of more than `most_direct` rows is staged; if None, any is.
 
-    `extract(request, folder)` fills a folder under `root`, and `run_id` makes that folder new.
+    With `ahead`, a stream's parts are all extracted when the first is read, which frees the source.
     """
 
     def __init__(
         self,
         registry: setu.Registry,
         origin: Any,
-        extract: Callable[[setu.ReadRequest, str], None],
-        root: str,
-        run_id: str,
+        extract: Extractor,
+        area: Area,
+        cancel: threading.Event,
+        *,
         most_direct: int | None,
+        ahead: bool,
+        unsealed_root: str,
     ) -> None:
-        self._registry, self._origin, self._extract = registry, origin, extract
-        self._root, self._run_id, self._most_direct = root, run_id, most_direct
+        self._registry, self._origin, self._extract, self._area = registry, origin, extract, area
+        self._most_direct, self._ahead, self._unsealed_root = most_direct, ahead, unsealed_root
+        self._stop = _Either(cancel)
         self._remaining: dict[str, int | None] = {}
+        self._unstaged: dict[str, list[setu.Position]] = {}
+        self._extracting: dict[str, threading.Lock] = defaultdict(threading.Lock)
         # The runner tells a source's capabilities by its attributes.
-        vars(self).update({n: getattr(origin, n) for n in _PASSED_ON if hasattr(origin, n)})
+        for name in dir(origin):
+            if not (name.startswith("_") or hasattr(self, name)) and _is_method(origin, name):
+                setattr(self, name, getattr(origin, name))
         if hasattr(origin, "horizon"):
             self.horizon = self._horizon
 
@@ -51,35 +66,42 @@ class Staging:
         return found
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
-        if self._goes_direct(request):
-            planner = isinstance(self._origin, setu.ResumePlanner)
-            return [*self._origin.plan_parts(request)] if planner else []
-        name = self._stage(request)
-        with self._blobs(name) as blobs:
-            assert isinstance(blobs.plugin, setu.ResumePlanner)
-            parts = blobs.plugin.plan_parts(setu.ReadRequest(stream=blobs.discover()[0]))
-        return [_within(name, each) for each in parts] or [_within(name, None)]
+        self._forget(request.stream)
+        planner = isinstance(self._origin, setu.ResumePlanner)
+        starts = [*self._origin.plan_parts(request)] if planner else []
+        self._unstaged[request.stream.qualified_name] = starts if self._ahead else []
+        return starts
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
-        position = request.position
-        if position is None and not self._goes_direct(request):
-            position = _within(self._stage(request), None)
-        if position is None or position.version != _STAGED:
+        if request.position and request.position.version == unsealed.POSITION:
+            yield from unsealed.read(self._registry, self._unsealed_root, request)
+            return
+        if request.position is None:
+            self._forget(request.stream)
+        if self._goes_direct(request):
             yield from self._origin.read(request)
             return
-        name, start = position.value
-        with self._blobs(name) as blobs:
-            inner = setu.ReadRequest(
-                stream=blobs.discover()[0],
-                position=setu.Position(*start) if start else None,
-                batch_rows=request.batch_rows,
-                batch_bytes=request.batch_bytes,
-            )
-            for batch in blobs.plugin.read(inner):
-                yield unpacked(batch, _within(name, batch.position))
+        folder = self._stage(request)
+        seal = Seal(self._area.key)
+        try:
+            with self._registry.source({"kind": "blob", "path": folder}) as blobs:
+                inner = setu.ReadRequest(stream=blobs.discover()[0], batch_rows=1)
+                for staged in blobs.plugin.read(inner):
+                    yield seal.unpack(staged.data.to_pylist()[0])
+        except (setu.ConfigError, setu.FatalError) as error:
+            if not isinstance(error.__cause__, FileNotFoundError) and self._is_whole(folder):
+                raise
+            remove(folder)
+            raise setu.TransientError(
+                f"files staged in {folder} have expired or were deleted, so it extracts again"
+            ) from error
 
     def close(self) -> None:
-        pass
+        """Waits for extracts to stop, so that none writes after its folder is cleared."""
+        self._stop.set()
+        for lock in list(self._extracting.values()):
+            with lock:
+                pass
 
     def _goes_direct(self, request: setu.ReadRequest) -> bool:
         """So does a stream whose size the source cannot tell."""
@@ -88,29 +110,50 @@ class Staging:
         rows = rows if request.limit is None else min(rows, request.limit)
         return self._most_direct is not None and rows <= self._most_direct
 
+    def _forget(self, stream: setu.Stream) -> None:
+        """A pass begins, and must not load what was extracted before it."""
+        with self._extracting[stream.qualified_name]:
+            self._unstaged.pop(stream.qualified_name, None)
+            if self._area.exists():
+                remove(f"{self._area.folder}/{digest(stream.qualified_name)}")
+
     def _stage(self, request: setu.ReadRequest) -> str:
+        name, folder = request.stream.qualified_name, self._folder(request, request.position)
+        with self._extracting[name]:
+            parts: dict[str, setu.Position | None]
+            parts = {self._folder(request, each): each for each in self._unstaged.get(name, ())}
+            if parts or not self._is_whole(folder):
+                parts.setdefault(folder, request.position)
+                self._extract(replace(request, position=None), parts, self._area.key, self._stop)
+                self._unstaged.pop(name, None)
+                log.info("staged", extra={"job": self._area.job, "stream": name})
+        return folder
+
+    def _folder(self, request: setu.ReadRequest, start: setu.Position | None) -> str:
         stream = request.stream
         asked = stream.schema.types, request.columns, request.window, request.where, request.limit
-        name = digest(self._run_id, stream.qualified_name, stream.fingerprint, asked)
-        self._extract(request, f"{self._root}/{name}/")
-        log.info("staged", extra={"job": self._run_id, "stream": stream.qualified_name})
-        return name
+        part = digest(stream.fingerprint, asked, start and json.dumps(asdict(start)))
+        return f"{self._area.folder}/{digest(stream.qualified_name)}/{part}/"
 
-    def _blobs(self, name: str) -> setu.ConfiguredSource:
-        return self._registry.source({"kind": "blob", "path": f"{self._root}/{name}/"})
+    def _is_whole(self, folder: str) -> bool:
+        try:
+            with self._registry.source({"kind": "blob", "path": folder}) as blobs:
+                blobs.test()
+        except setu.ConfigError:
+            return False
+        return True
 
 
-def _within(name: str, position: setu.Position | None) -> setu.Position:
-    return setu.Position([name, position and [position.value, position.version]], _STAGED)
+def _is_method(origin: Any, name: str) -> bool:
+    return callable(inspect.getattr_static(origin, name))
 
 
-def clear(root: str) -> None:
-    """Delete all that is staged under `root`. If that fails, the next run tries again."""
-    from fsspec.core import url_to_fs
+class _Either(threading.Event):
+    """Also set while `other` is. Extracts only ask, and never wait on it."""
 
-    try:
-        files, path = url_to_fs(root, use_listings_cache=False)
-        with suppress(FileNotFoundError):
-            files.rm(path, recursive=True)
-    except Exception as error:
-        log.warning("staged files are left in %s: %s", root, error)
+    def __init__(self, other: threading.Event) -> None:
+        super().__init__()
+        self._other = other
+
+    def is_set(self) -> bool:
+        return super().is_set() or self._other.is_set()
