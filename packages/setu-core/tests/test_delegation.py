@@ -46,3 +46,20 @@ def test_the_leader_finishes_a_part_that_meets_a_new_column(world):
     assert lead(world, lambda job, work: work(job)).rows_written == 25
     assert [row["id"] for row in world.sink.tables["t"] if row.get("late")] == [17]
     assert world.ids() == list(range(25))
+
+
+def test_a_worker_with_another_source_leaves_its_part_to_the_leader(world):
+    rows, told = world.source.tables["t"], []
+    world.source.identify = lambda: setu.SystemId("the leader's")
+
+    def delegate(job, work):
+        other = type(world.source)()
+        other.put("t", [row | {"word": "other"} for row in rows], key=("id",))
+        other.identify = lambda: setu.SystemId("another")
+        source, sink = world.ends()
+        options, host = setu.Options(**OPTIONS), setu.Host(observe=told.append)
+        setu.copy_part(replace(source, plugin=other), sink, options, host, job)
+
+    lead(world, delegate)
+    assert world.sink.tables["t"] == rows
+    assert ["are not those of the run" in each.message for each in told] == [True] * 3

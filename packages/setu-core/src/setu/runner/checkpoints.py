@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
 import pyarrow as pa
@@ -25,6 +25,10 @@ _ENTRY_BYTES = 500_000
 _RUN_IDS_KEPT = 100
 
 Entries = dict[str, bytes | None]
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).isoformat()
 
 
 @dataclass
@@ -46,6 +50,7 @@ class Run:
     """The parts' counts, once it has finished."""
     source: dict[str, str | None] = field(default_factory=dict)
     """Which server, and which generation of the table, it read."""
+    finished_at: str | None = None
 
 
 @dataclass
@@ -54,6 +59,7 @@ class Part:
     done: bool = False
     epochs: int = 0
     counts: dict[str, int] = field(default_factory=dict)
+    saved_at: str = field(default_factory=timestamp)
 
     @property
     def start(self) -> Position | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -67,6 +68,7 @@ class _Run:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._tallies: dict[str, Tally] = {}
+        self._first_pass: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.stats = Stats(session.run_id, "planned", [], [])
 
     def execute(self, plans: Sequence[Plan], starts: Sequence[Start]) -> None:
@@ -93,7 +95,7 @@ class _Run:
     def _conclude(self, starts: Sequence[Start]) -> None:
         for start in starts:
             tally, run = self._tallies[start.plan.target.scope], start.state.run
-            counts: Mapping[str, int] = tally.committed
+            counts: Mapping[str, int] = tally.committed + self._first_pass[start.plan.target.scope]
             if tally.stats.status == "skipped" and run:
                 # Only a host that counts open rejects knows if a closed run's have been replayed.
                 knows = isinstance(self._session.host.quarantine, RejectCounter)
@@ -148,8 +150,20 @@ class _Run:
     def pass_over(self, starts: Sequence[Start]) -> bool:
         """Run every stream to its end and close the run. False if it had been closed before."""
         worked = self._run_streams(starts)
+        self._catch_up([start for start in starts if start.catch_up])
         self._session.retrying(lambda again: self._close(starts))
         return worked or self._session.options.run_id is None
+
+    def _catch_up(self, starts: Sequence[Start]) -> None:
+        """Before the run closes, so that a crash in here leaves its other streams finished."""
+        session, unfinished = self._session, self._unfinished(starts)
+        for start in starts:
+            plan, run = start.plan, start.state.run
+            if run and plan.options.cursor:
+                self._first_pass[plan.target.scope] = Counter(run.totals)
+            start.plan = replace(plan, found=inspect(session.sink, plan.target))
+            start.action, start.forget, start.notices = "begin", {}, []
+        self._run_streams(starts, unfinished)
 
     def capture(self, plans: Sequence[Plan]) -> bool:
         session = self._session
@@ -163,9 +177,9 @@ class _Run:
         Replay(session, capture, self._tallies).run()
         return True
 
-    def _run_streams(self, starts: Sequence[Start]) -> bool:
+    def _run_streams(self, starts: Sequence[Start], unfinished: Run | None = None) -> bool:
         session = self._session
-        unfinished = self._unfinished(starts)
+        unfinished = unfinished or self._unfinished(starts)
         load, now = secrets.token_hex(6), datetime.now(UTC).isoformat()
         streams = []
         for start in starts:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Literal
 
-from setu.runner.checkpoints import WATERMARK, Entries, Run, State
+from setu.runner.checkpoints import WATERMARK, Entries, Run, State, timestamp
+from setu.runner.options import Options
 from setu.runner.plan import Plan, inspect
 from setu.runner.provenance import (
     check_incremental,
@@ -18,6 +20,8 @@ from setu.runner.session import Session
 from setu.spi.errors import ConfigError
 from setu.spi.sink import TargetPlan
 
+_SHORT_PAUSE, _PAUSE_PER_WORK = timedelta(minutes=10), 10
+
 
 @dataclass
 class Start:
@@ -28,6 +32,8 @@ class Start:
     action: Literal["begin", "resume", "skip"] = "begin"
     forget: Entries = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)
+    catch_up: bool = False
+    """After that, pass over it once more, for what has changed since the run was interrupted."""
 
 
 def survey(
@@ -141,10 +147,38 @@ def _rejoin(session: Session, start: Start, run: Run) -> None:
         )
     elif run.status == "finished" and plan.options.cursor:
         start.action = "skip"  # it has a watermark, which has been checked
+        start.catch_up = _reads_on(plan)
         return
     elif reason := check_unfinished(session, plan, state, run):
         start.notices.append(f"{reason}, so it starts afresh")
-    else:
+    elif not _is_outdated(options, plan, state, run):
         start.action = "resume" if run.status == "open" else "skip"
+        start.catch_up = _reads_on(plan)
         return
+    else:
+        start.notices.append(f"what run {run.id} copied is out of date, so it is copied again")
+        if run.status == "finished":
+            start.action, start.catch_up = "skip", True
+            return
     start.forget = state.without_run()
+
+
+def _reads_on(plan: Plan) -> bool:
+    """Whether another pass would bring just the rows that came after the run fixed its window."""
+    return bool(plan.options.cursor) and not (
+        plan.target.replace or plan.full_refresh or plan.chain.limited
+    )
+
+
+def _is_outdated(options: Options, plan: Plan, state: State, run: Run) -> bool:
+    """Whether the run has lain so long that copying again costs little beside the wait.
+
+    An append would repeat its rows, a file is known to be the same, and a cursor or log catches up.
+    """
+    if plan.target.mode == "append" or plan.stream.type == "file":
+        return False
+    if plan.options.cursor or options.cdc:
+        return False
+    saved = run.finished_at or max((part.saved_at for part in state.parts), default=timestamp())
+    began, last, now = map(datetime.fromisoformat, (run.started_at, saved, timestamp()))
+    return now - last > max(_SHORT_PAUSE, _PAUSE_PER_WORK * (last - began))

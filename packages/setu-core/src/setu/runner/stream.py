@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from setu.record.fit import fit_batch
 from setu.record.model import Batch, Position, Stream
-from setu.runner.checkpoints import WATERMARK, Entries, Part, Run, State, encode
+from setu.runner.checkpoints import WATERMARK, Entries, Part, Run, State, encode, timestamp
 from setu.runner.departed import column_entries
 from setu.runner.drift import Drift
 from setu.runner.ledger import Ledger
@@ -97,7 +97,8 @@ class StreamRun:
     def execute(self) -> None:
         stats, began = self.tally.stats, time.monotonic()
         self.tally.rebase((part.counts for part in self.state.parts if self.rejoined), earlier=True)
-        stats.status, stats.rows_resumed = "running", self.tally.committed["written"]
+        stats.status = "running"
+        stats.rows_resumed += self.tally.committed["written"]
         if (
             estimate := self.plan.stream.estimated_rows
         ) is not None and not self.plan.options.cursor:
@@ -278,6 +279,7 @@ class StreamRun:
                 Notice("nothing was deleted: a quarantined row's key is unknown", plan.name)
             )
         run = replace(self.run, status="finished", identity="", window={}, totals=dict(counts))
+        run.finished_at = timestamp()
         entries = self.state.without_progress() | {"run": encode(run)}
         kept = plan.found.has_rows and not target.replace
         has_rows = kept or (bool(counts["written"]) and session.in_destination)
