@@ -194,3 +194,10 @@ def test_a_long_wait_is_told_and_a_cancel_ends_it(world, monkeypatch, side):
     plugin.before_batch = plugin.at = stall
     plugin.interrupt, world.host = ended.set, replace(world.host, observe=observe)
     assert (world.copy().status, ended.is_set()) == ("cancelled", True)
+
+
+def test_a_purge_keeps_the_record_of_masks(world, steps):
+    world.copy(mode="upsert")
+    assert setu.purge_state(world.ends()[1], datetime.now(UTC)) == 0
+    with pytest.raises(setu.ConfigError, match="masks changed"):
+        world.copy(mode="upsert", steps=[steps.mask("word")])

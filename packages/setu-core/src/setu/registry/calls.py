@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import TypeVar
 
@@ -29,15 +29,18 @@ class Calls:
             else:
                 self._began[thread] = time.monotonic()
 
-    def each(self, items: Generator[T, None, None]) -> Generator[T, None, None]:
-        """Time each step of a long read by itself, and not the pauses between them."""
+    def each(
+        self, items: Generator[T, None, None], empty: Callable[[T], bool] = lambda item: False
+    ) -> Generator[T, None, None]:
+        """Time each step of a long read, but not the pauses. An `empty` step ends no wait."""
         thread = threading.get_ident()
         try:
             with closing(items):
                 for item in items:
-                    self._began[thread] = None
+                    began = self._began.get(thread) if empty(item) else None
+                    self._began[thread] = began
                     yield item
-                    self._began[thread] = time.monotonic()
+                    self._began[thread] = began or time.monotonic()
         finally:
             self._began.pop(thread, None)
 

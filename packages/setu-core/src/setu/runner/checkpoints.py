@@ -21,6 +21,8 @@ from setu.spi.sink import Checkpoint
 
 FORMAT = 2
 WATERMARK = "watermark"
+KEPT = b'{"format":2,"kept":true}'
+"""In place of a watermark, so that a purge keeps what the other entries say about the target."""
 _ENTRY_BYTES = 500_000
 _RUN_IDS_KEPT = 100
 
@@ -113,7 +115,7 @@ class State:
 
     @property
     def watermark(self) -> Watermark | None:
-        return self.get(WATERMARK, Watermark)
+        return None if self.entries.get(WATERMARK) == KEPT else self.get(WATERMARK, Watermark)
 
     @property
     def finished(self) -> Finished:

@@ -38,10 +38,16 @@ class _Index:
 
 
 class Directory:
-    """The addresses under which a copy's state may be."""
+    """The addresses under which a copy's state may be.
 
-    def __init__(self, store: Transactional, spelled: Address, true: Address) -> None:
+    `secret` is one that may hold a part of a password, so it is looked at and never stored.
+    """
+
+    def __init__(
+        self, store: Transactional, spelled: Address, true: Address, secret: Address | None = None
+    ) -> None:
         self._store, self.spelled, self.true = store, spelled, true
+        self._secret = [secret] if secret and secret != spelled else []
         self._scopes = {each: digest(["index", *each]) for each in (spelled, true)}
         self._used: dict[Address, None] = {}
         self._known = self._load() if spelled != true else {spelled: [spelled]}
@@ -55,7 +61,8 @@ class Directory:
 
     @property
     def addresses(self) -> list[Address]:
-        return list(dict.fromkeys(each for some in self._known.values() for each in some))
+        known = (each for some in self._known.values() for each in some)
+        return list(dict.fromkeys([*self._secret, *known]))
 
     def find(self, keys: Sequence[Callable[[Address], str]]) -> list[Address]:
         """For each formula, the first address that has state; or else the one for new state."""
@@ -63,7 +70,7 @@ class Directory:
         if len(addresses) > 1:
             stored |= self._store.load([key(each) for key in keys for each in addresses])
         found = [next((a for a in addresses if key(a) in stored), self.true) for key in keys]
-        self._used |= dict.fromkeys(found)
+        self._used |= dict.fromkeys(each for each in found if each not in self._secret)
         return found
 
     def remember(self) -> None:

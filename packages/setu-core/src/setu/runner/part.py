@@ -34,6 +34,10 @@ class _Ready:
     wired: Batch | None = None
     """Rows that go to the writer as the source sent them."""
 
+    def is_empty(self) -> bool:
+        """A source may yield such a batch while its server is silent."""
+        return not (self.position or self.seen or self.rows.counts["read"] or len(self.rows.data))
+
 
 class _WireRefused(Exception):
     """Only rows that have been read can be told apart, and quarantined."""
@@ -85,7 +89,7 @@ class PartRun:
             if stream.by_wire and self._plan.untouched and isinstance(writer, WireWriter):
                 with session.writing(self._plan.name):
                     formats = tuple(writer.wire_formats())
-            with closing(session.read_ahead(self._read(formats))) as ready:
+            with closing(session.read_ahead(self._read(formats), _Ready.is_empty)) as ready:
                 self._write(writer, ready)
         finally:
             # What a plain writer took is out of Setu's hands, committed or not.

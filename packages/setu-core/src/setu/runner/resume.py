@@ -173,7 +173,7 @@ def _reads_on(plan: Plan) -> bool:
 def _is_outdated(options: Options, plan: Plan, state: State, run: Run) -> bool:
     """Whether the run has lain so long that copying again costs little beside the wait.
 
-    An append would repeat its rows, a file is known to be the same, and a cursor or log catches up.
+    An append would repeat rows, a file is known to be the same, and a cursor or log catches up.
     """
     if plan.target.mode == "append" or plan.stream.type == "file":
         return False

@@ -79,8 +79,10 @@ class Session:
     def writing(self, stream: str | None, phase: Phase = "write") -> AbstractContextManager[None]:
         return self.sink.calling(phase, stream)
 
-    def read_ahead(self, items: Generator[T, None, None]) -> Generator[T | None, None, None]:
-        return read_ahead(self.source.calls.each(items))
+    def read_ahead(
+        self, items: Generator[T, None, None], empty: Callable[[T], bool] = lambda item: False
+    ) -> Generator[T | None, None, None]:
+        return read_ahead(self.source.calls.each(items, empty))
 
     def locate(self, plans: Sequence[Plan]) -> list[Plan]:
         """The plans, each with the key of its state. It asks both systems what they are."""
@@ -88,12 +90,16 @@ class Session:
         self.source_system = source.identify()
         here = _system_name(source, self.source_system)
         there = self._destination = _system_name(sink, sink.identify())
-        spelled, true = (
+        spelled, true, secret = (
             Address(None if options.name else a, None if self.in_destination else b)
-            for a, b in ((source.identity, sink.identity), (here, there))
+            for a, b in (
+                (source.identity, sink.identity),
+                (here, there),
+                (source.key_identity, sink.key_identity),
+            )
         )
         with self.writing(None, "plan"):
-            self.directory = Directory(self.store, spelled, true)
+            self.directory = Directory(self.store, spelled, true, secret)
             if options.cdc:
                 [self.address] = self.directory.find([self.log_scope])
                 addresses = [self.address] * len(plans)

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from setu.record.fit import fit_batch
 from setu.record.model import Batch, Position, Stream
-from setu.runner.checkpoints import WATERMARK, Entries, Part, Run, State, encode, timestamp
+from setu.runner.checkpoints import KEPT, WATERMARK, Entries, Part, Run, State, encode, timestamp
 from setu.runner.departed import column_entries
 from setu.runner.drift import Drift
 from setu.runner.ledger import Ledger
@@ -28,7 +28,7 @@ from setu.runner.session import Halted, Session
 from setu.runner.tally import Tally, TooManyRejects
 from setu.runner.window import open_ledger
 from setu.spi.errors import FatalError, SetuError, TransientError
-from setu.spi.sink import FinalizeRequest, StreamFinalizer, Target, Transactional
+from setu.spi.sink import KEYED_MODES, FinalizeRequest, StreamFinalizer, Target, Transactional
 from setu.spi.source import ReadRequest, ResumePlanner
 
 
@@ -289,6 +289,9 @@ class StreamRun:
             entries |= self.ledger.publish(self.state, keep_unseen)
         elif target.replace:
             entries |= self.state.without(WATERMARK, "ledger/")
+        remembers = session.options.cdc or plan.chain.sensitive or target.mode in KEYED_MODES
+        if remembers and not (self.ledger or (self.state.watermark and not target.replace)):
+            entries[WATERMARK] = KEPT
         together = session.in_destination and isinstance(session.sink.plugin, StreamFinalizer)
         if isinstance(session.sink.plugin, StreamFinalizer):
             nothing_new = self.ledger and not (counts["written"] or session.options.full_refresh)
