@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from types import FrameType, SimpleNamespace
@@ -55,13 +56,17 @@ def between_calls(plugin: object, look: Callable[[], None]) -> Iterator[None]:
         sys.setprofile(earlier)
 
 
+def _closes(checkpoints: Iterable[setu.Checkpoint]) -> bool:
+    runs = (each.entries.get("run") for each in checkpoints)
+    return any(run and json.loads(run)["status"] == "closed" for run in runs)
+
+
 class Crash:
     """Fails the `nth` time that a run reaches `step`, such as "after commit", and stays dead."""
 
     def __init__(self, step: str, nth: int = 1) -> None:
         self.step, self.fired = step, False
         self._left = nth
-        self._finished = False
 
     def around(self, plugin: Any) -> Any:
         """A stand-in for a sink, a writer or a store, with the same capabilities."""
@@ -72,8 +77,6 @@ class Crash:
         )
 
     def observe(self, event: setu.Event) -> None:
-        if isinstance(event, setu.Progress) and event.stream.status in ("succeeded", "skipped"):
-            self._finished = True
         if isinstance(event, setu.Committed) and not self.fired:
             self._reach("at mirror")
 
@@ -81,7 +84,7 @@ class Crash:
         def call(*args: Any) -> Any:
             if self.fired and name not in _ALLOWED_AFTERWARDS:
                 self._fire()
-            step = "closing save" if name == "save" and self._finished else name
+            step = "closing save" if name == "save" and _closes(args[0]) else name
             self._reach(f"before {step}")
             if args and args[0] is not None and self._due(f"during {step}"):
                 args = (self._spoil(args[0]),)

@@ -128,6 +128,8 @@ class DeliveryTests(CheckpointTests):
             self._expect_delivered(
                 new, mode, f"{why}, readers see neither the old rows nor the new"
             )
+        elif mode == "merge":  # the next run would notice, and hide the fault by copying again
+            assert found, f"{why}, every row is missing"
         elif mode == "append" and keeps_checkpoints(self):
             assert not difference(found, new, self.as_text)[1], f"{why}, rows are repeated"
 
