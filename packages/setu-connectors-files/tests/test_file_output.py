@@ -344,7 +344,7 @@ def test_s3_output_resumes_appends_and_leaves_no_staging(s3_bucket, name):
     }
     assert parse[name](content) == [0, 1, 2, 3]
     left = fs.get_file_info(pa.fs.FileSelector(f"{s3_bucket.name}/a b/.setu", recursive=True))
-    assert sorted(each.extension for each in left if each.is_file) == ["id", "json"]
+    assert sorted(each.extension for each in left if each.is_file) == ["id", "json", "receipt"]
 
 
 def test_a_file_that_s3_copied_just_before_a_crash_is_not_appended_twice(s3_bucket, monkeypatch):

@@ -1,7 +1,5 @@
 """What each object store's driver is given to log in with. No store is contacted."""
 
-from collections import UserDict
-
 import fsspec
 import pytest
 
@@ -17,6 +15,6 @@ from setu_files.storage import Storage, StorageConfig
     ],
 )
 def test_a_login_option_reaches_the_driver(monkeypatch, scheme, option, argument):
-    monkeypatch.setattr(fsspec, "filesystem", lambda scheme, **arguments: UserDict(arguments))
+    monkeypatch.setattr(fsspec, "filesystem", lambda scheme, **arguments: arguments)
     config = StorageConfig(path=f"{scheme}://bucket/a.csv", **{option: "given"})
     assert Storage(config).fs.get(argument) == "given"

@@ -4,41 +4,44 @@ from __future__ import annotations
 
 import asyncio
 import io
+import os
 import threading
-import weakref
 from collections.abc import Callable, Mapping
-from functools import partial
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
+from weakref import WeakSet
 
 import fsspec
 
 import setu
 
+_Tasks = WeakSet["asyncio.Task[Any]"]
+_CALLERS_TASKS: ContextVar[_Tasks | None] = ContextVar("tasks", default=None)
 
-def file_system(scheme: str, login: Mapping[str, Any]) -> _FileSystem:
-    """It has an event loop of its own, so that cancelling every task there ends only its calls."""
+
+@cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """Like the one that fsspec would start, but it notes whose call each task serves."""
+
+    def create_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        if (tasks := _CALLERS_TASKS.get()) is not None:
+            tasks.add(task)
+        return task
+
     loop = asyncio.new_event_loop()
-    threading.Thread(target=_serve, args=(loop,), name="setu-store", daemon=True).start()
-    try:
-        fs = fsspec.filesystem(
-            scheme, loop=loop, skip_instance_cache=True, use_listings_cache=False, **login
+    loop.set_task_factory(create_task)
+    threading.Thread(target=loop.run_forever, name="setu-store", daemon=True).start()
+    return loop
+
+
+class FileSystem:
+    def __init__(self, scheme: str, login: Mapping[str, Any]) -> None:
+        self._loop, self._tasks, self._cancellations = _loop(os.getpid()), _Tasks(), 0
+        self._fs = fsspec.filesystem(
+            scheme, loop=self._loop, skip_instance_cache=True, use_listings_cache=False, **login
         )
-    except BaseException:
-        loop.call_soon_threadsafe(loop.stop)
-        raise
-    # Finalizers run latest first, so the driver still has the loop to close its sessions on.
-    weakref.finalize(fs, loop.call_soon_threadsafe, loop.stop)
-    return _FileSystem(fs, loop)
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop):
-        loop.run_forever()
-
-
-class _FileSystem:
-    def __init__(self, fs: Any, loop: asyncio.AbstractEventLoop) -> None:
-        self._fs, self._loop, self._cancellations = fs, loop, 0
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return partial(self.call, getattr(self._fs, name))
@@ -48,17 +51,18 @@ class _FileSystem:
 
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """fsspec answers a cancelled call with None, which must not pass for a result."""
-        before = self._cancellations
+        before, outer = self._cancellations, _CALLERS_TASKS.set(self._tasks)
         try:
             return function(*args, **options)
         finally:
+            _CALLERS_TASKS.reset(outer)
             if self._cancellations != before:
                 raise setu.TransientError("the call to the object store was interrupted")
 
     def interrupt(self) -> None:
         def cancel() -> None:
             self._cancellations += 1
-            for task in asyncio.all_tasks():
+            for task in self._tasks:
                 self._loop.call_soon(task.cancel)  # once it has begun, or its caller waits for ever
 
         self._loop.call_soon_threadsafe(cancel)
@@ -67,7 +71,7 @@ class _FileSystem:
 class _File(io.BufferedIOBase):
     """For reading."""
 
-    def __init__(self, fs: _FileSystem, file: Any) -> None:
+    def __init__(self, fs: FileSystem, file: Any) -> None:
         self._fs, self._file = fs, file
 
     def readable(self) -> bool:

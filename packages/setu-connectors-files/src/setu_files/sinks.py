@@ -91,7 +91,6 @@ SPECS = (
         config=FileSinkConfig,
         create="setu_files.write.excel:create",
         suffixes=(".xlsx",),
-        respells=("empty text",),
     ),
     _spec(
         kind="parquet",

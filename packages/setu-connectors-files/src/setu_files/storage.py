@@ -68,13 +68,20 @@ class StorageConfig(setu.Config):
         elif is_url:
             if head.lower() not in _SCHEMES:
                 raise ValueError(f"files cannot be at {head}://; use a path, s3://, gs:// or az://")
-            if "@" in (bucket := rest.partition("/")[0]) or not bucket:
+            if {"@", ":"} & set(bucket := rest.partition("/")[0]) or not bucket:
                 raise ValueError(f"write it as {head}://BUCKET/PATH, and give keys as options")
             return f"{_SCHEMES[head.lower()]}://{rest}"
         if path == STANDARD:
             return path
         whole = os.path.abspath(os.path.expanduser(path)).replace(os.sep, "/")
         return whole.rstrip("/") + "/" if path.endswith(("/", os.sep)) else whole
+
+    @field_validator("endpoint")
+    @classmethod
+    def _has_no_login(cls, endpoint: str | None) -> str | None:
+        if endpoint and ("@" in endpoint or setu.redact(endpoint) != endpoint):
+            raise ValueError("write it as https://HOST:PORT, and give keys as options")
+        return endpoint
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:
@@ -184,10 +191,10 @@ class Storage:
     @cached_property
     def fs(self) -> Any:
         """The object store's fsspec file system. A local path never needs one."""
-        from setu_files.remote import file_system
+        from setu_files.remote import FileSystem
 
         try:
-            return file_system(self.scheme, self._login())
+            return FileSystem(self.scheme, self._login())
         except ImportError as error:
             command = setu.install_command("setu-connectors-files", _EXTRAS.get(self.scheme))
             raise setu.ConfigError(f"{self.scheme}:// needs a driver; run: {command}") from error
@@ -276,13 +283,14 @@ class Storage:
         return File(path, size, time.timestamp() if time else 0.0, f"{size}-{tag}")
 
     @contextmanager
-    def open_raw(self, path: str) -> Iterator[BinaryIO]:
+    def open_raw(self, path: str, read_ahead: bool = True) -> Iterator[BinaryIO]:
         """The stored bytes, seekable unless they come from a pipe. Errors are translated."""
         with translated(path):
             if path == STANDARD:
                 yield sys.stdin.buffer
             else:
-                with self.fs.open(path, "rb") if self.scheme else open(path, "rb") as file:
+                options = {} if read_ahead else {"cache_type": "none"}
+                with self.fs.open(path, **options) if self.scheme else open(path, "rb") as file:
                     yield file
 
     @contextmanager

@@ -234,7 +234,7 @@ class FileSource:
         def stream() -> Iterator[BinaryIO]:
             if storage.scheme and self._seeks and not (packed or self._sheets):
                 # Reading ahead would fetch megabytes anew at every step between columns.
-                with translated(file.path), storage.fs.open(file.path, cache_type="none") as opened:
+                with storage.open_raw(file.path, read_ahead=False) as opened:
                     yield opened
                 return
             with storage.open(file.path) as opened:

@@ -55,6 +55,10 @@ class Layout:
             files += [file for file in near if _number(path, file.path)]
         return sorted(files, key=lambda file: _number(path, file.path))
 
+    def number(self, stream: setu.Stream, path: str) -> int:
+        """0 for the file without one."""
+        return _number(self.path(stream), path)
+
     def names(self, stream: setu.Stream, count: int, after: list[File]) -> list[str]:
         """The paths of `count` files that follow the files `after`."""
         path = self.path(stream)

@@ -8,7 +8,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -16,6 +16,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 import setu
 from setu_files.storage import Storage, translated
 from setu_files.write.shelf import Bucket, Disk, Shelf
+
+_VERSION = 2
+_Progress = Literal["due", "done", "overtaken", "lost"]
 
 
 class Stored(BaseModel):
@@ -41,6 +44,7 @@ class Piece(Stored):
     revision: int
     rows: int = 0
     ends: tuple[int, ...] = ()
+    checksum: int | None = None
 
 
 class Staged(Stored):
@@ -61,19 +65,54 @@ class Move(Stored):
     over: str | None
 
 
+class Output(Stored):
+    """A target's newest file. Its `number` is 0 unless the output is cut into several."""
+
+    number: int
+    unbroken_from: int
+    """Every number from this one up had a file."""
+    size: int
+    digest: str
+
+
+class Receipt(Stored):
+    """What was last published at a path, by any copy."""
+
+    name: str
+    """Of the receipt's own file."""
+    id: str
+    serial: int
+    output: Output
+    generations: dict[str, str]
+    """For each target in the file, such as a sheet: a mark that lasts while it only gains rows."""
+    replacing: Output | None = None
+    """What may still be there, while the files are being moved."""
+    moving_since: float | None = None
+
+
+def load_receipt(shelf: Shelf, name: str) -> Receipt | None:
+    with suppress(ValidationError):  # then there is no evidence, as before the first publication
+        return Receipt.model_validate_json(shelf.read(name) or b"")
+    return None
+
+
 class Intent(Stored):
     moves: tuple[Move, ...] = ()
     removals: tuple[str, ...] = ()
     entries: dict[str, str] = {}
+    receipt: Receipt | None = None
+    generation: str | None = None
 
 
 class Manifest(Stored):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     token: int = 0
     saved: float = 0.0
     entries: dict[str, str] = {}
     staged: Staged | None = None
     intent: Intent | None = None
+    generation: str | None = None
+    """The target's, when this copy last published to it."""
 
     def entries_after(self, checkpoint: setu.Checkpoint | None) -> dict[str, str]:
         entries = dict(self.entries)
@@ -171,7 +210,7 @@ class Ledger:
         with translated(self.storage.path), self.shelf.locked():
             for _ in range(10):
                 tag = self.shelf.tag(f"{scope}.json")
-                new = change(self.manifest(scope, token)).but(saved=time.time())
+                new = change(self.manifest(scope, token)).but(version=_VERSION, saved=time.time())
                 if self.shelf.write(f"{scope}.json", new.model_dump_json().encode(), tag):
                     return new
         raise setu.TransientError(f"{self.shelf.path}: other runs keep changing the manifest")
@@ -185,34 +224,69 @@ class Ledger:
         intent = self.manifest(scope, token).intent
         if intent is None:
             return True
-        resumed = resumed and bool(self.storage.scheme)
         with self.shelf.locked():
-            due, overtaken = [], []
-            for move in intent.moves:
-                if self.storage.stat(f"{self.shelf.path}/{move.name}"):
-                    now = self.storage.stat(f"{self.root}/{move.path}")
-                    if (now.version if now else None) == move.over:
-                        due.append(move)
-                    elif not (resumed and now and now.size == move.size and self._was_copied(move)):
-                        overtaken.append(move)
-            begun = len(due) + len(overtaken) < len(intent.moves)
-            if overtaken and begun:
+            moves = self._survey(intent, resumed and bool(self.storage.scheme))
+            due, overtaken = moves["due"], moves["overtaken"]
+            if overtaken and moves["done"]:
                 raise setu.FatalError(
                     f"{self.root}/{overtaken[0].path} was changed while an interrupted run was "
                     f"publishing it; replace it with {self.shelf.path}/{overtaken[0].name}, "
                     "by moving that file, and give the same command again"
                 )
-            if not overtaken:
+            for move in moves["done"] if moves["lost"] else ():
+                if move.over is None:  # its rows will be written again
+                    self.shelf.remove(f"{self.root}/{move.path}")
+            possible = not (overtaken or moves["lost"])
+            if possible and due and intent.receipt:
+                possible = self._announce(intent.receipt) or bool(moves["done"])
+            if possible:
                 for move in due:
                     self.shelf.move(move.name, f"{self.root}/{move.path}")
                 for path in intent.removals:
                     self.shelf.remove(f"{self.root}/{path}")
-        if overtaken:
-            self.store(scope, token, None, intent=None)
+                if intent.receipt:
+                    self._confirm(intent.receipt)
+        if not possible:
+            self.store(scope, token, None, intent=None, **{"staged": None} if moves["lost"] else {})
             return False
-        self.update(scope, token, lambda old: Manifest(token=old.token, entries=intent.entries))
+
+        def published(old: Manifest) -> Manifest:
+            generation = intent.generation or old.generation
+            return Manifest(token=old.token, entries=intent.entries, generation=generation)
+
+        self.update(scope, token, published)
         self.clear(scope)
         return True
+
+    def _survey(self, intent: Intent, may_be_copied: bool) -> Mapping[_Progress, list[Move]]:
+        moves: dict[_Progress, list[Move]] = {each: [] for each in get_args(_Progress)}
+        for move in intent.moves:
+            ready = self.storage.stat(f"{self.shelf.path}/{move.name}")
+            now = self.storage.stat(f"{self.root}/{move.path}")
+            if (now.version if now else None) == move.over:
+                # The same bytes again keep an object's version, and are then only written anew.
+                moves["due" if ready and ready.size == move.size else "lost"].append(move)
+            elif ready is None or (
+                may_be_copied and now and now.size == move.size and self._was_copied(move)
+            ):
+                moves["done"].append(move)
+            else:
+                moves["overtaken"].append(move)
+        return moves
+
+    def _announce(self, receipt: Receipt) -> bool:
+        """Store the receipt before its files move. False if another publication came first."""
+        tag, stored = self.shelf.tag(receipt.name), load_receipt(self.shelf, receipt.name)
+        if stored and stored.serial >= receipt.serial and stored.id != receipt.id:
+            return False
+        content = receipt.but(moving_since=time.time()).model_dump_json().encode()
+        return self.shelf.write(receipt.name, content, tag)
+
+    def _confirm(self, receipt: Receipt) -> None:
+        tag, stored = self.shelf.tag(receipt.name), load_receipt(self.shelf, receipt.name)
+        if stored and stored.id == receipt.id:
+            content = receipt.but(replacing=None).model_dump_json().encode()
+            self.shelf.write(receipt.name, content, tag)
 
     def _was_copied(self, move: Move) -> bool:
         """An object store copies and then deletes, so after a crash both files may be there."""

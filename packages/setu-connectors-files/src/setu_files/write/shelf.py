@@ -9,6 +9,7 @@ import os
 import shutil
 import tempfile
 import threading
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -30,6 +31,13 @@ def copy_bytes(source: BinaryIO, out: BinaryIO, size: int) -> None:
             raise setu.FatalError("a staged file is shorter than it was; start over with --restart")
         out.write(block)
         size -= len(block)
+
+
+def checksum(file: BinaryIO, size: int, value: int = 0) -> int:
+    """The CRC-32 of the next `size` bytes, or of as many as there are, going on from `value`."""
+    while size > 0 and (block := file.read(min(size, BLOCK))):
+        value, size = zlib.crc32(block, value), size - len(block)
+    return value
 
 
 class Disk:
@@ -118,6 +126,10 @@ class Disk:
     def has_ranges(self, name: str, ends: Sequence[int]) -> bool:
         path = Path(self.path, name)
         return path.exists() and path.stat().st_size >= ends[-1]
+
+    def checksum(self, name: str, ends: Sequence[int]) -> int:
+        with open(Path(self.path, name), "rb") as file:
+            return checksum(file, ends[-1])
 
     def fetch(self, name: str, ends: Sequence[int], out: BinaryIO) -> None:
         with open(Path(self.path, name), "rb") as file:
@@ -222,6 +234,13 @@ class Bucket:
 
     def has_ranges(self, name: str, ends: Sequence[int]) -> bool:
         return self._storage.stat(f"{self.path}/{name}.{ends[-1]}") is not None
+
+    def checksum(self, name: str, ends: Sequence[int]) -> int:
+        value = 0
+        for start, end in zip((0, *ends), ends, strict=False):
+            with self._storage.fs.open(f"{self.path}/{name}.{end}") as file:
+                value = checksum(file, end - start, value)
+        return value
 
     def fetch(self, name: str, ends: Sequence[int], out: BinaryIO) -> None:
         for start, end in zip((0, *ends), ends, strict=False):

@@ -7,7 +7,8 @@ import os
 import secrets
 import threading
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from setu_files.write.compression import compress
 from setu_files.write.format import Format, Found, Merge, evolved
 from setu_files.write.layout import Layout
 from setu_files.write.ledger import Intent, Ledger, Move, Piece, Staged, pack_schema, unpack_schema
+from setu_files.write.publications import Publications
 from setu_files.write.writer import Cut, Drafts, PieceWriter
 
 _PUBLISHED = b"+"
@@ -39,6 +41,7 @@ class FileSink(Ledger):
         self.layout = layout or Layout.of(config.path, format.suffix, self._cut != Cut())
         super().__init__(Storage(config), self.layout.root)
         self._drafts = Drafts()
+        self._checked: dict[Piece, bool] = {}
         self._publishing: dict[str, threading.Lock] = {}
 
     def test(self) -> None:
@@ -75,12 +78,12 @@ class FileSink(Ledger):
         with translated(path):
             born = self.shelf.read(self._marker(target)) or b"found"
             kept = staged is not None and (
-                manifest.intent is not None
-                or all(self.shelf.has_ranges(piece.name, piece.ends) for piece in staged.pieces)
+                manifest.intent is not None or all(map(self._is_sound, staged.pieces))
             )
         exists = (files and not found.absent) or (staged and staged.fresh)
         return setu.TargetPlan(
             name=self.format.label(path, target.stream),
+            folder=f"{self.root}/",
             identity=born.rstrip(_PUBLISHED).decode() if exists else None,
             has_rows=found.has_rows or len(files) > 1,
             has_staging=kept,
@@ -94,6 +97,26 @@ class FileSink(Ledger):
             ),
             problems=tuple(problems),
         )
+
+    def _is_sound(self, piece: Piece) -> bool:
+        """Another run's piece is read through, once."""
+        if not self.shelf.has_ranges(piece.name, piece.ends):
+            return False
+        if piece.checksum is None or piece.name in self._drafts.own:
+            return True
+        if piece not in self._checked:
+            found = None
+            with suppress(FileNotFoundError):
+                found = self.shelf.checksum(piece.name, piece.ends)
+            self._checked[piece] = found == piece.checksum
+        return self._checked[piece]
+
+    def check_target(self, target: setu.Target) -> str | None:
+        manifest = self.manifest(target.scope)
+        if manifest.generation is None or manifest.intent or (manifest.staged and target.replace):
+            return None
+        with translated(self.storage.path):
+            return self._publications(target).loss(manifest.generation)
 
     def create_or_migrate_schema(self, target: setu.Target) -> None:
         scope, format = target.scope, self.format
@@ -142,7 +165,8 @@ class FileSink(Ledger):
             if manifest.staged and not request.discard:
                 self.shelf.remove(scratch)
                 try:
-                    intent = self.assemble(target, manifest.staged)
+                    make = partial(self.assemble, target, manifest.staged)
+                    intent = self._publications(target).next(make)
                     for move in intent.moves:
                         self.shelf.keep(move.name)
                     self._mark(target, published=True)
@@ -176,6 +200,12 @@ class FileSink(Ledger):
             moves.append(self.move(name, path, file))
         stale = present if target.replace else ()
         return Intent(moves=tuple(moves), removals=tuple(p[len(self.root) + 1 :] for p in stale))
+
+    def _publications(self, target: setu.Target) -> Publications:
+        return Publications(self.storage, self.shelf, self.layout, target, self._label(target))
+
+    def _label(self, target: setu.Target) -> str:
+        return self.format.label(self.layout.path(target.stream), target.stream)[len(self.root) :]
 
     def move(self, name: str, path: str, over: File | None) -> Move:
         size, version = self.shelf.local(name).stat().st_size, over.version if over else None
@@ -242,8 +272,7 @@ class FileSink(Ledger):
 
     def _marker(self, target: setu.Target) -> str:
         """The file that tells one life of a target from the next, which renames cannot."""
-        path = self.format.label(self.layout.path(target.stream), target.stream)[len(self.root) :]
-        return f"{hashlib.sha256(path.encode()).hexdigest()[:24]}.id"
+        return f"{hashlib.sha256(self._label(target).encode()).hexdigest()[:24]}.id"
 
     def _mark(self, target: setu.Target, published: bool) -> None:
         """A missing target begins a new life only if the last was published: two copies that

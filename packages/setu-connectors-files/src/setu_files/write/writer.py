@@ -13,6 +13,7 @@ import setu
 from setu_files.storage import translated
 from setu_files.write.format import Encoder, Format, arranged
 from setu_files.write.ledger import Ledger, Piece, Staged, unpack_schema
+from setu_files.write.shelf import checksum
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,9 @@ class PieceWriter:
             self._draft.encoder.flush()
             self._draft.file.flush()
             piece, end = self._pieces[-1], self._draft.file.tell()
-            self._ledger.shelf.keep_range(piece.name, piece.ends[-1] if piece.ends else 0, end)
-            self._pieces[-1] = piece.but(ends=(*piece.ends, end))
+            shelf, start = self._ledger.shelf, piece.ends[-1] if piece.ends else 0
+            shelf.keep_range(piece.name, start, end)
+            with shelf.local(piece.name).open("rb") as file:
+                crc = checksum(file, end - file.seek(start), piece.checksum or 0)
+            self._pieces[-1] = piece.but(ends=(*piece.ends, end), checksum=crc)
             self._unflushed = False

@@ -28,13 +28,15 @@ class Address(NamedTuple):
     """None for a copy that has a name."""
     sink: str | None
     """None if the destination itself holds the state."""
+    folder: str = ""
+    """What its targets' names begin with in the key, in place of `TargetPlan.folder`."""
 
 
 @dataclass
 class _Index:
     """Stored as a watermark, which a purge keeps."""
 
-    addresses: list[list[str | None]]
+    addresses: list[list[Any]]
 
 
 class Directory:
@@ -48,7 +50,7 @@ class Directory:
     ) -> None:
         self._store, self.spelled, self.true = store, spelled, true
         self._secret = [secret] if secret and secret != spelled else []
-        self._scopes = {each: digest(["index", *each]) for each in (spelled, true)}
+        self._scopes = {each: digest(["index", *each[:2]]) for each in (spelled, true)}
         self._used: dict[Address, None] = {}
         self._known = self._load() if spelled != true else {spelled: [spelled]}
 
@@ -56,7 +58,8 @@ class Directory:
         stored, known = self._store.load(list(self._scopes.values())), {}
         for address, scope in self._scopes.items():
             index = State(stored.get(scope, {})).get(WATERMARK, _Index) or _Index([])
-            known[address] = [address, *(Address(*each) for each in index.addresses)]
+            listed = (Address(*each) for each in index.addresses)
+            known[address] = [address, address._replace(folder=""), *listed]
         return known
 
     @property

@@ -75,7 +75,8 @@ class Plan:
         filters = [describe_step(stage.step) for stage in self.chain.filters]
         origin = run.name or [address.source, filters, self.options.query]
         place = address.sink if self.guarantee == "at-least-once" else None
-        return digest([origin, self.name, self.found.name, place])
+        target = address.folder + self.found.name.removeprefix(self.found.folder)
+        return digest([origin, self.name, target, place])
 
     def with_scope(self, scope: str) -> Plan:
         return replace(self, target=replace(self.target, scope=scope))

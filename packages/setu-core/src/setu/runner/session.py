@@ -98,6 +98,8 @@ class Session:
                 (source.key_identity, sink.key_identity),
             )
         )
+        folder = plans[0].found.folder if plans else ""
+        spelled, secret = spelled._replace(folder=folder), secret._replace(folder=folder)
         with self.writing(None, "plan"):
             self.directory = Directory(self.store, spelled, true, secret)
             if options.cdc:
@@ -118,7 +120,7 @@ class Session:
 
     def log_scope(self, address: Address | None = None) -> str:
         """The key of a change capture's state."""
-        source, sink = address or self.address
+        source, sink, _ = address or self.address
         return digest([self.options.name or source, self.options.prefix, sink, "changes"])
 
     def claim(self, scopes: Sequence[str]) -> None:

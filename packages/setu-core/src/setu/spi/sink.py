@@ -77,6 +77,8 @@ class TargetPlan:
 
     name: str
     """Where the rows will be, for messages. Equal for targets that would collide."""
+    folder: str = ""
+    """The start of `name` that holds the checkpoints too, and so may be moved or spelled anew."""
     identity: str | None = None
     """None if the target does not exist; different after it is dropped and made again."""
     has_rows: bool = False
