@@ -107,7 +107,7 @@ class Quarantine(Protocol):
 
 @runtime_checkable
 class RejectCounter(Protocol):
-    """A quarantine that remembers earlier runs, so that a copy stays partial until they are met."""
+    """A quarantine that remembers earlier runs, so that their open rejects keep a copy partial."""
 
     def open_rejects(self, plan: StreamPlan) -> Mapping[str, int]:
         """How many of this copy's rejects are still open, by stage. Asked as a run ends."""
