@@ -68,7 +68,7 @@ def test_a_mended_row_is_found_by_a_key_that_a_step_renames(cli, write, sql):
 
 def test_a_row_that_its_source_still_rejects_stays_open_in_a_mirror(cli, write):
     write("a.csv", "id,day\n1,2025-02-28\n2,2025-02-31\n")
-    cli("copy a.csv out.db --mode merge --key id --source-option types=day:date")
+    cli("copy a.csv out.db --mode merge --key id --source-option types=day:date", code=3)
     assert "still cannot read" in cli("rejects replay", code=1).stderr
     assert still_open(cli) == ["2"]
 
@@ -77,7 +77,7 @@ def test_a_number_in_the_files_own_spelling_is_never_replayed_as_another(cli, wr
     document = "source: {path: a.csv, decimal_mark: ',', types: 'n:%s'}\ndestination: out.db"
     write("a.csv", "id;amount;n\n1;2,50;1\n2;1.000;x\n")
     write("p.yaml", document % "integer")
-    cli("run p.yaml")
+    cli("run p.yaml", code=3)
     write("p.yaml", document % "text")
     assert "give --key" in cli("rejects replay p.yaml", code=1).stderr
     cli("rejects replay p.yaml --key id")
@@ -120,7 +120,7 @@ def test_rows_that_the_server_refused_land_once_the_target_is_mended(cli, items,
         connection.execute(
             "CREATE TABLE items (id int, amount int CONSTRAINT c CHECK (amount > 0))"
         )
-        cli(f"copy sqlite:///in.db {postgres_url} --rejects sqlite:///bad.db")
+        cli(f"copy sqlite:///in.db {postgres_url} --rejects sqlite:///bad.db", code=3)
         assert "check constraint" in cli("rejects list --stream items").stdout
         connection.execute("ALTER TABLE items DROP CONSTRAINT c")
         assert "--destination URL" in cli("rejects replay", code=2).stderr
@@ -164,10 +164,11 @@ def test_a_masked_value_is_found_nowhere(cli, write, folder, setu_home, sql):
             - mask: {columns: {email: hash}}
         """
     write("p.yaml", document % "int64")
-    said = [cli(line).output for line in ("preview p.yaml", "run p.yaml --debug", "rejects list")]
+    lines = {"preview p.yaml": 0, "run p.yaml --debug": 3, "rejects list": 0, "verify p.yaml": 1}
+    said = [cli(line, code).output for line, code in lines.items()]
     assert len(cli("rejects list --json").json["rejects"]) == 3
     write("p.yaml", document % "string")
-    said += [cli(line).output for line in ("lineage p.yaml --row id=1", "rejects replay")]
+    said += [cli("lineage p.yaml --row id=1").output, cli("rejects replay", code=3).output]
     emails = [row[0] for row in sql("out.db", "SELECT email FROM a")]
     assert [len(each) for each in set(emails)] == [64, 64]
     files = [p for root in (folder, setu_home) for p in root.rglob("*") if p.is_file()]
@@ -180,7 +181,7 @@ def test_a_masked_row_that_cannot_be_found_again_stays_open(cli, write, sql):
     write("a.csv", "id,n,email\n1,1,a@x.org\n2,x,b@x.org\n")
     steps = "[cast: {columns: {n: int64}}, mask: {columns: {email: hash}}]"
     write("p.yaml", f"source: a.csv\ndestination: sqlite:///out.db\ndefaults: {{steps: {steps}}}")
-    cli("run p.yaml")
+    cli("run p.yaml", code=3)
     write("a.csv", "id,n,email\n1,1,a@x.org\n2,2,b@x.org\n")
     assert "give --key" in cli("rejects replay", code=1).stderr
     cli("rejects replay --key id")

@@ -106,7 +106,7 @@ def test_a_line_that_cannot_be_read_stops_deletes(cli, verify, write, sql):
     cli("copy t.csv out.db --key id")
     write("t.csv", "id,name\n1,a\n2,b,stray\n3,c\n4,d\n")
     result = verify("t.csv out.db --repair", 1)
-    assert (result.found, result.json["quarantined"]) == ((0, 1, 0), 1)
+    assert (result.found, result.json["set_aside"]) == ((1, 1, 0), 1)
     assert sql("out.db", "SELECT count(*) FROM t") == [(4,)]
 
 
@@ -131,16 +131,15 @@ def test_a_row_that_landed_twice_is_extra_and_one_is_kept(cli, verify, write, sq
 
 
 @pytest.mark.parametrize(
-    ("flags", "kept"), [("--mode upsert", "c"), ("--mode upsert --cursor v", "a"), ("", "a")]
+    ("flags", "kept"), [("--mode upsert", "c"), ("--mode upsert --cursor v", "a")]
 )
 def test_of_rows_with_one_key_only_the_winner_is_expected(cli, verify, write, sql, flags, kept):
     write("t.csv", "id,v,name\n1,9,a\n2,1,b\n1,2,c\n")
     line = f"t.csv out.db --key id {flags}"
     cli(f"copy {line}")
     assert verify(line).found == (0, 0, 0)
-    if flags:
-        sql("out.db", "UPDATE t SET name = 'z' WHERE id = 1")
-        assert verify(f"{line} --repair").found == (0, 0, 1)
+    sql("out.db", "UPDATE t SET name = 'z' WHERE id = 1")
+    assert verify(f"{line} --repair").found == (0, 0, 1)
     assert sql("out.db", "SELECT name FROM t WHERE id = 1") == [(kept,)]
 
 
@@ -153,14 +152,17 @@ def test_rows_that_a_step_rejects_are_quarantined_and_keep_their_key(checked, cl
     assert sql("out.db", "SELECT id FROM items WHERE id < 3") == [(1,)]
 
 
-def test_rows_that_the_destination_refused_are_not_missing(items, cli, verify, sql):
+def test_rows_that_the_destination_refused_are_missing_with_their_reason(items, cli, verify, sql):
     sql("out.db", "CREATE TABLE items (ID INTEGER, Amount INT CHECK (amount > 0), Version, own)")
-    cli(f"copy {ENDS}")
+    cli(f"copy {ENDS}", code=3)
     sql("out.db", "UPDATE items SET own = 'mine'")
-    assert verify().json["quarantined"] == 10
+    result = verify(code=1)
+    assert (result.found, result.json["set_aside"]) == ((10, 0, 0), 10)
+    assert "missing   id='10': " in result.stderr
+    assert all("CHECK" in each["reasons"][0] for each in result.json["streams"][0]["samples"])
     sql("in.db", "UPDATE items SET amount = 10 WHERE id = 10")
     result = verify(code=1)
-    assert (result.found, result.json["quarantined"]) == ((1, 0, 0), 9)
+    assert (result.found, result.json["set_aside"]) == ((10, 0, 0), 9)
     sql("in.db", "UPDATE items SET amount = -5 WHERE id = 10")
     assert "may refuse them" in verify(f"{ENDS} --repair", 1).stderr
 

@@ -113,8 +113,9 @@ def test_a_true_copy_has_no_differences(place, pair, store):
     for source, stream, destination, to in hops:
         ends = pair(place(source, stream), place(destination, to), stream, to=to)
         stats, found = ends.copy(), ends.verify()
-        assert found.samples == []
-        assert (found.rows_source, found.quarantined) == (stats.rows_read, stats.rows_quarantined)
+        assert [each for each in found.samples if not each.reasons] == []
+        assert found.differences == found.set_aside
+        assert (found.rows_source, found.set_aside) == (stats.rows_read, stats.rows_quarantined)
         assert found.rows_target == stats.rows_written > 0
 
 

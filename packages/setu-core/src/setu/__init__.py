@@ -25,16 +25,18 @@ from setu.registry.registry import Registry, UnknownKindError
 from setu.runner.copy import copy
 from setu.runner.delegated import copy_part
 from setu.runner.options import (
+    Claim,
     Host,
     Options,
     PartJob,
     Quarantine,
+    RejectCloser,
     RejectCounter,
     RejectLog,
     StreamOptions,
 )
 from setu.runner.preview import Preview, StagePreview, preview
-from setu.runner.rehearsal import Rehearsal, rehearse
+from setu.runner.rehearsal import LastRun, Rehearsal, rehearse
 from setu.runner.report import (
     ColumnLineage,
     Committed,
@@ -50,6 +52,7 @@ from setu.runner.report import (
     Traced,
 )
 from setu.runner.state import purge_state, read_state, remove_changes, set_watermark
+from setu.runner.watchdog import watch_calls
 from setu.spi.changes import Boundary, ChangeRequest, ChangeSource, CopyMark, CopyMarker, Recopy
 from setu.spi.config import MASK, Config, Connection, Location, Secret, Url, redact, secrets_of
 from setu.spi.connector import Identifiable, Interruptible, SystemId
@@ -117,6 +120,7 @@ __all__ = [
     "ChangeRequest",
     "ChangeSource",
     "Checkpoint",
+    "Claim",
     "ColumnLineage",
     "Committed",
     "Committer",
@@ -140,6 +144,7 @@ __all__ = [
     "IncrementalSource",
     "Interruptible",
     "Lag",
+    "LastRun",
     "Location",
     "Mode",
     "Notice",
@@ -164,6 +169,7 @@ __all__ = [
     "Refusal",
     "Registry",
     "Rehearsal",
+    "RejectCloser",
     "RejectCounter",
     "RejectLog",
     "Rejected",
@@ -235,6 +241,7 @@ __all__ = [
     "text_rows",
     "to_json",
     "to_text",
+    "watch_calls",
     "widen",
     "widen_schema",
 ]

@@ -13,7 +13,6 @@ from setu_pipelines.documents.definition import Definition, from_file, value_at
 from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
 from setu_pipelines.running import RunRequest, chosen_version
 from setu_pipelines.store.journal import FINISHED, Run
-from setu_pipelines.store.runs import get_run, overtaken_by
 from setu_pipelines.workspace import Workspace
 
 
@@ -77,6 +76,33 @@ def _recorded(run: Run, path: Path | None, locations: Mapping[str, str]) -> Defi
     )
 
 
+def with_last_params(workspace: Workspace, pipeline: Pipeline) -> Pipeline:
+    """The pipeline with its last run's value for each parameter that it was not given."""
+    wanted = pipeline.parameters - pipeline.params.keys()
+    if not (wanted and pipeline.name and workspace.has_history):
+        return pipeline
+    from setu_pipelines.store.runs import recent_runs
+    from setu_pipelines.store.tables import runs
+
+    place = pipeline.definition.path and str(pipeline.definition.path)
+    for run in recent_runs(workspace.database, runs.c.pipeline == pipeline.name):
+        # Files in two folders may share the name that they take from the file.
+        ours = pipeline.options.name or run.recipe["path"] == place
+        if ours and not run.recipe["replay_of"] and (run.status in FINISHED or run.rows_written):
+            break
+    else:
+        return pipeline
+    last = {name: value for name, value in run.recipe["params"].items() if name in wanted}
+    for name in [name for name, value in last.items() if setu.MASK in value]:
+        if pipeline.document.params.get(name) is not None:
+            raise setu.ConfigError(
+                f"run {run.reference} was given {name}, which has a secret and was not recorded; "
+                f"add --param {name}=VALUE"
+            )
+        del last[name]
+    return build(workspace, pipeline.definition, {**last, **pipeline.params}) if last else pipeline
+
+
 def resumption(
     workspace: Workspace,
     run_id: str,
@@ -84,12 +110,12 @@ def resumption(
     locations: Mapping[str, str] | None = None,
 ) -> tuple[Pipeline, RunRequest]:
     """What to give `run_pipeline` in order to finish a run."""
-    run = get_run(workspace.database, run_id)
+    from setu_pipelines.store.resuming import require_resumable
+    from setu_pipelines.store.runs import only_run
+
+    run = only_run(workspace.database, run_id)
     if run.recipe["replay_of"]:
         raise setu.ConfigError(f"{run_id} is a replay; give `setu rejects replay` again")
-    if run.status in FINISHED:
-        raise setu.ConfigError(f"run {run_id} has finished, so there is nothing to resume")
-    if later := overtaken_by(workspace.database, run):
-        raise setu.ConfigError(f"run {later} has since made the same copy; {run_id} is void")
+    require_resumable(workspace.database, run)
     flags = {key: run.recipe[key] for key in ("full_refresh", "follow")}
-    return pipeline_of(workspace, run, params, locations), RunRequest(run_id=run_id, **flags)
+    return pipeline_of(workspace, run, params, locations), RunRequest(run_id=run.run_id, **flags)

@@ -47,7 +47,7 @@ def row_lineage(
     columns = [name for each in run.streams for name in each["lineage"]]
     for name in values.keys() - columns:
         raise setu.ConfigError(f"no target has a column {name!r}; {setu.suggest(name, columns)}")
-    return find_traces(workspace.database, run.run_id, values, limit)
+    return find_traces(workspace.database, run, values, limit)
 
 
 def tracer(workspace: Workspace) -> Observer:
@@ -64,6 +64,6 @@ def tracer(workspace: Workspace) -> Observer:
             hidden = dict.fromkeys(secret, setu.MASK)
             targets = (row | hidden for row in setu.text_rows(event.target))
             pairs = zip(setu.text_rows(event.source), targets, strict=True)
-            keep_traces(workspace.database, stats.run_id, event.stream, pairs)
+            keep_traces(workspace.database, stats.run_id, plan, pairs)
 
     return observe

@@ -1,8 +1,9 @@
 """Keeping a run's rejects, so that each bad row is in quarantine once.
 
-A *flow* is one stream on its way to one target, run after run. A *load* is one pass of it. Rejects
-are kept before their epoch commits, and confirmed when their load finishes. A load that finishes
-voids the rejects of loads that never did, and of loads whose rows it has read again.
+A *flow* is one stream on its way to one target, run after run, and is named by its state key. A
+*load* is one pass of it. Rejects are kept before their epoch commits, and confirmed when their load
+finishes. A load that finishes voids the rejects of loads that never did, and of loads whose rows it
+has read again.
 """
 
 from __future__ import annotations
@@ -18,9 +19,38 @@ from setu_pipelines.store.locks import digest
 from setu_pipelines.workspace import Workspace
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from setu_pipelines.running import Observer, RunRequest
+    from setu_pipelines.superseding import OpenKeys
 
 _SEND_EVERY = 10.0
+
+
+def source_key(plan: setu.StreamPlan) -> tuple[str, ...]:
+    """The source columns that the target's key is made of."""
+    made_of = (plan.lineage[name].sources for name in plan.target.key if name in plan.lineage)
+    return tuple(dict.fromkeys(name for sources in made_of for name in sources))
+
+
+def spelled_flow(
+    pipeline: Pipeline,
+    source: setu.ConfiguredSource,
+    sink: setu.ConfiguredSink,
+    plan: setu.StreamPlan,
+) -> str:
+    """The name under which Setu 0.1 stored a flow's rejects."""
+    origin = pipeline.options.name or _selection(pipeline, source, plan)
+    return digest(origin, plan.source.qualified_name, plan.location, sink.key_identity)
+
+
+def _selection(pipeline: Pipeline, source: setu.ConfiguredSource, plan: setu.StreamPlan) -> object:
+    narrowing = [
+        each.config.model_dump(exclude_defaults=True)
+        for each in pipeline.settings_of(plan.source).steps
+        if each.spec.kind in ("filter", "limit")
+    ]
+    return source.key_identity, plan.source.definition, narrowing
 
 
 class StoredQuarantine:
@@ -38,19 +68,50 @@ class StoredQuarantine:
         self._outbox: str | None = None
         self._send_at = 0.0
         self._unsent = False
+        self._open_keys: dict[str, OpenKeys | None] = {}
 
     def keep(self, log: setu.RejectLog) -> None:
         plan = self._plan(log.stream)
         flow = self._flow(plan)
         if log.rejects:
             self._unsent = True
-            if not self._workspace.state_url:
-                (self._workspace.folder("flows") / flow).touch()
+            self._mark(flow)
         if self._has_rejects(flow):
             from setu_pipelines.store.rejects import keep
 
             labels = {"pipeline": self._pipeline.name, "flow": flow, "edition": self._edition(plan)}
             keep(self._workspace.database, log, outbox=self._outbox, **labels)
+            if watched := self._open_keys.get(log.stream):
+                watched.note_new()
+
+    def read_again(self, stream: str, rows: pa.RecordBatch) -> None:
+        if stream not in self._open_keys:
+            if not self._has_rejects(self._flow(plan := self._plan(stream))):
+                return
+            self._open_keys.setdefault(stream, self._watch(plan))
+        if watched := self._open_keys[stream]:
+            watched.supersede(rows)
+
+    def _watch(self, plan: setu.StreamPlan) -> OpenKeys | None:
+        """None where a row that is read again does not take the place of the one rejected."""
+        cdc, key = self._pipeline.options.cdc, plan.source.key
+        unique = bool(key) and plan.mode in setu.KEYED_MODES
+        if plan.mode in setu.KEYED_MODES:
+            key = key or source_key(plan)
+        elif plan.target_rows != "some" and not (cdc or self._is_landing_table(plan)):
+            key = key or tuple(n for n in plan.source.schema.names if n not in plan.sensitive)
+        else:
+            return None
+        if not key or plan.sensitive & set(key) or self._request.replay_of:
+            return None
+        from setu_pipelines.superseding import OpenKeys
+
+        repeats = unique and (cdc or self._request.follow)
+        but_for = None if repeats else self._stats.run_id
+        return OpenKeys(self._workspace.database, self._flow(plan), key, but_for)
+
+    def _is_landing_table(self, plan: setu.StreamPlan) -> bool:
+        return self._pipeline.settings_of(plan.source).landing_table
 
     def open_rejects(self, plan: setu.StreamPlan) -> Mapping[str, int]:
         """A copy that reads only what is new still owes the rows that earlier runs left out.
@@ -76,7 +137,7 @@ class StoredQuarantine:
                 if "append" not in sink.spec.modes:
                     raise setu.ConfigError(f"{sink.spec.kind} cannot append, which rejects need")
                 sink.test()
-                self._outbox = digest(sink.identity)
+                self._outbox = digest(sink.key_identity)
         try:
             yield self._observe
         except Exception:
@@ -87,6 +148,7 @@ class StoredQuarantine:
     def _observe(self, event: setu.Event) -> None:
         if isinstance(event, setu.Started):
             self._stats = event.stats
+            self._carry_over()
         elif isinstance(event, setu.Progress) and event.stream.status == "skipped":
             self._finish(event.stream.stream, None)
         elif isinstance(event, setu.Committed):
@@ -110,6 +172,9 @@ class StoredQuarantine:
         if state is not None and not changes:
             full = plan.cursor is None and not self._request.replay_of
             replaced = self._request.full_refresh or (full and plan.mode in ("overwrite", "merge"))
+            # Files are moved away by their readers as a matter of course.
+            kept = self._sink.spec.category != "file" and not self._is_landing_table(plan)
+            replaced |= full and kept and plan.target_rows == "absent"
             again = full and plan.mode != "append" and not self._source.identity.endswith(" -")
             supersede(database, flow, load, replaced, self._edition(plan) if again else None)
 
@@ -134,21 +199,27 @@ class StoredQuarantine:
     def _flow(self, plan: setu.StreamPlan) -> str:
         if self._request.replay_of:
             return f"replay-{self._request.replay_of}"
-        origin = self._pipeline.options.name or self._selection(plan)
-        return digest(origin, plan.source.qualified_name, plan.location, self._sink.identity)
+        return plan.state_key
+
+    def _carry_over(self) -> None:
+        flows = {}
+        for plan in () if self._request.replay_of else self._stats.plans:
+            old = spelled_flow(self._pipeline, self._source, self._sink, plan)
+            if self._has_rejects(old):
+                flows[old] = plan.state_key
+                self._mark(plan.state_key)
+        if flows:
+            from setu_pipelines.store.rejects import carry_over
+
+            carry_over(self._workspace.database, flows)
+
+    def _mark(self, flow: str) -> None:
+        if not self._workspace.state_url:
+            (self._workspace.folder("flows") / flow).touch()
 
     def _edition(self, plan: setu.StreamPlan) -> str:
         """Two full reads of one edition read the same rows, mended or not."""
-        return digest(self._selection(plan), plan.source.fingerprint)
-
-    def _selection(self, plan: setu.StreamPlan) -> object:
-        steps = self._pipeline.settings_of(plan.source).steps
-        narrowing = [
-            each.config.model_dump(exclude_defaults=True)
-            for each in steps
-            if each.spec.kind in ("filter", "limit")
-        ]
-        return self._source.identity, plan.source.definition, narrowing
+        return digest(_selection(self._pipeline, self._source, plan), plan.source.fingerprint)
 
     def _has_rejects(self, flow: str) -> bool:
         """A marker file spares a clean run with local state from opening the store."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import setu
 from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.store.journal import Run, timestamp, write_entry
+from setu_pipelines.store.journal import OvertakenError, Run, timestamp, write_entry
 from setu_pipelines.store.locks import file_lock
 from setu_pipelines.workspace import Workspace
 
@@ -39,6 +39,7 @@ class Recorder:
         self._attempt, self._started_at = secrets.token_hex(12), timestamp()
         self._stats: setu.Stats | None = None
         self._states: dict[str, setu.StreamState] = {}
+        self._finished: dict[str, str] = {}
         self._began, self._due = time.monotonic(), 0.0
         self._warned = False
 
@@ -55,7 +56,7 @@ class Recorder:
                 yield self._observe
             except BaseException as error:
                 stopped = not isinstance(error, Exception)
-                refused = isinstance(error, setu.AlreadyRunningError) or (
+                refused = isinstance(error, setu.AlreadyRunningError | OvertakenError) or (
                     isinstance(error, setu.ConfigError) and self._pipeline.name is None
                 )
                 if self._stats or not (stopped or refused):
@@ -63,13 +64,23 @@ class Recorder:
                     self._save("cancelled" if stopped else "failed", reason)
                 raise
             if self._stats:
-                self._save("succeeded" if self._stats.status == "skipped" else self._stats.status)
+                self._save(self._outcome(self._stats))
+
+    def _outcome(self, stats: setu.Stats) -> str:
+        """A replay tolerates any number of rejects only so as to get to its end."""
+        if stats.status == "succeeded" and self._request.replay_of:
+            for stream, plan in zip(stats.streams, stats.plans, strict=True):
+                stream.rows_set_aside = unasked_rejects(stream, plan)
+            return "partial" if stats.rows_set_aside else "succeeded"
+        return "succeeded" if stats.status == "skipped" else stats.status
 
     def _observe(self, event: setu.Event) -> None:
         if isinstance(event, setu.Started):
             self._stats = event.stats
         elif isinstance(event, setu.Committed):
             self._states[event.state.stream] = event.state
+            if event.state.status == "finished":
+                self._finished[event.state.stream] = timestamp()
         else:
             return
         if isinstance(event, setu.Started) or time.monotonic() >= self._due:
@@ -83,7 +94,8 @@ class Recorder:
             store_run(self._workspace, run)
         except (OSError, setu.SetuError) as failure:
             if status != "running":  # no later save will bring the outcome
-                with suppress(OSError):
+                with suppress(OSError, setu.ConfigError):
+                    self._workspace.folder("locks")  # whoever takes the entry in needs it
                     write_entry(self._workspace.folder("journal"), run)
             if not self._warned:
                 self._warned = True
@@ -116,8 +128,22 @@ class Recorder:
     def _stream(self, stats: setu.StreamStats, plan: setu.StreamPlan) -> dict[str, Any]:
         state = None if self._request.replay_of else self._states.get(stats.stream)
         lineage = {name: vars(each) for name, each in plan.lineage.items()}
-        about = {"lineage": lineage, "sensitive": sorted(plan.sensitive)}
-        return asdict(stats) | about | {"state": state and vars(state)}
+        return asdict(stats) | {
+            "state_key": plan.state_key,
+            "target_key": plan.target_key,
+            "key": list(plan.target.key),
+            "cursor": plan.cursor,
+            "cdc": self._pipeline.options.cdc,
+            "mirrors": plan.mirrors,
+            "finished_at": self._finished.get(stats.stream),
+            "lineage": lineage,
+            "sensitive": sorted(plan.sensitive),
+            "state": state and vars(state),
+        }
+
+
+def unasked_rejects(stats: setu.StreamStats, plan: setu.StreamPlan) -> int:
+    return sum(each.rows_rejected for each in stats.stages if each.stage not in plan.validations)
 
 
 def store_run(workspace: Workspace, run: Run) -> None:

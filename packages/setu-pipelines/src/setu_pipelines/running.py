@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import setu
@@ -15,6 +16,7 @@ from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.quarantine import StoredQuarantine
 from setu_pipelines.recording import Recorder
+from setu_pipelines.store.journal import FINISHED, OvertakenError
 from setu_pipelines.store.lazy import LazyCheckpoints
 from setu_pipelines.workspace import Workspace
 
@@ -143,7 +145,8 @@ def run_between(
     quarantine = StoredQuarantine(workspace, pipeline, request, source, sink)
     recorder = Recorder(workspace, pipeline, request, source.identity, sink.identity)
     with ExitStack() as stack:
-        observers = [request.observe, stack.enter_context(recorder.recording())]
+        observers: list[Observer] = [partial(_refuse_repeat, workspace, request), request.observe]
+        observers.append(stack.enter_context(recorder.recording()))
         wrappers = workspace.hook.setu_wrap_run(
             workspace=workspace, pipeline=pipeline, request=request
         )
@@ -164,7 +167,26 @@ def run_between(
                 each(event)
 
         host = replace(host, observe=observe, quarantine=quarantine, delegate=request.delegate)
-        return setu.copy(source, sink, options, host)
+        try:
+            return setu.copy(source, sink, options, host)
+        except OvertakenError as error:
+            error.stats = None  # nothing was touched
+            raise
+
+
+def _refuse_repeat(workspace: Workspace, request: RunRequest, event: setu.Event) -> None:
+    """The destination forgets an unfinished run once a later one takes its place."""
+    if not isinstance(event, setu.Started) or not request.run_id or request.restart:
+        return
+    appended = {p.state_key for p in event.stats.plans if p.mode == "append" and not p.cursor}
+    if not appended or request.full_refresh or request.replay_of or not workspace.has_history:
+        return
+    from setu_pipelines.store.resuming import require_no_repeat
+    from setu_pipelines.store.runs import named_runs
+
+    for run in named_runs(workspace.database, request.run_id):
+        if run.status not in FINISHED and appended & (run.state_keys or appended):
+            require_no_repeat(workspace.database, run)
 
 
 def summary(stats: setu.Stats) -> dict[str, Any]:

@@ -29,14 +29,15 @@ def set_watermark(
     """Drop any unfinished run, and have the next read from `value`, or from the start if None."""
     states = []
 
-    def mirror(event: setu.Event) -> None:
+    def note(event: setu.Event) -> None:
         if isinstance(event, setu.Committed):
             states.append(event.state)
-            mirror_state(workspace.database, event.state, pipeline.name)
 
-    host = setu.Host(observe=mirror, checkpoints=LazyCheckpoints(workspace))
+    host = setu.Host(observe=note, checkpoints=LazyCheckpoints(workspace))
     with connected(workspace, pipeline) as (source, sink):
         setu.set_watermark(source, sink, pipeline.narrowed(source, streams), host, value)
+        for state in states:
+            mirror_state(workspace.database, state, pipeline.name, sink.identity)
     return states
 
 

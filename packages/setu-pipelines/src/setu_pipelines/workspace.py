@@ -69,15 +69,20 @@ class Workspace:
             if self._database is None:
                 from setu_pipelines.store.database import Database
 
-                self._database = Database(
-                    self.folder("locks").parent, self.state_url, self.hook.setu_migrations()
-                )
+                if not self.state_url:
+                    self.folder("locks")
+                self._database = Database(self.home, self.state_url, self.hook.setu_migrations())
             return self._database
 
     @property
     def has_database(self) -> bool:
         """False if nothing can have been stored yet, which spares opening the store."""
         return bool(self.state_url) or (self.home / "state.db").exists()
+
+    @property
+    def has_history(self) -> bool:
+        """As `has_database`, but for runs, which may wait in the journal."""
+        return self.has_database or (self.home / "journal").exists()
 
     def folder(self, name: str) -> Path:
         """A folder under the home, which only its owner can read."""

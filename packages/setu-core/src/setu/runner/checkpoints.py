@@ -53,6 +53,8 @@ class Run:
     source: dict[str, str | None] = field(default_factory=dict)
     """Which server, and which generation of the table, it read."""
     finished_at: str | None = None
+    mirrors: bool | None = None
+    """As `StreamPlan.mirrors`."""
 
 
 @dataclass

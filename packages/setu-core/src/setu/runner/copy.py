@@ -13,6 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
+from setu.runner.borrowing import BorrowingSession
 from setu.runner.capture import Capture
 from setu.runner.checkpoints import WATERMARK, Entries, Run, State, encode
 from setu.runner.departed import recall
@@ -51,7 +52,8 @@ def copy(
     host = replace(host, observe=emit)
     with watchdog(source, sink, emit, lambda: failed.is_set() or host.cancel.is_set()):
         plans = plan_all(source, sink, options)
-        with closing(Session(source, sink, options, host, plans, failed=failed)) as session:
+        kind = BorrowingSession if options.claim else Session
+        with closing(kind(source, sink, options, host, plans, failed=failed)) as session:
             run, plans = _Run(session), recall(session, session.locate(plans))
             if options.cdc:
                 Capture(session, plans).check()
@@ -191,6 +193,7 @@ class _Run:
                 session.emit(Progress(tally.stats))
                 continue
             run = Run(session.run_id, load, now, start.plan.signature())
+            run.mirrors = start.plan.mirrors
             run.group = unfinished.group if unfinished else load
             streams.append((start, StreamRun(session, start, tally, run)))
         self._execute([stream for _, stream in streams])

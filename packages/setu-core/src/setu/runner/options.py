@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal, Protocol, runtime_checkable
 
+import pyarrow as pa
+
 from setu.record.model import Rejected
 from setu.registry.configured import Step
 from setu.runner.report import Event, StreamPlan
@@ -40,6 +42,15 @@ class StreamOptions:
     """Source columns to hide in rejects, beside those that a step masks."""
 
 
+@dataclass(frozen=True)
+class Claim:
+    """A hold on a copy's stream, from `Rehearsal.claimed`."""
+
+    scope: str
+    token: int
+    entries: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options(StreamOptions):
     """A whole run.
@@ -69,6 +80,8 @@ class Options(StreamOptions):
     max_rows_per_second: float | None = None
     trace: bool = False
     """Emit a `Traced` event for each batch."""
+    claim: Claim | None = None
+    """Write by key to the claimed stream's target, and leave its checkpoints as they are."""
 
     @property
     def continuous(self) -> bool:
@@ -111,6 +124,14 @@ class RejectCounter(Protocol):
 
     def open_rejects(self, plan: StreamPlan) -> Mapping[str, int]:
         """How many of this copy's rejects are still open, by stage. Asked as a run ends."""
+
+
+@runtime_checkable
+class RejectCloser(Protocol):
+    """A quarantine that closes a reject once a later read brings the same row."""
+
+    def read_again(self, stream: str, rows: pa.RecordBatch) -> None:
+        """Hear of source rows, and the keys of deleted ones, before their own rejects are kept."""
 
 
 @dataclass(frozen=True, kw_only=True)

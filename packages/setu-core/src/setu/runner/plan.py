@@ -71,6 +71,15 @@ class Plan:
         specs = {stage.name: stage.step.spec for stage in self.chain.stages}
         return frozenset(n for n, s in specs.items() if s.validates or s.category == "validate")
 
+    @property
+    def mirrors(self) -> bool:
+        """With no mode given, a copy goes only into an empty target."""
+        return self.options.mode not in ("append", "upsert") and not self.options.cursor
+
+    @property
+    def state_key(self) -> str:
+        return digest([self.target.scope, self.destination])
+
     def scope_at(self, address: Address, run: Options) -> str:
         filters = [describe_step(stage.step) for stage in self.chain.filters]
         origin = run.name or [address.source, filters, self.options.query]
@@ -109,12 +118,16 @@ class Plan:
         }
 
     def public(self) -> StreamPlan:
+        exists = self.found.identity is not None
         return StreamPlan(
             source=self.stream,
             target=self.target.stream,
             location=self.found.name,
             scope=self.target.scope,
-            state_key=digest([self.target.scope, self.destination]),
+            state_key=self.state_key,
+            target_key=digest([self.found.name, self.destination]),
+            target_rows="some" if self.found.has_rows else "none" if exists else "absent",
+            mirrors=self.mirrors,
             shape=digest([self.signature()[each] for each in ("steps", "mask key", "query")]),
             validations=self.validations,
             mode=self.target.mode,

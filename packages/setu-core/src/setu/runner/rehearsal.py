@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing, suppress
-from dataclasses import replace
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from setu.record.fit import fit
 from setu.record.model import Batch, Position, Stream
-from setu.registry.configured import ConfiguredSink, ConfiguredSource, translated
+from setu.registry.configured import ConfiguredSink, ConfiguredSource
+from setu.runner.chain import Stage
+from setu.runner.checkpoints import WATERMARK, Forgetful, State
 from setu.runner.choosing import chosen
+from setu.runner.departed import COLUMNS, with_departed
 from setu.runner.drift import Drift, conform
 from setu.runner.flow import Flow, Rows
-from setu.runner.options import Host, Options, StreamOptions
+from setu.runner.ledger import ordered_type, parse
+from setu.runner.options import Claim, Host, Options, StreamOptions
 from setu.runner.plan import Plan, _shape, as_written, compile_chain, inspect, plan_stream
+from setu.runner.provenance import PROVENANCE, Provenance, is_landing_table, provenance
 from setu.runner.report import StreamPlan
 from setu.runner.session import Session
-from setu.spi.errors import ConfigError, TransientError, suggest
-from setu.spi.sink import Committer, Mode, WriteRequest
+from setu.spi.errors import ConfigError, FatalError, TransientError, suggest
+from setu.spi.sink import Committer, Mode, Transactional, WriteRequest
 
 
-def rehearse(source: ConfiguredSource, sink: ConfiguredSink, options: Options) -> list[Rehearsal]:
-    """Plan each stream. Nothing is touched, and no right to write is needed."""
+def rehearse(
+    source: ConfiguredSource, sink: ConfiguredSink, options: Options, host: Host | None = None
+) -> list[Rehearsal]:
+    """Plan each stream, and read its checkpoint. It touches nothing, and needs no right to."""
     found, problems = [], list[str]()
     for stream, settings in chosen(source, options):
         try:
@@ -29,7 +40,35 @@ def rehearse(source: ConfiguredSource, sink: ConfiguredSink, options: Options) -
             problems += (f"{stream.qualified_name}: {problem}" for problem in error.args)
     if problems:
         raise ConfigError(*problems)
+    plans = [each._plan for each in found]
+    with closing(Session(source, sink, options, _storing(host), plans)) as session:
+        try:
+            plans = session.locate(plans)
+            stored = session.load([plan.target.scope for plan in plans])
+        except (ConfigError, FatalError):  # a reader of the targets may not see Setu's own tables
+            return found
+    for each, plan in zip(found, plans, strict=True):
+        each._locate(session, plan, State(stored.get(plan.target.scope, {})))
     return found
+
+
+def _storing(host: Host | None) -> Host:
+    host = host or Host()
+    return replace(host, checkpoints=host.checkpoints or Forgetful())
+
+
+@dataclass(frozen=True, kw_only=True)
+class LastRun:
+    """What the checkpoint tells of a copy's latest run."""
+
+    run_id: str
+    finished: bool
+    mode: Mode
+    key: Sequence[str]
+    cursor: str | None
+    mirrors: bool | None
+    """As `StreamPlan.mirrors`; None if the checkpoint is too old to tell."""
+    landing_table: bool
 
 
 class Rehearsal:
@@ -44,45 +83,133 @@ class Rehearsal:
         options: StreamOptions,
     ) -> None:
         self.source, self.sink, self.run, self.options = source, sink, run, options
+        self._state = State({})
+        self._located: tuple[Session, Plan] | None = None
         self._plan = self._planned(stream)
         chain = self._plan.chain
         self.exists = self._plan.found.identity is not None
         self.filtered, self.limited = bool(chain.filters), chain.limited
         rejects = any(stage.step.spec.rejects for stage in chain.stages)
-        self.plain = not (self.filtered or self.limited or chain.stateful or rejects) and all(
+        self._plain = not (self.filtered or self.limited or chain.stateful or rejects) and all(
             of.unchanged for of in chain.lineage.values()
         )
-        """The steps only choose and rename columns."""
-        self.unique = self._plan.target.unique
-        """No key comes twice."""
-        self.cursor = self._plan.target.cursor
-        """The target column whose highest value wins among rows with one key."""
 
     @property
     def plan(self) -> StreamPlan:
         return self._plan.public()
 
-    def _planned(self, stream: Stream) -> Plan:
-        options = replace(self.options, on_schema_change="evolve")
+    @property
+    def plain(self) -> bool:
+        """The source has every column, and the steps only choose and rename them."""
+        return self._plain and not self._plan.stream.departed
+
+    @property
+    def unique(self) -> bool:
+        """No key comes twice."""
+        return self._plan.target.unique
+
+    @property
+    def cursor(self) -> str | None:
+        """The target column whose highest value wins among rows with one key."""
+        return self._plan.target.cursor
+
+    @property
+    def last_run(self) -> LastRun | None:
+        if (run := self._state.run) is None:
+            return None
+        return LastRun(
+            run_id=run.id,
+            finished=run.status != "open",
+            **{name: run.signature[name] for name in ("mode", "key", "cursor")},
+            mirrors=run.mirrors,
+            landing_table=is_landing_table(self._plan, self._state),
+        )
+
+    def assume(self, mode: Mode, key: Sequence[str], cursor: str | None) -> None:
+        """Take these for the settings that were not given, where they fit the stream."""
+        options, stream = self.options, self._plan.stream.without_departed()
+        known = set(key) <= set(self._plan.target.stream.schema.names)
+        self.options = replace(
+            options,
+            mode=options.mode or mode,
+            key=options.key or (tuple(key) if known else ()),
+            cursor=options.cursor or (cursor if cursor in stream.schema.names else None),
+        )
+        if self.options != options:
+            self._recall(stream)
+
+    def changed(self) -> str | None:
+        """What the target's rows were written with, that today's would not be."""
+        state, plans = self._state, [self._plan]
+        earlier, keyed = state.get(PROVENANCE, Provenance), self._plan.chain.stages
+        # To compare only some columns is no change.
+        steps = [each.step for each in self._plan.chain.stages if not _only_chooses(each)]
+        plans.append(self._planned(self._plan.stream, replace(self.options, steps=steps)))
+        if earlier is None or self._located is None:
+            if self._plan.found.has_rows and any(each.prepared.fingerprint for each in keyed):
+                return "a mask key that is not on record"
+            same = (each.signature()["steps"] for each in plans)
+            return "other steps" if state.run and state.run.signature["steps"] not in same else None
+        now, bare = (provenance(self._located[0], each, state, False) for each in plans)
+        changes = {
+            "other masks": earlier.masks != now.masks,
+            "another mask key": earlier.secrets != now.secrets,
+            "another source": earlier.system not in (None, now.system or earlier.system),
+            "other steps": earlier.steps not in (now.steps, bare.steps),
+        }
+        return next((name for name, holds in changes.items() if holds), None)
+
+    def behind_watermark(self, data: pa.RecordBatch) -> pa.RecordBatch:
+        """Of rows from `read`, those that no later run of a cursor can bring."""
+        if not (cursor := self.options.cursor):
+            return data
+        mark, carried = self._state.watermark, self._plan.chain.carries(cursor)
+        kind = ordered_type(self._plan.stream.schema.field(cursor))
+        if not (mark and carried and kind and (low := parse(mark.low, kind)) is not None):
+            return data.slice(0, 0)
+        return data.filter(pc.less(fit(data[carried], kind)[0], low))
+
+    def _locate(self, session: Session, plan: Plan, state: State) -> None:
+        self._located, self._plan, self._state = (session, plan), plan, state
+        if (stream := with_departed(self.sink, plan, state)) is not plan.stream:
+            self._plan = self._planned(stream)
+
+    def _recall(self, stream: Stream) -> None:
+        self._plan = plan = self._planned(stream)
+        if (stream := with_departed(self.sink, plan, self._state)) is not plan.stream:
+            self._plan = self._planned(stream)
+
+    def _planned(self, stream: Stream, options: StreamOptions | None = None) -> Plan:
+        options, sink = replace(options or self.options, on_schema_change="evolve"), self.sink
         chain = compile_chain(stream, options)
-        target, _ = _shape(self.source, self.sink, self.run, self.options, chain)
+        target, _ = _shape(self.source, sink, self.run, options, chain)
         names = target.stream.schema.names
         for name in (name for name in target.stream.key if names and name not in names):
             raise ConfigError(f"there is no key column {name!r}; {suggest(name, names)}")
-        found = inspect(self.sink, replace(target, mode=self.sink.spec.modes[0], replace=False))
+        found = inspect(sink, replace(target, mode=sink.spec.modes[0], replace=False))
         if written := as_written(stream, chain, found, options.cursor):
-            return self._planned(written)
-        return Plan(stream, options, chain, target, found, self.sink.spec.guarantee, ())
+            return self._planned(written, options)
+        guarantee = found.guarantee or sink.spec.guarantee
+        if not isinstance(sink.plugin, Transactional):
+            guarantee = "at-least-once"
+        plan = Plan(stream, options, chain, target, found, guarantee, ())
+        if self._located is None:
+            return plan
+        located = self._located[1]
+        return replace(plan.with_scope(located.target.scope), destination=located.destination)
 
     def read(self, position: Position | None = None) -> Generator[Batch, None, None]:
         """Rows in the target's shape, with those that the source or a step rejects.
 
         If the source outgrows its schema, `plan` is widened and a `TransientError` is raised.
         """
+        return self.source.calls.each(self._read(position))
+
+    def _read(self, position: Position | None) -> Generator[Batch, None, None]:
         plan, grown = self._plan, False
         request = replace(plan.request(self.run.batch_rows), position=position)
         with (
-            translated(self.source.config, "read", plan.name),
+            self.source.calling("read", plan.name),
             closing(plan.new_chain()) as chain,
         ):
             flow = Flow(chain, plan.target.stream, plan.found.takes_spelled)
@@ -101,6 +228,31 @@ class Rehearsal:
                 raise TransientError("the source's schema changed while it was read")
             yield from map(_landing, flow.flush())
 
+    @contextmanager
+    def claimed(self, host: Host, *, unmoved: bool = False) -> Iterator[Claim]:
+        """Keep the copy from running meanwhile. Raises `AlreadyRunningError` while it does.
+
+        With `unmoved`, also fail if it has run since the rehearsal was made.
+        """
+        with self._holding(host) as session:
+            scope = self._plan.target.scope
+            stored = session.load([scope]).get(scope, {})
+            if unmoved and any(
+                stored.get(n) != self._state.entries.get(n) for n in ("run", WATERMARK)
+            ):
+                raise FatalError(f"{self._plan.name} was copied meanwhile; give the command again")
+            columns = {COLUMNS: stored[COLUMNS]} if COLUMNS in stored else {}
+            yield Claim(scope, session.tokens[scope], columns)
+
+    @contextmanager
+    def _holding(self, host: Host) -> Iterator[Session]:
+        plans = [self._plan]
+        with closing(Session(self.source, self.sink, self.run, _storing(host), plans)) as session:
+            if self._located is None:
+                [self._plan] = session.locate(plans)
+            session.claim([self._plan.target.scope])
+            yield session
+
     def amend(self, changes: Iterable[Batch], key: Sequence[str], mode: Mode, host: Host) -> None:
         """Apply operations to the target by `key`, in one commit. Refused rows are left out.
 
@@ -109,10 +261,9 @@ class Rehearsal:
         run = replace(self.run, cdc=False, follow=None, full_refresh=False)
         options = replace(self.options, key=key, mode="scd2" if mode == "scd2" else "upsert")
         plan = plan_stream(self.source, self.sink, run, self._plan.stream, options)
-        with closing(Session(self.source, self.sink, self.run, host, [plan])) as session:
-            [plan] = session.locate([plan])
-            scope, sink = plan.target.scope, self.sink.plugin
-            session.claim([scope])
+        with self._holding(host) as session:
+            scope, sink = self._plan.target.scope, self.sink.plugin
+            plan = plan.with_scope(scope)
             token = session.tokens[scope] if session.in_destination else None
             target = replace(plan.target, mode=mode, token=token, changes=True, resume=True)
             target = replace(target, delete_missing=False, unique=False, cursor=None)
@@ -129,6 +280,12 @@ class Rehearsal:
                         writer.close()
                     raise
                 writer.close()
+
+
+def _only_chooses(stage: Stage) -> bool:
+    prepared = stage.prepared
+    acts = prepared.renamed, prepared.derived, prepared.masks, prepared.drops_rows
+    return not (any(acts) or prepared.stateful or stage.step.spec.rejects)
 
 
 def _landing(rows: Rows) -> Batch:

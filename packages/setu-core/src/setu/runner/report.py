@@ -34,6 +34,12 @@ class StreamPlan:
     """The key of this stream's state among its destination's: the same in every run."""
     state_key: str
     """The key of this copy among all destinations, however their URLs are spelled."""
+    target_key: str
+    """The key of the target, which every copy into it shares."""
+    target_rows: Literal["absent", "none", "some"]
+    """What the target held as the plan was made."""
+    mirrors: bool
+    """Whether a run leaves no row in the target that its source lacks."""
     shape: str
     """A digest of the steps, their keys and the query: equal plans make equal rows."""
     validations: frozenset[str]
@@ -136,6 +142,7 @@ class StreamState:
     watermark: str | None
     masks_changed: bool = False
     """From `read_state`: today's masks or mask key are not those of the target's rows."""
+    state_key: str = ""
 
 
 @dataclass(frozen=True)

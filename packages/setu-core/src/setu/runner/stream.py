@@ -47,6 +47,7 @@ def describe(plan: Plan, state: State) -> StreamState:
         rows_quarantined=sum(each.get("rejected", 0) for each in counts),
         cursor=mark.column if mark else None,
         watermark=mark.high if mark else None,
+        state_key=plan.state_key,
     )
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from setu.runner.flow import Rows, masked
-from setu.runner.options import RejectCounter, RejectLog
+from setu.runner.options import RejectCloser, RejectCounter, RejectLog
 from setu.runner.plan import Plan
 from setu.runner.report import Progress, StageStats, StreamPlan, StreamStats, Traced
 from setu.runner.session import Session
@@ -29,6 +29,8 @@ class Tally:
         self._pending: dict[object, Counter[str]] = {}
         self._offset: Counter[str] = Counter()
         self._example = ""
+        quarantine = session.host.quarantine
+        self._closer = quarantine if isinstance(quarantine, RejectCloser) else None
 
     def rebase(self, counts: Iterable[Mapping[str, int]], earlier: bool) -> None:
         """Take the stored counts as the truth. If they are `earlier` work, the stats stay."""
@@ -44,6 +46,8 @@ class Tally:
         """Count a batch and make its rejects durable. `log`: the part, and its rejects so far."""
         session, name, rejects = self._session, self._plan.name, rows.rejects
         pending = self.pending(part)
+        if self._closer and rows.source is not None:
+            self._closer.read_again(name, rows.source)
         if rejects:
             if session.host.quarantine is None:
                 first = rejects[0]

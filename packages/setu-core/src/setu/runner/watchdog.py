@@ -24,9 +24,24 @@ def watchdog(
     tell: Callable[[Notice], None],
     halted: Callable[[], bool],
 ) -> Iterator[None]:
+    with (
+        watch_calls("source", source, tell, halted),
+        watch_calls("destination", sink, tell, halted),
+    ):
+        yield
+
+
+@contextmanager
+def watch_calls(
+    side: str,
+    end: ConfiguredSource | ConfiguredSink,
+    tell: Callable[[Notice], None],
+    halted: Callable[[], bool],
+) -> Iterator[None]:
+    """Tell of each long call into `end`, and interrupt it once `halted`."""
     done = threading.Event()
 
-    def watch(side: str, end: ConfiguredSource | ConfiguredSink) -> None:
+    def watch() -> None:
         due, running_at = QUIET_SECONDS, time.monotonic()
         while not done.wait(_TICK):
             waited, now = end.calls.longest(), time.monotonic()
@@ -44,11 +59,10 @@ def watchdog(
                     with suppress(Exception):
                         end.plugin.interrupt()
 
-    for side, end in ("source", source), ("destination", sink):
-        end.calls.interrupted = False
-        threading.Thread(target=watch, args=(side, end), name="setu-watch", daemon=True).start()
+    end.calls.interrupted = False
+    threading.Thread(target=watch, name="setu-watch", daemon=True).start()
     try:
         yield
     finally:
         done.set()
-        source.calls.interrupted = sink.calls.interrupted = False
+        end.calls.interrupted = False

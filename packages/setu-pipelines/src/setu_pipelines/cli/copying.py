@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -19,6 +17,7 @@ from setu_pipelines.cli.options import (
 )
 from setu_pipelines.cli.output import counted, say, show_json
 from setu_pipelines.cli.progress import Display
+from setu_pipelines.cli.stopping import stopping
 from setu_pipelines.documents.pipeline import Pipeline, build, find_definition
 from setu_pipelines.running import RunRequest, chosen_version, run_pipeline, summary
 from setu_pipelines.workspace import Workspace
@@ -96,27 +95,13 @@ def run_shown(workspace: Workspace, pipeline: Pipeline, request: RunRequest, as_
 def watched(request: RunRequest) -> Iterator[RunRequest]:
     """The request, with its progress shown, and with SIGINT and SIGTERM cancelling it."""
     display = Display()
-
-    def stop(number: int, frame: object) -> None:
-        if display.stats is None:
-            raise KeyboardInterrupt
-        if request.cancel.is_set():
-            display.close()
-            os._exit(130)  # as safe as any crash, and no thread is waited for
-        request.cancel.set()
-        os.write(2, b"\nstopping after this batch; interrupt again to stop at once\n")
-
-    earlier: dict[int, Callable[..., Any] | int | None] = {}
-    if threading.current_thread() is threading.main_thread():
-        earlier = {each: signal.signal(each, stop) for each in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield replace(request, observe=display.observe)
+        with stopping(request.cancel, lambda: display.stats is not None, display.close):
+            yield replace(request, observe=display.observe)
     finally:
         display.close()
         if display.retains_log:
             say("the source keeps its log for this capture until the next run or `setu cdc remove`")
-        for each, handler in earlier.items():
-            signal.signal(each, handler)
 
 
 def _summarize(stats: setu.Stats, pipeline: Pipeline) -> None:

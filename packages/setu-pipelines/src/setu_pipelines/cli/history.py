@@ -24,7 +24,7 @@ from setu_pipelines.cli.output import (
 )
 from setu_pipelines.history import resumption
 from setu_pipelines.store.journal import Run
-from setu_pipelines.store.runs import get_run, list_runs, purge_runs
+from setu_pipelines.store.runs import list_runs, only_run, purge_runs
 from setu_pipelines.workspace import Workspace
 
 _STATUSES = "running", "succeeded", "partial", "failed", "cancelled", "interrupted"
@@ -54,7 +54,7 @@ def list_(workspace: Workspace, /, as_json: bool, **wanted: Any) -> None:
 def show_runs(found: Sequence[Run]) -> None:
     rows = (
         (
-            run.run_id,
+            run.reference,
             run.status,
             run.started_at[:19],
             run.rows_written,
@@ -77,11 +77,11 @@ def _what(run: Run) -> str:
 @click.pass_obj
 def show_(workspace: Workspace, run_id: str, as_json: bool) -> None:
     """Show a run's outcome, and the rows in, out and rejected at each stage."""
-    run = get_run(workspace.database, run_id)
+    run = only_run(workspace.database, run_id)
     if as_json:
         show_json(run)
         return
-    show(f"run {run.run_id} {run.status}: {_what(run)}")
+    show(f"run {run.reference} {run.status}: {_what(run)}")
     show(f"started {run.started_at[:19]} UTC; attempt {run.attempts} took {run.seconds:.1f} s")
     if run.error:
         show(f"error: {run.error}")
@@ -94,7 +94,7 @@ def show_(workspace: Workspace, run_id: str, as_json: bool) -> None:
     if run.status == "partial":
         say(set_aside(sum(each["rows_set_aside"] for each in run.streams)))
     elif run.status not in ("running", "succeeded"):
-        say(f"finish it with `setu runs resume {run.run_id}`")
+        say(f"finish it with `setu runs resume {run_id}`")
 
 
 @runs.command()

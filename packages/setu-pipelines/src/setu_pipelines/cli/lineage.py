@@ -14,7 +14,7 @@ from setu_pipelines.cli.output import counted, say, show, show_json, show_table
 from setu_pipelines.documents.pipeline import build, find_definition, history_name, is_file
 from setu_pipelines.lineage import pipeline_lineage, row_lineage, run_lineage
 from setu_pipelines.store.journal import FINISHED, Run
-from setu_pipelines.store.runs import find_run, get_run, list_runs
+from setu_pipelines.store.runs import find_run, get_run, list_runs, only_run
 from setu_pipelines.workspace import Workspace
 
 
@@ -39,7 +39,7 @@ def lineage(
     """
     if not (pipeline or run_id):
         raise click.UsageError("give a pipeline, or --run ID")
-    run = get_run(workspace.database, run_id) if run_id else None
+    run = only_run(workspace.database, run_id) if run_id else None
     if pipeline and not run and not is_file(pipeline):
         run = find_run(workspace.database, pipeline)
     if row:
@@ -64,7 +64,7 @@ def lineage(
 def _latest(workspace: Workspace, pipeline: str) -> Run:
     name = history_name(workspace, pipeline)
     for run in list_runs(workspace.database, pipeline=name, status=FINISHED, limit=1).items:
-        return get_run(workspace.database, run.run_id)
+        return get_run(workspace.database, run.reference)
     raise setu.ConfigError(f"{name} has no finished run; give --run ID, from `setu runs list`")
 
 

@@ -9,7 +9,7 @@ import click
 
 import setu
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.copying import watched
+from setu_pipelines.cli.copying import EXIT_STATUS, set_aside, watched
 from setu_pipelines.cli.options import (
     json_option,
     paged,
@@ -20,7 +20,7 @@ from setu_pipelines.documents.pipeline import find_definition, history_name, is_
 from setu_pipelines.replay import Replay, replay_rejects
 from setu_pipelines.running import RunRequest
 from setu_pipelines.store.rejects import discard_rejects, list_rejects
-from setu_pipelines.store.runs import find_run, get_run, list_runs
+from setu_pipelines.store.runs import find_run, get_run, list_runs, only_run
 from setu_pipelines.workspace import Workspace
 
 
@@ -107,12 +107,13 @@ def replay(workspace: Workspace, /, reason: str, as_json: bool, **given: Any) ->
         say(f"{counted(done.rows_superseded)} had since been changed or deleted in the source")
     for cause, count in done.left.items():
         say(f"{counted(count)} not tried: {cause}")
+    if done.status == "partial":
+        say(set_aside(done.rows_set_aside))
     if as_json:
         show_json(vars(done))
-    if done.status == "cancelled":
-        raise click.exceptions.Exit(130)
-    if (done.left or done.rows_quarantined) and not done.rows_written:
-        raise click.exceptions.Exit(1)
+    stuck = (done.left or done.rows_quarantined) and not done.rows_written
+    if code := 1 if stuck and done.status != "cancelled" else EXIT_STATUS.get(done.status):
+        raise click.exceptions.Exit(code)
 
 
 @rejects.command()
@@ -124,6 +125,8 @@ def discard(workspace: Workspace, /, reason: str, **given: Any) -> None:
     if not (given["pipeline"] or given["run_id"]):
         raise click.UsageError("give a pipeline, or --run ID")
     wanted = _wanted(workspace, given)
+    if not wanted["pipeline"]:
+        only_run(workspace.database, wanted["run_id"])
     count = discard_rejects(workspace.database, **wanted)
     flags.changed(
         workspace, "rejects.discard", wanted["pipeline"] or given["run_id"], reason, rows=count

@@ -93,5 +93,15 @@ def _show(states: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     if as_json:
         show_json({"streams": states})
         return
-    keys = "stream", "target", "status", "run_id", "rows_written", "cursor", "watermark"
+    keys: tuple[str, ...] = (
+        "stream",
+        "target",
+        "status",
+        "run_id",
+        "rows_written",
+        "cursor",
+        "watermark",
+    )
+    if any("destination" in each for each in states):
+        keys += ("destination",)
     show_table([key.replace("_", " ") for key in keys], ([s[key] for key in keys] for s in states))

@@ -23,6 +23,7 @@ from setu_pipelines.cli.output import (
     show_more,
     show_table,
 )
+from setu_pipelines.cli.stopping import stopping
 from setu_pipelines.verify import StreamResult, VerifyRequest, verify_pipeline
 from setu_pipelines.workspace import Workspace
 
@@ -31,7 +32,7 @@ _KINDS = "missing", "extra", "different"
 
 @click.command()
 @flags.subject
-@flags.mode_option("How the rows were written, if the target does not show it.")
+@flags.mode_option("How the rows were written, if the copy has left no record.")
 @click.option(
     "--ignore", multiple=True, metavar="COLS", callback=commas, help="Target columns to leave out."
 )
@@ -57,7 +58,8 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
     """Compare a source and a destination by value.
 
     Give them as to `setu copy`, or give a pipeline, whose rows are compared after its steps. The
-    exit status is 1 if rows are missing, extra or different, and were not repaired.
+    exit status is 1 if rows are missing, extra or different, and were not repaired, and 3 if some
+    kept changing. A parameter that is not given has the value of the pipeline's last run.
     """
 
     def observe(result: StreamResult) -> None:
@@ -70,31 +72,40 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
             streams=streams,
             sliced=bool(given["where"]) or given["limit"] is not None,
             observe=observe,
+            notify=lambda notice: say(f"note: {notice.message}"),
             **{key: given[key] for key in ("ignore", "repair", "settle_seconds", "samples")},
         )
-        found = verify_pipeline(workspace, pipeline, request)
+        with stopping(request.cancel, orderly=lambda: False):
+            found = verify_pipeline(workspace, pipeline, request)
     except setu.SetuError as error:
         if as_json:
             show_json({"status": "failed", "error": workspace.explain(error)})
         raise
     say(_verdict(found.summary()))
-    if found.status == "different" and not request.repair:
+    if found.total("set_aside") and found.status == "different":
+        say("mend what sets rows aside; then `setu rejects replay` or --repair lands them")
+    if found.total("remaining") > found.total("set_aside") and not request.repair:
         say("add --repair to rewrite the rows that differ")
+    if found.status == "changing":
+        say("verify again with a longer --settle-seconds, or when the source is quiet")
     if as_json:
         show_json(found.summary())
     if not found.ok:
-        raise click.exceptions.Exit(1)
+        raise click.exceptions.Exit(3 if found.status == "changing" else 1)
 
 
 def _counts(each: Mapping[str, Any]) -> str:
     found = [f"{each[kind]:,} {kind}" for kind in _KINDS if each[kind]] or ["no differences"]
+    if aside := each.get("set_aside"):
+        found[-1] += f" ({aside:,} set aside)"
     found += (f"{each[n]:,} {n}" for n in ("quarantined", "changing", "repaired") if each[n])
     return f"{counted(each['rows_source'])}; {', '.join(found)}"
 
 
 def _verdict(found: Mapping[str, Any]) -> str:
     head = f"verification {found['id']} {found['status']} in {found['seconds']:.1f} s"
-    return f"{head}: {_counts(found)}"
+    params = ", ".join(f"{name}={value}" for name, value in found.get("params", {}).items())
+    return f"{head}: {_counts(found)}" + (params and f"; with {params}")
 
 
 def _lines(stream: Mapping[str, Any]) -> list[str]:
@@ -110,7 +121,8 @@ def _lines(stream: Mapping[str, Any]) -> list[str]:
             f"{name} is {value(each['target'][name])}, not {value(text)}"
             for name, text in each["source"].items()
         )
-        lines.append(f"  {each['kind']:<9} {key}{': ' * bool(each['source'])}{'; '.join(cells)}")
+        said = "; ".join([*cells, *each.get("reasons", ())])
+        lines.append(f"  {each['kind']:<9} {key}{said and ': '}{said}")
     return lines + [f"  note: {notice}" for notice in stream["notices"]]
 
 

@@ -47,6 +47,10 @@ class Pipeline:
     storable_params: Mapping[str, str]
     connections: Mapping[str, str] = field(default_factory=dict)
     """For each endpoint that is a saved connection, its name."""
+    params: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """As they were given: secrets included."""
+    parameters: frozenset[str] = frozenset()
+    """The names that `params` may have."""
 
     @property
     def name(self) -> str | None:
@@ -202,6 +206,8 @@ def build(
         unset=unset,
         literal_secrets=resolver.literal_secrets,
         connections={str(at[0]): name for at, name in resolver.connections.items() if not at[1:]},
+        params=params,
+        parameters=frozenset(known),
         storable_params={name: _storable(name, value, resolver) for name, value in params.items()},
     )
 

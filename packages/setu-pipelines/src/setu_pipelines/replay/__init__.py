@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
@@ -17,12 +18,14 @@ from setu_pipelines.documents.checking import explained, prepare
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.history import pipeline_of
+from setu_pipelines.recording import unasked_rejects
 from setu_pipelines.replay.recovering import Row, recover
 from setu_pipelines.rows import HeldRows
 from setu_pipelines.running import RunRequest, connected, run_between
 from setu_pipelines.store import rejects
 from setu_pipelines.store.database import Database
-from setu_pipelines.store.runs import get_run
+from setu_pipelines.store.lazy import LazyCheckpoints
+from setu_pipelines.store.runs import run_of_copy
 from setu_pipelines.workspace import Workspace
 
 LOT = 20_000
@@ -53,6 +56,8 @@ class Replayed:
     rows_written: int = 0
     rows_quarantined: int = 0
     """Rejected again: each has a new entry in the quarantine, in place of the old."""
+    rows_set_aside: int = 0
+    """Still in quarantine, though no `validate` or `lookup` step asked for that."""
     rows_superseded: int = 0
     left: Counter[str] = field(default_factory=Counter)
     """Rejects that were not tried and stay open, by reason."""
@@ -66,7 +71,8 @@ def replay_rejects(
     So a replay that died after its commit is a no-op when given again.
     """
     database, outcome = workspace.database, Replayed()
-    wanted = {"run_id": replay.run_id, "pipeline": replay.pipeline, "stream": replay.stream}
+    wanted: dict[str, Any] = {"pipeline": replay.pipeline, "stream": replay.stream}
+    wanted |= {k: v for k, v in rejects.of_run(database, replay.run_id).items() if v}
     with database.lock("replay") as alone:
         if not alone:
             raise setu.AlreadyRunningError("another replay is running; wait for it to end")
@@ -84,6 +90,8 @@ def replay_rejects(
                 _replay(workspace, replay, request or RunRequest(), group, lot, outcome)
                 if outcome.status == "cancelled":
                     break
+    if outcome.rows_set_aside and outcome.status == "succeeded":
+        outcome.status = "partial"
     return outcome
 
 
@@ -92,7 +100,7 @@ def _lots(
 ) -> Iterator[list[rejects.Reject]]:
     """A lot that was begun stays whole. Past the first `count` lie the rows rejected again."""
     begun = group["replay"]
-    chunks = rejects.in_chunks(database, **group, status="open", **({} if begun else wanted))
+    chunks = rejects.in_chunks(database, **{**({} if begun else wanted), **group}, status="open")
     found = (each for each in chain.from_iterable(chunks) if each.replay == begun)
     waiting = islice(found, None if begun else count)
     while lot := list(islice(waiting, None if begun else LOT)):
@@ -108,21 +116,28 @@ def _replay(
     outcome: Replayed,
 ) -> None:
     database, name, flow = workspace.database, found[0].stream, group["flow"]
-    run = get_run(database, found[-1].run_id)
+    run = run_of_copy(database, found[-1].run_id, flow)
     recorded = next(each for each in run.streams if each["stream"] == name)
     current = replay.definition or True
     pipeline = pipeline_of(workspace, run, replay.params, replay.locations, current=current)
     replay.admit(pipeline)
-    with connected(workspace, pipeline) as (source, sink):
+    host = setu.Host(cancel=request.cancel, checkpoints=LazyCheckpoints(workspace))
+    with connected(workspace, pipeline) as (source, sink), ExitStack() as stack:
         with explained(pipeline, source):
             options = pipeline.narrowed(source, [name])
             [shape] = setu.preview(source, options, rows=0)
+            [rehearsal] = setu.rehearse(source, sink, options, host)
         stream, settings = shape.stream, pipeline.settings_of(shape.stream)
         mode = settings.mode or recorded["mode"]
         if options.cdc and mode == "append":
             raise setu.ConfigError(
                 f"{name}: a change log has no place for a late row; discard them"
             )
+        # Taken before the source is read, so that no run writes a newer row in between.
+        claim = _claim(stack, rehearsal, host)
+        keyed = mode in setu.KEYED_MODES
+        # A file or a query may show other rows from day to day; a table loses only deleted ones.
+        table = stream.type == "table" and not stream.definition
         rows, void, left = recover(
             source,
             stream,
@@ -130,37 +145,74 @@ def _replay(
             key=_source_key(shape, settings, replay.key),
             needed=_needed(shape, settings),
             hidden=recorded["sensitive"],
-            cursor=settings.cursor if mode == "append" else None,
-            mirrors=mode in ("overwrite", "merge", "scd2"),
+            cursor=settings.cursor,
+            mirrors=mode in ("overwrite", "merge", "scd2") or (keyed and table),
+            upserts=keyed,
+            one_per_key=keyed and _is_by_key(shape, settings, replay.key),
         )
         run_id = group["replay"] or f"replay-{secrets.token_hex(6)}"
         rejects.mark(database, list(rows), replay=run_id)
         done = list(rows)
-        if rows or group["replay"]:
+        if rows or (group["replay"] and not keyed):
             keyless = mode == "append" and settings.cursor  # as its target is
             offered = replace(stream, type="table", key=() if keyless else stream.key)
             offered = replace(offered, fingerprint=None, estimated_rows=len(rows), warnings=())
-            held = HeldRows(offered, partial(_batches, list(rows.values()), stream.schema))
+            # Several rejects may stand for one present row.
+            lot = list({id(row): row for row in rows.values()}.values() if keyed else rows.values())
+            held = HeldRows(offered, partial(_batches, lot, stream.schema))
+            ends = setu.ConfiguredSource(source.spec, source.config, held), sink
+            again = _for_replay(pipeline, settings, mode, flow, claim if keyed else None)
+            if keyed:  # it is done again whole, so what an earlier try rejected is void
+                earlier = {"flow": f"replay-{flow}", "status": "open"}
+                rejects.change(database, earlier, status="superseded")
+            elif not group["replay"]:  # the copy's own state is the judge of its masks
+                setu.set_watermark(*ends, again.options, host, None)
             stats = run_between(
-                workspace,
-                _for_replay(pipeline, settings, mode, flow),
-                replace(request, run_id=run_id, replay_of=flow),
-                setu.ConfiguredSource(source.spec, source.config, held),
-                sink,
+                workspace, again, replace(request, run_id=run_id, replay_of=flow), *ends
             )
             if stats.status == "cancelled":
                 outcome.status = "cancelled"
                 return
-            if stats.status == "skipped":
+            if all(each.status == "skipped" for each in stats.streams):
                 done, void, left = [each.id for each in found], [], Counter()
             outcome.rows_written += stats.rows_written
             outcome.rows_quarantined += stats.rows_quarantined
+            outcome.rows_set_aside += sum(map(unasked_rejects, stats.streams, stats.plans))
+    settled, asked = {*done, *void}, rehearsal.plan.validations
+    outcome.rows_set_aside += sum(r.id not in settled and r.stage not in asked for r in found)
     rejects.change(database, {"flow": f"replay-{flow}"}, flow=flow, edition=group["edition"])
     rejects.mark(database, done, status="replayed")
     rejects.mark(database, void, status="superseded")
     rejects.change(database, {"replay": run_id, "status": "open"}, replay=None)
     outcome.rows_superseded += len(void)
     outcome.left += left
+
+
+def _claim(stack: ExitStack, rehearsal: setu.Rehearsal, host: setu.Host) -> setu.Claim:
+    name, target = rehearsal.plan.source.qualified_name, rehearsal.plan.location
+    if (changed := rehearsal.changed()) in ("other masks", "another mask key", "another source"):
+        raise setu.ConfigError(
+            f"{name}: {target} was written with {changed}; replay with what the last run had, "
+            "or run the copy with --full-refresh"
+        )
+    try:
+        claim = stack.enter_context(rehearsal.claimed(host))
+    except setu.AlreadyRunningError:
+        raise setu.AlreadyRunningError(
+            f"{name}: its copy is running, and may write a newer row than a replay has read; "
+            "stop it, replay, and start it again"
+        ) from None
+    if (last := rehearsal.last_run) and not last.finished:
+        raise setu.ConfigError(
+            f"{name}: run {last.run_id} is unfinished; give its command again, and then replay"
+        )
+    return claim
+
+
+def _is_by_key(shape: setu.Preview, settings: setu.StreamOptions, given: Sequence[str]) -> bool:
+    """Whether source rows with one key make one row in the target."""
+    own = _source_key(shape, settings, ())
+    return not given or set(_source_key(shape, settings, given)) == set(own)
 
 
 def _source_key(
@@ -170,7 +222,8 @@ def _source_key(
     names = shape.stream.schema.names
     origins = {name: of.sources[0] for name, of in shape.lineage.items() if len(of.sources) == 1}
     if not given:
-        return shape.stream.key or [origins.get(name, name) for name in settings.key]
+        made_of = (shape.lineage[n].sources if n in shape.lineage else [n] for n in settings.key)
+        return shape.stream.key or list(dict.fromkeys(chain.from_iterable(made_of)))
     for name in given:
         if names and name not in names and name not in origins:
             raise setu.ConfigError(f"there is no key column {name!r}; {setu.suggest(name, names)}")
@@ -213,13 +266,18 @@ _PARTIAL = setu.OperatorSpec(
 
 
 def _for_replay(
-    pipeline: Pipeline, settings: setu.StreamOptions, mode: setu.Mode, flow: str
+    pipeline: Pipeline,
+    settings: setu.StreamOptions,
+    mode: setu.Mode,
+    flow: str,
+    claim: setu.Claim | None,
 ) -> Pipeline:
     options = replace(
         pipeline.options,
         streams=(),
         name=f"replay of {flow}",
         max_rejects="100%",
+        claim=claim,
         to=settings.to,
         mode=_MODES.get(mode, mode),
         key=settings.key,

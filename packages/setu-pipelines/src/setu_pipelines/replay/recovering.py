@@ -18,6 +18,7 @@ Key = tuple[str | None, ...]
 _UNPARSED = "they never were whole rows; mend the source and copy it again, or discard them"
 _INCOMPLETE = "they lack masked or unread columns, and were not found in the source; give --key"
 _UNREADABLE = "the source still cannot read them; mend them there, or change its options"
+_CHANGED = "they have changed in the source, and may be newer in the target; give --key"
 _UNCONVERTED = "they must be read from the source again, and were not found there; give --key"
 
 
@@ -31,11 +32,14 @@ def recover(
     hidden: Collection[str],
     cursor: str | None,
     mirrors: bool,
+    upserts: bool,
+    one_per_key: bool,
 ) -> tuple[dict[int, Row], list[int], Counter[str]]:
     """Rows by reject; the rejects that are void; and how many cannot be replayed, by reason.
 
-    A row is void if it has a new `cursor` value, which brings it with the next run; or if it has
-    left a source that the target `mirrors`.
+    An appended row is void if it has a new `cursor` value, which brings it with the next run. Any
+    is if it has left a source that the target `mirrors`. Where the target `upserts`, an older row
+    must not land: with `one_per_key`, only the winner among the source's rows of a key does.
     """
     left = Counter(_UNPARSED for each in rejects if each.raw)
     whole = [each for each in rejects if not each.raw]
@@ -45,7 +49,8 @@ def recover(
         if name not in hidden and all(name in each.row for each in whole)
     ]
     keyed = bool(key) and set(key) <= set(visible)
-    by = list(key) if keyed else visible if set(needed) - set(visible) else []
+    risky = upserts and mirrors  # the stored row may be older than the target's, or deleted
+    by = list(key) if keyed else visible if risky or set(needed) - set(visible) else []
     present, unreadable = _present(source, stream, by, whole) if by and whole else ({}, set())
     rows: dict[int, Row] = {}
     void = []
@@ -55,16 +60,20 @@ def recover(
         if own in unreadable and not found:
             left[_UNREADABLE] += 1
             continue
-        if len(found) > 1:
+        if len(found) > 1 and keyed and one_per_key:
+            found = [_winner(found, stream, cursor)]
+        elif len(found) > 1:
             found = [row for row in found if all(row.get(n) == each.row[n] for n in visible)]
             found = found[:1] if all(row == found[0] for row in found) else []
         elif keyed and mirrors and not found:
             void.append(each.id)
             continue
-        if found and cursor and found[0].get(cursor) != each.row.get(cursor):
+        if found and cursor and not upserts and found[0].get(cursor) != each.row.get(cursor):
             void.append(each.id)
         elif found:
             rows[each.id] = found[0]
+        elif risky:
+            left[_CHANGED] += 1
         elif each.stage == "read" and not _reads_one_way(each.row, stream.schema):
             left[_UNCONVERTED] += 1
         elif all(n in each.row and (n not in hidden or not each.row[n]) for n in needed):
@@ -72,6 +81,16 @@ def recover(
         else:
             left[_INCOMPLETE] += 1
     return rows, void, left
+
+
+def _winner(rows: Sequence[Row], stream: setu.Stream, cursor: str | None) -> Row:
+    """As in an upsert: the highest cursor, of which NULL is the lowest, and then the last row."""
+    if cursor is None:
+        return rows[-1]
+    text = pa.array([row.get(cursor) for row in rows], pa.string())
+    ranks = setu.fit(text, stream.schema.field(cursor).type)[0]
+    highest = pc.indices_nonzero(pc.equal(ranks, pc.max(ranks)).fill_null(False)).to_pylist()
+    return rows[highest[-1] if highest else -1]
 
 
 def _reads_one_way(row: Row, schema: pa.Schema) -> bool:

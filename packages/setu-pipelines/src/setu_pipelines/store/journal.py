@@ -19,6 +19,10 @@ FORMAT = 2
 FINISHED = "succeeded", "partial"
 
 
+class OvertakenError(setu.ConfigError):
+    """A later run has done what an unfinished one set out to do."""
+
+
 def timestamp(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")
 
@@ -28,6 +32,8 @@ class Run:
     """A run as of its latest attempt. Lists leave `streams` and `recipe` empty."""
 
     run_id: str
+    number: int = 1
+    """Tells apart the runs of different copies that were given one id. The store sets it."""
     pipeline: str | None
     version: int | None
     status: str
@@ -48,6 +54,16 @@ class Run:
     streams: list[dict[str, Any]] = field(default_factory=list)
     recipe: dict[str, Any] = field(default_factory=dict)
     """What is needed to run it again, without secrets."""
+
+    @property
+    def reference(self) -> str:
+        """What names this run, and no other with its id."""
+        return self.run_id if self.number == 1 else f"{self.run_id}~{self.number}"
+
+    @property
+    def state_keys(self) -> set[str]:
+        """Of the copies that it made. A run recorded in format 1 has none."""
+        return {stream["state_key"] for stream in self.streams if "state_key" in stream}
 
 
 def write_entry(folder: Path, run: Run) -> None:

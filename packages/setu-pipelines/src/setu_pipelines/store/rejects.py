@@ -12,6 +12,7 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines.store.database import Database, Page
 from setu_pipelines.store.paging import serial
+from setu_pipelines.store.runs import get_run
 from setu_pipelines.store.tables import rejects
 
 _CHUNK = 5000
@@ -97,11 +98,31 @@ def deliveries(database: Database, outbox: str, run_id: str) -> list[str]:
 
 
 def matching(**wanted: object) -> list[sa.ColumnElement[bool]]:
-    """None matches anything, and a stream matches without its namespace too."""
-    tests = {key: rejects.c[key] == value for key, value in wanted.items() if value is not None}
+    """None matches anything, a list any of its items, and a stream without its namespace too."""
+    tests = {
+        key: rejects.c[key].in_(value) if isinstance(value, list) else rejects.c[key] == value
+        for key, value in wanted.items()
+        if value is not None
+    }
     if "stream" in tests:
         tests["stream"] |= rejects.c.stream.endswith(f".{wanted['stream']}", autoescape=True)
     return list(tests.values())
+
+
+def of_run(database: Database, reference: str | None) -> dict[str, Any]:
+    """For `matching`: the rejects of every run with an id, or of the one that `ID~N` names."""
+    if reference is None or "~" not in reference:
+        return {"run_id": reference}
+    run = get_run(database, reference)
+    return {"run_id": run.run_id, "flow": sorted(run.state_keys) or None, "pipeline": run.pipeline}
+
+
+def carry_over(database: Database, flows: Mapping[str, str]) -> None:
+    """Move rejects from older keys to today's. A replay that has begun keeps its key."""
+    known = sa.select(rejects.c.flow).where(rejects.c.flow.in_(flows), _OPEN).distinct()
+    for row in database.rows(known):
+        waiting = rejects.c.flow == row["flow"], _OPEN, rejects.c.replay.is_(None)
+        database.change(rejects.update().where(*waiting).values(flow=flows[row["flow"]]))
 
 
 def change(database: Database, wanted: Mapping[str, object], /, **values: object) -> int:
@@ -127,7 +148,8 @@ def list_rejects(
     after: str | None = None,
 ) -> Page[Reject]:
     """Oldest first."""
-    wanted = matching(run_id=run_id, pipeline=pipeline, stream=stream, status=status)
+    wanted = matching(pipeline=pipeline, stream=stream, status=status)
+    wanted += matching(**of_run(database, run_id))
     found = _fetch(database, wanted, serial(after or "0"), limit + 1)
     return Page.of(found, limit, lambda reject: str(reject.id))
 
@@ -142,12 +164,17 @@ def count_rejects(database: Database, *by: str, **wanted: object) -> list[dict[s
 def discard_rejects(
     database: Database, *, run_id: str | None, pipeline: str | None, stream: str | None = None
 ) -> int:
-    wanted = {"run_id": run_id, "pipeline": pipeline, "stream": stream, "status": "open"}
-    return change(database, wanted, status="discarded")
+    wanted = matching(pipeline=pipeline, stream=stream) + matching(**of_run(database, run_id))
+    return database.change(rejects.update().where(*wanted, _OPEN).values(status="discarded"))
 
 
-def in_chunks(database: Database, **wanted: object) -> Iterator[list[Reject]]:
-    after = 0
+def with_ids(database: Database, ids: Sequence[int], **wanted: object) -> Iterator[Reject]:
+    for start in range(0, len(ids), _CHUNK):
+        chosen = rejects.c.id.in_(ids[start : start + _CHUNK])
+        yield from _fetch(database, [chosen, *matching(**wanted)], 0, _CHUNK)
+
+
+def in_chunks(database: Database, after: int = 0, /, **wanted: object) -> Iterator[list[Reject]]:
     while chunk := _fetch(database, matching(**wanted), after, _CHUNK):
         yield chunk
         after = chunk[-1].id

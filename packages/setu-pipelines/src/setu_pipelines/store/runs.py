@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -21,39 +22,93 @@ BRIEF = [column for column in runs.c if column.name not in ("streams", "recipe")
 
 def save_run(database: Database, *records: Run) -> None:
     with database.write() as connection:
+        if not database.is_sqlite:  # so that two runs with one id do not take one number
+            for run_id in sorted({run.run_id for run in records}):
+                connection.execute(
+                    sa.select(sa.func.pg_advisory_xact_lock(1, sa.func.hashtext(run_id)))
+                )
         for run in records:
-            kept: dict[str, Any] = {
-                "started_at": runs.c.started_at,
-                "attempts": runs.c.attempts + sa.case((runs.c.attempt != run.attempt, 1), else_=0),
-            }
-            if all(stream["status"] == "skipped" for stream in run.streams):
-                # It did no work, and knows less than earlier attempts.
-                kept |= {c.name: c for c in runs.c if c.name.startswith(("rows_", "streams"))}
-            newer = runs.c.updated_at <= run.updated_at
-            if not run.streams:
-                newer &= runs.c.status.not_in(FINISHED)
-            connection.execute(database.upsert(runs, vars(run), newer, **kept))
+            namesakes = runs.select().where(runs.c.run_id == run.run_id).order_by(runs.c.number)
+            stored = [Run(**row) for row in connection.execute(namesakes).mappings()]
+            earlier = next((each for each in stored if _is_attempt_of(run, each)), None)
+            if earlier is None:
+                number = max((each.number for each in stored), default=0) + 1
+                connection.execute(runs.insert().values(vars(replace(run, number=number))))
+            elif earlier.updated_at <= run.updated_at and (
+                run.streams or earlier.status not in FINISHED
+            ):
+                connection.execute(database.upsert(runs, vars(_continued(earlier, run))))
             for stream in run.streams:
-                if stream["state"]:
-                    connection.execute(
-                        _mirror(database, stream["state"], run.pipeline, run.updated_at)
-                    )
+                if state := stream["state"]:
+                    key = stream.get("state_key", state["scope"])
+                    place = key, run.pipeline, run.destination
+                    _mirror(database, connection, state, *place, run.updated_at)
 
 
-def mirror_state(database: Database, state: setu.StreamState, pipeline: str | None) -> None:
+def _is_attempt_of(run: Run, stored: Run) -> bool:
+    """A run that could not start knows neither its streams nor where they go."""
+    if run.attempt == stored.attempt:
+        return True
+    if run.pipeline != stored.pipeline and run.pipeline and stored.pipeline:
+        return False
+    if run.state_keys and stored.state_keys:
+        return bool(run.state_keys & stored.state_keys)
+    if run.pipeline != stored.pipeline:
+        return False
+    ends = {(each.source, each.destination) for each in (run, stored) if each.source}
+    return bool(run.pipeline) or len(ends) < 2
+
+
+def _continued(earlier: Run, run: Run) -> Run:
+    """The record of a run, once a later attempt has been heard of."""
+    run = replace(
+        run,
+        number=earlier.number,
+        started_at=earlier.started_at,
+        attempts=earlier.attempts + (earlier.attempt != run.attempt),
+    )
+    if earlier.streams and all(each["status"] in ("planned", "skipped") for each in run.streams):
+        # It did no work, and knows less than earlier attempts.
+        kept = "streams", "rows_read", "rows_written", "rows_quarantined"
+        return replace(run, **{name: getattr(earlier, name) for name in kept})
+    finished = {each["stream"]: each.get("finished_at") for each in earlier.streams}
+    streams = [
+        each | {"finished_at": each.get("finished_at") or finished.get(each["stream"])}
+        for each in run.streams
+    ]
+    return replace(run, streams=streams)
+
+
+def mirror_state(
+    database: Database, state: setu.StreamState, pipeline: str | None, destination: str
+) -> None:
     settle(database)
-    database.change(_mirror(database, vars(state), pipeline, timestamp()))
+    with database.write() as connection:
+        _mirror(
+            database, connection, vars(state), state.state_key, pipeline, destination, timestamp()
+        )
 
 
-def _mirror(database: Database, state: dict[str, Any], pipeline: str | None, at: str) -> Any:
-    row = {"scope": state["scope"], "pipeline": pipeline, "updated_at": at, "state": state}
-    return database.upsert(states, row, states.c.updated_at <= at)
+def _mirror(
+    database: Database,
+    connection: sa.Connection,
+    state: dict[str, Any],
+    key: str,
+    pipeline: str | None,
+    destination: str,
+    at: str,
+) -> None:
+    row = {"state_key": key, "pipeline": pipeline, "destination": destination, "state": state}
+    connection.execute(database.upsert(states, row | {"updated_at": at}, states.c.updated_at <= at))
+    if key != state["scope"]:  # an older store has the scope for a key
+        old = states.c.state_key == state["scope"], states.c.updated_at <= at
+        connection.execute(states.delete().where(*old))
 
 
 def settle(database: Database) -> None:
     """Take in the journal, and mark the runs whose process has died."""
-    found = []
-    for path in entries(database.home / "journal"):
+    found, journal = [], database.home / "journal"
+    for path in entries(journal) if os.access(journal, os.W_OK) else ():
         with file_lock(database.home / "locks", path.stem) as over:
             run = read_entry(path)  # after the lock, so that a run that just ended reads as ended
         if run:
@@ -74,32 +129,56 @@ def settle(database: Database) -> None:
                     database.change(runs.update().where(dead).values(status="interrupted"))
 
 
-def find_run(database: Database, run_id: str) -> Run | None:
+def named_runs(database: Database, reference: str) -> list[Run]:
+    """The runs with this id, oldest first; or the one that `ID~N` names."""
     settle(database)
-    rows = database.rows(runs.select().where(runs.c.run_id == run_id))
-    return Run(**rows[0]) if rows else None
+    run_id, _, number = reference.partition("~")
+    found = database.rows(runs.select().where(runs.c.run_id == run_id).order_by(runs.c.number))
+    return [Run(**row) for row in found if number in ("", str(row["number"]))]
 
 
-def get_run(database: Database, run_id: str) -> Run:
-    if run := find_run(database, run_id):
+def find_run(database: Database, reference: str) -> Run | None:
+    """As `Run.reference` names it."""
+    return next(iter(named_runs(database, reference)), None)
+
+
+def get_run(database: Database, reference: str) -> Run:
+    if run := find_run(database, reference):
         return run
-    raise setu.ConfigError(f"there is no run {run_id!r}; `setu runs list` shows those there are")
+    raise setu.ConfigError(f"there is no run {reference!r}; `setu runs list` shows those there are")
 
 
-def overtaken_by(database: Database, run: Run) -> str | None:
-    """A run with the same recipe that began after this one stopped, and succeeded."""
-    later = sa.select(runs.c.run_id, runs.c.recipe).where(
-        runs.c.status.in_(FINISHED),
-        runs.c.started_at > run.updated_at,
-        runs.c.source == run.source,
-        runs.c.destination == run.destination,
-    )
-    same = (
-        row["run_id"]
-        for row in database.rows(later.order_by(runs.c.started_at).limit(100))
-        if all(row["recipe"][key] == run.recipe[key] for key in ("data", "params", "replay_of"))
-    )
-    return next(same, None)
+def only_run(database: Database, reference: str) -> Run:
+    """As `get_run`, for what a person typed: an id that several runs share is refused."""
+    if len(found := named_runs(database, reference)) > 1:
+        choices = (
+            f"{run.run_id}~{run.number} ({run.pipeline or run.destination})" for run in found
+        )
+        raise setu.ConfigError(f"several runs have that id; give {' or '.join(choices)}")
+    return get_run(database, reference)
+
+
+def run_of_copy(database: Database, run_id: str, state_key: str) -> Run:
+    """Of the runs with this id, the one that made that copy."""
+    own = (run for run in named_runs(database, run_id) if state_key in run.state_keys)
+    return next(own, None) or get_run(database, run_id)
+
+
+def recent_runs(database: Database, *where: sa.ColumnElement[bool]) -> Iterator[Run]:
+    """Whole records, newest first, fetched as they are needed."""
+    settle(database)
+    query, after = runs.select().where(*where), None
+    while True:
+        page = newest_first(database, query, (runs.c.started_at, runs.c.run_id), Run, 100, after)
+        yield from page.items
+        if not (after := page.next):
+            return
+
+
+def runs_into(database: Database, target_key: str, destination: str) -> Iterator[Run]:
+    """Those that may have written to a target, newest first."""
+    keyed = sa.cast(runs.c.streams, sa.Text).contains(target_key)
+    return recent_runs(database, keyed | (runs.c.destination == destination))
 
 
 def list_runs(
@@ -122,16 +201,18 @@ def list_states(database: Database) -> list[dict[str, Any]]:
     """The last state seen of every stream. The destination's own is the truth."""
     settle(database)
     rows = database.rows(states.select().order_by(states.c.updated_at.desc()))
-    return [row["state"] | {key: row[key] for key in ("pipeline", "updated_at")} for row in rows]
+    about = "pipeline", "destination", "updated_at"
+    return [row["state"] | {key: row[key] for key in about} for row in rows]
 
 
 def purge_runs(database: Database, before: datetime) -> int:
     """Drop older runs with all they recorded, but for those with rows still in quarantine."""
     settle(database)
     waiting = sa.or_(rejects.c.status == "open", rejects.c.outbox.is_not(None))
+    namesakes = runs.alias()
+    live = sa.or_(namesakes.c.updated_at >= timestamp(before), namesakes.c.status == "running")
     old = sa.select(runs.c.run_id).where(
-        runs.c.updated_at < timestamp(before),
-        runs.c.status != "running",
+        ~sa.exists().where(namesakes.c.run_id == runs.c.run_id, live),
         runs.c.run_id.not_in(sa.select(rejects.c.run_id).where(waiting)),
     )
     with database.write() as connection:

@@ -16,7 +16,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
@@ -25,6 +25,7 @@ runs = Table(
     "setu_runs",
     metadata,
     Column("run_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, server_default="1"),
     Column("pipeline", Text),
     Column("version", Integer),
     Column("status", Text),
@@ -62,8 +63,9 @@ verifications = Table(
 states = Table(
     "setu_states",
     metadata,
-    Column("scope", Text, primary_key=True),
+    Column("state_key", Text, primary_key=True),
     Column("pipeline", Text),
+    Column("destination", Text),
     Column("updated_at", Text),
     Column("state", JSON),
 )
@@ -105,6 +107,7 @@ traces = Table(
     Column("stream", Text),
     Column("source", Text),
     Column("target", Text),
+    Column("state_key", Text),
     Index("setu_traces_by_run", "run_id", "id"),
 )
 

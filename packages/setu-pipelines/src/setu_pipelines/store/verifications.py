@@ -12,8 +12,7 @@ import setu
 from setu_pipelines.store.database import Database, Page
 from setu_pipelines.store.journal import read_waiting, timestamp
 from setu_pipelines.store.paging import having, newest_first
-from setu_pipelines.store.runs import settle
-from setu_pipelines.store.tables import rejects, runs, verifications
+from setu_pipelines.store.tables import verifications
 from setu_pipelines.verify.history import FOLDER, FORMAT
 
 _ORDER = verifications.c.started_at, verifications.c.id
@@ -58,20 +57,3 @@ def purge_verifications(database: Database, before: datetime) -> int:
     save_verifications(database)
     old = verifications.c.started_at < timestamp(before)
     return database.change(verifications.delete().where(old))
-
-
-def refused_rows(
-    database: Database, source: str, destination: str, stream: str
-) -> list[Mapping[str, str | None]]:
-    """The source rows that this destination refused, and that are still in quarantine."""
-    settle(database)
-    between = sa.select(runs.c.run_id).where(
-        runs.c.source == source, runs.c.destination == destination
-    )
-    query = sa.select(rejects.c.row).where(
-        rejects.c.run_id.in_(between),
-        rejects.c.status == "open",
-        rejects.c.stream == stream,
-        rejects.c.stage == "write",
-    )
-    return [each["row"] for each in database.rows(query)]

@@ -15,7 +15,8 @@ from setu_pipelines.verify.columns import Columns, counterpart
 from setu_pipelines.verify.judging import Finding, Judge, Refused, Tally
 from setu_pipelines.verify.leftovers import Leftovers
 from setu_pipelines.verify.ranges import Narrowed, narrow
-from setu_pipelines.verify.results import StreamResult, VerifyRequest
+from setu_pipelines.verify.records import TargetRecord
+from setu_pipelines.verify.results import Sample, StreamResult, VerifyRequest
 from setu_pipelines.verify.slices import Slice
 from setu_pipelines.verify.targets import Target
 
@@ -30,9 +31,11 @@ class Comparison:
         target: Target,
         request: VerifyRequest,
         refused: Refused,
+        record: TargetRecord,
     ) -> None:
         self.rehearsal, self.target, self.request = rehearsal, target, request
         self.plan = plan = rehearsal.plan
+        self.record = record
         self._refused = refused
         shape, theirs = plan.target, target.stream
         key = shape.key or _borrowed_key(shape, theirs)
@@ -42,12 +45,30 @@ class Comparison:
         )
         self.columns = Columns(compared, theirs.schema, key, rehearsal.sink.spec.respells)
         self._hidden = {n for n, of in plan.lineage.items() if plan.sensitive & set(of.sources)}
-        upserts = "upsert" in rehearsal.sink.spec.modes
-        upserts &= rehearsal.options.mode in (None, *setu.KEYED_MODES)
-        self.one_per_key = bool(key) and upserts and not rehearsal.unique
+        paired = {self.columns.pairs[name].theirs for name in key}
+        self.enforced = bool(theirs.key) and set(theirs.key) <= paired
+        """The target itself holds at most one row for each key."""
+        mode = rehearsal.options.mode
+        by_key = mode in setu.KEYED_MODES and (record.mode is None or set(record.key) == set(key))
+        # Only then may a source row be absent because another has its key.
+        upserted = by_key if record.mode else (by_key and not theirs.key) or self.enforced
+        upserted &= mode in (None, *setu.KEYED_MODES) and "upsert" in rehearsal.sink.spec.modes
+        upserted |= by_key and bool(target.valid_to)
+        self.one_per_key = bool(key) and upserted and not rehearsal.unique
         self._narrowed = Narrowed([None])
         self._unreadable = 0
         self.keys_unknown = False
+        self.unshaped = 0
+        """Source rows that cannot be read or converted."""
+        self._examples: list[Sample] = []
+
+    @property
+    def leaves_out(self) -> list[str]:
+        """Source columns that the target has, and that the rows compared do not."""
+        ours, theirs = self.plan.target.schema.names, self.target.stream.schema.names
+        read = {name for of in self.plan.lineage.values() for name in of.sources}
+        unread = (name for name in self.plan.source.schema.names if name not in {*read, *ours})
+        return [name for name in unread if counterpart(name, ours, theirs)]
 
     def run(self) -> Tally:
         """Compare everything, then look again at what differs."""
@@ -67,6 +88,7 @@ class Comparison:
             result.notices.append("there are too many differences to check each again")
         elif plan.source.type != "file" and tally.findings:
             tally = self._settled(tally.findings, result)
+        tally.add_set_aside(self.unshaped, self._examples)
         result = tally.result
         if self._unreadable:
             result.extra += self._unreadable
@@ -78,7 +100,7 @@ class Comparison:
         return tally
 
     def _tally(self, result: StreamResult) -> Tally:
-        fresh = replace(result, missing=0, extra=0, different=0, remaining=0)
+        fresh = replace(result, missing=0, extra=0, different=0, set_aside=0, remaining=0)
         fresh = replace(fresh, columns={}, samples=[]) if result.differences else result
         return Tally(fresh, self.columns, self._hidden, self.request.samples)
 
@@ -118,7 +140,9 @@ class Comparison:
     def _findings(
         self, result: StreamResult, keys: Collection[str] | None = None
     ) -> Iterator[Finding]:
-        judge = Judge(self.plan, self.columns, self._refused, self.one_per_key)
+        judge = Judge(
+            self.plan, self.columns, self._refused, self.one_per_key, self.request.samples
+        )
         wanted = None if keys is None else pa.array(keys, pa.string())
         self._unreadable = 0
         with (
@@ -155,6 +179,7 @@ class Comparison:
                     else:
                         yield finding
         result.quarantined = judge.quarantined
+        self.unshaped, self._examples = judge.set_aside, judge.examples
         self.keys_unknown |= judge.keys_unknown
         if judge.superseded:
             result.notices.append(

@@ -9,7 +9,7 @@ import setu
 from setu_pipelines.verify.results import Verification
 from setu_pipelines.workspace import Workspace
 
-FOLDER, FORMAT = "verifications", 1
+FOLDER, FORMAT = "verifications", 2
 _MOST_FILES = 200
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -14,8 +15,11 @@ from setu_pipelines.verify.columns import Columns, key_of
 from setu_pipelines.verify.leftovers import cancelled
 from setu_pipelines.verify.results import Sample, StreamResult
 
-Refused = Callable[[], Sequence[Mapping[str, str | None]]]
-"""Gives the source rows that the destination refused, and that are still in quarantine."""
+if TYPE_CHECKING:
+    from setu_pipelines.store.rejects import Reject
+
+Refused = Callable[[], Sequence["Reject"]]
+"""Gives the rows of this copy that the destination refused."""
 
 _MOST_FINDINGS, _MOST_BYTES, _LONGEST_VALUE = 100_000, 48 << 20, 200
 
@@ -27,6 +31,8 @@ class Finding:
     key: str
     ours: Mapping[str, int]
     theirs: Mapping[str, int]
+    refused: Sequence[Reject] = ()
+    """Those of `ours` that the destination refused."""
 
 
 def origins(plan: setu.StreamPlan, columns: Columns) -> dict[str, str]:
@@ -40,27 +46,46 @@ class Judge:
     """For one reading of both sides. With `one_per_key`, the last source row of a key counts."""
 
     def __init__(
-        self, plan: setu.StreamPlan, columns: Columns, refused: Refused, one_per_key: bool
+        self,
+        plan: setu.StreamPlan,
+        columns: Columns,
+        refused: Refused,
+        one_per_key: bool,
+        samples: int,
     ) -> None:
         self._columns, self._refused, self._one_per_key = columns, refused, one_per_key
         self._origins = origins(plan, columns)
         self._spared: set[str] = set()
-        self.quarantined = self.superseded = 0
+        self._validations, self._samples = plan.validations, samples
+        self.quarantined = self.superseded = self.set_aside = 0
+        self.examples: list[Sample] = []
+        """The first of the rows that are set aside before they reach the destination."""
         self.keys_unknown = False
         """A rejected row may be the one behind any extra row."""
 
     def spare(self, rejects: Sequence[setu.Rejected]) -> None:
         """A quarantined key counts as present, so its older row in the target is not extra."""
-        self.quarantined += len(rejects)
         key = {name: self._origins.get(name, "") for name in self._columns.key}
+        for each in rejects:
+            if each.stage in self._validations:
+                self.quarantined += 1
+                continue
+            self.set_aside += 1
+            if len(self.examples) < self._samples:
+                keyed = key and not each.raw and all(name in each.row for name in key.values())
+                shown = {name: each.row[of] for name, of in key.items()} if keyed else each.row
+                self.examples.append(Sample("missing", shown, reasons=list(each.reasons)))
         known = [each.row for each in rejects if not each.raw and key and all(key.values())]
         self.keys_unknown |= len(known) < len(rejects)
         self._spared.update(self._columns.from_text(known, key) if known else ())
 
     @cached_property
-    def _waiting(self) -> Counter[str]:
-        rows = self._refused() if self._origins else ()
-        return Counter(self._columns.from_text(rows, self._origins) if rows else ())
+    def _waiting(self) -> dict[str, list[Reject]]:
+        found, waiting = self._refused() if self._origins else (), dict[str, list["Reject"]]()
+        rows = self._columns.from_text([each.row for each in found], self._origins) if found else ()
+        for row, each in zip(rows, found, strict=True):
+            waiting.setdefault(row, []).append(each)
+        return waiting
 
     def findings(self, table: pa.Table) -> Iterator[Finding]:
         wanted = None
@@ -75,32 +100,32 @@ class Judge:
                 side = keys[key_of(row)][n < 0]
                 side[row] = side.pop(row, 0) + abs(n)  # so the last to arrive stands last
         for key, (ours, theirs) in keys.items():
-            held = bool(ours and self._waiting) and self._excuse(ours, theirs)
-            if not ours and (held or key in self._spared):
+            if not ours and key in self._spared:
                 continue
             if self._one_per_key and sum(ours.values()) > 1 >= sum(theirs.values()):
                 self.superseded += sum(ours.values()) - 1
                 ours = {next(reversed(ours)): 1}
             ours, theirs = _less(ours, theirs), _less(theirs, ours)
             if ours or theirs:
-                yield Finding(key, ours, theirs)
+                yield Finding(key, ours, theirs, self._refusals(ours))
 
-    def _excuse(self, ours: dict[str, int], theirs: Mapping[str, int]) -> bool:
-        """Take the rows that wait in the quarantine out of `ours`."""
-        before = self.quarantined
-        for row, surplus in _less(ours, theirs).items():
-            seen = self._columns.part(row, list(self._origins))
-            if count := min(surplus, self._waiting[seen]):
-                self._waiting[seen] -= count
-                self.quarantined += count
-                ours[row] -= count
-                if not ours[row]:
-                    del ours[row]
-        return self.quarantined > before
+    def _refusals(self, ours: Mapping[str, int]) -> list[Reject]:
+        """The rejects that say why these rows are absent. Each answers for one row."""
+        found = []
+        for row, count in ours.items() if ours and self._waiting else ():
+            waiting = self._waiting.get(self._columns.part(row, list(self._origins)), [])
+            found += waiting[-count:]
+            del waiting[-count:]
+        return found
 
 
 def _less(rows: Mapping[str, int], others: Mapping[str, int]) -> dict[str, int]:
     return {row: left for row, n in rows.items() if (left := n - others.get(row, 0)) > 0}
+
+
+def _cut(value: str | None) -> str | None:
+    long = value is not None and len(value) > _LONGEST_VALUE
+    return f"{value:.{_LONGEST_VALUE}}..." if long else value
 
 
 class Tally:
@@ -122,6 +147,8 @@ class Tally:
         result.extra += theirs - both
         result.different += both
         result.remaining += max(ours, theirs)
+        result.set_aside += len(finding.refused)
+        reasons = list(finding.refused[0].reasons) if finding.refused else []
         if both:
             one, two = next(iter(finding.ours)), next(iter(finding.theirs))
             cells = zip(columns.names, columns.cells(one), columns.cells(two), strict=False)
@@ -130,9 +157,10 @@ class Tally:
                 result.columns[name] = result.columns.get(name, 0) + both
             if self._has_room("different"):
                 sides = self._shown(one, names), self._shown(two, names)
-                result.samples.append(Sample("different", self._shown(finding.key), *sides))
+                key = self._shown(finding.key)
+                result.samples.append(Sample("different", key, *sides, reasons))
         if ours > both and self._has_room("missing"):
-            result.samples.append(Sample("missing", self._shown(finding.key)))
+            result.samples.append(Sample("missing", self._shown(finding.key), reasons=reasons))
         if theirs > both and self._has_room("extra"):
             result.samples.append(Sample("extra", self._shown(finding.key)))
         if self.findings is not None:
@@ -141,17 +169,23 @@ class Tally:
             if len(self.findings) > _MOST_FINDINGS or self._bytes > _MOST_BYTES:
                 self.findings = None
 
+    def add_set_aside(self, count: int, examples: Sequence[Sample]) -> None:
+        """Source rows that never take the target's shape are absent from it."""
+        self.result.missing += count
+        self.result.set_aside += count
+        self.result.remaining += count
+        for each in examples:
+            if self._has_room("missing"):
+                key = {name: _cut(value) for name, value in each.key.items()}
+                self.result.samples.append(replace(each, key=key))
+
     def _has_room(self, kind: str) -> bool:
         self._room[kind] -= 1
         return self._room[kind] >= 0
 
     def _shown(self, row: str, names: Collection[str] | None = None) -> dict[str, str | None]:
-        def cut(value: str | None) -> str | None:
-            long = value is not None and len(value) > _LONGEST_VALUE
-            return f"{value:.{_LONGEST_VALUE}}..." if long else value
-
         return {
-            name: setu.MASK if name in self._hidden else cut(value)
+            name: setu.MASK if name in self._hidden else _cut(value)
             for name, value in self._columns.values(row).items()
             if names is None or name in names
         }

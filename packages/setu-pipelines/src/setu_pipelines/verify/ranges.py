@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import Any
 
 import setu
 from setu_pipelines.verify.columns import Columns
@@ -42,14 +43,20 @@ def narrow(
     same_key &= {columns.pairs[name].theirs for name in columns.key} == set(target.stream.key)
     order = ours.key_order(plan.source) if same_key else None
     splits = order is not None and order == theirs.key_order(target.stream)
-    found = Narrowed()
+    found, reader = Narrowed(), target.source
+
+    def hash_theirs(*arguments: Any) -> Any:
+        with reader.calling():
+            return theirs.hash_ranges(*arguments)
 
     def descend(within: setu.Position | None) -> None:
         pause()
         parts: Sequence[setu.Position | None]
-        parts = ours.split_range(plan.source, within) if splits else [None]
-        other = pool.submit(theirs.hash_ranges, target.stream, their_names, parts)
-        hashes = zip(ours.hash_ranges(plan.source, our_names, parts), other.result(), strict=True)
+        with rehearsal.source.calling():
+            parts = ours.split_range(plan.source, within) if splits else [None]
+            other = pool.submit(hash_theirs, target.stream, their_names, parts)
+            own = ours.hash_ranges(plan.source, our_names, parts)
+        hashes = zip(own, other.result(), strict=True)
         differing = []
         for part, (one, two) in zip(parts, hashes, strict=True):
             if one == two:

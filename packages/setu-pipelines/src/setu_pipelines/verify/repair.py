@@ -12,7 +12,7 @@ import setu
 from setu_pipelines.rows import HeldRows
 from setu_pipelines.verify.comparing import Comparison
 from setu_pipelines.verify.judging import Finding, Tally
-from setu_pipelines.verify.results import StreamResult
+from setu_pipelines.verify.safety import why_kept, why_not_by_key, why_only_added, why_untouched
 
 
 class _Unkept:
@@ -25,49 +25,68 @@ class _Unkept:
 def repair(comparison: Comparison, tally: Tally, host: setu.Host) -> bool:
     """False if nothing could be tried. What stands in the way goes in the result's notices."""
     rehearsal, result, findings = comparison.rehearsal, tally.result, tally.findings
-    source, sink, key = rehearsal.source, rehearsal.sink, comparison.columns.key
     host = replace(host, quarantine=_Unkept())
-    partial = _why_partial(comparison, result)
-    history = comparison.target.valid_to or rehearsal.plan.mode == "scd2"
-    if key and "upsert" in sink.spec.modes:
-        if partial and result.extra:
-            result.notices.append(f"extra rows are not deleted: {partial}")
-            if result.extra == result.differences:
-                return False
-        verbatim = source.spec.kind == sink.spec.kind
-        verbatim &= isinstance(source.plugin, setu.VerbatimSource)
-        if findings is not None and sink.spec.changes and not verbatim:
-            changes = _changes(comparison, findings, deletes=not partial)
-            rehearsal.amend(changes, key, "scd2" if history else "merge", host)
-        elif history and partial and not (rehearsal.filtered or rehearsal.limited):
-            result.notices.append("too much differs to repair; copy it again with --mode scd2")
-            return False
-        else:  # these modes leave a row that is equal alone
-            _copy(comparison, "scd2" if history else "upsert" if partial else "merge", host)
-    elif not result.rows_target and not result.extra:
-        _copy(comparison, "append", host)
-    elif findings is not None and result.missing == result.differences:
-        _append(comparison, findings, host)
-    elif why := _why_not_rewritten(comparison, partial):
+    kept = why_kept(comparison, result)
+    why = why_untouched(comparison)
+    if why is None and result.differences == comparison.unshaped:
+        why = "the rows cannot be read or converted; mend them in the source, or the pipeline"
+    elif why is None:
+        keyed = comparison.columns.key and "upsert" in rehearsal.sink.spec.modes
+        if comparison.target.source and (only := why_only_added(comparison)):
+            why = _add_missing(comparison, tally, only, host)
+        elif keyed:
+            why = _by_key(comparison, tally, kept, host)
+        elif not result.rows_target and not result.extra:
+            why = _add_missing(comparison, tally, "", host)
+        elif findings is not None and result.missing == result.differences:
+            _append(comparison, findings, host)
+        elif (why := _why_not_rewritten(comparison, kept)) is None:
+            _copy(comparison, "overwrite", host)
+    if why:
         result.notices.append(f"not repaired: {why}")
-        return False
-    else:
-        _copy(comparison, "overwrite", host)
-    return True
+    return why is None
 
 
-def _why_partial(comparison: Comparison, result: StreamResult) -> str | None:
-    rehearsal = comparison.rehearsal
-    reasons = {
-        "a filter leaves source rows out": rehearsal.filtered,
-        "a limit leaves source rows out": rehearsal.limited,
-        "a copy with a cursor keeps the rows that have left its source": rehearsal.options.cursor,
-        "a quarantined row's key is unknown": comparison.keys_unknown,
-        "the source is empty; add --allow-empty if that is right": not (
-            result.rows_source or rehearsal.options.allow_empty
-        ),
-    }
-    return next((reason for reason, holds in reasons.items() if holds), None)
+def _by_key(comparison: Comparison, tally: Tally, kept: str | None, host: setu.Host) -> str | None:
+    rehearsal, result, findings = comparison.rehearsal, tally.result, tally.findings
+    source, sink = rehearsal.source, rehearsal.sink
+    history = comparison.target.valid_to or rehearsal.plan.mode == "scd2"
+    if kept and result.extra:
+        if result.extra + comparison.unshaped == result.differences:
+            return f"extra rows are not deleted: {kept}"
+        result.notices.append(f"extra rows are not deleted: {kept}")
+    if why := why_not_by_key(comparison, findings, deletes=not kept):
+        return why
+    verbatim = source.spec.kind == sink.spec.kind and isinstance(source.plugin, setu.VerbatimSource)
+    if history and comparison.leaves_out:
+        return f"a new version would lack {', '.join(comparison.leaves_out)}; verify every column"
+    if findings is not None and sink.spec.changes and not verbatim:
+        changes = _changes(comparison, findings, deletes=not kept)
+        rehearsal.amend(changes, comparison.columns.key, "scd2" if history else "merge", host)
+    elif history and kept and not (rehearsal.filtered or rehearsal.limited):
+        return "too much differs to repair; copy it again with --mode scd2"
+    else:  # these modes leave a row that is equal alone
+        _copy(comparison, "scd2" if history else "upsert" if kept else "merge", host)
+    return None
+
+
+def _add_missing(comparison: Comparison, tally: Tally, only: str, host: setu.Host) -> str | None:
+    """Append the rows whose keys the target lacks. `only` says why the rest are left."""
+    result, findings = tally.result, tally.findings
+    if not result.rows_target and not result.extra and not comparison.rehearsal.options.cursor:
+        _copy(comparison, "append", host)
+        return None
+    if findings is None:
+        return "too much differs to repair; copy it again with --full-refresh"
+    absent = {key: finding for key, finding in findings.items() if not finding.theirs}
+    if not absent:
+        return only
+    if len(absent) < len(findings):
+        result.notices.append(f"no row is changed or deleted: {only}")
+    if comparison.rehearsal.options.cursor:
+        result.notices.append("rows from the watermark on are left to the next run")
+    _append(comparison, absent, host)
+    return None
 
 
 def _why_not_rewritten(comparison: Comparison, partial: str | None) -> str | None:
@@ -81,6 +100,8 @@ def _why_not_rewritten(comparison: Comparison, partial: str | None) -> str | Non
     paired |= set(comparison.plan.target.schema.names)
     if own := [name for name in comparison.target.stream.schema.names if name not in paired]:
         return f"writing the target again would lose its column {', '.join(own)}"
+    if comparison.unshaped:
+        partial = partial or "some source rows cannot be read or converted"
     return partial and f"the target would be written again whole, and {partial}"
 
 
@@ -124,10 +145,12 @@ def _append(comparison: Comparison, findings: Mapping[str, Finding], host: setu.
         left = owed.copy()
         for data in comparison.our_rows(findings):
             taken = []
+            if comparison.plan.mode == "append":
+                data = comparison.rehearsal.behind_watermark(data)
             for row in comparison.columns.rows(data, True).to_pylist():
                 left[row] -= 1
                 taken.append(left[row] >= 0)
-            yield setu.Batch(data.filter(pa.array(taken)))
+            yield setu.Batch(data.filter(pa.array(taken, pa.bool_())))
 
     _copy(comparison, "append", host, missing)
 
@@ -138,10 +161,11 @@ def _copy(
     host: setu.Host,
     rows: Callable[[], Iterator[setu.Batch]] | None = None,
 ) -> None:
-    """A copy with a state of its own, from the source or of just `rows`, which are shaped."""
+    """Copy the source, or just `rows`, which are shaped. The copy's checkpoints stay."""
     rehearsal, plan = comparison.rehearsal, comparison.plan
     source, settings = rehearsal.source, rehearsal.options
-    settings = replace(settings, mode=mode, cursor=None, lookback=None, key=comparison.columns.key)
+    key = plan.target.key if mode == "append" else comparison.columns.key
+    settings = replace(settings, mode=mode, cursor=None, lookback=None, key=key)
     name = plan.source.qualified_name
     if rows:
         held = replace(plan.target, name=plan.source.name, namespace=plan.source.namespace)
@@ -150,7 +174,9 @@ def _copy(
     options = setu.Options(
         streams={name: settings},
         prefix=rehearsal.run.prefix,
-        name=f"repair from {source.identity}",
+        name=f"repair of {plan.state_key} as {plan.shape}",
         restart=True,
     )
-    setu.copy(source, rehearsal.sink, options, host)
+    with rehearsal.claimed(host, unmoved=mode == "append") as claim:
+        options = replace(options, claim=claim) if mode in setu.KEYED_MODES else options
+        setu.copy(source, rehearsal.sink, options, host)

@@ -7,7 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-COUNTS = "rows_source", "rows_target", "missing", "extra", "different", "quarantined", "changing"
+import setu
+
+COUNTS = (
+    *("rows_source", "rows_target", "missing", "extra", "different"),
+    *("set_aside", "quarantined", "changing"),
+)
 
 Values = Mapping[str, str | None]
 
@@ -31,6 +36,8 @@ class VerifyRequest:
     """The most samples of each kind of difference, for each stream."""
     observe: Callable[[StreamResult], None] = lambda result: None
     """Called as each stream is finished."""
+    notify: Callable[[setu.Notice], None] = lambda notice: None
+    """Hears of each long wait for a server."""
     cancel: threading.Event = field(default_factory=threading.Event)
 
     def pause(self, seconds: float = 0) -> None:
@@ -47,6 +54,8 @@ class Sample:
     source: Values = field(default_factory=dict)
     target: Values = field(default_factory=dict)
     """With `source`, the columns that differ."""
+    reasons: Sequence[str] = ()
+    """Why the row could not be read, converted or written, if that is known."""
 
 
 @dataclass(kw_only=True)
@@ -62,10 +71,12 @@ class StreamResult:
     missing: int = 0
     extra: int = 0
     different: int = 0
+    set_aside: int = 0
+    """Of the missing and different rows, those unreadable, unconvertible or refused."""
     quarantined: int = 0
-    """Source rows that a step rejects, or that wait in the quarantine. Not differences."""
+    """Source rows that a `validate` or `lookup` step rejects. Not differences."""
     changing: int = 0
-    """Keys that differed at each look while the target kept being written. Not differences."""
+    """Keys that differed at each look while the target kept being written: not proved."""
     remaining: int = 0
     """The differences that are still there."""
     columns: dict[str, int] = field(default_factory=dict)
@@ -89,7 +100,9 @@ class Verification:
     source: str
     destination: str
     started_at: str
-    status: Literal["equal", "different", "repaired", "failed", "cancelled"] = "failed"
+    status: Literal["equal", "different", "repaired", "changing", "failed", "cancelled"] = "failed"
+    params: Mapping[str, str] = field(default_factory=dict)
+    """Those that were given, or taken from the last run. Secrets are masked."""
     seconds: float = 0.0
     error: str | None = None
     streams: list[StreamResult] = field(default_factory=list)

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import count
+from typing import TYPE_CHECKING
 
 import setu
 from setu_pipelines.documents.checking import explained
 from setu_pipelines.documents.pipeline import Pipeline
+from setu_pipelines.history import with_last_params
+from setu_pipelines.quarantine import spelled_flow
 from setu_pipelines.running import connected
 from setu_pipelines.store.journal import timestamp
 from setu_pipelines.store.lazy import LazyCheckpoints
 from setu_pipelines.verify.comparing import Comparison
 from setu_pipelines.verify.history import record
 from setu_pipelines.verify.judging import Tally
+from setu_pipelines.verify.records import target_record
 from setu_pipelines.verify.results import Cancelled, StreamResult, Verification, VerifyRequest
 from setu_pipelines.verify.targets import Targets
 from setu_pipelines.workspace import Workspace
+
+if TYPE_CHECKING:
+    from setu_pipelines.store.rejects import Reject
 
 
 def verify_pipeline(
@@ -29,15 +36,22 @@ def verify_pipeline(
 ) -> Verification:
     """Compare each stream, through its steps, with its target, and keep the result in history.
 
+    A parameter that the pipeline was not given has the value of its last run.
     Differences are a result and not an error. A `ConfigError` means that nothing was touched.
     """
     request, began = request or VerifyRequest(), time.monotonic()
+    pipeline = with_last_params(workspace, pipeline)
+    host = setu.Host(cancel=request.cancel, checkpoints=LazyCheckpoints(workspace))
+    watch = partial(setu.watch_calls, tell=request.notify, halted=request.cancel.is_set)
     with (
         connected(workspace, pipeline) as (source, sink),
-        Targets(workspace.registry, pipeline.endpoints["destination"], sink) as targets,
+        watch("source", source),
+        watch("destination", sink),
+        Targets(workspace.registry, pipeline.endpoints["destination"], sink, watch) as targets,
     ):
         with explained(pipeline, source):
-            rehearsals = setu.rehearse(source, sink, pipeline.narrowed(source, request.streams))
+            options = pipeline.narrowed(source, request.streams)
+            rehearsals = setu.rehearse(source, sink, options, host)
         _check(rehearsals, request)
         found = Verification(
             id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
@@ -45,13 +59,20 @@ def verify_pipeline(
             source=source.identity,
             destination=sink.identity,
             started_at=timestamp(),
+            params=pipeline.storable_params,
         )
         try:
             for rehearsal in rehearsals:
-                found.streams.append(_verify(workspace, request, targets, rehearsal))
+                found.streams.append(
+                    _verify(workspace, pipeline, request, targets, rehearsal, host)
+                )
                 request.observe(found.streams[-1])
-            mended = "repaired" if found.total("repaired") else "equal"
-            found.status = "different" if found.total("remaining") else mended  # type: ignore[assignment]
+            if found.total("remaining"):
+                found.status = "different"
+            elif found.total("changing"):
+                found.status = "changing"
+            else:
+                found.status = "repaired" if found.total("repaired") else "equal"
         except Cancelled:
             found.status = "cancelled"
         except KeyboardInterrupt:
@@ -90,15 +111,22 @@ def _check(rehearsals: Sequence[setu.Rehearsal], request: VerifyRequest) -> None
 
 def _verify(
     workspace: Workspace,
+    pipeline: Pipeline,
     request: VerifyRequest,
     targets: Targets,
     rehearsal: setu.Rehearsal,
+    host: setu.Host,
 ) -> StreamResult:
-    refused = cache(partial(_refused, workspace, rehearsal))
+    written = target_record(workspace, rehearsal)
+    if written.mode:
+        rehearsal.assume(written.mode, written.key, written.cursor)
+    plan = rehearsal.plan
+    flows = [plan.state_key, spelled_flow(pipeline, rehearsal.source, rehearsal.sink, plan)]
+    refused = cache(partial(_refused, workspace, flows))
 
     def compare(exists: bool) -> tuple[Comparison, Tally]:
         target = targets.open(rehearsal, exists)
-        comparison = Comparison(rehearsal, target, request, refused)
+        comparison = Comparison(rehearsal, target, request, refused, written)
         return comparison, comparison.run()
 
     comparison, tally = _retrying(partial(compare, rehearsal.exists), rehearsal, request)
@@ -106,13 +134,12 @@ def _verify(
     if request.repair and result.differences:
         from setu_pipelines.verify.repair import repair
 
-        host = setu.Host(cancel=request.cancel, checkpoints=LazyCheckpoints(workspace))
         if repair(comparison, tally, host):
             request.pause()
             request = replace(request, settle_seconds=0)
-            result.remaining = _retrying(partial(compare, True), rehearsal, request)[
-                1
-            ].result.remaining
+            after = _retrying(partial(compare, True), rehearsal, request)[1]
+            result.remaining, result.changing = after.result.remaining, after.result.changing
+            _close_rejects(workspace, flows, comparison, tally, after)
             if result.remaining > result.extra:
                 result.notices.append("some rows still differ; the destination may refuse them")
     return result
@@ -128,16 +155,39 @@ def _retrying(
         try:
             return compare()
         except setu.TransientError as error:
+            request.pause()
             if (failed := next(failures)) > rehearsal.run.retries:
                 raise
             request.pause(max(error.retry_after, min(2**failed - 1, 30) / 4))
 
 
-def _refused(workspace: Workspace, rehearsal: setu.Rehearsal) -> list[Mapping[str, str | None]]:
+def _refused(workspace: Workspace, flows: list[str]) -> list[Reject]:
     """Other rejects show themselves again when the source is read through the steps."""
     if not workspace.has_database:
         return []
-    from setu_pipelines.store.verifications import refused_rows
+    from setu_pipelines.store.rejects import in_chunks
 
-    ends = rehearsal.source.identity, rehearsal.sink.identity
-    return refused_rows(workspace.database, *ends, rehearsal.plan.source.qualified_name)
+    wanted = {"flow": flows, "stage": "write", "status": ["open", "discarded"]}
+    return [each for chunk in in_chunks(workspace.database, **wanted) for each in chunk]
+
+
+def _close_rejects(
+    workspace: Workspace, flows: list[str], comparison: Comparison, before: Tally, after: Tally
+) -> None:
+    """A replay must not land again what a repair has."""
+    if not workspace.has_database or after.findings is None:
+        return
+    from setu_pipelines.store import rejects
+
+    plan, database = comparison.plan, workspace.database
+    mended = (each for key, each in (before.findings or {}).items() if key not in after.findings)
+    ids = [reject.id for each in mended for reject in each.refused if reject.status == "open"]
+    rejects.mark(database, ids, status="superseded")
+    whole = not (comparison.request.sliced or comparison.rehearsal.limited)
+    # Only then does the source still hold every row that the target is owed.
+    owed = comparison.record.mirrors or (plan.mode != "append" and plan.source.type == "table")
+    if whole and owed and not (after.result.missing or after.result.different):
+        open_ = {"flow": flows, "status": "open"}
+        stages = {each["stage"] for each in rejects.count_rejects(database, "stage", **open_)}
+        if stages := stages - plan.validations:
+            rejects.change(database, open_ | {"stage": sorted(stages)}, status="superseded")

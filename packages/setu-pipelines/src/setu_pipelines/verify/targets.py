@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Generator, Mapping
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -19,7 +19,11 @@ class Targets(ExitStack):
     """Opens the targets of one destination."""
 
     def __init__(
-        self, registry: setu.Registry, endpoint: Mapping[str, Any], sink: setu.ConfiguredSink
+        self,
+        registry: setu.Registry,
+        endpoint: Mapping[str, Any],
+        sink: setu.ConfiguredSink,
+        watch: Callable[[str, setu.ConfiguredSource], AbstractContextManager[None]],
     ) -> None:
         super().__init__()
         kind = sink.spec.kind
@@ -28,7 +32,7 @@ class Targets(ExitStack):
         if spec is None or "-" in (endpoint.get("url"), endpoint.get("path")):
             what = "standard output" if spec else kind
             raise setu.ConfigError(f"{what} cannot be read back, so it cannot be verified")
-        self._registry, self._known = registry, spec.config.model_fields
+        self._registry, self._watch, self._known = registry, watch, spec.config.model_fields
         self._options = {k: v for k, v in endpoint.items() if k in (*self._known, "url", "path")}
         self._options["kind"] = kind
         if "keep_blank_rows" in self._known:  # a row of NULLs is a row
@@ -41,7 +45,7 @@ class Targets(ExitStack):
     def open(self, rehearsal: setu.Rehearsal, exists: bool) -> Target:
         plan = rehearsal.plan
         if not exists:
-            return Target(None, setu.Stream(plan.target.name, pa.schema([])), plan)
+            return Target(None, setu.Stream(plan.target.name, pa.schema([])), rehearsal)
         if self._in_files:
             options = {k: v for k, v in self._options.items() if k != "url"} | self._file(plan)
             source = self._source(options)
@@ -52,7 +56,7 @@ class Targets(ExitStack):
         hints = _corrections(plan.target.schema, stream.schema)
         if hints := {name: value for name, value in hints.items() if value and name in self._known}:
             stream = _find(source := self._source(options | hints), plan)
-        return Target(source, stream, plan)
+        return Target(source, stream, rehearsal)
 
     def _file(self, plan: setu.StreamPlan) -> dict[str, str]:
         """After a file's suffix, a location may name a place inside it, in brackets."""
@@ -65,7 +69,9 @@ class Targets(ExitStack):
         return {"path": folder + slash + name}
 
     def _source(self, options: Mapping[str, Any]) -> setu.ConfiguredSource:
-        return self.enter_context(self._registry.source(options))
+        source = self.enter_context(self._registry.source(options))
+        self.enter_context(self._watch("destination", source))
+        return source
 
 
 def _corrections(ours: pa.Schema, theirs: pa.Schema) -> dict[str, Any]:
@@ -102,19 +108,28 @@ class Target:
     """One stream's rows in the destination. It has no `source` if it does not exist."""
 
     def __init__(
-        self, source: setu.ConfiguredSource | None, stream: setu.Stream, plan: setu.StreamPlan
+        self, source: setu.ConfiguredSource | None, stream: setu.Stream, rehearsal: setu.Rehearsal
     ) -> None:
-        self.source, self.stream = source, stream
+        self.source, self.stream, plan = source, stream, rehearsal.plan
         ours, theirs = plan.target.schema.names, stream.schema.names
         history = [counterpart(name, ours, theirs) for name in _HISTORY if name not in ours]
-        versioned = len(history) == len(_HISTORY) and all(history)
-        self.valid_to = history[1] if versioned or (plan.mode == "scd2" and history[1:]) else None
+        key = {counterpart(name, ours, theirs) for name in plan.target.key}
+        one_version = bool(stream.key) and set(stream.key) <= (key or set(ours))
+        self.versioned = len(history) == len(_HISTORY) and all(history) and not one_version
+        """Whether it has the look of a history, which counts only where the mode is not known."""
+        scd2 = plan.mode == "scd2" or (self.versioned and rehearsal.options.mode is None)
+        self.valid_to = history[1] if scd2 and history[1:] else None
         """For scd2: the column that is NULL in current rows."""
 
     def read(self, position: setu.Position | None) -> Generator[setu.Batch, None, None]:
-        if self.source is None or not len(self.stream.schema):
-            return
-        batches = self.source.plugin.read(setu.ReadRequest(stream=self.stream, position=position))
+        if self.source is not None and len(self.stream.schema):
+            with self.source.calling():
+                yield from self.source.calls.each(self._read(self.source, position))
+
+    def _read(
+        self, source: setu.ConfiguredSource, position: setu.Position | None
+    ) -> Generator[setu.Batch, None, None]:
+        batches = source.plugin.read(setu.ReadRequest(stream=self.stream, position=position))
         try:
             for batch in batches:
                 data = batch.data

@@ -1,0 +1,65 @@
+"""Closing the rejects whose rows a later read brings again, changed or deleted."""
+
+from __future__ import annotations
+
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import setu
+from setu_pipelines.store import rejects
+from setu_pipelines.store.database import Database
+
+Key = tuple[str | None, ...]
+
+
+class OpenKeys:
+    """The keys of one copy's open rejects.
+
+    A reject closes when its row is read again, and need not wait for the commit: if that fails,
+    the row is read once more, and either lands or is rejected anew.
+    """
+
+    def __init__(
+        self, database: Database, flow: str, key: Sequence[str], but_for: str | None
+    ) -> None:
+        """`but_for`: a run whose own rejects stay, as a later row with their key may not win."""
+        self._database, self._flow, self._key, self._but_for = database, flow, key, but_for
+        self._ids: defaultdict[Key, list[int]] = defaultdict(list)
+        self._sieve = pa.array([], pa.string())
+        self._last, self._stale = 0, True
+        self._lock = threading.Lock()
+
+    def note_new(self) -> None:
+        self._stale = self._stale or self._but_for is None
+
+    def supersede(self, rows: pa.RecordBatch) -> None:
+        with self._lock:
+            if self._stale:
+                self._load()
+            if not self._ids or not set(self._key) <= set(rows.schema.names):
+                return
+            keys = rows.select(self._key)
+            keys = keys.filter(pc.is_in(setu.to_text(keys[0]), self._sieve))
+            met = {tuple(row.values()) for row in setu.text_rows(keys)} & self._ids.keys()
+            ids = [each for key in met for each in self._ids.pop(key)]
+        # The id of a reject that was withdrawn may have been given to another.
+        found = rejects.with_ids(self._database, ids, flow=self._flow, status="open")
+        if void := [each.id for each in found if self._key_of(each) in met]:
+            rejects.mark(self._database, void, status="superseded")
+
+    def _load(self) -> None:
+        self._stale = False
+        for chunk in rejects.in_chunks(self._database, self._last, flow=self._flow, status="open"):
+            self._last = chunk[-1].id
+            for each in chunk:
+                if (key := self._key_of(each)) and each.run_id != self._but_for:
+                    self._ids[key].append(each.id)
+        self._sieve = pa.array({key[0] for key in self._ids}, pa.string())
+
+    def _key_of(self, reject: rejects.Reject) -> Key | None:
+        whole = not reject.raw and all(name in reject.row for name in self._key)
+        return tuple(reject.row[name] for name in self._key) if whole else None

@@ -1,0 +1,100 @@
+"""What stands in the way of a repair, which must never destroy a right row or a history."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from setu_pipelines.verify.comparing import Comparison
+from setu_pipelines.verify.judging import Finding
+from setu_pipelines.verify.results import StreamResult
+
+
+def why_untouched(comparison: Comparison) -> str | None:
+    """A reason to write nothing at all."""
+    rehearsal, record, target = comparison.rehearsal, comparison.record, comparison.target
+    last, mode, name = rehearsal.last_run, rehearsal.options.mode, comparison.plan.location
+    if target.source is None:
+        return None
+    if record.stranger:
+        return f"only {record.other} has written to {name}; verify that, or run this copy first"
+    if changed := rehearsal.changed() or _changed_column(comparison):
+        return (
+            f"{name} was written with {changed}; verify with what the last run had, "
+            "or run the copy with --full-refresh"
+        )
+    if record.mode and record.mode != mode and "scd2" in (record.mode, mode):
+        return f"{name} was written with --mode {record.mode}; verify with that"
+    if record.mode is None and target.versioned and not target.valid_to:
+        return f"{name} may be a history; verify with --mode scd2, or run the copy"
+    if last and not last.finished:
+        return f"run {last.run_id} is unfinished; give its command again first"
+    if last and last.landing_table:
+        return f"{name} is a landing table, whose readers remove its rows"
+    return None
+
+
+def _changed_column(comparison: Comparison) -> str | None:
+    """Without a checkpoint, history still shows a column that steps made in another way."""
+    earlier = comparison.record.lineage or {}
+    for name, now in comparison.plan.lineage.items():
+        if (then := earlier.get(name)) and not (then["unchanged"] and now.unchanged):
+            return f"steps for {name} that cannot be told to be these"
+    return None
+
+
+def why_only_added(comparison: Comparison) -> str | None:
+    """A reason to add the rows that are missing, and change none."""
+    record = comparison.record
+    if record.mode:
+        appended = record.mode == "append" and not record.mirrors
+    else:
+        appended = comparison.rehearsal.options.mode == "append"
+    if appended:
+        return "an append keeps every row that it has brought; copy with --mode merge for a mirror"
+    if record.other and not comparison.enforced and not comparison.target.valid_to:
+        return f"{record.other} also writes there"
+    return None
+
+
+def why_kept(comparison: Comparison, result: StreamResult) -> str | None:
+    """A reason not to delete the rows that the source lacks."""
+    rehearsal, record = comparison.rehearsal, comparison.record
+    mode = record.mode if not record.mirrors else rehearsal.options.mode
+    # The mode that a first copy takes by default is no sign that the target keeps more.
+    keeps = not record.mirrors or mode == "upsert" or (mode == "append" and record.mode is None)
+    unrelated = record.mode is None and result.rows_target == result.extra + result.different
+    reasons = {
+        "a filter leaves source rows out": rehearsal.filtered,
+        "a limit leaves source rows out": rehearsal.limited,
+        "a copy with a cursor keeps the rows that have left its source": rehearsal.options.cursor,
+        f"--mode {mode} keeps the rows that have left its source": keeps,
+        f"{record.other} also writes there": record.other,
+        "a quarantined row's key is unknown": comparison.keys_unknown,
+        "the source is empty; add --allow-empty if that is right": not (
+            result.rows_source or rehearsal.options.allow_empty
+        ),
+        "no row is equal, so this may be another source's copy; copy with --mode merge if not": (
+            unrelated and result.rows_source and result.rows_target
+        ),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def why_not_by_key(
+    comparison: Comparison, findings: Mapping[str, Finding] | None, deletes: bool
+) -> str | None:
+    """A write by key reaches every row with that key, so it must name only one that is right."""
+    columns, target = comparison.columns, comparison.target
+    remedy = f"{', '.join(columns.key)} does not identify a row; give a --key that does"
+    if comparison.enforced or comparison.one_per_key:
+        return None
+    if not deletes and target.stream.key and not target.valid_to:
+        return remedy
+    if comparison.rehearsal.unique:
+        return None
+    if findings is None:
+        return "too much differs to check that the key is unique; copy it again"
+    rows = comparison.our_rows(findings)
+    counts = Counter(key for data in rows for key in columns.keys(data, True).to_pylist())
+    return remedy if max(counts.values(), default=0) > 1 else None
