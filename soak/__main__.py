@@ -3,12 +3,16 @@
 import argparse
 import sys
 from collections.abc import Iterator
+from functools import partial
 from random import Random
 
-from soak import changes, large
+from setu_conformance.model import rig
+from setu_conformance.model.sequences import Scenario
+from soak import changes, large, model
 from soak.banks import BANKS
 from soak.cases import Case, Soak
 from soak.command import SoakError
+from soak.model import rigs, search
 from soak.modes import MODES
 from soak.stores import FILES, KINDS
 
@@ -53,6 +57,25 @@ def soak(options: argparse.Namespace, random: Random) -> int:
     return bool(failed)
 
 
+def explore(options: argparse.Namespace) -> int:
+    sources = [kind for kind in options.sources if kind in rigs.SOURCES]
+    setups = rigs.setups(sources, options.sinks, options.modes or list(rig.MODES))
+    if not setups:
+        sys.exit("the model has none of these sources and sinks in these modes")
+    with search.real_model() as real:
+        found = search.Search(real, partial(print, flush=True))
+        found.run(setups, options.model, options.seed)
+    print(found.summary())
+    return bool(found.failed)
+
+
+def repeat(scenario: Scenario) -> int:
+    with search.real_model(echo=True) as real:
+        error = real.play(scenario)
+    print(f"FAILED {error}" if error else "ok")
+    return bool(error)
+
+
 def parse_case(text: str) -> Case:
     source, sink, mode, seed = text.split(":")
     if source not in KINDS or sink not in KINDS or mode not in MODES:
@@ -68,12 +91,21 @@ def main() -> int:
     add("--seed", type=int, default=1)
     add("--sources", nargs="+", choices=KINDS, default=KINDS)
     add("--sinks", nargs="+", choices=KINDS, default=KINDS)
-    add("--modes", nargs="+", choices=MODES, default=list(MODES))
+    add("--modes", nargs="+", choices={**MODES, **rig.MODES})
     add("--max-failures", type=int, default=1, help="stop after this many failed cases")
     add("--case", type=parse_case, help="repeat one case: SOURCE:SINK:MODE:SEED")
     add("--sabotage", action="store_true", help="commit checkpoints apart from rows; must fail")
     add("--large", type=int, nargs="?", const=5_000_000, metavar="ROWS", help=large.__doc__)
+    add("--model", type=int, nargs="?", const=2000, metavar="SEQUENCES", help=model.__doc__)
+    add("--sequence", type=Scenario.parse, help="repeat one of the model's, and show its commands")
     options = parser.parse_args()
+    if options.sequence:
+        return repeat(options.sequence)
+    if options.model:
+        return explore(options)
+    options.modes = options.modes or list(MODES)
+    if others := set(options.modes) - MODES.keys():
+        parser.error(f"only --model has the modes {', '.join(sorted(others))}")
     random = Random(options.seed)
     options.kills = options.kills or (50 if options.cdc else 200)
     if options.cdc:

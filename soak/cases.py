@@ -47,10 +47,11 @@ class Soak(ExitStack):
         for kind in served:
             if kind not in self._servers:
                 self._servers[kind] = self.enter_context(SERVED[kind]())
+        urls = {kind: server.url for kind, server in self._servers.items()}
         with (
             tempfile.TemporaryDirectory(prefix="setu-soak-") as folder,
-            empty_store(case.source, self._servers, Path(folder, "source")) as source,
-            empty_store(case.sink, self._servers, Path(folder, "sink")) as sink,
+            empty_store(case.source, urls, Path(folder, "source")) as source,
+            empty_store(case.sink, urls, Path(folder, "sink")) as sink,
         ):
             disturbances: Disturbances = {}
             random = Random(case.seed)

@@ -3,7 +3,7 @@
 import csv
 import json
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -141,20 +141,21 @@ KINDS = (*SERVED, "sqlite", *FILES)
 
 
 @contextmanager
-def empty_store(kind: str, servers: dict[str, server.Server], folder: Path) -> Iterator[Store]:
+def empty_store(kind: str, servers: Mapping[str, str], folder: Path) -> Iterator[Store]:
+    """`servers` has the administrator's URL for each kind that needs one."""
     folder.mkdir()
     if kind == "postgres":
-        with postgres.database(servers[kind].url) as url:
+        with postgres.database(servers[kind]) as url:
             connect, drop = partial(psycopg.connect, url), partial(_drop_postgres, url)
             yield Sql(url, connect, no_table=psycopg.errors.UndefinedTable, drop_connections=drop)
     elif kind == "mysql":
-        with mysql.database(servers[kind].url) as url:
+        with mysql.database(servers[kind]) as url:
             drop = partial(mysql.end_sessions, url)
             yield Sql(
                 url, partial(mysql.connect, url), "%s", "datetime", pymysql.ProgrammingError, drop
             )
     elif kind == "mongodb":
-        with mongodb.database(servers[kind].url) as url:
+        with mongodb.database(servers[kind]) as url:
             yield Mongo(url)
     elif kind == "sqlite":
         yield Sql(
