@@ -3,6 +3,7 @@
 import hashlib
 import json
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import psycopg
 import pyarrow as pa
@@ -173,3 +174,31 @@ def test_namespaces_survive_staging_as_they_would_a_direct_copy(new_postgres, tm
     with psycopg.connect(target) as connection:
         found = connection.execute("SELECT s.id, a.id FROM sales.orders s, archive.orders a")
         assert found.fetchall() == [(0, 1)]
+
+
+def test_a_folder_whose_extract_is_unfinished_loads_only_named_streams(tmp_path):
+    def broken():
+        yield pa.record_batch({"id": [1]})
+        raise setu.FatalError("cut off")
+
+    copy(numbers(1, 2), blob(tmp_path))
+    late = Feed("late", [pa.record_batch({"id": [1]})])
+    late.read = lambda request: map(setu.Batch, broken())
+    with pytest.raises(setu.FatalError, match="cut off"):
+        copy(late, blob(tmp_path))
+    with pytest.raises(setu.ConfigError, match="still being staged"):
+        rows(blob(tmp_path))
+    assert copy(blob(tmp_path), Collector(), streams=["t"]).rows_written == 2
+    copy(Feed("late", [pa.record_batch({"id": [1]})]), blob(tmp_path))
+    assert copy(blob(tmp_path), Collector()).rows_written == 3
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(b"cut")])
+def test_a_cursor_does_not_append_to_a_stream_that_has_lost_a_file(tmp_path, harm):
+    for ids in (1,), (1, 2):
+        copy(numbers(*ids), blob(tmp_path), cursor="id")
+    harm(next(tmp_path.glob("t/*.arrow")))
+    with pytest.raises(setu.ConfigError, match="lacks a file that its manifest lists"):
+        copy(numbers(1, 2, 3), blob(tmp_path), cursor="id")
+    copy(numbers(1, 2, 3), blob(tmp_path), cursor="id", full_refresh=True)
+    assert len(rows(blob(tmp_path))) == 3

@@ -34,6 +34,17 @@ class BlobSink(FileSink):
         super().__init__(config, _Staging(f".{config.file_format}", parquet), layout)
         self._disposable = config.disposable
 
+    def check_target(self, target: setu.Target) -> str | None:
+        """The manifest shows a replacement, but not a loss among the files that it lists."""
+        path = self.layout.path(target.stream)
+        if (loss := super().check_target(target)) or target.replace or not self.storage.stat(path):
+            return loss
+        listed, folder = manifest.load(self.storage, path).files, posixpath.dirname(path)
+        sizes = {posixpath.basename(f.path): f.size for f in self.storage.glob(folder, "*")}
+        # Also the oldest, since a load needs every file.
+        intact = all(sizes.get(blob.name) == blob.size for blob in listed)
+        return None if intact else "lacks a file that its manifest lists, or part of one"
+
     def assemble(self, target: setu.Target, staged: Staged) -> Intent:
         path = self.layout.path(target.stream)
         folder, present = posixpath.dirname(path), self.storage.stat(path)

@@ -16,7 +16,8 @@ import pyarrow as pa
 import setu
 from setu_files.blob import manifest
 from setu_files.blob.manifest import Blob, Manifest
-from setu_files.storage import STANDARD, Storage, StorageConfig
+from setu_files.storage import STANDARD, Storage, StorageConfig, translated
+from setu_files.write.ledger import Ledger
 from setu_files.write.parquet import batches
 from setu_files.write.shelf import BLOCK
 
@@ -45,6 +46,21 @@ class BlobSource:
     def discover(self) -> Sequence[setu.Stream]:
         vars(self).pop("_staged", None)
         return [each.stream() for _, each in self._staged.values()]
+
+    def resolve(self, selectors: Sequence[str]) -> Sequence[setu.Stream]:
+        if (not selectors or any("*" in each for each in selectors)) and self._is_incomplete():
+            raise setu.ConfigError(
+                f"a stream is still being staged in {self._storage.path}; finish that copy, drop "
+                "it with `setu state purge`, or name the streams to load with --stream"
+            )
+        return setu.select(self.discover(), selectors)
+
+    def _is_incomplete(self) -> bool:
+        """Whether a stream that has no manifest yet is on its way."""
+        ledger = Ledger(self._storage, self._storage.path.rstrip("/"))
+        with translated(self._storage.path):
+            scopes = [name[:-5] for name in ledger.shelf.names() if name.endswith(".json")]
+        return any((staged := ledger.manifest(each).staged) and staged.fresh for each in scopes)
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         files = self._staged[request.stream.qualified_name][1].files
