@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     import click
 
     from setu_pipelines.documents.pipeline import Pipeline
+    from setu_pipelines.running import Observer, RunRequest
     from setu_pipelines.workspace import Workspace
 
 _COMMANDS = (
@@ -71,6 +73,18 @@ def setu_check_pipeline(workspace: Workspace, pipeline: Pipeline) -> Sequence[st
         except setu.ConfigError as error:
             found += error.args
     return found
+
+
+@hookimpl
+def setu_wrap_run(
+    workspace: Workspace, pipeline: Pipeline, request: RunRequest
+) -> AbstractContextManager[Observer] | None:
+    live = pipeline.options.name in (None, pipeline.name)
+    if not (pipeline.name and live and any(pipeline.settings(s).cursor for s in pipeline.steps)):
+        return None
+    from setu_server.interlock import after_window
+
+    return nullcontext(after_window(workspace, pipeline.name, request))
 
 
 @hookimpl

@@ -1,9 +1,11 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import setu
 from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.running import RunRequest
+from setu_pipelines.running import RunRequest, run_pipeline
 from setu_server.backfill import Span, run_backfill
 
 
@@ -96,3 +98,63 @@ def test_a_backfill_refuses_another_mask_key_than_the_live_runs(days, cli, sql, 
     monkeypatch.setenv("SETU_MASK_KEY", "another")
     assert "mask key changed" in cli("backfill p --from 1 --to 5 --window 2", 2)
     assert sql("out.db", "SELECT * FROM t") == before
+
+
+def test_a_window_leaves_a_newer_row_of_a_run_that_is_under_way(workspace, days, sql):
+    def live(event):
+        if isinstance(event, setu.Committed) and event.state.status == "finished":
+            sql("out.db", "UPDATE t SET at = '2030-01-01 00:00:00+00:00', day = NULL WHERE id = 2")
+            list(run_backfill(workspace, pipeline, span, RunRequest()))
+
+    days(cursor="at")
+    pipeline = build(workspace, saved_definition(workspace, "p"))
+    span = Span("2024-01-01", "2024-01-05", "9d")
+    run_pipeline(workspace, pipeline, RunRequest(observe=live))
+    assert sql("out.db", "SELECT id FROM t WHERE day IS NULL") == [(2,)]
+
+
+def test_a_run_waits_for_a_window(workspace, days, cli, sql, until):
+    def window(event):
+        if isinstance(event, setu.Started):
+            pool.submit(run_pipeline, workspace, pipeline, RunRequest(observe=heard.append))
+            until(lambda: any("waiting for a backfill" in str(each) for each in heard), 20)
+
+    days(cursor="at")
+    cli("run p")
+    sql("out.db", "UPDATE t SET at = '2030-01-01 00:00:00+00:00', day = NULL WHERE id = 2")
+    pipeline, heard = build(workspace, saved_definition(workspace, "p")), []
+    span = Span("2024-01-01", "2024-01-05", "9d")
+    with ThreadPoolExecutor(1) as pool:
+        list(run_backfill(workspace, pipeline, span, RunRequest(observe=window)))
+    assert any(isinstance(each, setu.Committed) for each in heard)
+
+
+@pytest.mark.parametrize(
+    ("cursor", "span", "beyond"),
+    [
+        ("id", "--from 2 --to 7 --window 2", "--from 2 --to 20 --window 9"),
+        (
+            "at",
+            "--from 2024-01-02 --to 2024-01-07 --window 2d",
+            "--from 2024-01-02 --to 2024-02-01 --window 9d",
+        ),
+    ],
+)
+def test_a_backfill_appends_no_row_twice_unless_told_to(days, cli, sql, cursor, span, beyond):
+    days(cursor=cursor, mode="append")
+    sql("out.db", "CREATE TABLE t (id INTEGER, at TEXT, day TEXT)")
+    cli("run p")
+    assert "already has rows in this range" in cli(f"backfill p {span}", 2)
+    sql("out.db", "DELETE FROM t WHERE id BETWEEN 2 AND 6")
+    assert "the live run will append" in cli(f"backfill p {beyond}", 2)
+    cli(f"backfill p {span}")
+    assert sql("out.db", "SELECT count(*), count(DISTINCT id) FROM t") == [(10, 10)]
+    assert cli(f"backfill p {span} --run-id again --allow-repeats --json")["rows_written"] == 5
+
+
+def test_a_backfill_does_not_count_on_windows_whose_rows_are_gone(days, cli, sql):
+    days(cursor="id")
+    cli("backfill p --from 1 --to 5 --window 2")
+    sql("out.db", "DELETE FROM t")
+    assert "gone from the target" in cli("backfill p --from 1 --to 5 --window 2", 2)
+    assert cli("backfill p --from 1 --to 5 --window 2 --run-id new --json")["rows_written"] == 4

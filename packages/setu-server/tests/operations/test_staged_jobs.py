@@ -1,10 +1,12 @@
 """A staged job gives what a direct run gives, and leaves nothing that could be read."""
 
+import json
 import os
 import shutil
 import stat
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pytest
 import setu
 from setu_pipelines.store.locks import digest
 from setu_server.agent import dialing
+from setu_server.agent.remote import Distant
 from setu_server.agent.tasks import Grant
 from setu_server.audit import Actor
 from setu_server.jobs import execution, leases, queue
@@ -326,3 +329,42 @@ def test_a_job_is_retried_only_where_it_makes_the_same_copy(
     assert (refused.status, cause in refused.error) == ("queued", True)
     assert work().status == "succeeded"
     assert sql("out.db", "SELECT count(DISTINCT email) FROM t") == [(100,)]
+
+
+def test_a_wider_schema_does_not_extract_again(save, run, sql, agent, monkeypatch):
+    def counting(self, task, cancel):
+        calls.append(task["call"])
+        return perform(self, task, cancel)
+
+    rows = [{"id": n} for n in range(60)] + [{"id": 60, "late": "x"}, {"id": 61}]
+    Path("in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    calls, perform, discovered = [], Grant.perform, setu.ConfiguredSource.streams
+
+    def narrow(self, *given):
+        found = discovered(self, *given)
+        if not isinstance(self, Distant):
+            return found
+        return [replace(each, schema=pa.schema([each.schema.field("id")])) for each in found]
+
+    monkeypatch.setattr(Grant, "perform", counting)
+    monkeypatch.setattr(setu.ConfiguredSource, "streams", narrow)
+    save(agent="plant", source="${A}", batch_rows=10)
+    with agent(["A"], A="in.jsonl"):
+        assert run().error is None
+    assert sql("out.db", 'SELECT count(*), max(late) FROM "in"') == [(62, "x")]
+    assert calls.count("stage") == 1
+
+
+@pytest.mark.parametrize("status", ["cancelled", "postponed"])
+def test_a_job_whose_append_a_later_run_has_made_does_nothing(
+    save, cli, work, sql, stop_midway, status
+):
+    sql("out.db", "CREATE TABLE t (id INTEGER, email TEXT)")
+    save(**SMALL)
+    job = stop_midway(status)
+    cli("run p")
+    if status == "cancelled":
+        assert "nothing to resume" in cli(f"jobs resume {job.id}", 2)
+    else:
+        assert work().status not in queue.OPEN
+    assert sql("out.db", ROWS) == sql("in.db", ROWS)

@@ -82,6 +82,8 @@ class Options(StreamOptions):
     """Emit a `Traced` event for each batch."""
     claim: Claim | None = None
     """Write by key to the claimed stream's target, and leave its checkpoints as they are."""
+    keep_newer: bool = False
+    """Another run writes the target too, so a row never replaces one with a higher cursor."""
 
     @property
     def continuous(self) -> bool:

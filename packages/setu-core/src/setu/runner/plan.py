@@ -327,7 +327,7 @@ def _shape(
         started_at=datetime.now(UTC),
         replace=replaces,
         delete_missing=mode in ("merge", "scd2") and whole and not replaces,
-        unique=bool(out.key) and set(out.key) <= set(key),
+        unique=bool(out.key) and set(out.key) <= set(key) and not run.keep_newer,
         cursor=cursor,
         evolve=options.on_schema_change == "evolve",
     )

@@ -132,6 +132,7 @@ def _report(job: queue.Job, as_json: bool) -> None:
 @click.option("--window", required=True, metavar="SIZE", help="A time such as 1d, or a number.")
 @param_option
 @click.option("--run-id", metavar="ID", help="Give a new one to copy the same range again.")
+@click.option("--allow-repeats", is_flag=True, help="Append rows that the target may have.")
 @click.option("--queue", "queued", is_flag=True, help="Leave it to `setu serve` or a worker.")
 @reason_option
 @json_option
@@ -145,7 +146,7 @@ def backfill(
     queued: bool,
     reason: str,
     as_json: bool,
-    **ends: str,
+    **ends: Any,
 ) -> None:
     """Copy a range of the cursor again, in windows. The live watermark stays as it is.
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import setu
+from setu_pipelines.store.journal import OvertakenError
 from setu_pipelines.workspace import Workspace
 
 
@@ -29,6 +30,8 @@ def finished(rows_set_aside: int, runs: str) -> Outcome:
 
 def failure(workspace: Workspace, error: Exception) -> Outcome:
     message = workspace.explain(error)
+    if isinstance(error, OvertakenError):
+        return Outcome("cancelled", message)
     if isinstance(error, setu.AlreadyRunningError):
         return Outcome("postponed", message)
     if isinstance(error, setu.TransientError | setu.FencedError):

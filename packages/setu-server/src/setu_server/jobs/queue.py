@@ -17,6 +17,8 @@ from setu_pipelines.running import require_enabled
 from setu_pipelines.store.database import Database, Page
 from setu_pipelines.store.journal import timestamp
 from setu_pipelines.store.paging import having, newest_first
+from setu_pipelines.store.resuming import require_resumable
+from setu_pipelines.store.runs import find_run
 from setu_pipelines.workspace import Workspace
 from setu_server import audit
 from setu_server.audit import Actor
@@ -28,6 +30,7 @@ from setu_server.tables import OPEN as OPEN
 from setu_server.tables import jobs, workloads
 
 ENDED = "succeeded", "partial", "failed", "cancelled"
+_RESUMABLE = "failed", "cancelled"
 DEFAULT_WORKLOAD = "default"
 
 
@@ -201,7 +204,12 @@ def resume_job(workspace: Workspace, job_id: str, actor: Actor, reason: str = ""
     if job.parent:
         raise JobStateError(f"{job_id} is a piece of {job.parent}; resume that")
     admitted(workspace, job.pipeline, actor, job.params, job.version)
-    again = jobs.update().where(jobs.c.id == job_id, jobs.c.status.in_(("failed", "cancelled")))
+    if job.status in _RESUMABLE and (run := find_run(database, job_id)):
+        try:
+            require_resumable(database, run)
+        except setu.ConfigError as error:
+            raise JobStateError(*error.args) from None
+    again = jobs.update().where(jobs.c.id == job_id, jobs.c.status.in_(_RESUMABLE))
     again = again.values(
         status="queued", cancelling=False, failures=0, not_before="", finished_at=None, error=None
     )

@@ -20,7 +20,7 @@ from setu_server.agent.tokens import require_agent
 from setu_server.jobs.queue import Job
 from setu_server.policies.settings import policy_of
 from setu_server.staging import unsealed
-from setu_server.staging.areas import Area
+from setu_server.staging.areas import Area, remove
 from setu_server.staging.extracting import extract
 from setu_server.staging.loading import Extractor, Staging
 
@@ -40,6 +40,8 @@ def opened(
 
     def staging(origin: Any, extractor: Extractor, most_direct: int | None) -> closing[Any]:
         area = Area(workspace.database, job.parent or job.id, str(root))
+        if job.kind == "backfill" and area.exists():  # the live run may have written since
+            remove(area.folder)
         return closing(
             Staging(
                 registry,

@@ -96,12 +96,22 @@ class _OneRead:
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         start = self._seal.reveal(request.position) if request.position else self._request.position
-        asked = replace(self._request, position=start, throttle=request.throttle, wire_formats=())
+
+        def throttle() -> None:
+            request.throttle()
+            self._request.throttle()  # the run's own, which its other streams share
+
+        asked = replace(self._request, position=start, throttle=throttle, wire_formats=())
+        unwanted = set(asked.stream.schema.names) - set(asked.columns or ())
         batches = iter(self._source.read(asked))
         try:
             for batch in batches:
                 if asked.columns:  # a source may give more, and no more should leave it
-                    kept = [name for name in batch.data.schema.names if name in asked.columns]
+                    kept = [
+                        name
+                        for name in batch.data.schema.names
+                        if name in asked.columns or (asked.others and name not in unwanted)
+                    ]
                     batch = replace(batch, data=batch.data.select(kept))
                 yield self._seal.pack(batch)
         finally:

@@ -52,6 +52,8 @@ class Staging:
         self._stop = _Either(cancel)
         self._remaining: dict[str, int | None] = {}
         self._unstaged: dict[str, list[setu.Position]] = {}
+        self._known: dict[str, dict[str, tuple[str, setu.Position | None]]] = defaultdict(dict)
+        """By stream, where the source's positions lie in blobs. They outlast a wider schema."""
         self._extracting: dict[str, threading.Lock] = defaultdict(threading.Lock)
         # The runner tells a source's capabilities by its attributes.
         for name in dir(origin):
@@ -81,16 +83,21 @@ class Staging:
         if self._goes_direct(request):
             yield from self._origin.read(request)
             return
-        folder = self._stage(request)
+        known = self._known[request.stream.qualified_name]
+        folder, start = known.get(_text(request.position)) or (self._stage(request), None)
         seal = Seal(self._area.key)
         try:
             with self._registry.source({"kind": "blob", "path": folder}) as blobs:
-                inner = setu.ReadRequest(stream=blobs.discover()[0], batch_rows=1)
+                inner = setu.ReadRequest(stream=blobs.discover()[0], position=start, batch_rows=1)
                 for staged in blobs.plugin.read(inner):
-                    yield seal.unpack(staged.data.to_pylist()[0])
+                    batch = seal.unpack(staged.data.to_pylist()[0])
+                    if batch.position:
+                        known[_text(batch.position)] = folder, staged.position
+                    yield batch
         except (setu.ConfigError, setu.FatalError) as error:
             if not isinstance(error.__cause__, FileNotFoundError) and self._is_whole(folder):
                 raise
+            known.clear()
             remove(folder)
             raise setu.TransientError(
                 f"files staged in {folder} have expired or were deleted, so it extracts again"
@@ -114,6 +121,7 @@ class Staging:
         """A pass begins, and must not load what was extracted before it."""
         with self._extracting[stream.qualified_name]:
             self._unstaged.pop(stream.qualified_name, None)
+            self._known[stream.qualified_name].clear()
             if self._area.exists():
                 remove(f"{self._area.folder}/{digest(stream.qualified_name)}")
 
@@ -126,13 +134,14 @@ class Staging:
                 parts.setdefault(folder, request.position)
                 self._extract(replace(request, position=None), parts, self._area.key, self._stop)
                 self._unstaged.pop(name, None)
+                self._known[name] |= {_text(at): (path, None) for path, at in parts.items() if at}
                 log.info("staged", extra={"job": self._area.job, "stream": name})
         return folder
 
     def _folder(self, request: setu.ReadRequest, start: setu.Position | None) -> str:
         stream = request.stream
         asked = stream.schema.types, request.columns, request.window, request.where, request.limit
-        part = digest(stream.fingerprint, asked, start and json.dumps(asdict(start)))
+        part = digest(stream.fingerprint, asked, request.others, _text(start))
         return f"{self._area.folder}/{digest(stream.qualified_name)}/{part}/"
 
     def _is_whole(self, folder: str) -> bool:
@@ -142,6 +151,10 @@ class Staging:
         except setu.ConfigError:
             return False
         return True
+
+
+def _text(position: setu.Position | None) -> str:
+    return json.dumps(position and asdict(position))
 
 
 def _is_method(origin: Any, name: str) -> bool:

@@ -1,0 +1,147 @@
+"""Copying a past range of a cursor again, window by window, beside the live run.
+
+Each window is a run with a filter and a state of its own, so the live watermark is never touched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import setu
+from setu_pipelines.documents.checking import explained
+from setu_pipelines.documents.pipeline import Pipeline
+from setu_pipelines.running import RunRequest, connected, run_pipeline
+from setu_pipelines.store.lazy import LazyCheckpoints
+from setu_pipelines.store.locks import digest
+from setu_pipelines.store.runs import find_run, settle
+from setu_pipelines.store.tables import states
+from setu_pipelines.workspace import Workspace
+from setu_server import audit
+from setu_server.audit import Actor
+from setu_server.backfill.checks import Connector, check_target, require_same_masks
+from setu_server.backfill.span import Bound, narrowed
+from setu_server.backfill.span import Span as Span
+from setu_server.interlock import alone
+from setu_server.jobs.proofs import place_of
+from setu_server.jobs.queue import Job, admitted, new_job
+from setu_server.rollouts.store import in_force
+from setu_server.tables import jobs
+
+Runner = Callable[[Pipeline, RunRequest], setu.Stats]
+
+
+def queue_backfill(
+    workspace: Workspace,
+    name: str,
+    actor: Actor,
+    *,
+    start: str,
+    end: str,
+    window: str,
+    allow_repeats: bool = False,
+    params: Mapping[str, str] | None = None,
+    reason: str = "",
+) -> Job:
+    span, params = Span(start, end, window, allow_repeats), dict(params or {})
+    result = {"windows": len(span.windows()), "done": 0}
+    pipeline = admitted(workspace, name, actor, params, in_force(workspace, name).version)
+    _cursor_selectors(pipeline)
+    options = {"span": vars(span)}
+    job = new_job(pipeline, actor, kind="backfill", params=params, options=options, result=result)
+    job = replace(job, priority=job.priority - 1, version=pipeline.definition.version)
+    with workspace.database.write() as connection:
+        connection.execute(jobs.insert().values(vars(job)))
+        connection.execute(
+            audit.entry(actor, "backfill.start", name, reason, job=job.id, **vars(span))
+        )
+    return job
+
+
+def run_backfill(
+    workspace: Workspace,
+    pipeline: Pipeline,
+    span: Span,
+    request: RunRequest,
+    run: Runner | None = None,
+    connect: Connector | None = None,
+) -> Iterator[tuple[tuple[Bound, Bound], setu.Stats | None]]:
+    """Yields each window once it is done, with None if it succeeded before. Ends if cancelled.
+
+    Without a run id in `request`, the same arguments name the same backfill, and so resume it.
+    """
+    run = run or partial(run_pipeline, workspace)
+    windows, selectors = span.windows(), _cursor_selectors(pipeline)
+    streams = {selector: pipeline.settings(selector) for selector in selectors if selector}
+    options = replace(pipeline.options, streams=streams or ())
+    pipeline = replace(pipeline, options=options, steps={s: pipeline.steps[s] for s in selectors})
+    connect = connect or partial(connected, workspace)
+    with connect(pipeline) as (source, sink), explained(pipeline, source):
+        host = setu.Host(checkpoints=LazyCheckpoints(workspace))
+        live = setu.read_state(source, sink, pipeline.options, host)
+        require_same_masks(live)
+        name = request.run_id or _name(workspace, pipeline, windows, source, sink)
+    pipeline = replace(pipeline, options=replace(options, name=f"{pipeline.name} {name}"))
+    plans = run(pipeline, RunRequest(dry_run=True, cancel=request.cancel)).plans
+    runs = [find_run(workspace.database, f"{name}-{n}") for n in range(1, len(windows) + 1)]
+
+    check_target(workspace, pipeline, plans, span, runs, live, connect, request)
+    for number, (window, earlier) in enumerate(zip(windows, runs, strict=True), 1):
+        run_id, stats = f"{name}-{number}", None
+        if not (earlier and earlier.status == "succeeded"):
+            narrow = narrowed(workspace, pipeline, plans, window)
+            with alone(workspace, pipeline.name or "") as is_alone:
+                narrow = replace(narrow, options=replace(narrow.options, keep_newer=not is_alone))
+                stats = _run_window(workspace, narrow, replace(request, run_id=run_id), run)
+            if stats.status == "cancelled":
+                return
+        yield window, stats
+
+
+def _name(
+    workspace: Workspace,
+    pipeline: Pipeline,
+    windows: list[tuple[Bound, Bound]],
+    source: setu.ConfiguredSource,
+    sink: setu.ConfiguredSink,
+) -> str:
+    """By what the systems are; or by their URLs, if it was begun under such a name."""
+    about = pipeline.name, windows, sorted(pipeline.storable_params.items())
+    ends = [pipeline.endpoints.get(key, {}) for key in ("source", "destination")]
+    urls = [setu.redact(str(end.get("url") or end.get("path"))) for end in ends]
+    spelled = f"backfill-{digest(about, urls)[:12]}"
+    if find_run(workspace.database, f"{spelled}-1"):
+        return spelled
+    systems = [each["system"] or each["location"] for each in (place_of(source), place_of(sink))]
+    return f"backfill-{digest(about, systems)[:12]}"
+
+
+def _cursor_selectors(pipeline: Pipeline) -> list[str | None]:
+    found = [selector for selector in pipeline.steps if pipeline.settings(selector).cursor]
+    if not found:
+        raise setu.ConfigError(f"{pipeline.name} has no stream with a cursor to backfill over")
+    for mode in {pipeline.settings(selector).mode for selector in found} - {
+        None,
+        "append",
+        "upsert",
+    }:
+        raise setu.ConfigError(f"a backfill appends or upserts, and cannot write in mode {mode}")
+    return found
+
+
+def _run_window(
+    workspace: Workspace, pipeline: Pipeline, request: RunRequest, run: Runner
+) -> setu.Stats:
+    keys: set[str] = set()
+
+    def observe(event: setu.Event) -> None:
+        request.observe(event)
+        if isinstance(event, setu.Committed):
+            keys.add(event.state.state_key)
+
+    try:
+        return run(pipeline, replace(request, observe=observe))
+    finally:  # so that the pipeline's state shows only the live watermark
+        settle(workspace.database)
+        workspace.database.change(states.delete().where(states.c.state_key.in_(keys)))
