@@ -262,6 +262,26 @@ def test_a_clickhouse_commit_cut_short_is_completed_once(ch, copy, monkeypatch, 
     assert ch.sql("SHOW TABLES") == [("_setu_checkpoints",), ("t",)]
 
 
+@pytest.mark.parametrize(("mode", "key"), [("append", ()), ("upsert", ("id",)), ("scd2", ("id",))])
+def test_a_clickhouse_table_that_is_put_back_has_lost_rows(ch, copy, sql_registry, mode, key):
+    def loss():
+        [plan], now = copy.stats.plans, dt.datetime.now(UTC)
+        target = setu.Target(stream=plan.target, mode=mode, scope=plan.scope, started_at=now)
+        with sql_registry.sink(to) as sink:
+            return sink.plugin.check_target(target)
+
+    to = {"kind": "clickhouse", "url": ch.url}
+    for count in 20, 40:
+        times = [dt.datetime(2024, 1, 1, 0, 0, n, 5, UTC) for n in range(count)]
+        data = {"id": range(count), "at": times, "v": [f"é{n}" for n in range(count)]}
+        copy(data, to, key, mode=mode, cursor="at")
+    ch.run("DELETE FROM t WHERE id < 35")
+    assert loss() is None
+    ch.run("TRUNCATE TABLE t")
+    ch.run("INSERT INTO t (id) VALUES (1)")
+    assert loss() == "lacks the rows that were last written to it"
+
+
 def test_a_clickhouse_table_with_a_projection_takes_an_upsert(ch, copy):
     ch.run(
         "CREATE TABLE t (id Int64, v Int64, PROJECTION p (SELECT sum(v)))"

@@ -23,6 +23,7 @@ from setu_sql.clickhouse.connection import Link, literal, quote
 from setu_sql.clickhouse.tables import named
 from setu_sql.database import Database
 from setu_sql.sink.dialect import Locks
+from setu_sql.sink.evidence.keeping import ENTRY, STAGED
 from setu_sql.sink.layout import staging_name
 from setu_sql.sink.tables import TableName
 
@@ -103,8 +104,23 @@ class Journal:
             f"SELECT scope, name, hex(content) FROM {self._table} FINAL WHERE kind = 'entry'"
             f" AND scope IN ({', '.join(map(literal, scopes))}) AND content IS NOT NULL"
         ):
-            found.setdefault(scope, {})[name] = bytes.fromhex(content)
+            if name not in (ENTRY, STAGED):
+                found.setdefault(scope, {})[name] = bytes.fromhex(content)
         return found
+
+    def own_entries(self, scope: str) -> dict[str, bytes]:
+        """The sink's own, which `load` leaves out."""
+        sql = (
+            f"SELECT name, hex(content) FROM {self._table} FINAL WHERE kind = 'entry'"
+            f" AND scope = {literal(scope)} AND content IS NOT NULL"
+            f" AND name IN ({literal(ENTRY)}, {literal(STAGED)})"
+        )
+        found = self._link.run(sql) if self._exists() else ()
+        return {name: bytes.fromhex(content) for name, content in found}
+
+    def is_settled(self, scope: str) -> bool:
+        """False while rows may be on their way to the target."""
+        return not self._tables(f"{staging_name(scope)}_")
 
     def save(self, checkpoint: setu.Checkpoint, step: Step | None = None) -> None:
         rows = [("entry", name, content) for name, content in checkpoint.entries.items()]
@@ -137,7 +153,8 @@ class Journal:
             try:
                 entries = self.load([scope]).get(scope, {})
                 if unless not in entries:
-                    self.save(setu.Checkpoint(scope, token, dict.fromkeys(entries)))
+                    gone = dict.fromkeys([*entries, *self.own_entries(scope)])
+                    self.save(setu.Checkpoint(scope, token, gone))
                     for name, _ in self._tables(staging_name(scope)):
                         tables.drop(self._link, name)
                     purged += 1

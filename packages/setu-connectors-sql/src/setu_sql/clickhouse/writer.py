@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,9 @@ from setu_sql.clickhouse.connection import Link, message
 from setu_sql.clickhouse.journal import Journal, Step, work_name
 from setu_sql.sink import values
 from setu_sql.sink.dialect import Types
+from setu_sql.sink.evidence.keeping import ENTRY, STAGED, alike
+from setu_sql.sink.evidence.samples import Evidence
+from setu_sql.sink.evidence.sampling import Sampler
 from setu_sql.sink.layout import Layout, match
 from setu_sql.sink.tables import Column, Table, TableName
 
@@ -42,7 +46,7 @@ def fitting_rows(
 
 
 class ClickhouseWriter:
-    """`table` is where the rows go: the target, or its staging."""
+    """`table` is where the rows go: the target, or its staging. `blank` is for their samples."""
 
     def __init__(
         self,
@@ -51,6 +55,7 @@ class ClickhouseWriter:
         types: Types,
         layout: Layout,
         table: Table,
+        blank: Evidence | None,
     ) -> None:
         self._linked, self._journal, self._types = linked, journal, types
         self._layout, self._table = layout, table
@@ -58,6 +63,7 @@ class ClickhouseWriter:
         self._work: tuple[TableName, str] | None = None
         self._slot = secrets.token_hex(6)
         self._next_row = time.time_ns()
+        self._blank, self._sampler = blank, blank and Sampler(layout, blank, self._columns)
 
     def write(self, batch: setu.Batch) -> setu.Written:
         token = self._layout.target.token
@@ -82,6 +88,7 @@ class ClickhouseWriter:
         work, self._work = self._work, None
         with self._linked():
             if work:
+                checkpoint = checkpoint and self._with_samples(checkpoint)
                 step = Step(work[1], "add", self._table.name, slot=self._slot)
                 self._journal.commit(checkpoint, work[0], step)
             elif checkpoint:
@@ -92,6 +99,14 @@ class ClickhouseWriter:
         if work:
             with suppress(setu.SetuError), self._linked() as link:  # or the next claim drops it
                 tables.drop(link, work[0])
+
+    def _with_samples(self, checkpoint: setu.Checkpoint) -> setu.Checkpoint:
+        if not (self._blank and self._sampler):
+            return checkpoint
+        entry = STAGED if self._layout.is_keyed or self._layout.target.replace else ENTRY
+        stored = alike(self._journal.own_entries(checkpoint.scope).get(entry), self._blank)
+        content = self._sampler.commit(stored, None).encode()
+        return replace(checkpoint, entries={**checkpoint.entries, entry: content})
 
     def _land(
         self, link: Link, rows: pa.RecordBatch, places: pa.Array, reasons: values.Reasons
@@ -110,3 +125,6 @@ class ClickhouseWriter:
             half = rows.num_rows // 2
             self._land(link, rows[:half], places[:half], reasons)
             self._land(link, rows[half:], places[half:], reasons)
+        else:
+            if self._sampler:
+                self._sampler.note("insert", rows)

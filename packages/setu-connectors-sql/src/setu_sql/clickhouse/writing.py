@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import partial
 
 import setu
-from setu_sql.clickhouse import columns, keyed, tables, types
+from setu_sql.clickhouse import columns, evidence, keyed, tables, types
 from setu_sql.clickhouse.connection import Link, database, literal, quote, settings
 from setu_sql.clickhouse.journal import Journal, Step, work_name
 from setu_sql.clickhouse.tables import named
@@ -18,6 +18,9 @@ from setu_sql.clickhouse.writer import ClickhouseWriter, claim_of, fitting_rows
 from setu_sql.config import ClickhouseSinkConfig
 from setu_sql.database import Database
 from setu_sql.sink.dialect import Types
+from setu_sql.sink.evidence import keeping
+from setu_sql.sink.evidence.lookups import Finder, blank
+from setu_sql.sink.evidence.samples import decode
 from setu_sql.sink.layout import Layout, difference, match, staging_name
 from setu_sql.sink.machine_locks import MachineLocks
 from setu_sql.sink.planning import plan
@@ -36,6 +39,8 @@ class ClickhouseSink:
         self._own = config.checkpoint_schema or self._namespace
         locks = MachineLocks(f"clickhouse {where['host']} {where['port']} {self._own}")
         self._journal = Journal(self._database, TableName(self._own, "_setu_checkpoints"), locks)
+        self._sound: set[str] = set()
+        """The scopes whose samples this run has found to hold, or has begun anew."""
 
     def test(self) -> None:
         with self._linked() as link:
@@ -64,6 +69,20 @@ class ClickhouseSink:
         weaker = obstacle or self._config.checkpoints == "local"
         return replace(planned, guarantee="at-least-once") if weaker else planned
 
+    def check_target(self, target: setu.Target) -> str | None:
+        self._sound.discard(target.scope)
+        if target.replace or self._config.checkpoints == "local":
+            return None
+        layout, loss = self._layout(target), None
+        with self._linked() as link:
+            samples = decode(self._journal.own_entries(target.scope).get(keeping.ENTRY))
+            if samples and samples.commits and self._journal.is_settled(target.scope):
+                table = tables.describe(link, layout.name)
+                loss = self._finder(link, table).loss(samples, layout) if table else "was dropped"
+        if loss is None:
+            self._sound.add(target.scope)
+        return loss
+
     def create_or_migrate_schema(self, target: setu.Target) -> None:
         layout = self._layout(target)
         with self._linked(target) as link:
@@ -73,6 +92,12 @@ class ClickhouseSink:
             if not target.resume:
                 tables.drop(link, layout.staging)
             table = tables.describe(link, layout.name)
+            if target.token is not None and not target.resume:
+                sound = table is not None and target.scope in self._sound
+                entries = keeping.begin(layout, self._journal.own_entries(target.scope), sound)
+                if entries:
+                    self._journal.save(setu.Checkpoint(target.scope, target.token, entries))
+            self._sound.add(target.scope)
             if table is None:
                 new = [Column(f.name, columns.column_type(f), f.nullable) for f in layout.fields]
                 tables.create(link, layout.name, new, target.stream.key)
@@ -89,7 +114,10 @@ class ClickhouseSink:
         layout, linked = self._layout(request.target), partial(self._linked, request.target)
         with linked() as link:
             table = _existing(link, layout.staging if _is_staged(layout) else layout.name)
-        return ClickhouseWriter(linked, self._journal, _TYPES, layout, table)
+            empty = None
+            if keeping.is_sampled(layout) and evidence.keeps_rows(link, layout.name):
+                empty = blank(_Planner(self._database), layout, _existing(link, layout.name))
+        return ClickhouseWriter(linked, self._journal, _TYPES, layout, table, empty)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:
         target, layout = request.target, self._layout(request.target)
@@ -98,10 +126,11 @@ class ClickhouseSink:
             if _is_staged(layout) and not request.discard:
                 work = work_name(layout.staging)
                 step = _gather(link, layout, work, request)
+                checkpoint = checkpoint and self._with_samples(link, layout, checkpoint, work)
                 self._journal.commit(checkpoint, work, replace(step, staging=layout.staging))
                 return
             if checkpoint:
-                self._journal.save(checkpoint)
+                self._journal.save(self._with_samples(link, layout, checkpoint, None))
             if _is_staged(layout):
                 tables.drop(link, layout.staging)
 
@@ -110,6 +139,7 @@ class ClickhouseSink:
             return self._journal.claim(scopes)
 
     def release(self, scopes: Sequence[str]) -> None:
+        self._sound.difference_update(scopes)
         self._journal.release(scopes)
 
     def load(self, scopes: Sequence[str]) -> Mapping[str, Mapping[str, bytes]]:
@@ -131,6 +161,18 @@ class ClickhouseSink:
     def _layout(self, target: setu.Target) -> Layout:
         name = TableName(self._namespace, target.stream.name)
         return Layout(target, name, TableName(self._own, staging_name(target.scope)))
+
+    def _finder(self, link: Link, table: Table) -> Finder:
+        return Finder(_Planner(self._database), Session(self._database, link), table)
+
+    def _with_samples(
+        self, link: Link, layout: Layout, checkpoint: setu.Checkpoint, work: TableName | None
+    ) -> setu.Checkpoint:
+        if not (stored := self._journal.own_entries(checkpoint.scope)):
+            return checkpoint
+        finder = self._finder(link, _existing(link, layout.name))
+        entries = evidence.finish(finder, layout, stored, work)
+        return replace(checkpoint, entries={**checkpoint.entries, **entries})
 
     def _obstacle(self, link: Link, name: TableName) -> str | None:
         """Why parts cannot be moved into this table, if they cannot."""
@@ -214,6 +256,7 @@ def _gather(link: Link, layout: Layout, work: TableName, request: setu.FinalizeR
 class _Planner:
     database: Database
     types = _TYPES
+    lookup = evidence.LOOKUP
     max_name_bytes = None
     max_columns = 10_000
     single_writer = False

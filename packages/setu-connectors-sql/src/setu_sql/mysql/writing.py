@@ -11,7 +11,7 @@ from setu_sql.config import MysqlSinkConfig
 from setu_sql.database import Database
 from setu_sql.mysql import columns, fitting, load_data, tables, types
 from setu_sql.mysql.connection import database
-from setu_sql.sink.dialect import Catalogue, Dialect, Join, Types
+from setu_sql.sink.dialect import Catalogue, Dialect, Join, Lookup, Types
 from setu_sql.sink.locks import SessionLocks
 from setu_sql.sink.sessions import Session
 from setu_sql.sink.sink import SqlSink
@@ -41,6 +41,10 @@ def sink(config: MysqlSinkConfig) -> SqlSink:
             alter=tables.alter,
             create_namespace=tables.create_namespace,
             problems=lambda *arguments: list(_problems(*arguments)),
+        ),
+        lookup=Lookup(
+            digest=lambda value, column: f"SHA2(CAST({value} AS BINARY), 256)",
+            sha256="SHA2(CONVERT({} USING utf8mb4), 256)".format,
         ),
         locks=lambda: SessionLocks(
             db, lambda s: f"GET_LOCK({lock(s)}, 0)", lambda s: f"RELEASE_LOCK({lock(s)})"

@@ -17,7 +17,7 @@ from setu_sql.config import OracleSinkConfig
 from setu_sql.database import Database
 from setu_sql.oracle import columns, fitting, tables, types
 from setu_sql.oracle.connection import THIS_SCHEMA, code, database
-from setu_sql.sink.dialect import Catalogue, DataError, Dialect, Join, Types
+from setu_sql.sink.dialect import Catalogue, DataError, Dialect, Join, Lookup, Types
 from setu_sql.sink.layout import match
 from setu_sql.sink.locks import SessionLocks
 from setu_sql.sink.sessions import Session
@@ -59,6 +59,7 @@ def dialect(config: OracleSinkConfig) -> Dialect:
             alter=tables.alter,
             problems=lambda *arguments: list(_problems(*arguments)),
         ),
+        lookup=Lookup(digest=_digest, binary="HEXTORAW('{}')".format),
         locks=lambda: SessionLocks(
             db,
             lambda scope: f"DECODE(DBMS_LOCK.REQUEST({_lock(scope)}, 6, 0), 0, 1, 4, 1, 0)",
@@ -126,6 +127,13 @@ def _differs(db: Database, compared: Sequence[Column]) -> str:
         return f"NVL(DBMS_LOB.COMPARE({old}, {new}), {nulls}) <> 0"
 
     return f"({' OR '.join(map(differs, compared))})"
+
+
+def _digest(value: str, column: Column) -> str:
+    """ORA_HASH takes no LOB."""
+    if types.parse(column.type).name not in types.LOBS:
+        return f"ORA_HASH({value})"
+    return f"ORA_HASH({_ordered(value, column)}) + DBMS_LOB.GETLENGTH({value})"
 
 
 def _ordered(value: str, column: Column) -> str:

@@ -228,6 +228,14 @@ def move_sequences(session: Session, table: Table, columns: Sequence[Column]) ->
                 )
 
 
+def tail(session: Session, table: Table) -> str | None:
+    """The last 64 pages. Before version 14, a range of them takes a scan as well."""
+    relation = f"{session.database.literal(session.table(table.name))}::regclass"
+    pages = f"pg_catalog.pg_relation_size({relation}) / current_setting('block_size')::int"
+    start = f"(SELECT ('(' || greatest({pages} - 64, 0) || ',0)')::tid)"
+    return f"ctid >= {start}" if session.connection.info.server_version >= 140000 else None
+
+
 def _build_key(session: Session, table: TableName, key: Sequence[str]) -> None:
     session.run(
         f"ALTER TABLE {session.table(table)} ADD PRIMARY KEY ({session.database.names(key)})"

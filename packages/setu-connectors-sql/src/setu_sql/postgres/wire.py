@@ -6,10 +6,13 @@ form is the same on every server qualify.
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 import struct
 from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import Any
 
 import psycopg
 import pyarrow as pa
@@ -25,6 +28,7 @@ from setu_sql.sink.tables import Column, TableName
 from setu_sql.source.dialect import Fetched, Key, Select
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_TAIL_ROWS, _TAIL_BYTES = 32, 1 << 20
 
 # Not `interval`: a server before 17 would take an infinite one for a very long one.
 _PORTABLE = {*ARROW, *TEXTS, "numeric", "uuid", "json", "jsonb", "time with time zone"}
@@ -78,6 +82,63 @@ def load(session: Session, table: TableName, columns: Sequence[Column], wire: se
             for piece in [content] if as_csv else [_HEADER, content, _TRAILER]:
                 copy.write(piece)
         return int(cursor.rowcount)
+
+
+def last_rows(
+    session: Session, columns: Sequence[Column], wire: setu.Wire, names: Sequence[str]
+) -> pa.RecordBatch:
+    """Integers and text as they are, other values as text, and NULL for what cannot be read."""
+    as_csv, loaders = wire.format == "csv", Transformer(session.connection)
+    found = _last_lines(wire.content) if as_csv else _last_tuples(wire.content, len(columns))
+    arrays = {}
+    for place, column in enumerate(columns):
+        if column.name not in names:
+            continue
+        type = split(column.plain_type)[0] if column.labels is None else "text"
+        whole, values = type in ("smallint", "integer", "bigint"), list[object]()
+        for value in (row[place] if len(row) == len(columns) else None for row in found):
+            known = None
+            if value and (type in _KEYS or type in ("boolean", "inet")):
+                with suppress(psycopg.DataError, ValueError):
+                    oid, binary = psycopg.adapters.types[type].oid, psycopg.pq.Format.BINARY
+                    known = value if as_csv else loaders.get_loader(oid, binary).load(value)
+                    known = int(known) if whole else str(known)
+            values.append(known)
+        arrays[column.name] = pa.array(values, pa.int64() if whole else pa.string())
+    return pa.RecordBatch.from_pydict(arrays)
+
+
+def _last_lines(content: bytes | bytearray) -> list[list[Any]]:
+    """A line starts where an even number of quotes follows a line end."""
+    start, least, lines, quotes = len(content), max(0, len(content) - _TAIL_BYTES), 0, 0
+    first = None
+    while lines < _TAIL_ROWS and start > least:
+        at = content.rfind(b"\n", 0, start - 1) + 1
+        quotes, start = quotes + content.count(b'"', at, start), at
+        if not quotes % 2:
+            first, lines = start, lines + 1
+    text = "" if first is None else content[first:].decode(errors="replace")
+    try:
+        return list(csv.reader(io.StringIO(text, newline="")))
+    except csv.Error:  # a value is longer than the module takes
+        return []
+
+
+def _last_tuples(content: bytes | bytearray, width: int) -> list[list[Any]]:
+    """A row starts with its number of values, and their lengths lead to the start of the next."""
+    mark, end, found = struct.pack("!h", width), len(content), list[list[Any]]()
+    start, least = end, max(0, end - _TAIL_BYTES)
+    while len(found) < _TAIL_ROWS and (start := content.rfind(mark, least, start + 1)) >= 0:
+        at, spans = start + 2, list[slice]()
+        while len(spans) < width and at + 4 <= end:
+            [size] = struct.unpack_from("!i", content, at)
+            if size < -1:
+                break
+            spans.append(slice(at + 4, at := at + 4 + max(size, 0)))
+        if len(spans) == width and at == end:
+            found.append([bytes(content[span]) for span in spans])
+            end = start
+    return found[::-1]
 
 
 def own_format(connection: Connection, table: str, select: Select) -> str | None:

@@ -11,7 +11,7 @@ from setu_sql.config import PostgresSinkConfig
 from setu_sql.database import Database
 from setu_sql.postgres import columns, copy_in, fitting, tables, user_types, wire
 from setu_sql.postgres.connection import database
-from setu_sql.sink.dialect import Catalogue, Dialect, Join, Types
+from setu_sql.sink.dialect import Catalogue, Dialect, Join, Lookup, Types
 from setu_sql.sink.locks import SessionLocks
 from setu_sql.sink.sessions import Session
 from setu_sql.sink.sink import SqlSink
@@ -62,6 +62,13 @@ def sink(config: PostgresSinkConfig) -> SqlSink:
             loaded=tables.move_sequences,
             problems=lambda *arguments: list(_problems(*arguments)),
         ),
+        lookup=Lookup(
+            digest=lambda value, column: _sha256(value),
+            sha256=_sha256,
+            typed=lambda text, column: f"{text}::{column.plain_type}",
+            binary="pg_catalog.decode('{}', 'hex')".format,
+            tail=tables.tail,
+        ),
         locks=lambda: SessionLocks(
             db,
             lambda scope: f"pg_catalog.pg_try_advisory_lock({_lock('claim', scope)})",
@@ -74,6 +81,7 @@ def sink(config: PostgresSinkConfig) -> SqlSink:
         load=copy_in.load,
         wire_formats=wire.formats,
         load_wire=wire.load,
+        last_of_wire=wire.last_rows,
         data_error=copy_in.data_error,
         empty_temporary="TRUNCATE {}",
         insert="INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE {}".format,
@@ -98,6 +106,11 @@ def _begin(scopes: Sequence[str]) -> str:
 
 def _evict(session: Session, scopes: Sequence[str]) -> None:
     session.run(_EVICT, [_lock("write", scope) for scope in scopes])
+
+
+def _sha256(value: str) -> str:
+    content = f"pg_catalog.convert_to({value}::text, 'UTF8')"
+    return f"pg_catalog.encode(pg_catalog.sha256({content}), 'hex')"
 
 
 def _differs(db: Database, compared: Sequence[Column]) -> str:

@@ -12,12 +12,14 @@ import pyarrow as pa
 
 import setu
 from setu_sql.sink.dialect import Dialect
+from setu_sql.sink.evidence.keeping import ENTRY, STAGED
 from setu_sql.sink.layout import as_key, definitions, staging_name
 from setu_sql.sink.migration import drop
 from setu_sql.sink.sessions import Pool, Session
 from setu_sql.sink.tables import Column, TableName
 
 VERSION = 1
+_OWN = ENTRY, STAGED
 _MAX_IN = 1000  # Oracle takes no longer list
 
 # A scope's row outlives a purge, so that its tokens never start again. `saved_ms` is then NULL.
@@ -94,8 +96,18 @@ class Checkpoints:
                     f" WHERE {self._among('e.scope', scopes)}"
                 ):
                     self._check(version)
-                    found.setdefault(scope, {})[entry] = bytes(content or b"")  # Oracle gives NULL
+                    if entry not in _OWN:  # Oracle gives NULL for empty content
+                        found.setdefault(scope, {})[entry] = bytes(content or b"")
         return found
+
+    def own_entries(self, session: Session, scope: str) -> dict[str, bytes]:
+        """The sink's own, which `load` leaves out."""
+        sql = (
+            f"SELECT entry, content FROM {self._entries_sql}"
+            f" WHERE {self._among('scope', [scope])} AND {self._among('entry', _OWN)}"
+        )
+        found = session.run(sql) if self._exist(session) else ()
+        return {entry: bytes(content) for entry, content in found}
 
     def save(self, checkpoints: Sequence[setu.Checkpoint]) -> None:
         with self._pool.session() as session:
@@ -134,8 +146,11 @@ class Checkpoints:
 
     def store(self, session: Session, checkpoint: setu.Checkpoint) -> None:
         """Inside the session's transaction."""
-        scope, entries = checkpoint.scope, checkpoint.entries
-        self.fence(session, scope, checkpoint.token)
+        self.fence(session, checkpoint.scope, checkpoint.token)
+        self.put(session, checkpoint.scope, checkpoint.entries)
+
+    def put(self, session: Session, scope: str, entries: Mapping[str, bytes | None]) -> None:
+        """Inside a transaction that has fenced the scope."""
         if entries:
             session.run(
                 f"DELETE FROM {self._entries_sql}"

@@ -142,10 +142,30 @@ class Catalogue:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Lookup:
+    """The SQL that finds a few rows again: see `evidence/`. Arguments are SQL too."""
+
+    digest: Callable[[str, Column], str]
+    """A short value that changes with the column's, and that the driver can always decode."""
+    sha256: Callable[[str], str] | None = None
+    """Of a text in UTF-8, as hex digits in lower case."""
+    typed: Callable[[str, Column], str] = lambda text, column: text
+    """A quoted, prepared value as the column compares it."""
+    binary: Callable[[str], str] = "x'{}'".format
+    """Bytes, from their hex digits."""
+    remainder: Callable[[str, int], str] = "MOD({}, {})".format
+    tail: Callable[[Session, Table], str | None] = lambda session, table: None
+    """A condition that reaches the table's last rows without a scan."""
+    without_locks: str = ""
+    """Where readers wait for writers, what follows a table's name so that they do not."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Dialect:
     database: Database
     types: Types
     catalogue: Catalogue
+    lookup: Lookup
     locks: Callable[[], Locks]
     """For "already running". `locks.SessionLocks` serves a server that has named locks."""
     exists: Callable[[], bool] = lambda: True
@@ -174,6 +194,10 @@ class Dialect:
     """For `setu.WireWriter`, given the stream's fields and the column of each."""
     load_wire: Callable[[Session, TableName, Sequence[Column], setu.Wire], int] | None = None
     """Returns the number of rows that the database took."""
+    last_of_wire: (
+        Callable[[Session, Sequence[Column], setu.Wire, Sequence[str]], pa.RecordBatch] | None
+    ) = None
+    """The named columns of the last few rows, as `prepare` would give them, or NULL."""
     savepoint: tuple[str, str, str | None] | None = (
         "SAVEPOINT setu_rows",
         "ROLLBACK TO SAVEPOINT setu_rows",

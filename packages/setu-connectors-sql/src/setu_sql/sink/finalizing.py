@@ -16,13 +16,13 @@ from setu_sql.sink.tables import Table
 
 def finalize(
     dialect: Dialect, session: Session, layout: Layout, discard: bool, spare: pa.Table | None
-) -> None:
-    """Inside the session's transaction. Staging is left for the caller to drop."""
+) -> Table:
+    """Inside the session's transaction. Returns the target. The caller drops the staging."""
     table = existing(dialect, session, layout.name)
     if table.first_load == layout.target.scope:
         table = end_first_load(dialect, session, layout, table)
     if discard:
-        return
+        return table
     matched = match([field.name for field in layout.fields], table)[0]
     written = [column for column in matched.values() if not column.computed]
     if layout.target.replace:
@@ -36,6 +36,7 @@ def finalize(
     elif layout.tracks_keys:
         _remove_missing(dialect, session, layout, table, spare)
     dialect.catalogue.loaded(session, table, written)
+    return table
 
 
 def _same_columns(table: Table, staging: Table) -> bool:

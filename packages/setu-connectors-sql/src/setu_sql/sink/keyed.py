@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 import setu
 from setu_sql.sink.dialect import Dialect, Join
+from setu_sql.sink.evidence.sampling import Change
 from setu_sql.sink.tables import Column
 
 ROW, OPERATION = "_setu_row", "_setu_operation"
 SINCE, UNTIL, FIRST = "_setu_since", "_setu_until", "_setu_first"
+CHANGES: tuple[Change, ...] = "none", "insert", "update", "delete"
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,19 @@ class Keyed:
         if values:
             yield dialect.update(join, values, where)
         yield self._insert(join, "1 = 1", {})
+
+    def changes(self, after: int, others: Sequence[int], history: History | None) -> str:
+        """A query for some rows: `ROW`, and the place in `CHANGES` of what it would do."""
+        row = self._quote(ROW)
+        chosen = " OR ".join([f"{row} > {after:d}", *(f"{row} = {n:d}" for n in others)])
+        join = replace(self, incoming=f"(SELECT * FROM {self.incoming} c WHERE {chosen})")._join()
+        current = f"t.{history.valid_to} IS NULL" if history else "1 = 1"
+        absent, differs = f"t.{join.key[0]} IS NULL", self._differs(self.columns)
+        return (
+            f"SELECT s.{row}, CASE WHEN s.{self._is_delete} THEN CASE WHEN {absent} THEN 0 ELSE 3"
+            f" END WHEN {absent} THEN 1 WHEN {self._wins} AND {differs} THEN 2 ELSE 0 END"
+            f" FROM {join.source} s LEFT JOIN {self.table} t ON {join.on} AND {current}"
+        )
 
     def add_versions(self, history: History, deletes: bool) -> Iterator[str]:
         return self._add_versions(self._join(), history, deletes, self.repeats)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
@@ -12,13 +13,27 @@ import pyarrow.compute as pc
 import setu
 from setu_sql.sink import values
 from setu_sql.sink.dialect import DataError, Dialect
-from setu_sql.sink.keyed import FIRST, OPERATION, ROW, SINCE, UNTIL, History, Keyed, repeated_keys
+from setu_sql.sink.evidence.keeping import Entries, Keeper, Load, is_sampled
+from setu_sql.sink.evidence.lookups import Finder
+from setu_sql.sink.evidence.sampling import Change
+from setu_sql.sink.keyed import (
+    CHANGES,
+    FIRST,
+    OPERATION,
+    ROW,
+    SINCE,
+    UNTIL,
+    History,
+    Keyed,
+    repeated_keys,
+)
 from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, bare, definitions, match
 from setu_sql.sink.migration import drop, existing, key_columns
 from setu_sql.sink.sessions import Session
 from setu_sql.sink.tables import Column, Table, TableName
 from setu_sql.sink.timeline import TICKS, timeline
 
+_SAMPLED = 300
 _ONE_BY_ONE = 8
 """Halving fewer rows than this takes more tries than it saves."""
 
@@ -32,23 +47,28 @@ def history(dialect: Dialect, table: Table, now: datetime) -> History:
 class Loader:
     """Works inside its writer's transaction."""
 
-    def __init__(self, dialect: Dialect, session: Session, layout: Layout) -> None:
+    def __init__(self, dialect: Dialect, session: Session, layout: Layout, load: Load) -> None:
         target = layout.target
         self._dialect, self._session, self._layout = dialect, session, layout
-        self._table = existing(dialect, session, layout.staging if target.replace else layout.name)
-        self._quoted = session.table(self._table.name)
-        self._matched = match(target.stream.schema.names, self._table)[0]
+        self.table = existing(dialect, session, layout.staging if target.replace else layout.name)
+        self._quoted = session.table(self.table.name)
+        self._matched = match(target.stream.schema.names, self.table)[0]
         self._columns = [column for column in self._matched.values() if not column.computed]
-        self._key = key_columns(layout, self._table)
-        self._direct = layout.loads_directly(self._table)
+        self._key = key_columns(layout, self.table)
+        self._direct = layout.loads_directly(self.table)
         self._incoming: TableName | None = None
         number = dialect.types.column_type(pa.field(ROW, pa.int64()))
         self._extra = [Column(ROW, number), Column(OPERATION, number)]
         self._since: Column | None = None
         if target.changes and target.mode == "scd2":
-            self._since = match([VALID_FROM.name], self._table)[0][VALID_FROM.name]
+            self._since = match([VALID_FROM.name], self.table)[0][VALID_FROM.name]
             time = self._since.plain_type
             self._extra += [Column(SINCE, time), Column(UNTIL, time), Column(FIRST, number)]
+        self._keeper: Keeper | None = None
+        if is_sampled(layout):
+            finder = Finder(dialect, session, self.table)
+            self._keeper = Keeper(finder, layout, load, appends=self._direct)
+        self._wires: deque[setu.Wire] = deque(maxlen=2)
         if dialect.temporary_commits and not self._direct:
             self._make_incoming()
 
@@ -70,28 +90,63 @@ class Loader:
             start = end + 1
         return setu.Written(len(batch) - len(refused), refused)
 
+    @property
+    def is_watching(self) -> bool:
+        return bool(self._keeper and self._keeper.is_active)
+
+    def watch(self) -> bool:
+        """Before a transaction's first write. False if there was nothing to do."""
+        if self._keeper is None or self._keeper.is_active:
+            return False
+        if not self._direct:
+            self._steer()
+        self._keeper.watch()
+        return True
+
+    def samples(self) -> Entries:
+        """The entries to commit with the rows."""
+        assert self._keeper
+        decode = self._dialect.last_of_wire
+        while self._wires and decode:
+            last = decode(
+                self._session, self._in_order, self._wires.popleft(), self._keeper.columns
+            )
+            self._keeper.sampler.note("insert", last)
+        if not self._direct:
+            self._steer()
+        return self._keeper.entries()
+
     def wire_formats(self) -> Sequence[str]:
         schema = self._layout.target.stream.schema
         if not self._direct or self._layout.tracks_keys or len(self._columns) < len(schema):
             return ()
-        return self._dialect.wire_formats(schema, [self._matched[name] for name in schema.names])
+        return self._dialect.wire_formats(schema, self._in_order)
 
     def write_wire(self, batch: setu.Batch) -> bool:
         """After False, the transaction can only be rolled back."""
-        load, names = self._dialect.load_wire, self._layout.target.stream.schema.names
+        load = self._dialect.load_wire
         assert load
         assert batch.wire
-        columns = [self._matched[name] for name in names]
+        if self._keeper:
+            self._wires.append(batch.wire)
         try:
-            return load(self._session, self._table.name, columns, batch.wire) == len(batch)
+            return load(self._session, self.table.name, self._in_order, batch.wire) == len(batch)
         except Exception as error:
-            if self._dialect.data_error(error, self._table) is None:
+            if self._dialect.data_error(error, self.table) is None:
                 raise
             return False
 
     def close(self) -> None:
         if self._incoming:
             drop(self._session, self._incoming)
+
+    @property
+    def _in_order(self) -> list[Column]:
+        return [self._matched[name] for name in self._layout.target.stream.schema.names]
+
+    def _steer(self) -> None:
+        if steer := self._dialect.join_settings:
+            self._session.run(steer(self.table.is_indexed([column.name for column in self._key])))
 
     def _truncate(self, now: datetime) -> None:
         versions, emptying = self._history(now), [f"DELETE FROM {self._quoted}"]
@@ -100,7 +155,7 @@ class Loader:
 
     def _history(self, now: datetime) -> History | None:
         scd2 = self._layout.target.mode == "scd2"
-        return history(self._dialect, self._table, now) if scd2 else None
+        return history(self._dialect, self.table, now) if scd2 else None
 
     def _write(
         self,
@@ -159,7 +214,7 @@ class Loader:
         try:
             action()
         except Exception as cause:
-            error = self._dialect.data_error(cause, self._table)
+            error = self._dialect.data_error(cause, self.table)
             if error is None:
                 raise
             self._session.run(undo)
@@ -173,7 +228,7 @@ class Loader:
         Returns the other rows: first those with a new key, then those that repeat one of them.
         """
         names = {column.name for column in self._columns}
-        keys = [i.columns for i in self._table.indexes if i.unique and names.issuperset(i.columns)]
+        keys = [i.columns for i in self.table.indexes if i.unique and names.issuperset(i.columns)]
         needed = [column for column in self._columns if any(column.name in key for key in keys)]
         if not keys:
             return []
@@ -194,8 +249,10 @@ class Loader:
         return [first, rows.filter(pc.is_in(rows[ROW], pa.array(later - taken, pa.int64())))]
 
     def _insert(self, rows: pa.RecordBatch) -> None:
-        self._load(self._table.name, self._columns, rows)
+        self._load(self.table.name, self._columns, rows)
         self._note_keys(rows)
+        if self._keeper:
+            self._keeper.sampler.note("insert", rows)
 
     def _apply(self, versions: History | None, rows: pa.RecordBatch) -> None:
         target, key = self._layout.target, [column.name for column in self._key]
@@ -207,7 +264,7 @@ class Loader:
         elif repeats and not cursor and all(pa.types.is_integer(rows[k].type) for k in key):
             # Much cheaper than in SQL. Only the database knows which keys of other types are equal.
             rows, distinct = _last_of_each(rows, key), True
-        self._stage(rows, self._columns, indexed=self._table.is_indexed(key))
+        self._stage(rows, self._columns, indexed=self.table.is_indexed(key))
         keyed = Keyed(
             dialect=self._dialect,
             table=self._quoted,
@@ -219,10 +276,26 @@ class Loader:
             distinct=distinct,
         )
         deletes = bool(pc.any(pc.equal(rows[OPERATION], setu.Operation.DELETE.value)).as_py())
+        changes = self._changes(keyed, versions, rows)
         add = keyed.add_timeline if timed else keyed.add_versions
         for sql in add(versions, deletes) if versions else keyed.upsert(deletes):
             self._session.run(sql)
         self._note_keys(rows)
+        for change, places in changes.items():
+            assert self._keeper
+            self._keeper.sampler.note(change, rows.filter(pc.is_in(rows[ROW], pa.array(places))))
+
+    def _changes(
+        self, keyed: Keyed, versions: History | None, rows: pa.RecordBatch
+    ) -> dict[Change, list[int]]:
+        """What the last and the newest of the staged rows are about to do."""
+        changes = defaultdict(list)
+        if self._keeper:
+            newest = (rows[ROW][at].as_py() for at in self._keeper.sampler.newest(rows).values())
+            query = keyed.changes(pc.max(rows[ROW]).as_py() - _SAMPLED, list(newest), versions)
+            for row, change in self._session.run(query):
+                changes[CHANGES[int(change)]].append(int(row))
+        return changes
 
     def _note_keys(self, rows: pa.RecordBatch) -> None:
         if self._layout.tracks_keys:

@@ -10,10 +10,10 @@ from typing import Protocol
 import setu
 from setu_sql import advice
 from setu_sql.database import Database
-from setu_sql.sink.dialect import Types
+from setu_sql.sink.dialect import Lookup, Types
 from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, Layout, difference, match
 from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Table, TableName
+from setu_sql.sink.tables import Column, Table, TableName
 
 _PLAIN_TEXT = re.compile(
     r"(?i)(n?(var)?char2?|character( varying)?|(tiny|medium|long|ci|n)?text|n?clob)( ?\([\w ]+\))?"
@@ -39,6 +39,8 @@ class Planner(Protocol):
     def types(self) -> Types: ...
     @property
     def catalogue(self) -> Lookups: ...
+    @property
+    def lookup(self) -> Lookup: ...
     @property
     def fold(self) -> Callable[[str], str]: ...
     @property
@@ -72,6 +74,8 @@ def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.Targ
         problems += _table_problems(layout, table, gap, has_rows)
     kind = dialect.database.kind
     ordered = table and not target.stream.key and _minds_order(table, gap)
+    # Writers in a keyed mode read each other's sample rows.
+    ordered = ordered or (layout.is_keyed and bool(dialect.lookup.without_locks))
     return setu.TargetPlan(
         name=str(layout.name._replace(name=dialect.fold(layout.name.name))),
         identity=table.identity if table else None,
@@ -81,12 +85,14 @@ def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.Targ
         takes_spelled=dialect.types.takes_spelled
         and any(setu.native_type(field, kind) for field in target.stream.schema),
         missing_columns=tuple(field.name for field in gap.missing),
-        text_columns=tuple(
-            name for name, column in gap.matched.items() if _PLAIN_TEXT.fullmatch(column.plain_type)
-        ),
+        text_columns=tuple(name for name, column in gap.matched.items() if is_plain_text(column)),
         widenings=tuple(_widenings(table, gap)) if table else (),
         problems=tuple(problems),
     )
+
+
+def is_plain_text(column: Column) -> bool:
+    return bool(_PLAIN_TEXT.fullmatch(column.plain_type))
 
 
 def _minds_order(table: Table, gap: Difference) -> bool:

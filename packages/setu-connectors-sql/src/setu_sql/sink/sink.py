@@ -13,6 +13,9 @@ from typing import Any
 import setu
 from setu_sql.sink.checkpoints import Checkpoints
 from setu_sql.sink.dialect import Dialect
+from setu_sql.sink.evidence import keeping
+from setu_sql.sink.evidence.lookups import Finder
+from setu_sql.sink.evidence.samples import decode
 from setu_sql.sink.finalizing import finalize
 from setu_sql.sink.layout import Layout, staging_name
 from setu_sql.sink.migration import define_prerequisites, drop, migrate
@@ -33,6 +36,8 @@ class SqlSink:
         self._closing = ExitStack()
         self._mutex = threading.RLock()
         self._opened = False
+        self._sound: set[str] = set()
+        """The scopes whose samples this run has found to hold, or has begun anew."""
 
     def test(self) -> None:
         if self._dialect.exists():
@@ -60,12 +65,40 @@ class SqlSink:
             planned = replace(planned, problems=(*planned.problems, *problems))
         return replace(planned, guarantee="at-least-once") if self._local else planned
 
+    def check_target(self, target: setu.Target) -> str | None:
+        self._sound.discard(target.scope)
+        if self._local or target.replace or not self._dialect.exists():
+            return None
+        layout, checkpoints, loss = self._layout(target), self._checkpoints, None
+        with self._pool.session() as session:
+            evidence = decode(checkpoints.own_entries(session, target.scope).get(keeping.ENTRY))
+            if evidence and evidence.commits:
+                table = self._dialect.catalogue.describe(session, layout.name)
+                if table is None:
+                    return "was dropped"
+                if steer := self._dialect.join_settings:
+                    session.run(self._dialect.begin([]))
+                    session.run(steer(table.is_indexed([term.name for term in evidence.locator])))
+                loss = Finder(self._dialect, session, table).loss(evidence, layout)
+                if steer:
+                    session.connection.rollback()
+        if loss is None:
+            self._sound.add(target.scope)
+        return loss
+
     def create_or_migrate_schema(self, target: setu.Target) -> None:
         self._open_for_writing()
         layout = self._layout(target)
         # Other streams may wait for the same schema or type, so these commit on their own.
         with self._transaction(target) as session:
+            begins = target.token is not None and not (target.resume or target.changes)
+            sound = target.scope in self._sound
+            if begins:  # before any DDL, which may let go of the fence
+                sound = sound and bool(self._dialect.catalogue.describe(session, layout.name))
+                stored = self._checkpoints.own_entries(session, target.scope)
+                self._checkpoints.put(session, target.scope, keeping.begin(layout, stored, sound))
             table = define_prerequisites(self._dialect, session, layout)
+        self._sound.add(target.scope)
         with self._transaction(target) as session:
             migrate(self._dialect, session, layout, table)
 
@@ -75,11 +108,19 @@ class SqlSink:
         return SqlWriter(self._dialect, self._pool, self._checkpoints, layouts)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:
-        layout = self._layout(request.target)
-        with self._transaction(request.target) as session:
-            if request.checkpoint:
-                self._checkpoints.store(session, request.checkpoint)
-            finalize(self._dialect, session, layout, request.discard, request.spare_keys)
+        target, checkpoint, checkpoints = request.target, request.checkpoint, self._checkpoints
+        layout = self._layout(target)
+        with self._transaction(target) as session:
+            if checkpoint and (checkpoint.scope, checkpoint.token) != (target.scope, target.token):
+                checkpoints.store(session, checkpoint)
+                checkpoint = None
+            entries = dict(checkpoint.entries) if checkpoint else {}
+            table = finalize(self._dialect, session, layout, request.discard, request.spare_keys)
+            if target.token is not None:
+                finder = Finder(self._dialect, session, table)
+                stored = checkpoints.own_entries(session, target.scope)
+                entries |= keeping.finish(finder, layout, stored, request.discard)
+            checkpoints.put(session, target.scope, entries)
             if request.target.replace or layout.tracks_keys:
                 drop(session, layout.staging)  # last, as in some databases it commits
 
@@ -88,6 +129,7 @@ class SqlSink:
         return self._checkpoints.claim(scopes)
 
     def release(self, scopes: Sequence[str]) -> None:
+        self._sound.difference_update(scopes)
         if self._opened:
             self._checkpoints.release(scopes)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import setu
 from setu_sql.sink.checkpoints import Checkpoints
@@ -27,7 +28,12 @@ class SqlWriter:
         with ExitStack() as stack:
             self._session = stack.enter_context(pool.session())
             self._loaders = {
-                name: Loader(dialect, self._session, layout)
+                name: Loader(
+                    dialect,
+                    self._session,
+                    layout,
+                    partial(checkpoints.own_entries, self._session, layout.target.scope),
+                )
                 for name, layout in zip(self._targets, layouts, strict=True)
             }
             self._borrowed: ExitStack | None = stack.pop_all()
@@ -38,6 +44,7 @@ class SqlWriter:
             raise setu.FatalError(f"changes came for {name}, which is not a target of this writer")
         target = self._targets[name]
         with self._transaction() as began:
+            self._watch(self._loaders[name])
             return self._loaders[name].write(batch, began if target.changes else target.started_at)
 
     def wire_formats(self) -> Sequence[str]:
@@ -47,15 +54,23 @@ class SqlWriter:
     def write_wire(self, batch: setu.Batch) -> bool:
         [loader] = self._loaders.values()
         with self._transaction():
+            self._watch(loader)
             return loader.write_wire(batch)
 
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
         with self._transaction():
-            if checkpoint:
-                self._checkpoints.store(self._session, checkpoint)
-            else:
-                for scope, token in self._tokens.items():
-                    self._checkpoints.fence(self._session, scope, token)
+            tokens = {checkpoint.scope: checkpoint.token} if checkpoint else self._tokens
+            for scope, token in tokens.items():
+                self._checkpoints.fence(self._session, scope, token)
+            entries = {checkpoint.scope: dict(checkpoint.entries)} if checkpoint else {}
+            for name, loader in self._loaders.items():
+                scope = self._targets[name].scope
+                if loader.is_watching and (samples := loader.samples()):
+                    if scope not in tokens:
+                        self._checkpoints.fence(self._session, scope, self._tokens[scope])
+                    entries.setdefault(scope, {}).update(samples)
+            for scope, each in entries.items():
+                self._checkpoints.put(self._session, scope, each)
             self._session.connection.commit()
         self._began = None
 
@@ -68,6 +83,13 @@ class SqlWriter:
             self._session.connection.rollback()
             for loader in self._loaders.values():
                 loader.close()
+
+    def _watch(self, loader: Loader) -> None:
+        """A foreign key may pass a change on to another of the targets."""
+        if loader.watch():
+            for other in self._loaders.values():
+                if any(other.table.name.name in name for name in loader.table.referenced_by):
+                    self._watch(other)
 
     @contextmanager
     def _transaction(self) -> Iterator[datetime]:

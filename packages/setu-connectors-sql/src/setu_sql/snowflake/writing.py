@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import setu
 from setu_sql.config import SnowflakeSinkConfig
 from setu_sql.database import Database
-from setu_sql.sink.dialect import Catalogue, Dialect, Join, Types
+from setu_sql.sink.dialect import Catalogue, Dialect, Join, Lookup, Types
 from setu_sql.sink.layout import match
 from setu_sql.sink.machine_locks import MachineLocks
 from setu_sql.sink.sessions import Session
@@ -41,6 +41,11 @@ def sink(config: SnowflakeSinkConfig) -> SqlSink:
             alter=tables.alter,
             create_namespace=tables.create_namespace,
             problems=_problems,
+        ),
+        lookup=Lookup(
+            digest=lambda value, column: f"HASH({value})",
+            sha256="SHA2({}, 256)".format,
+            binary="TO_BINARY('{}', 'HEX')".format,
         ),
         locks=lambda: MachineLocks(f"snowflake {place}"),
         max_name_bytes=_MAX_NAME,

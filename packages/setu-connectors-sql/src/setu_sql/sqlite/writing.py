@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ import pyarrow as pa
 import setu
 from setu_sql.config import SqliteSinkConfig
 from setu_sql.database import Connection, Database
-from setu_sql.sink.dialect import Catalogue, DataError, Dialect, Types
+from setu_sql.sink.dialect import Catalogue, DataError, Dialect, Lookup, Types
 from setu_sql.sink.sessions import Session
 from setu_sql.sink.sink import SqlSink
 from setu_sql.sink.tables import Column, Table, TableName
@@ -47,6 +48,12 @@ def sink(config: SqliteSinkConfig) -> SqlSink:
             swap=tables.swap,
             problems=lambda session, target, table: list(_problems(target)),
         ),
+        lookup=Lookup(
+            digest=lambda value, column: f"typeof({value}) || {_sha256(value)}",
+            sha256=_sha256,
+            remainder="{} % {}".format,
+            tail=_tail,
+        ),
         locks=partial(FileLocks, path),
         exists=path.exists,
         opening=_use_write_ahead_log,
@@ -67,6 +74,7 @@ def sink(config: SqliteSinkConfig) -> SqlSink:
 def _connect(connect: Callable[[], Connection]) -> Connection:
     connection = connect()
     connection.create_collation("setu_number", _compare_numbers)
+    connection.create_function("setu_sha256", 1, lambda value: sha256(value or b"").hexdigest())
     # So that renaming a table leaves the views and foreign keys that name it alone.
     connection.execute("PRAGMA legacy_alter_table = ON")
     return connection
@@ -103,6 +111,16 @@ def _data_error(error: Exception, table: Table) -> DataError | None:
         return None
     reason = re.sub(rf"(?<=[:,] ){re.escape(table.name.name)}\.", "", str(error))
     return DataError(reason, duplicate=reason.startswith("UNIQUE"))
+
+
+def _sha256(value: str) -> str:
+    return f"setu_sha256(CAST({value} AS BLOB))"
+
+
+def _tail(session: Session, table: Table) -> str | None:
+    """A table with a primary key may have no rowid."""
+    last = f"(SELECT max(rowid) FROM {session.table(table.name)})"
+    return None if table.primary_key else f"rowid > {last} - 1000"
 
 
 def _differs(db: Database, compared: Sequence[Column]) -> str:

@@ -13,7 +13,7 @@ import setu
 from setu_sql import advice
 from setu_sql.config import SqlserverSinkConfig
 from setu_sql.database import Database, rows
-from setu_sql.sink.dialect import Catalogue, DataError, Dialect, Join, Types
+from setu_sql.sink.dialect import Catalogue, DataError, Dialect, Join, Lookup, Types
 from setu_sql.sink.layout import match
 from setu_sql.sink.locks import SessionLocks
 from setu_sql.sink.sessions import Session
@@ -70,6 +70,12 @@ def dialect(config: SqlserverSinkConfig) -> Dialect:
             may_create=tables.may_create,
             problems=lambda *arguments: list(_problems(*arguments)),
         ),
+        lookup=Lookup(
+            digest=_digest,
+            binary="0x{}".format,
+            remainder="{} % {}".format,
+            without_locks=" WITH (NOLOCK)",
+        ),
         locks=lambda: _ApplicationLocks(
             db,
             lambda scope: f"sp_getapplock {literal(f'setu {scope}')}, 'Exclusive', 'Session', 0",
@@ -123,6 +129,12 @@ def _exactly(value: str, column: Column) -> str:
     else:
         return value
     return f"{value}, DATALENGTH({value})"
+
+
+def _digest(value: str, column: Column) -> str:
+    if types.parse(column.type).name in (*types.TEXTS, *types.SERIALIZED):
+        value = f"CAST({value} AS nvarchar(max))"
+    return f"HASHBYTES('SHA2_256', CAST({value} AS varbinary(max)))"
 
 
 def _ordered(value: str, column: Column) -> str:

@@ -1,0 +1,204 @@
+"""Finding sampled rows in a table again, and judging the table by them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import Literal, Protocol
+
+import pyarrow as pa
+
+import setu
+from setu_sql.sink.dialect import Lookup, Types
+from setu_sql.sink.evidence.samples import Address, Evidence, Found, Term, Value
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, match
+from setu_sql.sink.planning import is_plain_text
+from setu_sql.sink.sessions import Session
+from setu_sql.sink.tables import Column, Table
+
+_MODULUS, _HASH_DIGITS = 32749, 8
+_LONGEST_KEY = 1000
+_MOST_COLUMNS = 700
+"""With one more for each sample, a select list that every database takes."""
+
+
+class Finding(Protocol):
+    """The part of a `Dialect` that is needed here."""
+
+    @property
+    def lookup(self) -> Lookup: ...
+    @property
+    def types(self) -> Types: ...
+
+
+def blank(dialect: Finding, layout: Layout, table: Table) -> Evidence:
+    """Evidence with no samples yet. Its locator is empty if no column can find a row."""
+    target, schema = layout.target, layout.target.stream.schema
+    names = [field.name for field in layout.fields]
+    matched = {name: c for name, c in match(names, table)[0].items() if not c.computed}
+    if target.stream.key:
+        terms = [_term(matched[name], "value") for name in target.stream.key if name in matched]
+    else:
+        terms = _without_key(dialect, schema, target.cursor, matched)
+    valid_to = matched.pop(VALID_TO.name, None) if target.mode == "scd2" else None
+    covered = sorted(matched.values(), key=lambda column: column.name != VALID_FROM.name)
+    columns = tuple((c.name, c.type) for c in covered[:_MOST_COLUMNS] if layout.is_keyed)
+    return Evidence(tuple(terms), layout.is_keyed, valid_to.name if valid_to else None, columns)
+
+
+def _without_key(
+    dialect: Finding, schema: pa.Schema, cursor: str | None, matched: Mapping[str, Column]
+) -> list[Term]:
+    terms = [_term(matched[cursor], "value")] if cursor and cursor in matched else []
+    others = [(f, matched[f.name]) for f in schema if f.name in matched and f.name != cursor]
+    numbers = (c for f, c in others if pa.types.is_integer(f.type) and _holds_integers(c))
+    terms += [_term(column, "remainder") for column in numbers][:4]
+    texts = [c for _, c in others if is_plain_text(c) or c.type.lower().startswith("uuid")]
+    # The last ones too, as a log of changes has its position there.
+    chosen = dict.fromkeys([*texts[:2], *texts[-2:]] if dialect.lookup.sha256 else ())
+    return terms + [_term(column, "hash") for column in chosen]
+
+
+def _holds_integers(column: Column) -> bool:
+    type = column.plain_type.lower()
+    whole = type.startswith("number") and type.endswith(",0)")
+    return whole or type.removeprefix("u").startswith(("int", "bigint", "smallint", "mediumint"))
+
+
+def _term(column: Column, by: Literal["value", "remainder", "hash"]) -> Term:
+    return Term(column.name, column.type, by)
+
+
+def addresses(evidence: Evidence, rows: pa.RecordBatch) -> list[Address | None]:
+    """Of prepared rows. None where a row could not be found again."""
+    columns = [[_value(t, each) for each in _plain(rows[t.name])] for t in evidence.locator]
+    enough = all if evidence.keyed else any
+    return [at if enough(v is not None for v in at) else None for at in zip(*columns, strict=True)]
+
+
+def _plain(array: pa.Array) -> list[object]:
+    kind, types = array.type, pa.types
+    if types.is_integer(kind) or types.is_floating(kind) or kind in (pa.string(), pa.binary()):
+        return list(array.to_pylist())
+    if types.is_nested(kind) or types.is_duration(kind) or types.is_interval(kind):
+        return [None] * len(array)
+    return [None] * len(array) if setu.is_bytes(kind) else list(setu.to_text(array).to_pylist())
+
+
+def _value(term: Term, value: object) -> Value:
+    if isinstance(value, float) and abs(value) < 2**24 and value.is_integer():
+        value = int(value)
+    if term.by == "remainder":
+        if not isinstance(value, int):
+            return None
+        return abs(value) % _MODULUS * (-1 if value < 0 else 1)  # as in SQL
+    if term.by == "hash":
+        text = isinstance(value, str)
+        return f"t{sha256(str(value).encode()).hexdigest()[:_HASH_DIGITS]}" if text else None
+    if isinstance(value, str) and len(value) <= _LONGEST_KEY and "\0" not in value:
+        return f"t{value}"
+    if isinstance(value, bytes) and len(value) <= _LONGEST_KEY:
+        return f"x{value.hex()}"
+    return value if isinstance(value, int) else None
+
+
+@dataclass(frozen=True)
+class Finder:
+    dialect: Finding
+    session: Session
+    table: Table
+
+    def loss(self, evidence: Evidence, layout: Layout) -> str | None:
+        if not self.fits(evidence):
+            return None
+        now = {column.name: column for column in self.table.columns}
+        fields = {f.name.casefold(): f for f in layout.fields}
+        for name, type in evidence.columns:
+            field, column = fields.get(name.casefold()), now.get(name)
+            if field is None or (column and column.type == type):
+                continue
+            widened = column and self.table.ours and self.dialect.types.widened(column, field)
+            if column is None or widened == type:
+                return f"no longer has the column {name} as it was written"
+        comparable = self.is_comparable(evidence)
+        plain = evidence if comparable else replace(evidence, columns=())
+        if not evidence.keyed:  # nothing changes appended rows, so the latest tell all
+            evidence = replace(evidence, commits=evidence.commits[:1])
+        return evidence.loss(self.read(plain, evidence.addresses), comparable)
+
+    def fits(self, evidence: Evidence) -> bool:
+        """Whether the table still has the columns that find the samples."""
+        types = {column.name: column.type for column in self.table.columns}
+        located = all(types.get(term.name) == term.type for term in evidence.locator)
+        return located and evidence.valid_to in (None, *types)
+
+    def is_comparable(self, evidence: Evidence) -> bool:
+        return {(column.name, column.type) for column in self.table.columns} >= {*evidence.columns}
+
+    def read(self, evidence: Evidence, wanted: Sequence[Address], hint: str = "") -> Found:
+        """Of appended rows it may give only some, since one is enough."""
+        if not wanted:
+            return {}
+        if evidence.columns:
+            return self._digests(evidence, wanted)
+        key = [term.name for term in evidence.locator if term.by == "value"]
+        if not (evidence.keyed or (key and self.table.is_indexed(key))):
+            tail = self.dialect.lookup.tail(self.session, self.table)
+            if tail and (found := self._present(evidence, wanted, hint, tail)):
+                return found
+        return self._present(evidence, wanted, hint, "1 = 1")
+
+    def _present(
+        self, evidence: Evidence, wanted: Sequence[Address], hint: str, within: str
+    ) -> Found:
+        flags, where = self._search(evidence, wanted)
+        [row] = self.session.run(
+            f"SELECT {', '.join(f'MAX({flag})' for flag in flags)}"
+            f" FROM {self.session.table(self.table.name)}{hint} WHERE {within} AND {where}"
+        )
+        return {at: "" for at, flag in zip(wanted, row, strict=True) if flag}
+
+    def _digests(self, evidence: Evidence, wanted: Sequence[Address]) -> Found:
+        flags, where = self._search(evidence, wanted)
+        columns, quote = self._columns, self.session.database.quote
+        shown = [self.dialect.lookup.digest(quote(n), columns[n]) for n, _ in evidence.columns]
+        rows = defaultdict(list)
+        for row in self.session.run(
+            f"SELECT {', '.join([*flags, *shown])} FROM {self.session.table(self.table.name)}"
+            f" WHERE {where}"
+        ):
+            for at in (at for at, flag in zip(wanted, row, strict=False) if flag):
+                rows[at].append(repr(tuple(row)[len(flags) :]))
+        return {at: sha256("".join(sorted(r)).encode()).hexdigest()[:16] for at, r in rows.items()}
+
+    def _search(self, evidence: Evidence, wanted: Sequence[Address]) -> tuple[list[str], str]:
+        """For each address an expression that is 1 in its rows, and a condition for them all."""
+        each, columns = [], self._columns
+        for at in wanted:
+            pairs = zip(evidence.locator, at, strict=True)
+            terms = [self._equals(t, columns[t.name], v) for t, v in pairs if v is not None]
+            each.append(f"({' AND '.join(terms)})")
+        where = f"({' OR '.join(each)})"
+        if evidence.valid_to:
+            where += f" AND {self.session.database.quote(evidence.valid_to)} IS NULL"
+        return [f"CASE WHEN {condition} THEN 1 ELSE 0 END" for condition in each], where
+
+    def _equals(self, term: Term, column: Column, value: int | str) -> str:
+        lookup, database = self.dialect.lookup, self.session.database
+        name = database.quote(term.name)
+        if term.by == "remainder":
+            return f"{lookup.remainder(name, _MODULUS)} = {int(value)}"
+        if isinstance(value, int):
+            return f"{name} = {value:d}"
+        if term.by == "hash" and lookup.sha256:
+            digits = f"SUBSTR({lookup.sha256(name)}, 1, {_HASH_DIGITS})"
+            return f"{digits} = {database.literal(value[1:])}"
+        if value.startswith("x"):
+            return f"{name} = {lookup.binary(bytes.fromhex(value[1:]).hex())}"
+        return f"{name} = {lookup.typed(database.literal(value[1:]), column)}"
+
+    @property
+    def _columns(self) -> dict[str, Column]:
+        return {column.name: column for column in self.table.columns}

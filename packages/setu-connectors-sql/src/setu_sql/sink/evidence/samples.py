@@ -1,0 +1,189 @@
+"""The stored samples, and what they say about a table.
+
+A table that is emptied or put back loses its latest commits, so those are the ones sampled.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Literal, NamedTuple
+
+import setu
+
+FORMAT = 1
+_MOST_COMMITS, _MOST_SAMPLES = 12, 64
+_UNCHANGED = "unchanged"
+
+Value = int | str | None
+"""Text starts with "t", and bytes, in hex, with "x". None sets no condition."""
+Address = tuple[Value, ...]
+"""A value for each `Term` of the locator."""
+Found = Mapping[Address, str]
+"""The digest of the rows at each address that has any."""
+
+
+class Term(NamedTuple):
+    """How a column helps to find a row. Only a key or a cursor is kept by its value."""
+
+    name: str
+    type: str
+    by: Literal["value", "remainder", "hash"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    at: Address
+    digest: str | None
+    """None for a deleted row. Empty if only its presence is known."""
+    new: bool = False
+    """The commit inserted it."""
+    again: bool = False
+    """An older copy of the table may hold the very same row, so finding it proves nothing."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    run: str
+    samples: tuple[Sample, ...]
+
+    @property
+    def inserts(self) -> list[Sample]:
+        return [sample for sample in self.samples if sample.new and sample.digest is not None]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    locator: tuple[Term, ...]
+    keyed: bool
+    """Whether later commits may change the rows."""
+    valid_to: str | None
+    """In scd2, the column that tells the current versions."""
+    columns: tuple[tuple[str, str], ...] = ()
+    """The names and types that the digests cover."""
+    commits: tuple[Commit, ...] = ()
+    """The latest first."""
+    retired: tuple[Commit, ...] = ()
+    """Those from before the rows were copied again. They count once they are read afresh."""
+    findable: bool | None = None
+    """Whether appended rows are stored as they were sent, which a trigger may prevent."""
+
+    @property
+    def addresses(self) -> list[Address]:
+        return list(dict.fromkeys(s.at for commit in self.commits for s in commit.samples))
+
+    def is_like(self, other: Evidence) -> bool:
+        mine, theirs = ((e.locator, e.keyed, e.valid_to) for e in (self, other))
+        return mine == theirs
+
+    def loss(self, found: Found, comparable: bool) -> str | None:
+        """Unless `comparable`, the table's types have changed since the digests were made."""
+        for sample in (s for commit in self.commits for s in commit.samples if s.at in found):
+            if sample.digest is None:
+                return "has rows again that were deleted from it"
+            if comparable and sample.digest not in ("", found[sample.at]):
+                return "no longer has the values that were last written to it"
+        for commit in self.commits:
+            there = [sample for sample in commit.samples if sample.at in found]
+            if any(not each.again and (each.new or comparable) for each in there):
+                return None
+            # While any is left, the others may have gone as old rows do.
+            if commit.inserts and not any(each.new for each in there):
+                return "lacks the rows that were last written to it"
+        return None
+
+    def following(self, read: Sequence[Address], before: Found, after: Found) -> Evidence:
+        """After a transaction that took the rows at the addresses `read` from one to the other."""
+        known = set(read)
+
+        def follow(sample: Sample) -> Sample | None:
+            if sample.at not in known:
+                return sample
+            was, now = before.get(sample.at), after.get(sample.at)
+            if sample.digest is not None and was is None and now is None:
+                return None  # somebody else deleted it
+            return replace(sample, digest=now, again=sample.again or (was is None) != (now is None))
+
+        commits = (
+            replace(c, samples=tuple(filter(None, map(follow, c.samples)))) for c in self.commits
+        )
+        return replace(self, commits=tuple(commit for commit in commits if commit.samples))
+
+    def adding(self, commit: Commit) -> Evidence:
+        known = set(self.addresses)
+        samples = tuple(
+            replace(each, again=each.again or bool(self.retired) or each.at in known)
+            for each in commit.samples
+        )
+        if not samples:
+            return self
+        return replace(self, commits=_latest([replace(commit, samples=samples), *self.commits]))
+
+    def standing_on(self, unchanged: Sequence[Address], found: Found) -> Evidence:
+        """A copy made again may insert nothing. Its last rows must be there all the same."""
+        samples = tuple(Sample(at, found[at], True, True) for at in unchanged if at in found)
+        if not (samples and self.retired):
+            return self
+        others = (commit for commit in self.commits if commit.id != _UNCHANGED)
+        return replace(self, commits=(*others, Commit(_UNCHANGED, "", samples)))
+
+    def renewing(self) -> Evidence:
+        """Take the retired commits back, to be read afresh.
+
+        The old copy may hold every row that this run wrote, so that those prove nothing.
+        """
+        own = [
+            replace(commit, samples=tuple(replace(each, again=True) for each in commit.samples))
+            for commit in self.commits
+        ]
+        commits = [*own, *(commit for commit in self.retired if commit.id != _UNCHANGED)]
+        commits.sort(key=lambda commit: commit.id == _UNCHANGED)
+        return replace(self, commits=tuple(commits), retired=())
+
+    def retiring(self) -> Evidence:
+        """Where a table was wrong once, the same old copy would show again: so those are kept."""
+        retired = _latest([*self.commits, *self.retired]) if self.keyed else ()
+        return replace(self, commits=(), retired=retired)
+
+    def closing(self, run: str) -> Evidence:
+        """Make one commit of a run's, since its last part need not have had the newest rows."""
+        own = [commit for commit in self.commits if commit.run == run]
+        if len(own) < 2:
+            return self
+        each = max(2, _MOST_SAMPLES // 2 // len(own))
+        merged = replace(own[0], samples=tuple(s for c in own for s in c.samples[:each]))
+        return replace(self, commits=(merged, *(c for c in self.commits if c.run != run)))
+
+    def encode(self) -> bytes:
+        return json.dumps([FORMAT, *astuple(self)], separators=(",", ":")).encode()
+
+
+def decode(content: bytes | None) -> Evidence | None:
+    if not content:
+        return None
+    version, *fields = json.loads(content)
+    if version > FORMAT:
+        raise setu.FatalError("the checkpoint was written by a newer Setu; upgrade to use it")
+    locator, keyed, valid_to, columns, *lists, findable = fields
+    commits, retired = (
+        tuple(
+            Commit(id, run, tuple(Sample(tuple(at), *rest) for at, *rest in samples))
+            for id, run, samples in each
+        )
+        for each in lists
+    )
+    terms = tuple(Term(*term) for term in locator)
+    return Evidence(terms, keyed, valid_to, tuple(map(tuple, columns)), commits, retired, findable)
+
+
+def _latest(commits: Sequence[Commit]) -> tuple[Commit, ...]:
+    """As many as are worth reading, and always the latest that inserted rows."""
+    inserting = next((commit for commit in commits if commit.inserts), None)
+    kept, room = list[Commit](), _MOST_SAMPLES
+    for commit in commits:
+        if commit is inserting or (room > 0 and len(kept) < _MOST_COMMITS):
+            kept.append(commit)
+            room -= len(commit.samples)
+    return tuple(kept)
