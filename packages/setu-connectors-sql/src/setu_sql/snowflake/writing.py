@@ -43,7 +43,7 @@ def sink(config: SnowflakeSinkConfig) -> SqlSink:
             problems=_problems,
         ),
         lookup=Lookup(
-            digest=lambda value, column: f"HASH({value})",
+            digest=lambda value, column: f"CAST(HASH({value}) AS VARCHAR)",
             sha256="SHA2({}, 256)".format,
             binary="TO_BINARY('{}', 'HEX')".format,
         ),
