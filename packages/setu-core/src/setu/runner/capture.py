@@ -3,76 +3,80 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from setu.record.model import Position
+from setu.runner import logs
+from setu.runner.changes import labelling
 from setu.runner.checkpoints import WATERMARK, Entries, State, encode
 from setu.runner.keys import digest
+from setu.runner.logs import COPY, Copy, Log, Stored
 from setu.runner.plan import Plan, inspect
 from setu.runner.provenance import check_incremental, is_landing_table, recorded
 from setu.runner.report import Notice, StreamState
 from setu.runner.resume import was_dropped
 from setu.runner.session import Session
-from setu.spi.changes import ChangeRequest, ChangeSource
+from setu.spi.changes import ChangeRequest, ChangeSource, CopyMark, CopyMarker
 from setu.spi.errors import ConfigError
 
 LOG_CURSOR = "(log)"
 
 
-@dataclass
-class Log:
-    """The one checkpoint of all streams. It is stored as a watermark, which a purge keeps."""
-
-    name: str
-    load: str
-    position: list[Any]
-    label: str | None = None
-    epochs: int = 0
-    settled: bool = True
-    """False from a snapshot until the log has caught up, which must be a single commit."""
-    copying: list[str] = field(default_factory=list)
-    """Scopes whose snapshot began while the log stood at `position`."""
-    streams: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Scopes whose snapshot is complete."""
-
-
 class Capture:
-    def __init__(self, session: Session, plans: Sequence[Plan]) -> None:
+    def __init__(
+        self, session: Session, plans: Sequence[Plan], stored: Stored | None = None
+    ) -> None:
         self._session, self.plans = session, {plan.name: plan for plan in plans}
         self.source = cast(ChangeSource, session.source.plugin)
-        self.scope = session.log_scope()
-        self.log = self.load()
-
-    def load(self) -> Log | None:
-        return State(self._session.load([self.scope]).get(self.scope, {})).get(WATERMARK, Log)
-
-    def _save(self, log: Log) -> None:
-        self._session.save({self.scope: {WATERMARK: encode(log)}})
-        self.log = log
+        self.places = [stored] if stored else logs.load_all(session)
+        self.stored = logs.own(self.places, session.options, self.scopes)
 
     @property
-    def name(self) -> str:
-        """What the source knows this reader by; another destination is another reader."""
-        session = self._session
-        # Where the destination has lost its state, the same command must find the same reader.
-        spelled = session.log_scope(session.directory.spelled)
-        return self.log.name if self.log else digest([spelled, session.sink.identity])
+    def scopes(self) -> set[str]:
+        return {plan.target.scope for plan in self.plans.values()}
+
+    @property
+    def log(self) -> Log:
+        assert self.stored.log
+        return self.stored.log
+
+    def reload(self) -> None:
+        scope = self.stored.scope
+        self.stored.state = State(self._session.load([scope]).get(scope, {}))
+        self.stored.apply({})
+
+    def save(self, log: Log, copies: Mapping[str, Copy] | None = None) -> None:
+        entries = self.entries(log, copies or {})
+        self._session.save({self.stored.scope: entries})
+        self.stored.apply(entries)
+
+    def entries(self, log: Log, copies: Mapping[str, Copy]) -> Entries:
+        kept = {COPY + scope for scope in log.scopes}
+        entries: Entries = dict.fromkeys(set(self.stored.state.names(COPY)) - kept)
+        entries |= {COPY + scope: encode(copy) for scope, copy in copies.items()}
+        return entries | {WATERMARK: encode(log)}
 
     def request(self, log: Log | None) -> ChangeRequest:
         plans = self.plans.values()
+        marked = plans if log and isinstance(self.source, CopyMarker) else ()
+        streams = {plan.name: plan.stream.without_departed() for plan in plans}
         return ChangeRequest(
-            name=self.name,
-            streams=tuple(replace(p.stream, key=p.chain.sources(change_key(p))) for p in plans),
+            name=self.stored.name,
+            streams=tuple(
+                replace(streams[p.name], key=p.chain.sources(change_key(p))) for p in plans
+            ),
             position=Position(*log.position) if log else None,
             batch_rows=self._session.batch_rows,
+            marks={plan.name: self.stored.copy(plan.target.scope).mark for plan in marked},
+            histories={p.name: p.chain.source.schema.names for p in plans if is_history(p)},
         )
 
-    def check(self) -> Log | None:
-        """Raise every problem. Returns the log to go on with, or None to start afresh."""
-        log, refresh = self.log, self._session.options.full_refresh
-        if refresh and log and (log.streams or self._problems(log)):
+    def check(self) -> tuple[Log | None, dict[str, str]]:
+        """Raise every problem. Returns the log to go on with, if any, and `outdated()`."""
+        log, refresh = self.stored.log, self._session.options.full_refresh
+        if log and (not log.position or (refresh and (log.streams or self._problems(log)))):
             log = None  # else it is the same refresh, left unfinished
         problems = self._problems(log)
         for plan in self.plans.values():
@@ -81,83 +85,134 @@ class Capture:
                 problems.append(f"{plan.name}: its mode or key changed; add --full-refresh")
         if problems:
             raise ConfigError(*problems)
-        return log
+        return log, self.outdated(list(self.plans.values())) if log else {}
 
     def _problems(self, log: Log | None) -> list[str]:
         with self._session.reading(None, "plan"):
             return list(self.source.check_changes(self.request(log)))
 
-    def start(self) -> list[Plan]:
-        """Have the log cover every stream. Returns those that need their snapshot."""
-        session, plans = self._session, list(self.plans.values())
-        log = self.check()
-        trusted = self._trusted(log)
-        if log is None and self.log:
-            self._save(replace(self.log, streams={}, copying=[]))
-        with session.reading(None, "plan"):
-            at = self.source.start_changes(self.request(log))
-        log = log or Log(self.name, secrets.token_hex(6), [at.value, at.version])
-        streams = {
-            plan.target.scope: joined
-            for plan in plans
-            if (joined := log.streams.get(plan.target.scope)) and plan.target.scope in trusted
-        }
-        pending = [plan for plan in plans if plan.target.scope not in streams]
-        scopes = [plan.target.scope for plan in pending]
-        if stale := session.load([scope for scope in scopes if scope not in log.copying]):
-            session.save({scope: State(each).without_run() for scope, each in stale.items()})
-        self._save(
-            replace(log, streams=streams, copying=scopes, settled=log.settled and not scopes)
-        )
-        return pending
-
-    def _trusted(self, log: Log | None) -> set[str]:
-        """The scopes whose targets are as the log left them. The others are copied again."""
-        session, streams = self._session, log.streams if log else {}
-        stored, trusted, problems = session.load(list(streams)), dict[str, Entries](), list[str]()
-        for plan in (plan for plan in self.plans.values() if plan.target.scope in streams):
-            scope = plan.target.scope
-            state = State(stored.get(scope, {}))
-            if was_dropped(streams[scope]["identity"], plan.found) and not is_landing_table(
-                plan, state
-            ):
-                continue
+    def outdated(self, plans: Sequence[Plan]) -> dict[str, str]:
+        """Why to copy each of the joined streams again that needs it, by scope; or raise."""
+        joined = [plan for plan in plans if plan.target.scope in self.log.streams]
+        stored = self._session.load([plan.target.scope for plan in joined])
+        reasons, problems = {}, list[str]()
+        for plan in joined:
             try:
-                reason = check_incremental(session, plan, state, streams[scope]["identity"])
+                if reason := self._outdated(plan, State(stored.get(plan.target.scope, {}))):
+                    reasons[plan.target.scope] = reason
             except ConfigError as error:
                 problems += (f"{plan.name}: {problem}" for problem in error.args)
-                continue
-            if reason:
-                session.emit(Notice(f"{reason}, so it is copied again", plan.name))
-            else:
-                trusted[scope] = recorded(session, plan, state, plan.found.has_rows)
         if problems:
             raise ConfigError(*problems)
-        if changed := {scope: entries for scope, entries in trusted.items() if entries}:
+        return reasons
+
+    def _outdated(self, plan: Plan, state: State) -> str | None:
+        member = self.log.streams[plan.target.scope]
+        if was_dropped(member["identity"], plan.found) and not is_landing_table(plan, state):
+            return f"{plan.found.name} was dropped"
+        reason = check_incremental(self._session, plan, state, member["identity"])
+        unmarked = isinstance(self.source, CopyMarker) and self.stored.copy(plan.target.scope)
+        if unmarked == Copy() and plan.target.evolve and plan.found.missing_columns:
+            reason = reason or f"its column {plan.found.missing_columns[0]} was added"
+        return reason or member.get("stale")
+
+    def start(self) -> list[Plan]:
+        """Have the log cover every stream. Returns those that need their snapshot."""
+        session, (log, reasons), old = self._session, self.check(), self.stored.log
+        if log is None:  # saved first, so that `setu cdc remove` finds whatever is made next
+            old = old or Log(self.stored.name, "", [])
+            self.save(self._chosen(replace(old, position=[], streams={}, copying=[])))
+        with session.reading(None, "plan"):
+            at = self.source.start_changes(self.request(log))
+        log = log or replace(self.log, load=secrets.token_hex(6), position=[at.value, at.version])
+        scopes = self.scopes
+        streams = {s: each for s, each in log.streams.items() if s in scopes and s not in reasons}
+        pending = [plan for plan in self.plans.values() if plan.target.scope not in streams]
+        new = [plan.target.scope for plan in pending if plan.target.scope not in log.copying]
+        stored, entries = session.load([*streams, *new]), dict[str, Entries]()
+        for plan in self.plans.values():
+            state = State(stored.get(scope := plan.target.scope, {}))
+            if scope in reasons:
+                session.emit(Notice(f"{reasons[scope]}, so it is copied again", plan.name))
+            if scope in streams:
+                entries[scope] = recorded(session, plan, state, plan.found.has_rows)
+            elif scope in new:
+                entries[scope] = state.without_run()
+        if changed := {scope: each for scope, each in entries.items() if each}:
             session.save(changed)
-        return set(trusted)
+        copying = [plan.target.scope for plan in pending]
+        log = replace(log, streams=streams, copying=copying, settled=log.settled and not copying)
+        joined = old.streams if old else {}
+        copies = {s: Copy(again=s in stored or s in joined, may_be_empty=s in joined) for s in new}
+        self.save(self._chosen(log), copies)
+        return pending
+
+    def _chosen(self, log: Log) -> Log:
+        tables = [(plan.stream.namespace, plan.stream.name) for plan in self.plans.values()]
+        return replace(log, selection=logs.selection(self._session.options), tables=tables)
+
+    def mark(self, plans: Sequence[Plan]) -> Mapping[str, CopyMark]:
+        if not isinstance(self.source, CopyMarker):
+            return {}
+        request, names = self.request(self.log), {plan.name for plan in plans}
+        streams = tuple(each for each in request.streams if each.qualified_name in names)
+        with self._session.reading(None, "plan"):
+            return self.source.mark_copies(replace(request, streams=streams))
+
+    def begin(self, plans: Sequence[Plan], marks: Mapping[str, CopyMark]) -> None:
+        """Note the snapshots that are about to start from their first row."""
+        log, copies = self.log, {}
+        for plan in plans:
+            mark = marks.get(plan.name, CopyMark())
+            copy = replace(self.stored.copy(plan.target.scope), **vars(mark), label=None)
+            if mark.log_position and mark.log_position < (log.label or ""):
+                log = replace(log, prefix=f"{log.prefix}{log.label}-9-", label=None)
+            if plan.target.mode == "append" and plan.found.has_rows and copy.again:
+                log = replace(log, label=mark.log_position or log.label, copies=log.copies + 1)
+                copy.label = f"{log.prefix}{log.label or ''}-{log.copies:06}"
+            # Whatever this one writes, the next must supersede.
+            copies[plan.target.scope] = replace(copy, again=copy.again or _is_log(plan))
+        self.save(log, copies)
+
+    def for_snapshot(self, plan: Plan) -> Plan:
+        copy = self.stored.copy(plan.target.scope)
+        if not copy.again:
+            return plan
+        steps = labelling(plan.options.steps, copy.label)
+        empty = plan.options.allow_empty or copy.may_be_empty
+        removes = not (_is_log(plan) or plan.target.replace)
+        return replace(
+            plan,
+            options=replace(plan.options, steps=steps, allow_empty=empty),
+            target=replace(plan.target, delete_missing=removes),
+        )
 
     def join(self, copied: Sequence[Plan]) -> None:
-        assert self.log
         streams = dict(self.log.streams)
         for plan in copied:
-            identity = inspect(self._session.sink, plan.target).identity
-            streams[plan.target.scope] = {
-                "identity": identity,
-                "shape": _shape(plan),
-                "rejected": 0,
-            }
-        self._save(replace(self.log, streams=streams, copying=[]))
+            member: dict[str, Any] = {"shape": _shape(plan), "rejected": 0, "fresh": True}
+            member["identity"] = inspect(self._session.sink, plan.target).identity
+            streams[plan.target.scope] = member
+        self.save(replace(self.log, streams=streams, copying=[]))
 
     def describe(self, plan: Plan, state: StreamState) -> StreamState:
-        if not self.log or plan.target.scope not in self.log.streams:
-            return state
-        return replace(state, status="finished", cursor=LOG_CURSOR, watermark=self.log.label)
+        for log in (place.log for place in self.places if place.log):
+            if plan.target.scope in log.streams:
+                return replace(state, status="finished", cursor=LOG_CURSOR, watermark=log.label)
+        return state
 
 
 def change_key(plan: Plan) -> tuple[str, ...]:
     """The target columns that a delete is about. A change log has them, but not as its key."""
     return tuple(plan.options.key) or plan.chain.output.key
+
+
+def is_history(plan: Plan) -> bool:
+    return plan.target.mode != "merge"
+
+
+def _is_log(plan: Plan) -> bool:
+    return plan.target.mode == "append"
 
 
 def _shape(plan: Plan) -> str:

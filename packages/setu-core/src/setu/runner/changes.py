@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,6 +23,9 @@ OPERATION, POSITION = "_setu_op", "_setu_position"
 class _ChangeLog:
     """The last step of an appending chain. It marks rows as the snapshot's."""
 
+    def __init__(self, position: str | None = None) -> None:
+        self._position = pa.scalar(position, pa.string())
+
     def prepare(self, stream: Stream) -> Prepared:
         added = [pa.field(OPERATION, pa.string()), pa.field(POSITION, pa.string())]
         self._schema = _nullable(pa.schema([*stream.schema, *added], stream.schema.metadata))
@@ -28,7 +33,7 @@ class _ChangeLog:
         return Prepared(shape, derived={OPERATION: (), POSITION: ()}, reads=())
 
     def process(self, data: pa.RecordBatch) -> Processed:
-        added = pa.repeat("snapshot", data.num_rows), pa.nulls(data.num_rows, pa.string())
+        added = pa.repeat("snapshot", data.num_rows), pa.repeat(self._position, data.num_rows)
         return Processed(pa.record_batch([*data.columns, *added], schema=self._schema))
 
 
@@ -44,6 +49,18 @@ CHANGE_LOG = Step(
     Config.model_construct(),
     _ChangeLog,
 )
+
+
+def labelling(steps: Sequence[Step], label: str | None) -> list[Step]:
+    """The steps of a snapshot whose rows follow the `truncate_marker` with that label."""
+    make = partial(_ChangeLog, label and f"{label}-1")
+    return [replace(step, make=make) if step.spec is CHANGE_LOG.spec else step for step in steps]
+
+
+def truncate_marker(stream: Stream, label: str) -> Batch:
+    """The line of a change log that voids the earlier ones."""
+    line = {OPERATION: Operation.TRUNCATE.name.lower(), POSITION: f"{label}-0"}
+    return Batch(pa.RecordBatch.from_pylist([line], stream.schema), stream=stream.qualified_name)
 
 
 def _nullable(schema: pa.Schema) -> pa.Schema:
@@ -126,14 +143,15 @@ def _keys(
     return fitted(data.select(key), origin, schema)
 
 
-def as_written(rows: Rows, batch: Batch, stream: str, logged: bool) -> Batch:
-    """What the writer gets: rows with their operations, or the lines of a change log."""
-    if not logged:
+def as_written(rows: Rows, batch: Batch, stream: str, prefix: str | None) -> Batch:
+    """What the writer gets: rows with their operations, or with a `prefix` a change log's lines."""
+    if prefix is None:
         times = None if batch.log_times is None else batch.log_times.take(rows.origin)
         return Batch(rows.data, operations=rows.operations, stream=stream, log_times=times)
     words = pa.array([operation.name.lower() for operation in Operation]).take(rows.operations)
     assert batch.log_positions is not None
-    for name, values in (OPERATION, words), (POSITION, batch.log_positions.take(rows.origin)):
+    places = pc.binary_join_element_wise(prefix, batch.log_positions.take(rows.origin), "")
+    for name, values in (OPERATION, words), (POSITION, places):
         index = rows.data.schema.get_field_index(name)
         rows.data = rows.data.set_column(index, name, values)
     return Batch(rows.data, stream=stream)

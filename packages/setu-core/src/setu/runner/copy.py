@@ -15,13 +15,13 @@ from datetime import UTC, datetime
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.runner.borrowing import BorrowingSession
 from setu.runner.capture import Capture
+from setu.runner.capture_run import CaptureRun, Snapshots
 from setu.runner.checkpoints import WATERMARK, Entries, Run, State, encode
 from setu.runner.departed import recall
 from setu.runner.options import Host, Options, RejectCounter
 from setu.runner.pacing import pause
 from setu.runner.plan import Plan, inspect, plan_all
 from setu.runner.provenance import recorded
-from setu.runner.replay import Replay
 from setu.runner.report import Event, Lag, Notice, Progress, Started, Stats, StreamStats
 from setu.runner.resume import Start, survey
 from setu.runner.session import Halted, Session
@@ -60,7 +60,7 @@ def copy(
             starts = run.join(plans)
             if not options.dry_run:
                 try:
-                    run.execute(plans, starts)
+                    run.execute(starts)
                 finally:
                     run.stats.seconds = time.monotonic() - began
     return run.stats
@@ -73,12 +73,16 @@ class _Run:
         self._first_pass: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.stats = Stats(session.run_id, "planned", [], [])
 
-    def execute(self, plans: Sequence[Plan], starts: Sequence[Start]) -> None:
+    def execute(self, starts: Sequence[Start]) -> None:
         session, options, stats = self._session, self._session.options, self.stats
         try:
             stats.status = "running"
             session.emit(Started(stats))
-            worked = self.capture(plans) if options.cdc else self.pass_over(starts)
+            if options.cdc:
+                snapshots = Snapshots(self.join, self._run_streams, self._close, self._tallies)
+                worked, starts = True, CaptureRun(session, snapshots).run(starts)
+            else:
+                worked = self.pass_over(starts)
             while options.follow is not None:
                 self.follow(options.follow)
             self._conclude(starts)
@@ -166,18 +170,6 @@ class _Run:
             start.plan = replace(plan, found=inspect(session.sink, plan.target))
             start.action, start.forget, start.notices = "begin", {}, []
         self._run_streams(starts, unfinished)
-
-    def capture(self, plans: Sequence[Plan]) -> bool:
-        session = self._session
-        session.claim([session.log_scope()])
-        capture = Capture(session, plans)
-        if pending := session.retrying(lambda again: capture.start()):
-            starts = self.join(pending)
-            self._run_streams(starts)
-            session.retrying(lambda again: capture.join(pending))
-            session.retrying(lambda again: self._close(starts))
-        Replay(session, capture, self._tallies).run()
-        return True
 
     def _run_streams(self, starts: Sequence[Start], unfinished: Run | None = None) -> bool:
         session = self._session

@@ -218,7 +218,8 @@ def plan_stream(
     stream: Stream,
     options: StreamOptions,
 ) -> Plan:
-    if run.cdc and options.mode == "append" and CHANGE_LOG not in options.steps:
+    logged = any(step.spec is CHANGE_LOG.spec for step in options.steps)
+    if run.cdc and options.mode == "append" and not logged:
         options = replace(options, steps=[*options.steps, CHANGE_LOG])
     if "://" in (options.to or ""):
         raise ConfigError("--to names a table or file in the destination, and takes no URL")
@@ -318,7 +319,8 @@ def _shape(
     fields = (field.with_nullable(field.nullable and field.name not in key) for field in out.schema)
     schema = pa.schema(fields, out.schema.metadata)
     whole = not ((options.cursor and not run.full_refresh) or chain.filters or chain.limited)
-    replaces = mode == "overwrite" or (run.full_refresh and mode != "scd2")
+    history = mode == "scd2" or (run.cdc and mode == "append")
+    replaces = mode == "overwrite" or (run.full_refresh and not history)
     shape = Stream(run.prefix + name, schema, namespace, key, estimated_rows=out.estimated_rows)
     target = Target(
         stream=replace(shape, system=system) if sink.spec.relays else shape,

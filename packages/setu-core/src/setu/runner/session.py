@@ -128,6 +128,17 @@ class Session:
             with self.writing(None, "plan"):
                 self.tokens.update(self.store.claim(new))
 
+    def release(self, scopes: Sequence[str]) -> None:
+        with self.writing(None, "plan"):
+            self.store.release(scopes)
+        for scope in scopes:
+            del self.tokens[scope]
+
+    def recover(self) -> None:
+        """Go on after a stream's failure, once all that it halted has ended."""
+        self.failed.clear()
+        self.source.calls.interrupted = self.sink.calls.interrupted = False
+
     def claim_again(self, scope: str) -> None:
         """Take a higher token, which fences everyone who was lent the old one."""
         with self.writing(None):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, translated
+from setu.runner import logs
 from setu.runner.capture import Capture
 from setu.runner.checkpoints import WATERMARK, Entries, State, Watermark, encode, table_entries
 from setu.runner.ledger import ordered_type, parse, spell
@@ -100,13 +101,10 @@ def remove_changes(
     for local in False, True:  # no stream is planned, since the tables may be gone already
         with closing(Session(source, sink, options, host or Host(), (), local)) as session:
             session.locate(())
-            capture = Capture(session, ())
-            if capture.log:
-                session.claim([capture.scope])
-            with session.reading(None, "finalize"):
-                removed += source.plugin.stop_changes(capture.name)
-            if capture.log:
-                session.save({capture.scope: {WATERMARK: None}})
+            places = logs.load_all(session)
+            removed += logs.remove(
+                session, [p for p in places if logs.is_chosen(p, options)], places
+            )
     return removed
 
 

@@ -259,7 +259,8 @@ class StreamRun:
             )
         with session.writing(old.name, "plan"):
             new = plan_stream(session.source, session.sink, session.options, stream, old.options)
-        self.plan = replace(new.with_scope(self.scope), destination=old.destination)
+        target = replace(new.target, scope=self.scope, delete_missing=old.target.delete_missing)
+        self.plan = replace(new, target=target, destination=old.destination)
         self.rejoined = True
         columns = ", ".join(field.name for field in stream.schema if field not in old.stream.schema)
         session.emit(Notice(f"new or widened in the source: {columns}", old.name))

@@ -95,7 +95,8 @@ class ChangeSource(Protocol):
         with the types and values that `read` gives. A change of key is a delete and an insert.
         Yield a `Boundary` about five times a second, idle or not, except inside a transaction,
         but none while the server is silent: the runner measures lag by them, and after a long
-        silence it interrupts an `Interruptible` source and reads again.
+        silence it interrupts an `Interruptible` source and reads again. Inside a long transaction
+        that has nothing to give, an empty batch with no `stream` shows that it is not silence.
         """
 
     def acknowledge(self, name: str, position: Position) -> None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pymysql.constants import COMMAND
 
 import setu
+from setu_sql.changes.recopies import AFRESH
 from setu_sql.database import Connection, rows
 
 QUERY, ROTATE, FORMAT, XID, LOAD_QUERY, TABLE_MAP, INCIDENT = 2, 4, 15, 16, 18, 19, 26
@@ -20,8 +21,6 @@ TRANSACTION_STARTS = GTID, ANONYMOUS_GTID, TAGGED_GTID = 33, 34, 42
 OLD_ROWS = 23, 24, 25
 WITHOUT_CHANGES = 3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37
 """A stop, comments, group replication's notes, and what only serves a statement that follows."""
-
-AFRESH = "add --full-refresh to copy the tables again"
 
 _HEADER = struct.Struct("<xIBIIIH")
 _IGNORABLE, _STOP_AT_END = 0x80, 1

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import setu
+from setu_sql.changes.heartbeat import Item
+from setu_sql.changes.netting import Netting
+from setu_sql.changes.recopies import AFRESH, Recopies
 from setu_sql.database import rows
 from setu_sql.mysql import catalogue
 from setu_sql.mysql.changes import events, layouts, places, preflight, tables
 from setu_sql.mysql.changes.charsets import Charsets
-from setu_sql.mysql.changes.events import AFRESH, Event
-from setu_sql.mysql.changes.statements import Statement
+from setu_sql.mysql.changes.events import Event
+from setu_sql.mysql.changes.statements import Effect, Statement
+from setu_sql.mysql.changes.watch import Watch
 from setu_sql.source.sessions import Pool
 
 _TICK_SECONDS = 0.2
@@ -21,6 +26,11 @@ _LAST_OFFSET = 2**32 - 1
 """No reader can start further in. A file grows so long only with its last transactions."""
 _ROWS = events.INSERTS, events.UPDATES, events.DELETES, events.PARTIAL_UPDATES, *events.OLD_ROWS
 _1970 = datetime(1970, 1, 1, tzinfo=UTC)
+_UNIQUE = """
+SELECT index_name FROM information_schema.statistics
+WHERE table_schema = DATABASE() AND table_name = %s AND NOT non_unique
+GROUP BY index_name HAVING MIN(COALESCE(column_name IN %s, 0))
+"""
 
 
 class Log:
@@ -34,6 +44,10 @@ class Log:
             self._goal = places.order(*places.status(connection)[:2])
             [(self._folds,)] = rows(connection, "SELECT @@lower_case_table_names")
         self._streams = {self._folded(s.namespace or "", s.name): s for s in request.streams}
+        self._recopies = Recopies(request)
+        self._watch = Watch(pool, request, self._recopies)
+        self._watch.look()
+        self._nettings: dict[str, Netting] = defaultdict(Netting)
         self._layouts: dict[str, tuple[bytes, tables.Table]] = {}
         self._numbered: dict[bytes, tables.Table | None] = {}
         """The tables of the open transaction, by the log's number. None is not captured."""
@@ -44,32 +58,48 @@ class Log:
         self._micros, self._changed_at = 0, 0
         self._held_rows = self._held_bytes = 0
 
-    def read(self, log: Iterator[Event]) -> Iterator[setu.Batch | setu.Boundary]:
+    def read(self, log: Iterator[Event]) -> Iterator[Item | None]:
         request, due, caught_up = self._request, time.monotonic() + _TICK_SECONDS, False
-        names = sorted(stream.qualified_name for stream in request.streams)
         for event in log:
             yield from self._take(event)
             if self._held_rows >= request.batch_rows or self._held_bytes >= request.batch_bytes:
                 yield from self._drain()
             if not self._whole or self._offset > _LAST_OFFSET:
+                yield None
                 continue
             arrives = not caught_up and self._order >= self._goal
             if arrives or time.monotonic() >= due:
-                yield from self._drain()
                 caught_up = caught_up or arrives
-                place = replace(self._start, file=self._file, offset=self._offset)
-                place = replace(place, begun=self._begun, tables=names)
-                at = _1970 + timedelta(0, 0, self._changed_at) if self._changed_at else None
-                yield setu.Boundary(place.position, caught_up, at)
-                self._changed_at, due = 0, time.monotonic() + _TICK_SECONDS
+                yield from self._boundary(caught_up)
+                due = time.monotonic() + _TICK_SECONDS
+
+    def _boundary(self, caught_up: bool) -> Iterator[Item]:
+        yield from self._drain(whole=True)
+        self._watch.look()
+        recopies, names = self._recopies, (s.qualified_name for s in self._request.streams)
+        yield from recopies.due(self._order)
+        place = replace(self._start, file=self._file, offset=self._offset)
+        place = replace(place, begun=self._begun, tables=sorted(names))
+        at = _1970 + timedelta(0, 0, self._changed_at) if self._changed_at else None
+        self._changed_at, caught_up = 0, caught_up and not recopies.waiting
+        yield setu.Boundary(place.position, caught_up, at, marks=recopies.revised())
+
+    def close(self) -> None:
+        for netting in self._nettings.values():
+            netting.close()
 
     @property
-    def _order(self) -> tuple[int, int]:
+    def _order(self) -> int:
         return places.order(self._file, self._offset)
 
     @property
     def _label(self) -> str:
-        return "{:010}-{:012}".format(*self._order)
+        return places.label(self._file, self._offset)
+
+    def _follows(self, stream: setu.Stream) -> bool:
+        """Not before its mark, where its copy has it all, nor once it is to be copied again."""
+        memo = self._recopies.memo(stream.qualified_name) or {"place": 0}
+        return self._order >= memo["place"] and self._recopies.follows(stream.qualified_name)
 
     def _folded(self, database: str, table: str) -> tuple[str, str]:
         return (database.lower(), table.lower()) if self._folds else (database, table)
@@ -111,15 +141,20 @@ class Log:
 
     def _describe(self, data: bytes) -> Iterator[setu.Batch]:
         body = events.Cursor(data, 8)
-        if not (stream := self._streams.get(self._folded(*layouts.table_name(body)))):
-            self._numbered[data[:6]] = None
+        stream = self._streams.get(self._folded(*layouts.table_name(body)))
+        self._numbered[data[:6]] = None
+        if not (stream and self._follows(stream)):
             return
         name = stream.qualified_name
         if name not in self._layouts or self._layouts[name][0] != data[8:]:
             if name in self._layouts:
                 yield from self._drain()
             self._layouts[name] = data[8:], self._table(stream, body)
-        self._numbered[data[:6]] = self._layouts[name][1]
+        table = self._layouts[name][1]
+        if name in self._recopies.reasons and not table.is_as_planned():
+            self._recopies.ask_now(name, "its columns were altered")
+        else:
+            self._numbered[data[:6]] = table
 
     def _table(self, stream: setu.Stream, body: events.Cursor) -> tables.Table:
         name = stream.qualified_name
@@ -134,7 +169,8 @@ class Log:
             raise self._lost(f"{name} was logged without its key column {lacking[0]}")
         with self._pool.borrow() as connection:
             now = [f for each in catalogue.streams(connection, [stream.name]) for f in each.schema]
-        return tables.Table(stream, columns, now)
+            unique = not stream.key or rows(connection, _UNIQUE, stream.name, stream.key)
+        return tables.Table(stream, columns, now, None if unique else self._nettings[name])
 
     def _rows(self, event: Event) -> None:
         if (table := self._numbered[event.body[:6]]) is None:
@@ -172,19 +208,28 @@ class Log:
             raise self._lost("a change was logged as a statement, not as rows", "binlog_format")
 
     def _definition(self, statement: Statement) -> Iterator[setu.Batch]:
-        for effect, database, table in statement.effects():
+        for effect, database, table in (*statement.effects(), *statement.alteration()):
             for key, stream in self._streams.items():
-                if key != self._folded(database, key[1] if table is None else table):
-                    continue
-                # A table that has just been copied may have been made again before that.
-                joins = stream.qualified_name not in self._start.tables and self._order < self._goal
-                if effect != "emptied" and not (effect == "dropped" and joins):
-                    raise self._lost(f"{stream.qualified_name} was {effect}, which logs no rows")
-                yield from self._drain()
-                self._changed_at = self._micros
-                yield tables.truncation(stream, f"{self._label}-{0:07}", self._micros)
+                if key == self._folded(database, key[1] if table is None else table):
+                    yield from self._affect(stream, effect) if self._follows(stream) else ()
 
-    def _drain(self) -> Iterator[setu.Batch]:
+    def _affect(self, stream: setu.Stream, effect: Effect) -> Iterator[setu.Batch]:
+        name, marked = stream.qualified_name, stream.qualified_name in self._recopies.marks
+        yield from self._drain(whole=True)
+        self._layouts.pop(name, None)
+        # A table that has just been copied may have been made again before that.
+        joins = not marked and name not in self._start.tables and self._order < self._goal
+        if effect == "emptied" or (effect == "dropped" and joins):
+            self._changed_at = self._micros
+            yield tables.truncation(stream, f"{self._label}-{0:07}", self._micros)
+        elif effect == "touched":
+            self._watch.look(now=True)
+        elif marked or effect != "altered":  # without a mark, rows just take their new shape
+            self._recopies.ask_now(name, f"it was {effect}, which logs no rows")
+
+    def _drain(self, whole: bool = False) -> Iterator[setu.Batch]:
         self._held_rows = self._held_bytes = 0
         for _, table in self._layouts.values():
             yield from table.drain(self._request.batch_rows, self._charsets, self._decode)
+        for netting in self._nettings.values() if whole else ():
+            yield from netting.drain()

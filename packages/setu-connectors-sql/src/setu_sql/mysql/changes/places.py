@@ -13,9 +13,9 @@ import pymysql
 from pymysql.constants import ER
 
 import setu
+from setu_sql.changes.recopies import AFRESH
 from setu_sql.database import Connection, Database, rows
 from setu_sql.mysql.changes import events
-from setu_sql.mysql.changes.events import AFRESH
 
 FIRST_OFFSET = 4
 _PATIENCE_SECONDS = 30
@@ -47,8 +47,12 @@ class Place:
         return cls(**position.value)
 
 
-def order(file: str, offset: int) -> tuple[int, int]:
-    return int(file.rpartition(".")[2]), offset
+def order(file: str, offset: int) -> int:
+    return int(file.rpartition(".")[2]) * 10**12 + offset
+
+
+def label(file: str, offset: int) -> str:
+    return "{:010}-{:012}".format(*divmod(order(file, offset), 10**12))
 
 
 def status(connection: Connection) -> Any:

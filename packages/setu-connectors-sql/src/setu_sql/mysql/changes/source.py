@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 
 import setu
+from setu_sql.changes.heartbeat import Item, with_heartbeats
 from setu_sql.config import MysqlSourceConfig
 from setu_sql.mysql import types
-from setu_sql.mysql.changes import events, places, preflight
+from setu_sql.mysql.changes import events, places, preflight, watch
 from setu_sql.mysql.changes.log import Log
 from setu_sql.source.dialect import Dialect
 from setu_sql.source.source import SqlSource
@@ -30,7 +32,11 @@ class MysqlSource(SqlSource):
             places.await_commits(connection)
         return position
 
-    def read_changes(self, request: setu.ChangeRequest) -> Iterator[setu.Batch | setu.Boundary]:
+    def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
+        with self._pool.borrow() as connection:
+            return watch.marks(connection, request.streams)
+
+    def read_changes(self, request: setu.ChangeRequest) -> Iterator[Item]:
         if request.position is None:
             raise setu.ConfigError("reading changes needs the position that start_changes gave")
         database, place = self._dialect.database, places.Place.of(request.position)
@@ -38,8 +44,9 @@ class MysqlSource(SqlSource):
             if gap := next(places.gaps(database, connection, place), None):
                 raise setu.FatalError(gap)
         log = Log(self._pool, request, place, self._decode)
-        with database.session() as connection:
-            yield from log.read(events.read(connection, place.file, place.offset, request.name))
+        with database.session() as connection, closing(log):
+            found = events.read(connection, place.file, place.offset, request.name)
+            yield from with_heartbeats(log.read(found))
 
     def acknowledge(self, name: str, position: setu.Position) -> None:
         """The server drops its log by age, whoever has read it."""

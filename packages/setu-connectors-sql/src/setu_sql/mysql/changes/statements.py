@@ -5,23 +5,27 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Literal
 
 from setu_sql.mysql.changes import events
 from setu_sql.mysql.changes.charsets import Charsets
 
-Effect = Literal["emptied", "dropped", "renamed", "changed in bulk"]
+Effect = Literal["emptied", "dropped", "renamed", "changed in bulk", "altered", "touched"]
+"""A table that is only touched keeps its values."""
 
 # What is inside /*!80000 ... */ is run, so only its two ends are skipped.
 _TOKEN = re.compile(
-    r"(?s)/\*!\d*|\*/|/\*.*?\*/|(?:--\s|#)[^\n]*|'(?:[^'\\]|\\.)*+'"
-    r'|(`(?:[^`]|``)*+`|"(?:[^"]|"")*+"|[0-9A-Za-z_$\x80-\uffff]+|[.,])'
+    r"(?s)/\*!\d*|\*/|/\*.*?\*/|(?:--\s|#)[^\n]*|('(?:[^'\\]|\\.)*+'"
+    r'|`(?:[^`]|``)*+`|"(?:[^"]|"")*+"|[0-9A-Za-z_$\x80-\uffff]+|[.,()])'
 )
 _IN_BULK = {
     *((verb, "PARTITION") for verb in ("TRUNCATE", "DROP", "EXCHANGE", "DISCARD", "IMPORT")),
     *((verb, "TABLESPACE") for verb in ("DISCARD", "IMPORT")),
 }
+_NOT_COLUMNS = {"INDEX", "KEY", "FOREIGN", "CHECK", "CONSTRAINT", "UNIQUE", "FULLTEXT", "SPATIAL"}
+_FILLS = {"NOT", "AS", "AUTO_INCREMENT", "SERIAL", "PRIMARY", "KEY"}
 _CHARSET, _CATALOGUE = 4, 6
 _SIZES_BEFORE_CHARSET = {0: 4, 1: 8, 3: 4}
 
@@ -59,11 +63,7 @@ class Statement:
         """What it does to which database and table. No table means all of them."""
         tokens = [*self.tokens(), "", "", ""]
         words = [token.upper() for token in tokens]
-
-        def table(at: int) -> tuple[str, str]:
-            if tokens[at + 1] == ".":
-                return _unquoted(tokens[at]), _unquoted(tokens[at + 2])
-            return self.database, _unquoted(tokens[at])
+        table = partial(self._table, tokens)
 
         def listed(first: int) -> list[tuple[str, str]]:
             later = (at + 1 for at, word in enumerate(words) if word in (",", "TO"))
@@ -90,6 +90,45 @@ class Statement:
                     elif pair[0] == "RENAME" and pair[1] not in ("COLUMN", "INDEX", "KEY"):
                         yield "renamed", *table(first)
                         yield "renamed", *table(at + 1 + (pair[1] in ("TO", "AS")))
+
+    def alteration(self) -> Iterator[tuple[Effect, str, str]]:
+        """What an ALTER TABLE does to the values of its table's columns."""
+        tokens = [*self.tokens(), "", "", ""]
+        words = [token.upper() for token in tokens]
+        if words[:2] == ["ALTER", "TABLE"]:
+            clauses = _clauses(words[5 if words[3] == "." else 3 :])
+            effect: Effect = "altered" if any(map(_changes_values, clauses)) else "touched"
+            yield effect, *self._table(tokens, 2)
+
+    def _table(self, tokens: list[str], at: int) -> tuple[str, str]:
+        if tokens[at + 1] == ".":
+            return _unquoted(tokens[at]), _unquoted(tokens[at + 2])
+        return self.database, _unquoted(tokens[at])
+
+
+def _clauses(words: list[str]) -> list[list[str]]:
+    clauses, depth = [list[str]()], 0
+    for word in words:
+        depth += (word == "(") - (word == ")")
+        if word == "," and not depth:
+            clauses.append([])
+        else:
+            clauses[-1].append(word)
+    return clauses
+
+
+def _changes_values(clause: list[str]) -> bool:
+    match clause:
+        case ["MODIFY" | "CHANGE" | "CONVERT", *_] | ["RENAME", "COLUMN", *_]:
+            return True
+        case ["REORGANIZE", *rest]:  # a list that leaves a value out loses its rows
+            return ("VALUES", "IN") in pairwise(rest)
+        case ["ADD" | "DROP", what, *rest] if what in _NOT_COLUMNS or what == "PARTITION":
+            return "PRIMARY" in rest
+        case ["ADD", *rest]:
+            default = any(a == "DEFAULT" and b != "NULL" for a, b in pairwise(rest))
+            return default or not _FILLS.isdisjoint(rest)
+    return clause[:1] == ["DROP"]
 
 
 def _unquoted(token: str) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import pyarrow as pa
 
 import setu
+from setu_sql.changes.netting import Netting
+from setu_sql.changes.recopies import AFRESH
 from setu_sql.mysql import types
 from setu_sql.mysql.changes import events
 from setu_sql.mysql.changes.charsets import Charsets
@@ -25,12 +27,17 @@ class Table:
     """A stream in one layout, and its changes that have yet to be given.
 
     `now` is the table in the catalogue, which may be newer than both the stream and the layout.
+    A `netting` takes the changes if two rows may have one key in the middle of a transaction.
     """
 
     def __init__(
-        self, stream: setu.Stream, columns: Mapping[str, Column], now: Sequence[pa.Field]
+        self,
+        stream: setu.Stream,
+        columns: Mapping[str, Column],
+        now: Sequence[pa.Field],
+        netting: Netting | None,
     ) -> None:
-        self.stream, self._columns = stream, columns
+        self.stream, self._columns, self._netting = stream, columns, netting
         self._sizes = [column.size for column in columns.values()]
         self._key = [list(columns).index(name) for name in stream.key]
         known = [field for field in (*stream.schema, *now) if field.name in columns]
@@ -41,6 +48,12 @@ class Table:
 
     def __len__(self) -> int:
         return len(self._changes)
+
+    def is_as_planned(self) -> bool:
+        """Whether the stream has every logged column, with the same type."""
+        planned = {field.name: field.type for field in self.stream.schema}
+        same = [field for field in self._fields if planned.get(field.name) == field.type]
+        return len(same) == len(self._columns)
 
     def add(self, event: events.Event, place: str, micros: int) -> None:
         body = events.Cursor(event.body, 8)
@@ -79,11 +92,11 @@ class Table:
             yield row
         if at != len(data):
             name = self.stream.qualified_name
-            raise setu.FatalError(f"{name}: a logged row does not fit its columns; {events.AFRESH}")
+            raise setu.FatalError(f"{name}: a logged row does not fit its columns; {AFRESH}")
 
     def _updates(self, images: Iterator[_Row]) -> Iterator[tuple[_Row, int]]:
         for old, new in zip(images, images, strict=True):
-            if any(old[place] != new[place] for place in self._key):
+            if self._netting or any(old[place] != new[place] for place in self._key):
                 yield from ((old, _DELETE), (new, _INSERT))
             else:
                 yield new, _UPDATE
@@ -102,7 +115,11 @@ class Table:
                 pairs.append(decode(field, pa.array(sent, pa.binary())))
             fields, arrays = zip(*pairs, strict=True)
             data = pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))
-            yield _batch(self.stream, data, *marks)
+            batch = _batch(self.stream, data, *marks)
+            if self._netting:
+                self._netting.add(batch, ([row[at] for at in self._key] for row in rows), rows)
+            else:
+                yield batch
 
 
 def _field(name: str, column: Column, known: Sequence[pa.Field]) -> pa.Field:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-import time
 from binascii import hexlify
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -13,10 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_sql.changes.heartbeat import Item
+from setu_sql.changes.netting import Netting
+from setu_sql.changes.recopies import AFRESH
 from setu_sql.postgres.changes import pgoutput, slots
 from setu_sql.postgres.changes.pgoutput import Messages
-from setu_sql.postgres.changes.replication import Replication
-from setu_sql.postgres.changes.tables import Table
+from setu_sql.postgres.changes.replication import Replication, spell
+from setu_sql.postgres.changes.tables import Table, Unlogged
+from setu_sql.postgres.changes.watch import Watch
 from setu_sql.source.dialect import Dialect
 from setu_sql.source.sessions import Pool
 
@@ -60,6 +64,10 @@ class _Transactions:
             pc.subtract(so_far, before.take(owner)),
         )
 
+    def since(self, lsn: int) -> pa.Array:
+        """For each message, whether its transaction committed at or after this place."""
+        return pc.greater_equal(self.lsns, f"{lsn:016X}").take(self.owner)
+
     def batch(
         self, stream: setu.Stream, data: pa.RecordBatch, operations: pa.Array, order: pa.Array
     ) -> setu.Batch:
@@ -87,31 +95,28 @@ class Log:
         self, dialect: Dialect, pool: Pool, request: setu.ChangeRequest, place: slots.Place
     ) -> None:
         self._dialect, self._pool, self._request = dialect, pool, request
-        self._name = slots.slot_name(request.name)
+        self._relations: dict[int, pgoutput.Relation] = {}
         self._tables: dict[int, Table] = {}
+        self._nettings: dict[int, Netting] = defaultdict(Netting)
         self._transactions = _Transactions.none()
-        self._place, self._watched = place, float("-inf")
-        self._retained: int | None = None
-        self._watch()
+        self._described: int | None = None
+        """The stream whose Relation message came last. That of its partition follows it."""
         with pool.borrow() as connection:
-            members = slots.members(connection, self._name)
             self._goal = slots.mark_log(connection)
-        if missing := [
-            s.qualified_name for s in request.streams if s.qualified_name not in members
-        ]:
-            raise setu.FatalError(f"publication {self._name} lacks {missing[0]}; {slots.AFRESH}")
-        self._streams = {members[s.qualified_name].oid: s for s in request.streams}
-        entries = {s.qualified_name: members[s.qualified_name].entry for s in request.streams}
-        self._place = replace(place, tables=entries)
+        self._watch = Watch(pool, request, place, _WATCH_SECONDS)
+        self._streams, self._resumed = self._watch.streams, place.lsn
+        last, confirmed = place.last or [place.lsn, None], self._watch.slot.confirmed
+        self._last, self.slot = last, self._watch.slot
+        # A restored server has an older slot, and other transactions between that and the position.
+        self.start = last[0] if confirmed < place.lsn else place.lsn
+        self._expected = [last] if confirmed <= self.start < place.lsn and last[1] else []
 
-    def read(
-        self, wire: Replication, acknowledged: Callable[[], int]
-    ) -> Iterator[setu.Batch | setu.Boundary]:
-        inside, size = False, self._request.batch_bytes
+    def read(self, wire: Replication, acknowledged: Callable[[], int]) -> Iterator[Item | None]:
+        inside, size, watch = False, self._request.batch_bytes, self._watch
         while True:
             wire.report(acknowledged())
-            behind = self._place.lsn < self._goal and not inside
-            wire.receive(size, _TICK_SECONDS, self._goal if behind else None)
+            behind = watch.place.lsn < self._goal and not inside
+            heard = wire.receive(size, _TICK_SECONDS, self._goal if behind else None)
             reached, committed_at = wire.reached, None
             if len(wire.bounds) > 1:
                 messages = Messages(wire.data, wire.bounds)
@@ -119,33 +124,59 @@ class Log:
                 if len(commits):
                     count, inside = commits[-1].as_py() + 1, False
                     end, micros = pgoutput.commit(messages[count - 1])
-                    reached, committed_at = max(reached, end), _1970 + timedelta(0, 0, micros)
+                    reached = max(reached, end)
+                    committed_at = _1970 + timedelta(0, 0, micros) if end > self._resumed else None
                 else:  # a transaction is given in pieces only if it is too large to hold
                     count = len(messages.tags) if len(wire.data) >= size else 0
                     inside = inside or count > 0
                 if count:
                     wire.drop(count)
                     yield from self._batches(messages, count)
-            if not inside:
-                self._place = replace(self._place, lsn=max(self._place.lsn, reached))
-                self._watch()
-                caught_up = self._place.lsn >= self._goal
-                yield setu.Boundary(self._place.position, caught_up, committed_at, self._retained)
+            if heard and not inside and reached >= self._resumed:
+                if self._expected:
+                    raise self._diverged()
+                yield from self._boundary(reached, committed_at)
+            elif heard:
+                yield None
 
-    def _watch(self) -> None:
-        """The server says nothing when a table leaves the publication, so Setu keeps looking."""
-        if time.monotonic() - self._watched < _WATCH_SECONDS:
-            return
-        with self._pool.borrow() as connection:
-            gaps = list(slots.gaps(connection, self._name, self._place, self._request.streams))
-            slot = slots.find(connection, self._name)
-        if gaps:
-            raise setu.FatalError(*gaps)
-        self._retained, self._watched = slot.retained if slot else None, time.monotonic()
+    def _boundary(self, reached: int, committed_at: datetime | None) -> Iterator[Item]:
+        watch, recopies = self._watch, self._watch.recopies
+        for netting in self._nettings.values():
+            yield from netting.drain()
+        watch.look()
+        self.slot, lsn = watch.slot, max(watch.place.lsn, reached)
+        yield from recopies.due(lsn)
+        watch.place = replace(watch.place, lsn=lsn, last=self._last)
+        caught_up, position = lsn >= self._goal and not recopies.waiting, watch.place.position
+        yield setu.Boundary(
+            position, caught_up, committed_at, self.slot.retained, recopies.revised()
+        )
+
+    def close(self) -> None:
+        for netting in self._nettings.values():
+            netting.close()
+
+    def _diverged(self) -> setu.FatalError:
+        return setu.FatalError(
+            f"the log before {spell(self._resumed)} is not the one that was read, as after the "
+            f"server was restored from an older copy; {AFRESH}"
+        )
+
+    def _begin(self, messages: Messages, count: int) -> None:
+        """Note the messages' transactions. Any before the position must be the one last read."""
+        self._transactions = found = self._transactions.then(messages, count)
+        for lsn, micros in zip(found.lsns[1:], found.times[1:], strict=True):
+            commit = [int(lsn.as_py(), 16), micros.as_py()]
+            if commit[0] >= self._resumed and not self._expected:
+                break
+            if [commit] != self._expected:
+                raise self._diverged()
+            self._expected = []
+        self._last = [int(found.lsns[-1].as_py(), 16), found.times[-1].as_py()]
 
     def _batches(self, messages: Messages, count: int) -> Iterator[setu.Batch]:
         """Table by table, since only each one's own order matters."""
-        self._transactions = self._transactions.then(messages, count)
+        self._begin(messages, count)
         indices = pc.indices_nonzero(messages.tagged(*_ROWS)[:count]).cast(pa.int64())
         oids = messages.number(messages.starts.take(indices), 1, 4)
         events: dict[int, list[int]] = {oid: [] for oid in oids.unique().to_pylist()}
@@ -155,34 +186,73 @@ class Log:
             describes = message[0] == pgoutput.RELATION
             for oid in [int.from_bytes(message[1:5])] if describes else pgoutput.truncated(message):
                 events.setdefault(oid, []).append(index)
+                if describes:
+                    self._note_partition(oid, index)
         for oid in (oid for oid in events if oid in self._streams):
-            own = indices.filter(pc.equal(oids, oid))
+            new = self._transactions.since(max(self._resumed, self._watch.marked_at(oid)))
+            own = indices.filter(pc.and_(pc.equal(oids, oid), new.take(indices)))
             for index in events[oid]:
-                message, table = messages[index], self._tables.get(oid)
+                message = messages[index]
                 relation = pgoutput.relation(message) if message[0] == pgoutput.RELATION else None
-                if table and relation == table.relation:
+                if relation and relation == self._relations.get(oid):
                     continue
                 earlier = pc.less(own, index).true_count
                 yield from self._changes(oid, messages, own[:earlier])
                 own = own[earlier:]
                 if relation:
-                    with self._pool.borrow() as connection:
-                        self._tables[oid] = Table(connection, self._streams[oid], oid, relation)
-                else:
+                    self._relations[oid] = relation
+                    self._tables.pop(oid, None)
+                elif new[index].as_py() and self._watch.follows(oid):
+                    yield from self._nettings[oid].drain()
                     yield self._truncation(self._streams[oid], index)
             yield from self._changes(oid, messages, own)
 
+    def _note_partition(self, oid: int, index: int) -> None:
+        """One that came and went between two looks at the catalogue shows only here."""
+        root, self._described = self._described, oid if oid in self._watch.streams else None
+        if root is not None and oid not in self._streams:
+            after = max(self._resumed, self._watch.marked_at(root))
+            if self._transactions.since(after)[index].as_py():
+                self._watch.check_partition(root, oid, self._transactions.xids.to_pylist())
+
+    def _table(self, oid: int) -> Table:
+        if oid not in self._tables:
+            stream, relation = self._streams[oid], self._relations[oid]
+            exact = self._request.histories.get(stream.qualified_name)
+            names = [column.name for column in relation.columns]
+            xids = self._transactions.xids.to_pylist()
+            with self._pool.borrow() as connection:
+                slots.await_writers(connection, xids)  # a commit is logged before it can be seen
+                self._tables[oid] = table = Table(connection, stream, oid, relation, exact)
+            self._watch.check_layout(oid, names, table.is_as_planned(), xids)
+        return self._tables[oid]
+
     def _changes(self, oid: int, messages: Messages, indices: pa.Array) -> Iterator[setu.Batch]:
-        request, transactions = self._request, self._transactions
-        for start in range(0, len(indices), request.batch_rows):
-            table = self._tables[oid]
+        request, transactions, watch = self._request, self._transactions, self._watch
+        if not (len(indices) and watch.follows(oid)):
+            return
+        table = self._table(oid)
+        for start in range(0, len(indices) if watch.follows(oid) else 0, request.batch_rows):
             changes = table.decode(messages, indices[start : start + request.batch_rows])
-            for piece in table.completed(
+            pieces = table.completed(
                 changes, self._dialect, self._pool, transactions.xids, request.batch_bytes
-            ):
-                if piece.texts.num_rows:
+            )
+            try:
+                for piece in (piece for piece in pieces if piece.texts.num_rows):
                     data = table.typed(piece.texts)
-                    yield transactions.batch(table.stream, data, piece.operations, piece.order)
+                    batch = transactions.batch(table.stream, data, piece.operations, piece.order)
+                    if table.shares_keys:
+                        self._nettings[oid].add(batch, *table.identities(piece.texts))
+                    else:
+                        yield batch
+            except Unlogged as column:
+                reason = f"the log lacks an unchanged large value of {column}"
+                watch.recopies.ask_now(table.stream.qualified_name, reason)
+                return
+            except setu.FatalError:  # a look-up fails if the table has just been altered
+                if not watch.explains(oid):
+                    raise
+                return
 
     def _truncation(self, stream: setu.Stream, index: int) -> setu.Batch:
         schema = pa.schema(field.with_nullable(True) for field in stream.schema)

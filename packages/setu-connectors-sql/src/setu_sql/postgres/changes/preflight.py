@@ -9,6 +9,7 @@ from typing import Any
 from psycopg.rows import namedtuple_row
 
 import setu
+from setu_sql.changes.recopies import AFRESH
 from setu_sql.database import Connection
 from setu_sql.postgres.catalogue import PARTITIONED, reading_catalogue
 from setu_sql.postgres.changes import slots
@@ -16,7 +17,8 @@ from setu_sql.postgres.changes import slots
 _SERVER = """
 SELECT current_setting('wal_level') AS wal_level, pg_is_in_recovery() AS standby,
     current_setting('max_replication_slots')::int AS slots,
-    (SELECT count(*) FROM pg_replication_slots WHERE slot_name <> %(name)s) AS slots_used,
+    (SELECT count(*) FROM pg_replication_slots WHERE NOT starts_with(slot_name, %(name)s))
+        AS slots_used,
     current_setting('max_wal_senders')::int AS senders,
     current_setting('synchronous_standby_names') AS synchronous,
     quote_ident(current_user) AS role, quote_ident(current_database()) AS database,
@@ -45,7 +47,14 @@ SELECT w.schema || '.' || w.name AS stream, c.oid = root.oid AS is_root, c.oid, 
     ARRAY(
         SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped
             AND attgenerated = CASE WHEN %(version)s >= 180000 THEN 'v' ELSE 's' END
-    ) AS unsent
+    ) AS unsent,
+    ARRAY(
+        SELECT attname::text FROM pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attstorage <> 'p'
+    ) AS toastable,
+    CASE WHEN w.schema || '.' || w.name = ANY(%(histories)s::text[])
+        AND c.relreplident <> 'f' AND c.reltoastrelid <> 0
+        THEN pg_relation_size(c.reltoastrelid) > 0 END AS toasted
 FROM unnest(%(schemas)s::text[], %(names)s::text[]) w(schema, name)
 JOIN pg_namespace n ON nspname = w.schema
 JOIN pg_class root ON root.relnamespace = n.oid AND root.relname = w.name
@@ -64,6 +73,7 @@ def problems(connection: Connection, request: setu.ChangeRequest) -> list[str]:
         "version": version,
         "schemas": [stream.namespace for stream in streams],
         "names": [stream.name for stream in streams],
+        "histories": list(request.histories),
     }
     trees = defaultdict(list)
     with reading_catalogue(connection), connection.cursor(row_factory=namedtuple_row) as cursor:
@@ -89,8 +99,9 @@ def problems(connection: Connection, request: setu.ChangeRequest) -> list[str]:
             found.append(f"{label} is a partition of {parent}; capture only one of the two")
         found += _access_problems(tree[0], server.role, label in published)
         found += _logging_problems(stream, tree, version)
+        found += _history_problems(tree, request.histories.get(label, ()))
     if request.position is not None:
-        found += slots.gaps(connection, name, slots.Place.of(request.position), streams)
+        found += slots.gaps(connection, name, slots.Place.of(request.position), request)
     return found
 
 
@@ -117,7 +128,7 @@ def _server_problems(server: Any, name: str, options: str) -> Iterator[str]:
     if server.published and not server.publishes_all:
         yield (
             f"publication {name} leaves some changes out; "
-            f"run ALTER PUBLICATION {name} SET ({options}), then {slots.AFRESH}"
+            f"run ALTER PUBLICATION {name} SET ({options}), then {AFRESH}"
         )
 
 
@@ -171,3 +182,19 @@ def _logging_problems(stream: setu.Stream, tree: Sequence[Any], version: int) ->
                 f"partition {table.name} logs less than its parent's replica identity promises; "
                 f"{mend} REPLICA IDENTITY FULL"
             )
+
+
+def _history_problems(tree: Sequence[Any], columns: Sequence[str]) -> Iterator[str]:
+    """What is not in the log can only be read as it is now, which is not as it was."""
+    root, newer = tree[0], "so a history could get a newer value than it had"
+    if generated := [name for name in root.unsent if name in columns]:
+        yield (
+            f"the log lacks the generated column {generated[0]} of {root.name}, {newer}; leave it "
+            "out with --select and make it in a compute step, or use --mode merge"
+        )
+    large = any(table.toasted and set(table.toastable) & set(columns) for table in tree)
+    for table in (table for table in tree if large and not table.whole):
+        yield (
+            f"the log lacks the large values of {table.name} that an update leaves unchanged, "
+            f"{newer}; run: ALTER TABLE {table.name} REPLICA IDENTITY FULL"
+        )

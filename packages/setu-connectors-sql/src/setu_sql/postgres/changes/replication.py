@@ -29,7 +29,7 @@ def spell(lsn: int) -> str:
 class Replication:
     """One slot's stream on a replication connection. One thread uses it."""
 
-    def __init__(self, connection: Connection, slot: str, start: int) -> None:
+    def __init__(self, connection: Connection, slot: str, publication: str, start: int) -> None:
         self.data, self.bounds = bytearray(), array("q", [0])
         """The messages that have come and not been dropped, and where each begins and ends."""
         self.reached = start
@@ -38,13 +38,16 @@ class Replication:
         connection.execute(_SESSION)
         started = self._pgconn.exec_(
             f"START_REPLICATION SLOT {slot} LOGICAL {spell(start)} "
-            f"(proto_version '1', publication_names '{slot}')".encode()
+            f"(proto_version '1', publication_names '{publication}')".encode()
         )
         expect(started, pq.ExecStatus.COPY_BOTH)
 
-    def receive(self, size: int, seconds: float, until: int | None) -> None:
-        """Add about `size` bytes, or what comes in that time or before the log reaches `until`."""
-        pgconn, data = self._pgconn, self.data
+    def receive(self, size: int, seconds: float, until: int | None) -> bool:
+        """Add about `size` bytes, or what comes in that time or before the log reaches `until`.
+
+        Returns whether the server said anything.
+        """
+        pgconn, data, heard = self._pgconn, self.data, False
         next_message, mark = pgconn.get_copy_data, self.bounds.append
         deadline, full, dry = time.monotonic() + seconds, len(data) + size, 0
         with selectors.DefaultSelector() as socket:
@@ -52,6 +55,7 @@ class Replication:
             while True:
                 before = len(data)
                 length, message = next_message(1)
+                heard = heard or length > 0
                 while length > 0:
                     if length == _KEEPALIVE_BYTES:
                         self.reached = max(self.reached, int.from_bytes(message[1:9]))
@@ -64,7 +68,7 @@ class Replication:
                     raise psycopg.OperationalError("the server ended the replication stream")
                 left = deadline - time.monotonic()
                 if len(data) >= full or left <= 0 or (until is not None and self.reached >= until):
-                    return
+                    return heard
                 dry = dry + 1 if len(data) == before else 0
                 if dry and socket.select(left) and dry == 1:
                     time.sleep(GATHER_SECONDS)  # the server sends each message by itself

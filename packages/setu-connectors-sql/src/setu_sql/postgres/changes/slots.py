@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+import secrets
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from psycopg import errors
 
 import setu
+from setu_sql.changes.recopies import AFRESH
 from setu_sql.database import Connection, Database, rows
 from setu_sql.postgres.changes.replication import spell
 
-AFRESH = "add --full-refresh to copy the tables again"
 _PATIENCE_SECONDS = 30
 
 _PUBLISHED = """
@@ -25,7 +27,7 @@ JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE pubname = %s
 _SLOT = """
 SELECT (confirmed_flush_lsn - '0/0')::int8, wal_status = 'lost' OR restart_lsn IS NULL,
     (pg_catalog.pg_current_wal_lsn() - restart_lsn)::int8,
-    (pg_catalog.pg_current_wal_insert_lsn() - '0/0')::int8
+    (pg_catalog.pg_current_wal_insert_lsn() - '0/0')::int8, active
 FROM pg_catalog.pg_replication_slots
 WHERE slot_name = %s AND database = pg_catalog.current_database()
 """
@@ -36,6 +38,12 @@ LEFT JOIN pg_catalog.pg_stat_activity USING (pid)
 WHERE locktype = 'transactionid' AND mode = 'ExclusiveLock' AND granted
     AND coalesce(datname = pg_catalog.current_database(), true)
 """
+_WRITERS_OF = """
+SELECT own.transactionid::text::int8 FROM pg_catalog.pg_locks own
+JOIN pg_catalog.pg_locks held USING (virtualtransaction)
+WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock'
+    AND held.relation = ANY(%s::oid[]) AND held.mode = 'RowExclusiveLock' AND held.granted
+"""
 
 
 @dataclass(frozen=True)
@@ -45,14 +53,18 @@ class Place:
 
     lsn: int
     tables: Mapping[str, int]
+    last: Sequence[Any] | None = None
+    """Where and when the last transaction committed; with no time, since where there was none."""
+    horizon: int = 0
+    """The tables were as their marks say once every transaction below this had ended."""
 
     @property
     def position(self) -> setu.Position:
-        return setu.Position(asdict(self))
+        return setu.Position(asdict(self), 2)
 
     @classmethod
     def of(cls, position: setu.Position) -> Place:
-        if position.version != 1:
+        if position.version > 2:
             raise setu.ConfigError(f"another version of Setu saved this position; {AFRESH}")
         return cls(**position.value)
 
@@ -71,6 +83,7 @@ class Slot:
     lost: bool
     retained: int | None
     log_end: int
+    active: bool
 
 
 def slot_name(name: str) -> str:
@@ -94,9 +107,9 @@ def has_publication(connection: Connection, name: str) -> bool:
 
 
 def gaps(
-    connection: Connection, name: str, place: Place, streams: Sequence[setu.Stream]
+    connection: Connection, name: str, place: Place, request: setu.ChangeRequest
 ) -> Iterator[str]:
-    """Why the changes after `place` can no longer all be had."""
+    """Why the changes after `place` can no longer all be had, nor made up for by a new copy."""
     slot, lost = find(connection, name), f"so the changes after {spell(place.lsn)} are lost"
     if slot is None:
         yield f"the replication slot {name} is gone, {lost}; {AFRESH}"
@@ -107,8 +120,9 @@ def gaps(
     elif slot.log_end < place.lsn:
         yield f"the log ends before {spell(place.lsn)}, as after a restore; {AFRESH}"
     entries = {table: member.entry for table, member in members(connection, name).items()}
-    for table in (stream.qualified_name for stream in streams):
-        if table in place.tables and entries.get(table) != place.tables[table]:
+    recopied = request.marks if entries or has_publication(connection, name) else {}
+    for table in (stream.qualified_name for stream in request.streams):
+        if table not in recopied and place.tables.get(table) not in (None, entries.get(table)):
             yield (
                 f"{table} was replaced, renamed or taken out of publication {name}, "
                 f"so some of its changes are not in the log; {AFRESH}"
@@ -153,14 +167,28 @@ def create(connection: Connection, name: str) -> int:
         raise _held_up(dict(rows(connection, _WRITERS)).values()) from error
 
 
-def evict(connection: Connection, name: str) -> None:
+def try_evict(connection: Connection, name: str, seconds: float) -> bool:
     """End the slot's reader. It is that of an earlier run, which this one has taken over from."""
     reader = "FROM pg_catalog.pg_replication_slots WHERE slot_name = %s AND active"
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while rows(connection, f"SELECT pg_catalog.pg_terminate_backend(active_pid) {reader}", name):
         if time.monotonic() > deadline:
-            raise setu.TransientError(f"Postgres: slot {name} is in use; stop its other reader")
+            return False
         time.sleep(0.01)
+    return True
+
+
+def evict(connection: Connection, name: str) -> None:
+    if not try_evict(connection, name, _PATIENCE_SECONDS):
+        raise setu.TransientError(f"Postgres: slot {name} is in use; stop its other reader")
+
+
+def stand_in(connection: Connection, name: str) -> str:
+    """A copy of a slot whose reader will not end. It lasts as long as this connection."""
+    spare = f"{name[:54]}_{secrets.token_hex(4)}"
+    copy = "SELECT pg_catalog.pg_copy_logical_replication_slot('{}', '{}', true)"
+    connection.execute(copy.format(name, spare))  # a replication connection takes no parameters
+    return spare
 
 
 def drop(connection: Connection, name: str) -> bool:
@@ -178,6 +206,10 @@ def await_writers(connection: Connection, among: Collection[int] | None = None) 
             raise _held_up(writers.values())
         among = writers
         time.sleep(0.02)
+
+
+def await_writers_of(connection: Connection, tables: Sequence[int]) -> None:
+    await_writers(connection, {xid for (xid,) in rows(connection, _WRITERS_OF, tables)})
 
 
 def _held_up(pids: Collection[int | None]) -> setu.TransientError:

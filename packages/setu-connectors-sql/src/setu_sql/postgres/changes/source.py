@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 
 import psycopg
 
 import setu
+from setu_sql.changes.heartbeat import Item, with_heartbeats
 from setu_sql.config import PostgresSourceConfig
-from setu_sql.database import Connection, rows
-from setu_sql.postgres.changes import preflight, slots
+from setu_sql.database import Connection, OpenConnections, hang_up, rows
+from setu_sql.postgres.changes import preflight, slots, watch
 from setu_sql.postgres.changes.log import Log
 from setu_sql.postgres.changes.replication import Replication, spell
 from setu_sql.postgres.connection import READER, connect
@@ -20,14 +22,21 @@ from setu_sql.source.dialect import Dialect
 from setu_sql.source.source import SqlSource
 
 _PARTING_SECONDS = 3.0
+_EVICTING_SECONDS = 2.0
+
+
+@dataclass
+class _Reader:
+    acknowledged: int = 0
+    """What it is to tell the server."""
 
 
 class PostgresSource(SqlSource):
     def __init__(self, dialect: Dialect, config: PostgresSourceConfig) -> None:
         super().__init__(dialect, cursor_zone=config.cursor_zone, part_rows=config.part_rows)
         self._url = config.url
-        self._acknowledged: dict[str, int] = {}
-        """For each slot that is being read, what its reader is to tell the server."""
+        self._readers: dict[str, _Reader] = {}
+        self._replicating = OpenConnections(lambda connection: hang_up(connection.fileno()))
         self._lock = threading.Lock()
 
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
@@ -45,34 +54,54 @@ class PostgresSource(SqlSource):
             lsn = slots.create(connection, name) if place is None else place.lsn
             if place is None or not tables.items() <= place.tables.items():
                 slots.await_writers(connection)  # what they wrote earlier is not published
-        return slots.Place(lsn, tables).position
+        return replace(place or slots.Place(lsn, {}, [lsn, None]), tables=tables).position
 
-    def read_changes(self, request: setu.ChangeRequest) -> Iterator[setu.Batch | setu.Boundary]:
+    def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
+        with self._pool.borrow() as connection:
+            return watch.marks(connection, request)
+
+    def read_changes(self, request: setu.ChangeRequest) -> Iterator[Item]:
         if request.position is None:
             raise setu.ConfigError("reading changes needs the position that start_changes gave")
         name, place = slots.slot_name(request.name), slots.Place.of(request.position)
-        log = Log(self._dialect, self._pool, request, place)
         with self._pool.borrow() as connection:
-            slots.evict(connection, name)
-        with self._dialect.database.errors(), closing(self._replicate()) as connection:
-            wire = Replication(connection, name, place.lsn)
-            self._acknowledged[name] = 0
+            free = slots.try_evict(connection, name, _EVICTING_SECONDS)
+
+        log, reader = Log(self._dialect, self._pool, request, place), _Reader()
+        with self._dialect.database.errors(), closing(log), closing(self._replicate()) as own:
+            wire = Replication(own, name if free else slots.stand_in(own, name), name, log.start)
+            self._readers[name] = reader
             try:
-                yield from log.read(wire, lambda: self._acknowledged.get(name, 0))
-            finally:
-                with self._lock:
-                    acknowledged = self._acknowledged.pop(name, 0)
+                for item in with_heartbeats(log.read(wire, lambda: reader.acknowledged)):
+                    yield item
+                    if not (free or log.slot.active):  # only its own reader lets its log go
+                        raise setu.TransientError(f"Postgres: slot {name} is free again")
+            except GeneratorExit:
+                self._forget(name, reader)
                 with suppress(psycopg.Error, setu.SetuError):  # the next run will tell it
-                    wire.report(acknowledged)
-                    self._await_slot(name, lambda slot: slot.confirmed >= acknowledged)
+                    wire.report(reader.acknowledged)
+                    self._await_slot(name, reader.acknowledged if free else 0)
+                raise
+            finally:
+                self._forget(name, reader)
+
+    def _forget(self, name: str, reader: _Reader) -> None:
+        with self._lock:
+            if self._readers.get(name) is reader:
+                del self._readers[name]
 
     def _replicate(self) -> Connection:
-        return connect(self._url.get_secret_value(), READER, replication="database")
+        url = self._url.get_secret_value()
+        return self._replicating.add(connect(url, READER, replication="database"))
 
-    def _await_slot(self, name: str, ready: Callable[[slots.Slot], bool]) -> None:
+    def interrupt(self) -> None:
+        self._replicating.interrupt()
+        super().interrupt()
+
+    def _await_slot(self, name: str, lsn: int) -> None:
         deadline = time.monotonic() + _PARTING_SECONDS
         with self._pool.borrow() as connection:
-            while (slot := slots.find(connection, name)) and not ready(slot):
+            while (slot := slots.find(connection, name)) and slot.confirmed < lsn:
                 if time.monotonic() > deadline:
                     return
                 time.sleep(0.005)
@@ -80,12 +109,12 @@ class PostgresSource(SqlSource):
     def acknowledge(self, name: str, position: setu.Position) -> None:
         name, lsn = slots.slot_name(name), slots.Place.of(position).lsn
         with self._lock:
-            if name in self._acknowledged:
-                self._acknowledged[name] = max(self._acknowledged[name], lsn)
+            if reader := self._readers.get(name):
+                reader.acknowledged = max(reader.acknowledged, lsn)
                 return
         with self._pool.borrow() as connection:
-            if (slot := slots.find(connection, name)) and slot.confirmed < lsn:
-                slots.evict(connection, name)
+            behind = (slot := slots.find(connection, name)) and slot.confirmed < lsn
+            if behind and slots.try_evict(connection, name, _EVICTING_SECONDS):
                 advance = "SELECT pg_catalog.pg_replication_slot_advance(%s, %s)"
                 rows(connection, advance, name, spell(lsn))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_sql.changes.recopies import AFRESH
 from setu_sql.database import Connection, rows
 from setu_sql.postgres import catalogue, copy_out
 from setu_sql.postgres.changes import pgoutput, slots
@@ -26,6 +27,16 @@ _COLUMNS_NOW = """
 SELECT attname, atthasdef OR atthasmissing OR attnotnull FROM pg_catalog.pg_attribute
 WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped
 """
+_UNIQUE = """
+SELECT 1 FROM pg_catalog.pg_index WHERE indrelid = %s AND indisunique AND indimmediate
+    AND indisvalid AND indpred IS NULL AND (indkey::int2[])[0:indnkeyatts - 1] <@ ARRAY(
+        SELECT attnum FROM pg_catalog.pg_attribute
+        WHERE attrelid = indrelid AND attname = ANY(%s::name[]))
+"""
+
+
+class Unlogged(Exception):
+    """A history needs a value that the log left out."""
 
 
 @dataclass(frozen=True)
@@ -41,22 +52,43 @@ class Changes:
 
 
 class Table:
-    """A stream as one Relation message lays it out."""
+    """A stream as one Relation message lays it out. A history has its `exact` columns."""
 
     def __init__(
-        self, connection: Connection, stream: setu.Stream, oid: int, relation: Relation
+        self,
+        connection: Connection,
+        stream: setu.Stream,
+        oid: int,
+        relation: Relation,
+        exact: Sequence[str] | None,
     ) -> None:
-        self.stream, self.relation = stream, relation
+        self.stream, self.relation, self._exact = stream, relation, exact
+        self.shares_keys = bool(stream.key) and not rows(connection, _UNIQUE, oid, list(stream.key))
+        """Whether two rows may have one key in the middle of a transaction."""
         self._now = dict(rows(connection, _COLUMNS_NOW, oid))
         self._fields = {f.name: f for f in catalogue.fields(connection, relation.columns)}
         self._logged = list(self._fields)
         self._finder = stream.key if relation.full else relation.identity
         # Generated columns, and those added with a default after these changes were made.
         absent = [f for f in stream.schema if f.name not in self._fields and self._now.get(f.name)]
-        self._absent = [field.name for field in absent if self._finder]
-        self._fields |= {field.name: field for field in absent if self._finder}
+        absent = absent if self._finder and exact is None else []
+        self._absent = [field.name for field in absent]
+        self._fields |= {field.name: field for field in absent}
         names = [name for name in stream.schema.names if name in self._fields]
         self._names = names + [n for n in self._logged if n in self._now and n not in names]
+
+    def is_as_planned(self) -> bool:
+        """Whether the stream has every logged column, with the same type."""
+        planned = {field.name: setu.native_type(field) for field in self.stream.schema}
+        return all(planned.get(n) == setu.native_type(self._fields[n]) for n in self._logged)
+
+    def identities(self, texts: pa.RecordBatch) -> tuple[Iterator[object], Iterator[object]]:
+        """Each row's key, and what tells it from others. A column that is added makes no odds."""
+        keys, rows = (
+            zip(*(texts[name].to_pylist() for name in names), strict=True)
+            for names in (self.stream.key, self.relation.identity or self.stream.key)
+        )
+        return keys, ([each for each in enumerate(row) if each[1] is not None] for row in rows)
 
     def decode(self, messages: Messages, indices: pa.Array) -> Changes:
         """The inserts, updates and deletes at `indices`, in order."""
@@ -65,7 +97,7 @@ class Table:
         if inserts.false_count and not set(self.stream.key) <= set(self.relation.identity):
             raise setu.FatalError(
                 f"{self.stream.qualified_name}: changes were logged without the old value of the "
-                f"key; set the table's REPLICA IDENTITY to FULL, and {slots.AFRESH}"
+                f"key; set the table's REPLICA IDENTITY to FULL, and {AFRESH}"
             )
         texts, ends = messages.tuples(pc.add(starts, 5), self._logged)
         operations = pc.if_else(inserts, _INSERT, pc.if_else(deletes, _DELETE, _UPDATE))
@@ -87,7 +119,7 @@ class Table:
             for before, after in zip(old.columns, new.columns, strict=True)
         ]
         new = pa.RecordBatch.from_arrays(filled, schema=new.schema)
-        moved = pa.repeat(False, new.num_rows)
+        moved = pa.repeat(self.shares_keys, new.num_rows)
         for name in self.stream.key:
             differs = pc.not_equal(old[name].fill_null(UNSENT), new[name].fill_null(UNSENT))
             moved = pc.or_(moved, differs)
@@ -112,6 +144,14 @@ class Table:
         names = [name for name in self._names if _unsent(texts[name]).true_count]
         if not names:
             yield changes
+            return
+        if self._exact is not None:
+            if needed := [name for name in names if name in self._exact]:
+                raise Unlogged(needed[0])
+            for name in names:
+                nulls = pa.nulls(texts.num_rows, pa.string())
+                texts = texts.set_column(texts.schema.get_field_index(name), name, nulls)
+            yield replace(changes, texts=texts)
             return
         for name in names:
             lacking = pc.or_(lacking, _unsent(texts[name]))

@@ -1,0 +1,1 @@
+"""What the readers of the Postgres and MySQL logs share."""

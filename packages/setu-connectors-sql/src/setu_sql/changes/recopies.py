@@ -1,0 +1,63 @@
+"""The streams that a reader of a log has found altered, and when it says so."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import setu
+
+AFRESH = "add --full-refresh to copy the tables again"
+_REST, _LONGEST_REST = 20, 10
+
+
+class Recopies:
+    """A place in the log is a number. Only a stream that has a mark can be copied again."""
+
+    def __init__(self, request: setu.ChangeRequest) -> None:
+        self.marks, self._histories = dict(request.marks), request.histories
+        self.reasons: dict[str, str] = {}
+        self._until: dict[str, int] = {}
+        """For each altered stream that has yet to be told of: how far its changes are given."""
+        self._revised: dict[str, setu.CopyMark] = {}
+
+    def memo(self, name: str) -> Any:
+        return self.marks[name].memo if name in self.marks else None
+
+    def revise(self, name: str, memo: Any) -> None:
+        self.marks[name] = self._revised[name] = replace(self.marks[name], memo=memo)
+
+    def revised(self) -> dict[str, setu.CopyMark]:
+        revised, self._revised = self._revised, {}
+        return revised
+
+    def ask_now(self, name: str, reason: str) -> None:
+        if name not in self.marks:
+            raise setu.FatalError(f"{name}: {reason}; {AFRESH}")
+        if self.follows(name):
+            self.reasons.setdefault(name, reason)
+            self._until[name] = 0
+
+    def ask(self, name: str, reason: str, log_end: Callable[[], int]) -> None:
+        """A mirror needs no more changes. A history first takes those that the log still has."""
+        self.reasons[name], self._until[name] = reason, log_end() if name in self._histories else 0
+
+    def follows(self, name: str) -> bool:
+        return name not in self.reasons or self._until.get(name, 0) > 0
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self._until)
+
+    def due(self, place: int) -> Iterator[setu.Recopy]:
+        for name in [name for name, until in self._until.items() if until <= place]:
+            del self._until[name]
+            yield setu.Recopy(name, self.reasons[name])
+
+
+def next_look(began: float, seconds: float) -> float:
+    """When to look at the catalogue again: later if it is slow, so that many tables cost little."""
+    now = time.monotonic()
+    return now + seconds * max(1, min(_REST * (now - began), _LONGEST_REST))

@@ -1,0 +1,80 @@
+"""Looking at the catalogue while the log is read, since DDL too can be kept out of the log."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import setu
+from setu_sql.changes.recopies import Recopies, next_look
+from setu_sql.database import Connection, rows
+from setu_sql.mysql.changes import places
+from setu_sql.source.sessions import Pool
+
+_WATCH_SECONDS = 2.0
+_COLUMNS = """
+SELECT table_name, column_name, column_default IS NOT NULL OR is_nullable = 'NO'
+        OR generation_expression <> '',
+    CONCAT_WS(' ', column_type, character_set_name, generation_expression)
+FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name IN %s
+"""
+
+_Columns = dict[str, tuple[str, bool]]
+"""Each column's definition, and whether adding it gave old rows a value."""
+
+
+def marks(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, setu.CopyMark]:
+    found = _columns(connection, streams)  # first: whatever alters a table after this is noticed
+    file, offset = places.status(connection)[:2]
+    places.await_commits(connection)
+    return {
+        stream.qualified_name: setu.CopyMark(
+            places.label(file, offset), _memo(places.order(file, offset), found[stream.name])
+        )
+        for stream in streams
+    }
+
+
+def _columns(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, _Columns]:
+    found: dict[str, _Columns] = defaultdict(dict)
+    for table, name, filled, kind in rows(connection, _COLUMNS, [s.name for s in streams]):
+        found[table][name] = kind.decode() if isinstance(kind, bytes) else kind, bool(filled)
+    return found
+
+
+def _memo(place: int, columns: _Columns) -> dict[str, Any]:
+    return {"place": place, "columns": {name: kind for name, (kind, _) in columns.items()}}
+
+
+def _alterations(old: dict[str, str], new: _Columns) -> Iterator[str]:
+    if not new:
+        yield "it was dropped or renamed"
+    for name, kind in old.items():
+        if name not in new:
+            yield f"its column {name} was dropped or renamed"
+        elif new[name][0] != kind:
+            yield f"its column {name} changed type"
+    yield from (f"its column {n} was added" for n in new if n not in old and new[n][1])
+
+
+class Watch:
+    def __init__(self, pool: Pool, request: setu.ChangeRequest, recopies: Recopies) -> None:
+        self._pool, self._recopies, self._next = pool, recopies, 0.0
+        self._streams = [s for s in request.streams if s.qualified_name in request.marks]
+
+    def look(self, now: bool = False) -> None:
+        began, recopies = time.monotonic(), self._recopies
+        if not self._streams or (began < self._next and not now):
+            return
+        with self._pool.borrow() as connection:
+            found = _columns(connection, self._streams)
+            for stream in (s for s in self._streams if s.qualified_name not in recopies.reasons):
+                name, columns = stream.qualified_name, found[stream.name]
+                old = recopies.memo(name) or _memo(0, columns)
+                if reason := next(_alterations(old["columns"], columns), None):
+                    recopies.ask(name, reason, lambda: places.order(*places.status(connection)[:2]))
+                elif (new := _memo(old["place"], columns)) != recopies.memo(name):
+                    recopies.revise(name, new)
+        self._next = next_look(began, _WATCH_SECONDS)

@@ -1,0 +1,94 @@
+"""Reading a source's log once, with each batch taken through its stream's steps."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from typing import NamedTuple, NoReturn, cast
+
+import pyarrow.compute as pc
+
+from setu.record.model import Batch
+from setu.runner.capture import Capture, change_key
+from setu.runner.changes import has_values, push_changes
+from setu.runner.drift import conform
+from setu.runner.flow import Flow, Rows
+from setu.runner.plan import Plan
+from setu.runner.session import Session
+from setu.spi.changes import Boundary, Recopy
+from setu.spi.connector import Interruptible
+from setu.spi.errors import TransientError
+
+
+class Changes(NamedTuple):
+    plan: Plan
+    batch: Batch
+    rows: Rows
+
+
+Item = Changes | Boundary | Recopy
+
+
+class LogReader:
+    """Gives the changes of `plans`, which may be only some of the capture's."""
+
+    def __init__(self, session: Session, capture: Capture, plans: Mapping[str, Plan]) -> None:
+        self._session, self._source = session, capture.source
+        self._request = capture.request(capture.log)
+        members = {name: capture.log.streams[plan.target.scope] for name, plan in plans.items()}
+        self._plans = {name: plans[name] for name in plans if not members[name].get("stale")}
+        self._applied = {name: member.get("applied") for name, member in members.items()}
+        self._asked_at: float | None = None
+
+    def read(self) -> Generator[Item, None, None]:
+        flows: dict[str, Flow] = {}
+        with ExitStack() as stack, self._session.reading(None), closing(self._timed()) as items:
+            for item in items:
+                if isinstance(item, Boundary):
+                    yield item
+                elif (plan := self._plans.get(item.stream or "")) is None:
+                    continue
+                elif isinstance(item, Recopy):
+                    del self._plans[plan.name]
+                    yield item
+                else:
+                    if plan.name not in flows:
+                        chain = stack.enter_context(closing(plan.new_chain()))
+                        flows[plan.name] = Flow(chain, plan.target.stream, plan.found.takes_spelled)
+                    batch = _after(item, self._applied[plan.name])
+                    whole = conform(plan, batch.data.filter(has_values(batch)))
+                    rows = push_changes(flows[plan.name], change_key(plan), batch, whole)
+                    yield Changes(plan, batch, rows)
+
+    def _timed(self) -> Generator[Batch | Boundary | Recopy, None, None]:
+        self._asked_at = time.monotonic()
+        items = iter(self._source.read_changes(self._request))
+        try:
+            for item in items:
+                self._asked_at = None
+                yield item
+                self._asked_at = time.monotonic()
+        finally:
+            getattr(items, "close", lambda: None)()
+
+    def is_silent_for(self, seconds: float) -> bool:
+        """Only a source that can be interrupted is ever given up on."""
+        asked_at = self._asked_at if isinstance(self._source, Interruptible) else None
+        return asked_at is not None and time.monotonic() - asked_at > seconds
+
+    def give_up(self, seconds: float) -> NoReturn:
+        with suppress(Exception):
+            cast(Interruptible, self._source).interrupt()
+        raise TransientError(f"the source has sent nothing of its log for {seconds:g} s")
+
+
+def _after(batch: Batch, applied: str | None) -> Batch:
+    """Without the changes that the stream took while the position stayed behind."""
+    if applied is None or not len(batch):
+        return batch
+    new = pc.greater(batch.log_positions, applied)
+    names = "data", "operations", "log_positions", "log_times"
+    kept = {n: each.filter(new) for n in names if (each := getattr(batch, n)) is not None}
+    return replace(batch, **kept)
