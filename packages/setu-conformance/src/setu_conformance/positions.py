@@ -81,5 +81,10 @@ class PositionTests(SourceHarness):
         name, sink = fresh_name(), Collector()
         for count in 10, 17, 17:  # row 10 ties with the first watermark
             table = self._seeded(_with_null_cursor(numbered(range(count), name=name)))
-            self._copy(name, sink, cursor="seq")
+            [stats] = self._copy(name, sink, cursor="seq").streams
             assert_rows(sink.rows, table, self.as_text)
+            if count == 10:  # else so few rows would all be read again, whatever the window
+                with self._make(self.options(name)) as source:
+                    options = setu.Options(streams=[name], mode="append", cursor="seq")
+                    ends = source, sink.configured()
+                    setu.set_watermark(*ends, options, self._host(), stats.watermark)

@@ -68,7 +68,7 @@ class Arrivals(FileSource):
             "before": before,
             "latest": latest,
         }
-        return setu.Horizon(high, high, None if new else 0, memo)
+        return setu.Horizon(high, high, None if new else 0, memo, exact=True)
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         saved = self._route(self._known(request.stream), request).saved

@@ -44,10 +44,12 @@ def dialect(config: MysqlSourceConfig) -> Dialect:
         key_column=_key_column,
         compare=_compare,
         beyond=_beyond,
+        countable=_is_a_day,
         sort_key=_sort_key,
         indexed=catalogue.indexed,
         clock=lambda c: rows(c, "SELECT UTC_TIMESTAMP(6)")[0][0].replace(tzinfo=UTC),
         open_transactions=_open_transactions,
+        uncommitted=_uncommitted,
     )
     as_stored = replace(made, fetch=partial(_fetch, "reject"))  # a cut must keep its zero date
     return replace(made, boundaries=partial(_boundaries, as_stored))
@@ -128,6 +130,20 @@ def _beyond(column: Column) -> str | None:
     name = types.of(column.field).name
     first = {"date": "0000-01-01", "datetime": "0000-01-01", "timestamp": "1970-01-01 00:00:01"}
     return f"{column.sql} < '{first[name]}'" if name in first else None
+
+
+def _is_a_day(column: Column) -> str | None:
+    dated = types.of(column.field).name in ("date", "datetime")
+    return f"DAY({column.sql}) BETWEEN 1 AND DAY(LAST_DAY({column.sql}))" if dated else None
+
+
+def _uncommitted(connection: Connection, sql: str) -> int:
+    """Any user may read so, unlike the list of open transactions."""
+    rows(connection, "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")  # for the next one only
+    rows(connection, "START TRANSACTION READ ONLY")
+    [(found,)] = rows(connection, sql)
+    rows(connection, "ROLLBACK")
+    return int(found)
 
 
 def _open_transactions(connection: Connection) -> Collection[str]:

@@ -63,6 +63,17 @@ JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
 WHERE indrelid = %s::regclass AND indisvalid AND indpred IS NULL
 """
 
+# ALTER TYPE writes the column's row anew even where the type stays, and VACUUM FULL does not.
+# Values also change with a view's definition, and when an enum's label is renamed.
+_REVISIONS = """
+SELECT attname, pg_catalog.concat_ws(' ', attnum, a.xmin,
+    (SELECT r.xmin FROM pg_catalog.pg_rewrite r WHERE ev_class = attrelid AND rulename = '_RETURN'),
+    (SELECT pg_catalog.hashtext(pg_catalog.string_agg(enumlabel, ',' ORDER BY e.oid))
+        FROM pg_catalog.pg_enum e WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype)))
+FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = atttypid
+WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
+"""
+
 _ROW_SECURITY = "row-level security applies to this user"
 HIDDEN_ROWS = (
     "row-level security may hide rows from this user; connect as one with BYPASSRLS, or add "
@@ -135,6 +146,10 @@ def fields(connection: Connection, columns: Sequence[tuple[str, int, int]]) -> l
         else setu.column(name, pa.string())
         for (name, oid, modifier), (native,) in zip(columns, natives, strict=True)
     ]
+
+
+def revisions(connection: Connection, table: str) -> dict[str, str]:
+    return dict(rows(connection, _REVISIONS, table))
 
 
 def indexed(connection: Connection, table: str) -> list[str]:

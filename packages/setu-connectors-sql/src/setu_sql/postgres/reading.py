@@ -64,6 +64,7 @@ def source(config: PostgresSourceConfig) -> HashingSource:
         beyond=_beyond,
         sort_key=_sort_key,
         indexed=lambda c, stream: catalogue.indexed(c, db.table(stream.namespace, stream.name)),
+        revisions=lambda c, s: catalogue.revisions(c, db.table(s.namespace, s.name)),
         clock=lambda c: rows(c, "SELECT pg_catalog.clock_timestamp()")[0][0],
         open_transactions=lambda c: [name for (name,) in rows(c, _OPEN_TRANSACTIONS)],
     )

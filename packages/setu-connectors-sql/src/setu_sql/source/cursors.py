@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
@@ -59,9 +60,56 @@ def horizon(
         mark = now if now.value < high.value else high
     # Only now: a transaction that begins after this look can only write above the mark.
     settled, memo = _settle(dialect, connection, cursor.field, mark, memo)
-    conditions = list(statements.filters(dialect, stream, window))
+    count = _count(dialect, stream, window)
+    remaining = int(rows(connection, count)[0][0])
+    uncommitted = dialect.uncommitted
+    if uncommitted and settled is not None and pa.types.is_integer(settled.type):
+
+        def pending(low: pa.Scalar | None, high: pa.Scalar) -> bool:
+            sql = _count(dialect, stream, setu.Window(window.column, low, high))
+            # In this order, a row that commits between the two counts is in both.
+            return uncommitted(connection, sql) > int(rows(connection, sql)[0][0])
+
+        if uncommitted(connection, count) != remaining:
+            settled = _highest_without(pending, window.low, settled)
+    own = {} if stream.definition else dialect.revisions(connection, stream)
+    revisions = {f.name: f"{setu.native_type(f)} {own.get(f.name, '')}" for f in stream.schema}
+    return setu.Horizon(high, settled, remaining, memo, revisions)
+
+
+def count_behind(dialect: Dialect, connection: Connection, request: setu.ReadRequest) -> int:
+    stream, window = request.stream, request.window
+    inside = window and list(statements.filters(dialect, stream, replace(window, high=None)))
+    if not window or not inside:
+        return 0
+    cursor = statements.column(dialect, stream, window.column)
+    conditions = [f"NOT ({inside[0]})", *statements.filters(dialect, stream, None, request.where)]
+    conditions += filter(None, [dialect.countable(cursor)])
     count = statements.select(dialect, stream, [dialect.count], conditions)
-    return setu.Horizon(high, settled, int(rows(connection, count)[0][0]), memo)
+    return int(rows(connection, count)[0][0])
+
+
+def _count(dialect: Dialect, stream: setu.Stream, window: setu.Window) -> str:
+    conditions = list(statements.filters(dialect, stream, window))
+    return statements.select(dialect, stream, [dialect.count], conditions)
+
+
+def _highest_without(
+    pending: Callable[[pa.Scalar | None, pa.Scalar], bool], start: pa.Scalar | None, mark: pa.Scalar
+) -> pa.Scalar | None:
+    """The highest whole number up to `mark` with no pending row from `start` to it, by halving."""
+    if not pending(start, mark):
+        return mark
+    low, high = min(0, mark.as_py()) if start is None else start.as_py(), mark.as_py()
+    if pending(start, pa.scalar(low, mark.type)):
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        if pending(pa.scalar(low, mark.type), pa.scalar(middle, mark.type)):
+            high = middle
+        else:
+            low = middle
+    return pa.scalar(low, mark.type)
 
 
 def _is_time(kind: pa.DataType) -> bool:

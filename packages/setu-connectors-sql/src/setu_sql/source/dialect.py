@@ -9,7 +9,7 @@ more cautious than it could be. Statements have this shape, with values as liter
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -115,6 +115,8 @@ class Dialect:
     beyond: Callable[[Column], str | None] = lambda column: None
     """A condition for the values that have no Arrow form or no place in its order (NaN, infinity,
     a zero date). They pass every `compare`, for the runner to judge."""
+    countable: Callable[[Column], str | None] = lambda column: None
+    """A condition that leaves out the values with no Arrow form which `beyond` does not find."""
     sort_key: Callable[[Column], str | None] = lambda column: None
     """An expression that sorts as Arrow would; None has the client look for the highest value."""
     indexed: Callable[[Connection, setu.Stream], Collection[str]] | None = None
@@ -123,7 +125,12 @@ class Dialect:
     """The database's time, with a zone."""
     open_transactions: Callable[[Connection], Collection[str]] = lambda connection: ()
     """A lasting name for each transaction that is open now and might write. The watermark waits
-    for them; without this, only the look-back catches a late commit."""
+    for them. Without this, a late commit is found only when the rows behind it are checked."""
+    uncommitted: Callable[[Connection, str], int] | None = None
+    """The result of a count, with the rows that open transactions have written. A watermark of
+    whole numbers does not pass a row that only this sees."""
+    revisions: Callable[[Connection, setu.Stream], Mapping[str, str]] = lambda *_: {}
+    """For each column, what changes when DDL alters its values and yet leaves its type."""
 
 
 UNTRACEABLE = "?"

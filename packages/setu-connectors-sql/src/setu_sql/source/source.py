@@ -187,6 +187,10 @@ class SqlSource:
         with self._pool.borrow() as connection:
             return cursors.horizon(self._dialect, connection, stream, window, memo, self._zone)
 
+    def count_behind(self, request: setu.ReadRequest) -> int:
+        with self._pool.borrow() as connection:
+            return cursors.count_behind(self._dialect, connection, request)
+
     def close(self) -> None:
         self._snapshots.close()
         self._pool.close()

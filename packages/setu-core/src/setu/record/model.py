@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -36,7 +36,7 @@ class Stream:
     warnings: tuple[str, ...] = ()
     system: str | None = None
     inferred: frozenset[str] = frozenset()
-    generation: str | None = None
+    generation: str | None = field(default=None, compare=False)
     problems: tuple[str, ...] = ()
     """Reasons that it must not be copied or verified, each with its remedy."""
     departed: frozenset[str] = frozenset()

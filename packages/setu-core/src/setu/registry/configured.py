@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, Self, TypeVar
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar
 
 from setu.record.model import Stream
 from setu.registry.calls import Calls
@@ -106,6 +107,16 @@ class _Endpoint(Generic[_Spec, _Plugin]):
 
 class ConfiguredSource(_Endpoint[SourceSpec, Source]):
     """What `Registry.source` returns and `copy` reads."""
+
+    @cached_property
+    def peeks(self) -> dict[str, Any]:
+        """Reads that planning began in order to see a stream's columns, for a run to go on with."""
+        return {}
+
+    def close(self) -> None:
+        while self.peeks:
+            self.peeks.popitem()[1].close()
+        super().close()
 
     def discover(self) -> Sequence[Stream]:
         """Every stream, views included."""

@@ -36,6 +36,8 @@ class Chain:
     def __init__(self, source: Stream, steps: Sequence[Step], sensitive: Sequence[str]) -> None:
         self.source = self.output = source
         self.stages: list[Stage] = []
+        self.fan_outs: list[Stage] = []
+        """The stages that give several output rows for one source row."""
         self.lineage: Lineage = {name: ColumnLineage((name,)) for name in source.schema.names}
         self.used: set[str] = set()
         self.examined: set[str] = set()
@@ -59,6 +61,10 @@ class Chain:
             raise ConfigError(*(f"step {name}: {problem}" for problem in error.args)) from None
         stage = Stage(name, step, operator, prepared, self.lineage)
         self.stages.append(stage)
+        if prepared.needs_all_rows:
+            self.fan_outs.clear()
+        elif prepared.fans_out or _outgrows_key(self.output, prepared):
+            self.fan_outs.append(stage)
         reads = stage.before if prepared.reads is None else prepared.reads
         derived = [each for inputs in prepared.derived.values() for each in inputs]
         used = set(_sources(stage.before, [*reads, *derived, *prepared.masks]))
@@ -118,6 +124,13 @@ class Chain:
             ):
                 break
         return (), None
+
+
+def _outgrows_key(before: Stream, prepared: Prepared) -> bool:
+    """Whether a key's columns pass a step unchanged, and yet no longer tell its rows apart."""
+    key, after = set(before.key), prepared.stream
+    untouched = set(after.schema.names) - {*prepared.derived, *prepared.renamed}
+    return bool(key) and key <= untouched and (not after.key or key < set(after.key))
 
 
 def _sources(lineage: Lineage, columns: Sequence[str]) -> tuple[str, ...]:

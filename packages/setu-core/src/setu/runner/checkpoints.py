@@ -80,6 +80,8 @@ class Watermark:
     """What the ledger's digests cover."""
     identity: str | None = ""
     memo: Any = None
+    baseline: dict[str, Any] | None = None
+    """A `Baseline`."""
 
 
 @dataclass

@@ -11,8 +11,8 @@ from setu.record.model import Stream
 from setu.record.widen import widen_schema
 from setu.registry.configured import ConfiguredSource, translated
 from setu.runner.options import Options, StreamOptions
+from setu.runner.rereading import peek
 from setu.spi.errors import ConfigError
-from setu.spi.source import ReadRequest
 
 
 def chosen(source: ConfiguredSource, options: Options) -> list[tuple[Stream, StreamOptions]]:
@@ -50,10 +50,8 @@ def _with_columns(source: ConfiguredSource, stream: Stream) -> Stream:
     if len(stream.schema):
         return stream
     with translated(source.config, "plan", stream.qualified_name):
-        batches = iter(source.plugin.read(ReadRequest(stream=stream)))
-        first = next((batch.data for batch in batches if batch.data.num_rows), None)
-        getattr(batches, "close", lambda: None)()
+        first = peek(source, stream)
     if first is None:
         return stream
-    typed = pa.schema(field for field in first.schema if field.type != pa.null())
+    typed = pa.schema(field for field in first.data.schema if field.type != pa.null())
     return replace(stream, schema=widen_schema(stream.schema, typed))

@@ -42,6 +42,8 @@ class Rows:
     untraced: list[Rejected] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     operations: pa.Array | None = None
+    parents: pa.Array | None = None
+    """The indices in `source` of the rows that reached a step that makes several of each."""
 
     @property
     def rejects(self) -> list[Rejected]:
@@ -145,6 +147,8 @@ class Flow:
         trail = [rows.origins()]
         end = None if rows.source is None else rows.source.num_rows
         for stage in stages:
+            if self.chain.fan_outs and stage is self.chain.fan_outs[0]:
+                rows.parents = rows.origin
             limit, before = stage.prepared.limit, self._admitted[stage.name]
             self._admitted[stage.name] += rows.data.num_rows
             if limit is not None and self._admitted[stage.name] >= limit:
@@ -152,6 +156,8 @@ class Flow:
                 if rows.origin is not None:
                     last = limit - before - 1
                     end = rows.origin[last].as_py() + 1 if last >= 0 else 0
+                    if rows.parents is not None:  # the last one may have lost some of its rows
+                        rows.parents = rows.parents.filter(pc.less(rows.parents, end - 1))
             with translated(stage.step.config, "transform", self.chain.source.qualified_name):
                 done = stage.operator.process(rows.data)
                 if done.taken is None and done.data.num_rows != rows.data.num_rows:

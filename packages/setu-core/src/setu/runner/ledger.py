@@ -1,15 +1,17 @@
-"""Incremental reads: the window, and the ledger that makes re-reading its edge harmless.
+"""Incremental reads: the ledger that makes reading a window's edge again harmless.
 
-The ledger has a digest of each delivered row that the next window will bring again: those at or
-above its low end, and those with no cursor. Equal rows of a keyless table each have an entry.
+The ledger has a digest of each delivered row that the next run will read again: those at or above
+the window's low end, those with no cursor, and the most recent ones below it, down to its `reach`.
+Equal rows of a keyless table each have an entry.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
-from hashlib import blake2b
 from typing import Any
 
 import pyarrow as pa
@@ -19,12 +21,27 @@ from setu.record.columns import is_number, is_text, logical_type
 from setu.record.fit import fit
 from setu.record.text import to_text
 from setu.runner.checkpoints import WATERMARK, Entries, State, Watermark, encode, table_entries
+from setu.runner.entries import (
+    KEPT,
+    ROWS,
+    Outcome,
+    Tail,
+    above,
+    below,
+    count,
+    cutoff,
+    digests,
+    entries,
+    has,
+    joined,
+    recent_rows,
+    stood_for,
+)
+from setu.runner.window_state import Frozen
 from setu.spi.source import Window
 
 _LOOKBACK = timedelta(minutes=5)
 _WESTMOST = timedelta(hours=12)
-# Zeros that come and go with a column's scale or time unit are not part of the value.
-_PADDING = r"(\.\d*[1-9])0+(Z?)$|\.0+(Z?)$"
 
 
 def ordered_type(field: pa.Field) -> pa.DataType | None:
@@ -57,132 +74,285 @@ def clock(kind: pa.DataType, now: datetime) -> pa.Scalar | None:
     return pa.scalar(moment.replace(microsecond=0)).cast(kind, safe=False)
 
 
+@dataclass(frozen=True)
+class Sifted:
+    data: pa.RecordBatch
+    """The rows to deliver."""
+    seen: pa.RecordBatch
+    """Entries to commit with them."""
+    rows: pa.Array
+    """For each entry, its row's index in `data`, or -1."""
+    unlisted: pa.Array
+    """The cursors of `data`, with NULL for the rows that have an entry."""
+
+
 class Ledger:
-    """One run's view of the ledger. `frozen` is the run's window, fixed before reading."""
+    """One run's view of the ledger. `keyed` says that delivering a row again does no harm."""
 
     def __init__(
         self,
         field: pa.Field,
         state: State,
-        frozen: dict[str, Any],
+        frozen: Frozen,
         lookback: timedelta | int | None,
+        keyed: bool,
     ) -> None:
-        self._kind = kind = ordered_type(field)
-        self._frozen = frozen
+        self.kind = kind = ordered_type(field)
+        self.frozen, self.keyed = frozen, keyed
         self._lookback = _LOOKBACK if lookback is None and is_time(kind) else lookback
-        self.window = Window(field.name, parse(frozen["low"], kind), parse(frozen["high"], kind))
-        self._settled = parse(frozen["settled"], kind)
-        self._old = self._joined([] if frozen["afresh"] else state.tables("ledger/"))
-        self._old_top = pc.max(self._old["cursor"])
-        self._halves = [memoryview(self._old[n].buffers()[1] or b"").cast("Q") for n in "ab"]
-        self._matched = bytearray(self._old.num_rows)
-        for table in state.tables("seen/"):
-            self._match(table)
+        self.low, self.reach = parse(frozen.low, kind), parse(frozen.before.reach, kind)
+        self._settled, self._high = parse(frozen.settled, kind), parse(frozen.high, kind)
+        start, end = self.reach if frozen.widened else self.low, self._high
+        if frozen.winners_part is not None:
+            start = parse(frozen.winners_low, kind)
+        elif frozen.late_part is not None and frozen.widened:
+            end = self.low
+        self.window = Window(field.name, start, end)
+        self.old = self._stored(state)
+        self._old_top = pc.max(self.old["cursor"])
+        self._halves = [memoryview(self.old[n].buffers()[1] or b"").cast("Q") for n in "ab"]
+        self._replaced: Counter[str] = Counter()
+        if frozen.late_part is not None and not keyed and not frozen.after.compared:
+            missed = self.unmatched(self._recorded(state, 0, frozen.late_part))
+            self._replaced.update(spelled(missed.filter(pc.invert(missed["gone"]))))
+        self._matched = bytearray(self.old.num_rows)
+        seen = self.seen(state)
+        for at in seen["entry"].drop_null().to_pylist():
+            if at >= 0:
+                self._matched[at] = 1
+        unplaced = seen.filter(pc.and_(seen["entry"].is_null(), has(seen, Outcome.NEW)))
+        self._match(unplaced["a"], unplaced["b"])  # entries of format 1 do not say their place
 
-    def sift(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.Table]:
-        """The rows not yet delivered, and entries to commit with them.
-
-        An entry's `row` is its index in the result, or -1 for a row that had been delivered.
-        """
-        cursor = self._cursor(data)
-        inside = _within(cursor, self.window.low, self.window.high)
-        if not pc.all(inside, min_count=0).as_py():
-            data, cursor = data.filter(inside), cursor.filter(inside)
-        wanted = _within(cursor, self._floor(pc.max(cursor)), None)
-        wanted = pc.or_(wanted, pc.less_equal(cursor, self._old_top).fill_null(False))
-        wanted = pc.or_(wanted, pc.equal(cursor, pc.max(cursor)).fill_null(False))
-        rows = pc.indices_nonzero(wanted).cast(pa.int64())
-        a, b = _digests(data.take(rows), self._frozen["columns"])
-        seen = pa.table({"a": a, "b": b, "cursor": cursor.take(rows)})
-        repeated = self._match(seen)
-        if pc.any(repeated).as_py():
+    def sift(self, data: pa.RecordBatch) -> Sifted:
+        """Tell the rows that are due from those that are not."""
+        cursor, late = self._cursor(data), self.frozen.late_part is not None
+        behind = below(cursor, self.reach)
+        outside = pc.or_(behind, above(cursor, self._high))
+        if late:
+            outside = pc.or_(outside, pc.invert(below(cursor, self.low)))
+        if count(outside):
+            data, cursor = data.filter(pc.invert(outside)), cursor.filter(pc.invert(outside))
+        top, early = pc.max(cursor), below(cursor, self.low)
+        listed = pc.or_(early, pc.invert(below(cursor, self._floor(top))))
+        listed = pc.or_(listed, pc.less_equal(cursor, self._old_top).fill_null(False))
+        rows = pc.indices_nonzero(listed).cast(pa.int64())
+        seen = self._judge(data.take(rows), cursor.take(rows))
+        unlisted = pc.if_else(listed, None, cursor)
+        if count(withheld := pc.invert(has(seen, Outcome.NEW))):
             every = pa.arange(0, data.num_rows)
-            new = every.filter(pc.invert(pc.is_in(every, rows.filter(repeated))))
-            data, rows = data.take(new), pc.index_in(rows, new).fill_null(-1).cast(pa.int64())
-        return data, seen.append_column("row", rows)
+            due = every.filter(pc.invert(pc.is_in(every, rows.filter(withheld))))
+            data, unlisted = data.take(due), unlisted.take(due)
+            rows = pc.index_in(rows, due).fill_null(-1).cast(pa.int64())
+        if count(behind) and not late:
+            tally = entries(self.kind, 1, a=count(behind), outcome=Outcome.BEHIND)
+            seen, rows = pa.concat_batches([seen, tally]), pa.concat_arrays([rows, pa.array([-1])])
+        return Sifted(data, seen, rows, unlisted)
 
-    def publish(self, state: State, keep_unseen: bool) -> Entries:
-        """The next watermark and ledger. `keep_unseen` keeps entries whose rows did not come."""
-        tables = state.tables("seen/")
-        if keep_unseen:
-            flags = pa.Array.from_buffers(
-                pa.uint8(), len(self._old), [None, pa.py_buffer(self._matched)]
-            )
-            tables.append(pa.Table.from_batches([self._old.filter(pc.equal(flags, 0))]))
-        ledger = self._joined(tables)
+    def inside(self, data: pa.RecordBatch) -> pa.RecordBatch:
+        """The rows in `window`. Those with no cursor are left out unless it has no low end."""
+        cursor, low = self._cursor(data), self.window.low
+        outside = pc.or_(below(cursor, low), above(cursor, self._high))
+        return data.filter(pc.invert(outside if low is None else pc.or_(outside, cursor.is_null())))
+
+    def contested(self, cursor: pa.Array) -> pa.Array:
+        """Where a row delivered earlier may have a higher cursor."""
+        if self.frozen.afresh or self.frozen.exact:
+            return pa.repeat(False, len(cursor))
+        return pc.or_(below(cursor, parse(self.frozen.watermark, self.kind)), cursor.is_null())
+
+    def list_tail(self, tail: Tail) -> list[pa.RecordBatch]:
+        listed = [self.entries_of(data, cursor) for data, cursor in tail.pieces]
+        if tail.dropped:
+            rest = entries(self.kind, 1, a=tail.dropped, cursor=tail.cut, outcome=Outcome.UNLISTED)
+            listed.append(rest)
+        return listed
+
+    def entries_of(self, data: pa.RecordBatch, cursor: pa.Array | None = None) -> pa.RecordBatch:
+        cursor = self._cursor(data) if cursor is None else cursor
+        a, b = digests(data, self.frozen.columns)
+        content = None
+        if compared := self.frozen.after.compared:  # only evidence, so the newest rows will do
+            cut = cutoff(cursor, recent_rows(0, 0))
+            some = pa.repeat(True, len(data))
+            if cut is not None:
+                some = pc.or_(above(cursor, cut), below(cursor, self.low))
+            content = digests(data.filter(some), compared)[0]
+            content = pc.replace_with_mask(pa.nulls(len(data), pa.uint64()), some, content)
+        return entries(self.kind, len(data), a=a, b=b, cursor=cursor, content=content, entry=-1)
+
+    def seen(self, state: State, pending: Sequence[pa.Table] = ()) -> pa.RecordBatch:
+        """This run's entries, less those that a later pass has superseded."""
+        late = self.frozen.late_part
+        first = self._recorded(state, self.frozen.first_part, late)
+        if late is not None:
+            again = pc.and_(has(first, *ROWS), below(first["cursor"], self.low))
+            first = pa.concat_batches([first.filter(pc.invert(again)), self._recorded(state, late)])
+        return pa.concat_batches([first, joined(self.kind, pending)])
+
+    def unmatched(self, seen: pa.RecordBatch) -> pa.RecordBatch:
+        """The stored entries whose rows did not come."""
+        return self.old.filter(pc.invert(pc.is_in(pa.arange(0, len(self.old)), seen["entry"])))
+
+    def behind(self, seen: pa.RecordBatch) -> int | None:
+        """How many rows the source has below `reach`, if that is known."""
+        counted = self.frozen.after.behind
+        return None if counted is None else counted + stood_for(seen, Outcome.BEHIND)
+
+    def publish(self, state: State, counts: Mapping[str, int]) -> Entries:
+        """The next watermark and ledger."""
+        frozen, seen = self.frozen, self.seen(state)
+        # A row still held is an appended one that has changed, unless a limit cut the run short.
+        present = seen.filter(has(seen, *(ROWS[:-1] if frozen.limited else ROWS)))
+        ledger = pa.concat_batches([present, self._still_kept(present)])
         top = pc.max(ledger["cursor"])
-        low = self._floor(top)
-        ledger = ledger.filter(_within(ledger["cursor"], low, None))
-        frozen = self._frozen
-        high = parse(frozen["watermark"], self._kind)
-        if top.is_valid and not frozen["limited"]:
-            high = _extreme(pc.max, top, high)
-        mark = Watermark(self.window.column, spell(low), spell(high), frozen["columns"])
-        mark.memo = frozen["memo"]
-        entries = state.without("ledger/") | table_entries("ledger", [pa.table(ledger)])
-        changed = {name: new for name, new in entries.items() if new != state.entries.get(name)}
+        low, high = self._floor(top), parse(frozen.watermark, self.kind)
+        baseline = frozen.before
+        if not frozen.limited:
+            high = _extreme(pc.max, top, high) if top.is_valid else high
+            size = recent_rows(counts.get("bytes", 0), counts.get("read", 0))
+            reach = low if frozen.exact else self._next_reach(ledger, seen, low, size)
+            ledger = ledger.filter(pc.invert(below(ledger["cursor"], reach)))
+            # A source that is empty for a moment may bring its rows back.
+            behind = self.behind(seen)
+            behind = behind or (behind if baseline.behind is None else baseline.behind)
+            if behind is not None:
+                behind += stood_for(seen, Outcome.UNLISTED) + count(below(present["cursor"], reach))
+                behind += counts.get("unread", 0)
+            baseline = replace(frozen.after, reach=spell(reach), behind=behind)
+        mark = Watermark(self.window.column, spell(low), spell(high), frozen.columns)
+        mark.memo, mark.baseline = frozen.memo, asdict(baseline)
+        ledger = ledger.select(KEPT).sort_by([("a", "ascending"), ("b", "ascending")])
+        stored = state.without("ledger/") | table_entries("ledger", [pa.table(ledger)])
+        changed = {name: new for name, new in stored.items() if new != state.entries.get(name)}
         return changed | {WATERMARK: encode(mark)}
+
+    def _judge(self, data: pa.RecordBatch, cursor: pa.Array) -> pa.RecordBatch:
+        frozen, seen = self.frozen, self.entries_of(data, cursor)
+        a, b = seen["a"], seen["b"]
+        if frozen.before.by_cursor:
+            a, b = _of_cursors(cursor)
+        elif frozen.matching is not None:
+            a, b = digests(data, frozen.matching)
+            for name in {*frozen.columns} - {*frozen.matching} & {*data.schema.names}:
+                a = pc.if_else(data[name].is_valid(), pa.scalar(0, pa.uint64()), a)
+        entry = self._match(a, b)
+        known = pc.greater_equal(entry, 0)
+        outcome = pc.if_else(known, Outcome.SAME.value, Outcome.NEW.value)
+        if frozen.before.compared == frozen.after.compared and not frozen.before.by_cursor:
+            stored = self.old["content"].take(pc.if_else(known, entry, None))
+            differs = pc.not_equal(stored, seen["content"]).fill_null(False)
+            outcome = pc.if_else(differs, Outcome.CHANGED.value, outcome)
+        if frozen.late_part is None:
+            waits = below(cursor, self.low)
+            if frozen.limited and self.keyed and frozen.contested:
+                waits = pc.or_(waits, self.contested(cursor))
+            outcome = pc.if_else(pc.and_not(waits, known), Outcome.HELD.value, outcome)
+        elif self._replaced:
+            outcomes = outcome.to_pylist()
+            for index, value in enumerate(spelled(seen)):
+                if outcomes[index] == Outcome.NEW and self._replaced[value]:
+                    self._replaced[value] -= 1
+                    outcomes[index] = Outcome.CHANGED
+            outcome = pa.array(outcomes, pa.int64())
+        seen = seen.set_column(seen.schema.get_field_index("entry"), "entry", entry)
+        place = seen.schema.get_field_index("outcome")
+        return seen.set_column(place, "outcome", outcome.cast(pa.int8()))
+
+    def _still_kept(self, present: pa.RecordBatch) -> pa.RecordBatch:
+        """The entries whose rows did not come, and must not be delivered again if they do."""
+        frozen = self.frozen
+        flags = pa.Array.from_buffers(
+            pa.uint8(), len(self.old), [None, pa.py_buffer(self._matched)]
+        )
+        missed = self.old.filter(pc.equal(flags, 0))
+        # A source that is empty shows nothing, so the next run needs the same evidence.
+        shown = len(present) or frozen.before.accepted
+        if not frozen.limited and (frozen.before.by_cursor or (self.keyed and shown)):
+            return missed.slice(0, 0)
+        others = (Outcome.NEW,) if self.keyed else (Outcome.HELD, Outcome.CHANGED)
+        others = present.filter(pc.and_(has(present, *others), pc.equal(present["entry"], -1)))
+        missed = missed.filter(pc.invert(pc.is_in(missed["cursor"], others["cursor"])))
+        if frozen.limited or not shown:
+            return missed
+        asked = pc.invert(below(missed["cursor"], self.reach if frozen.widened else self.low))
+        place = missed.schema.get_field_index("gone")
+        return missed.set_column(place, "gone", pc.or_(missed["gone"], asked))
+
+    def _next_reach(
+        self, ledger: pa.RecordBatch, seen: pa.RecordBatch, low: pa.Scalar | None, size: int
+    ) -> pa.Scalar | None:
+        """The lowest cursor from which every delivered row has an entry. It never moves back."""
+        cursors = ledger["cursor"]
+        recent = cursors.filter(pc.and_not(below(cursors, low), below(cursors, self.reach)))
+        cuts = seen["cursor"].filter(has(seen, Outcome.UNLISTED))
+        if (own := cutoff(recent, size)) is not None:
+            cuts = pa.concat_arrays([cuts, pa.repeat(own, 1)])
+        if not len(cuts):
+            return self.reach
+        lowest = pc.min(recent.filter(above(recent, pc.max(cuts))))
+        return lowest if lowest.is_valid else low
 
     def _cursor(self, data: pa.RecordBatch) -> pa.Array:
         name = self.window.column
-        cursor = fit(data[name] if name in data.schema.names else pa.nulls(len(data)), self._kind)[
-            0
-        ]
-        floating = pa.types.is_floating(self._kind)
+        cursor = fit(data[name] if name in data.schema.names else pa.nulls(len(data)), self.kind)[0]
+        floating = pa.types.is_floating(self.kind)
         return pc.if_else(pc.is_finite(cursor), cursor, None) if floating else cursor
 
     def _floor(self, top: pa.Scalar) -> pa.Scalar | None:
         """Where the next window begins if `top` is the highest cursor. It never moves back."""
-        if not top.is_valid or self._frozen["hold"]:
-            return self.window.low
+        if not top.is_valid or self.frozen.hold:
+            return self.low
         edge = _extreme(pc.min, top, self._settled)
         if self._lookback:
-            if pa.types.is_date(self._kind) and isinstance(self._lookback, timedelta):
+            if pa.types.is_date(self.kind) and isinstance(self._lookback, timedelta):
                 step = timedelta(days=-(-self._lookback // timedelta(days=1)))
             else:
                 step = self._lookback  # type: ignore[assignment]
             try:
-                edge = pa.scalar(edge.as_py() - step, self._kind)
+                edge = pa.scalar(edge.as_py() - step, self.kind)
             except (OverflowError, ValueError):  # below the type's range
-                if not pa.types.is_timestamp(self._kind):
-                    return self.window.low
-                edge = pc.subtract(edge, pa.scalar(step)).cast(self._kind, safe=False)
-        return _extreme(pc.max, edge, self.window.low)
+                if not pa.types.is_timestamp(self.kind):
+                    return self.low
+                edge = pc.subtract(edge, pa.scalar(step)).cast(self.kind, safe=False)
+        return _extreme(pc.max, edge, self.low)
 
-    def _joined(self, tables: Sequence[pa.Table]) -> pa.RecordBatch:
-        """Entries in digest order, with cursors in today's type."""
-        schema = pa.schema({"a": pa.uint64(), "b": pa.uint64(), "cursor": self._kind})
-        batches = [
-            pa.record_batch([batch["a"], batch["b"], fit(batch["cursor"], self._kind)[0]], schema)
-            for table in tables
-            for batch in table.to_batches()
-        ]
-        joined = pa.concat_batches(batches or [pa.RecordBatch.from_pylist([], schema)])
-        return joined.sort_by([("a", "ascending"), ("b", "ascending")])
+    def _stored(self, state: State) -> pa.RecordBatch:
+        """The published entries, in an order that is the same in every process."""
+        old = joined(self.kind, [] if self.frozen.afresh else state.tables("ledger/"))
+        if self.frozen.before.by_cursor:
+            old = old.filter(pc.invert(old["gone"]))
+            a, b = _of_cursors(old["cursor"])
+            old = entries(self.kind, len(old), a=a, b=b, cursor=old["cursor"])
+        return old.sort_by([(name, "ascending") for name in ("a", "b", "gone", "content")])
 
-    def _match(self, seen: pa.Table) -> pa.Array:
-        """Which rows are in the old ledger. Each entry answers for one row only."""
+    def _recorded(self, state: State, first: int, end: int | None = None) -> pa.RecordBatch:
+        parts = range(first, len(state.parts) if end is None else end)
+        return joined(self.kind, [each for part in parts for each in state.tables(f"seen/{part}/")])
+
+    def _match(self, halves: pa.Array, others: pa.Array) -> pa.Array:
+        """Each row's place in the stored ledger, or -1. An entry answers for one row only."""
         first, second = self._halves
         size, matched, found = len(self._matched), self._matched, []
         if not size:
-            return pa.repeat(False, len(seen))
-        for a, b in zip(seen["a"].to_pylist(), seen["b"].to_pylist(), strict=True):
+            return pa.repeat(-1, len(halves))
+        for a, b in zip(halves.to_pylist(), others.to_pylist(), strict=True):
             at = matched.find(0, bisect_left(first, a, 0, size))
             while 0 <= at < size and first[at] == a and (second[at] != b or matched[at]):
                 at += 1
             hit = 0 <= at < size and first[at] == a
             if hit:
                 matched[at] = 1
-            found.append(hit)
-        return pa.array(found, pa.bool_())
+            found.append(at if hit else -1)
+        return pa.array(found, pa.int64())
 
 
-def _within(cursor: pa.Array, low: pa.Scalar | None, high: pa.Scalar | None) -> pa.Array:
-    inside = pa.repeat(True, len(cursor))
-    for bound, compare in (low, pc.greater_equal), (high, pc.less_equal):
-        if bound is not None:
-            inside = pc.and_(inside, compare(cursor, bound).fill_null(True))
-    return inside
+def spelled(found: pa.RecordBatch) -> list[str]:
+    """The entries' cursors, as values that can be counted."""
+    return list(to_text(found["cursor"]).to_pylist())
+
+
+def _of_cursors(cursor: pa.Array) -> list[pa.Array]:
+    return digests(pa.record_batch({"cursor": cursor}), ["cursor"])
 
 
 def _extreme(pick: Any, value: pa.Scalar, other: pa.Scalar | None) -> pa.Scalar:
@@ -191,18 +361,3 @@ def _extreme(pick: Any, value: pa.Scalar, other: pa.Scalar | None) -> pa.Scalar:
         if other is None
         else pick(pa.concat_arrays([pa.repeat(v, 1) for v in (value, other)]))
     )
-
-
-def _digests(data: pa.RecordBatch, columns: Sequence[str]) -> list[pa.Array]:
-    """128 bits for each row, as two halves."""
-    pieces = []
-    for name in columns:
-        array = data[name] if name in data.schema.names else pa.nulls(len(data))
-        text = to_text(array)
-        if pa.types.is_decimal(array.type) or pa.types.is_temporal(array.type):
-            text = pc.replace_substring_regex(text, _PADDING, r"\1\2\3")
-        pieces += [pc.binary_length(text).cast(pa.string()).fill_null(""), text.fill_null("")]
-    rows = pc.binary_join_element_wise(*pieces, ":").cast(pa.binary()).to_pylist()
-    packed = pa.py_buffer(b"".join(blake2b(row, digest_size=16).digest() for row in rows))
-    halves = pa.Array.from_buffers(pa.uint64(), 2 * len(rows), [None, packed])
-    return [halves.take(pa.arange(start, 2 * len(rows), 2)) for start in (0, 1)]

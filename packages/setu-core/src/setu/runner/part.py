@@ -15,10 +15,15 @@ import pyarrow.compute as pc
 from setu.record.fit import fit_batch, kept_rows
 from setu.record.model import Batch, Position
 from setu.runner.checkpoints import Entries, Part, encode, table_entries
+from setu.runner.children import whole_parents
 from setu.runner.drift import Drift, conform
+from setu.runner.entries import Tail
 from setu.runner.flow import Flow, Rows
+from setu.runner.ledger import Ledger, Sifted
 from setu.runner.options import RejectLog
+from setu.runner.review import check
 from setu.runner.session import Halted
+from setu.runner.winners import contests, picker, picks_parents
 from setu.spi.errors import FatalError
 from setu.spi.sink import Committer, WireWriter, Writer, WriteRequest
 
@@ -30,13 +35,14 @@ if TYPE_CHECKING:
 class _Ready:
     rows: Rows
     position: Position | None = None
-    seen: pa.Table | None = None
+    sifted: Sifted | None = None
     wired: Batch | None = None
     """Rows that go to the writer as the source sent them."""
 
     def is_empty(self) -> bool:
         """A source may yield such a batch while its server is silent."""
-        return not (self.position or self.seen or self.rows.counts["read"] or len(self.rows.data))
+        seen = self.sifted and len(self.sifted.seen)
+        return not (self.position or seen or self.rows.counts["read"] or len(self.rows.data))
 
 
 class _WireRefused(Exception):
@@ -45,7 +51,7 @@ class _WireRefused(Exception):
 
 def write_rows(writer: Writer, rows: Rows, batch: Batch) -> int:
     """Write `batch`, whose data is `rows.data`, and move what the sink refuses to the rejects."""
-    if not len(batch):
+    if not len(batch) and batch.parents is None:
         return 0
     written = writer.write(batch)
     if written.rows + len(written.refused) != len(batch):
@@ -64,6 +70,10 @@ class PartRun:
         self._log = f"{stream.run.load}/{stream.scope}/{index}"
         self._closed = False
         self._seen: list[pa.Table] = []
+        self._tail = Tail()
+        self._settling = bool(stream.ledger and stream.ledger.frozen.winners_part is not None)
+        """Its rows have been counted, and rejected, by an earlier part."""
+        self._pick = picker(stream.plan, stream.ledger, stream.state)
         self._spare: list[pa.Table] = []
 
     def run(self) -> None:
@@ -117,6 +127,8 @@ class PartRun:
                 self._commit(writer, position)
             raise
         stream.tally.check(final=stream.parts_left == 1)
+        if stream.parts_left == 1:
+            check(stream, self._seen)
         self._commit(writer, None, done=True)
 
     def _read(self, wire_formats: tuple[str, ...]) -> Generator[_Ready, None, None]:
@@ -126,10 +138,7 @@ class PartRun:
             request = replace(
                 stream.request(), position=self._part.start, wire_formats=wire_formats
             )
-            batches, first = stream.unread or (
-                iter(self._session.source.plugin.read(request)),
-                None,
-            )
+            batches, first = stream.unread or (stream.reader.read(request), None)
             stream.unread = None
             try:
                 while (batch := next(batches, None) if first is None else first) is not None:
@@ -139,10 +148,7 @@ class PartRun:
                         rows = Rows(batch.data, None, None, (), counts=counts)
                         yield _Ready(rows, batch.position, wired=batch)
                         continue
-                    data, seen = conform(plan, batch.data), None
-                    if stream.ledger:
-                        data, seen = stream.ledger.sift(data)
-                    yield _Ready(flow.push(replace(batch, data=data)), batch.position, seen)
+                    yield self._ready(flow, batch)
                     if flow.exhausted:
                         break
             except Drift:
@@ -152,25 +158,54 @@ class PartRun:
             finally:
                 if stream.unread is None:
                     getattr(batches, "close", lambda: None)()
-            yield from map(_Ready, flow.flush())
+            for rows in flow.flush():
+                self._pick(rows)
+                yield _Ready(rows)
+
+    def _ready(self, flow: Flow, batch: Batch) -> _Ready:
+        ledger, data, sifted = self._stream.ledger, conform(self._plan, batch.data), None
+        if ledger and self._settling:
+            data = ledger.inside(data)
+        elif ledger:
+            sifted = ledger.sift(data)
+            data = sifted.data
+        again = ledger and ledger.frozen.late_part is not None
+        rows = flow.push(replace(batch, data=data, rejected=() if again else batch.rejected))
+        rows.counts["unread"] = 0 if again else len(batch.rejected)
+        self._pick(rows)
+        return _Ready(rows, batch.position, sifted)
 
     def _take(self, writer: Writer, item: _Ready) -> None:
         stream, rows = self._stream, item.rows
         self._session.pace_rows(rows.counts["read"])
+        parents = None
+        if not self._settling or picks_parents(self._plan):
+            parents = whole_parents(self._plan.chain, self._plan.target, rows)
+            rows.counts["parents"] = 0 if parents is None else len(parents)
         with self._session.writing(self._plan.name):
             if item.wired is None:
-                written = write_rows(writer, rows, Batch(rows.data))
+                written = write_rows(writer, rows, Batch(rows.data, parents=parents))
             else:
                 written = len(item.wired)
                 taken = not written or cast(WireWriter, writer).write_wire(item.wired)
         if item.wired is not None and not taken:
             raise _WireRefused
-        if item.seen is not None and rows.source is not None:
-            reached = pc.less(item.seen["row"], rows.source.num_rows)
-            self._seen.append(item.seen.filter(reached).drop_columns("row"))
+        if self._settling:
+            return
+        if stream.ledger and item.sifted:
+            self._note(stream.ledger, item.sifted, rows)
         if stream.target.delete_missing and (rows.traced or rows.untraced):
             self._spare_keys(rows)
         stream.tally.record(self, (self._log, self._part.counts.get("rejected", 0)), rows, written)
+
+    def _note(self, ledger: Ledger, sifted: Sifted, rows: Rows) -> None:
+        assert rows.source is not None
+        found = [sifted.seen.filter(pc.less(sifted.rows, rows.source.num_rows))]
+        if ledger.frozen.contested:
+            found.append(contests(self._plan, ledger, sifted, rows, self._stream.run.staged))
+        self._seen += map(pa.table, found)
+        if not ledger.frozen.exact:
+            self._tail.add(sifted.data, sifted.unlisted)
 
     def _spare_keys(self, rows: Rows) -> None:
         """A quarantined row is still in the source, so its key must not be deleted."""
@@ -194,6 +229,8 @@ class PartRun:
         part = Part(where, done, before.epochs + 1, dict(counts))
         epoch = f"{self._index}/{part.epochs}"
         entries: Entries = {f"part/{self._index}": encode(part)}
+        if stream.ledger:
+            self._seen += map(pa.table, stream.ledger.list_tail(self._tail))
         entries |= table_entries(f"seen/{epoch}", self._seen)
         entries |= table_entries(f"spare/{epoch}", self._spare)
         with session.writing(self._plan.name):
@@ -206,6 +243,6 @@ class PartRun:
                 writer.commit(None)
         if not session.in_destination:
             session.save({stream.scope: entries}, self._plan.name)
-        self._part, self._seen, self._spare = part, [], []
+        self._part, self._seen, self._spare, self._tail = part, [], [], Tail()
         stream.tally.settle(self, committed=True)
         stream.committed(entries, done)

@@ -15,6 +15,7 @@ from setu.record.model import Stream
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step
 from setu.runner.chain import Chain
 from setu.runner.changes import CHANGE_LOG
+from setu.runner.children import with_parents
 from setu.runner.choosing import chosen
 from setu.runner.keys import Address, digest
 from setu.runner.options import Options, StreamOptions
@@ -230,6 +231,8 @@ def plan_stream(
         stream = source.plugin.verbatim(stream, needed)
         chain = compile_chain(stream, options)
     target, notices = _shape(source, sink, run, options, chain)
+    if not run.cdc and sink.spec.replaces_children:
+        target = with_parents(chain, target)
     problems = (
         list(stream_problems(sink, run, options, chain, target)) if len(stream.schema) else []
     )
@@ -259,7 +262,9 @@ def plan_stream(
     if not target.evolve:
         kept = (field for field in shaped.schema if field.name not in found.missing_columns)
         shaped = replace(shaped, schema=pa.schema(kept, shaped.schema.metadata))
-    target = replace(target, stream=shaped, unique=target.unique and guarantee != "at-least-once")
+    target = replace(target, stream=shaped)
+    if target.unique and guarantee == "at-least-once":  # of a row sent twice, the later one wins
+        target = replace(target, unique=False, cursor=None)
     warnings = (_unquoted(each, chain) for each in (*stream.warnings, *chain.output.warnings))
     told = tuple(dict.fromkeys([*warnings, *notices]))
     return Plan(stream, options, chain, target, found, guarantee, told, run.full_refresh)

@@ -17,6 +17,7 @@ from setu.runner.choosing import chosen
 from setu.runner.flow import Flow, masked
 from setu.runner.options import Options, StreamOptions
 from setu.runner.report import ColumnLineage
+from setu.runner.rereading import read_once
 from setu.spi.errors import ConfigError
 from setu.spi.source import ReadRequest
 
@@ -52,9 +53,7 @@ def _head(source: ConfiguredSource, stream: Stream, rows: int) -> list[Batch]:
     head: list[Batch] = []
     if rows > 0:
         with translated(source.config, "read", stream.qualified_name):
-            batches = iter(
-                source.plugin.read(ReadRequest(stream=stream, limit=rows, batch_rows=rows))
-            )
+            batches = read_once(source, ReadRequest(stream=stream, limit=rows, batch_rows=rows))
             while rows > 0 and (batch := next(batches, None)) is not None:
                 head.append(replace(batch, data=batch.data.slice(0, rows)))
                 rows -= len(batch)

@@ -9,6 +9,7 @@ from typing import get_args
 from setu.record.columns import is_number
 from setu.registry.configured import ConfiguredSink
 from setu.runner.chain import Chain
+from setu.runner.children import child_problems
 from setu.runner.ledger import is_time, ordered_type
 from setu.runner.options import Options, SchemaPolicy, StreamOptions
 from setu.spi.errors import suggest
@@ -44,6 +45,8 @@ def stream_problems(
         yield from _change_problems(options, chain, mode)
     elif mode == "merge" and not (target.delete_missing or target.replace):
         yield "merge deletes only after a whole read, with no filter, limit or cursor; use upsert"
+    if not (run.cdc or options.mending):
+        yield from child_problems(sink, chain, target)
     if run.follow is not None and not (options.cursor or run.cdc):
         yield "--follow needs --cursor or --cdc"
     if options.lookback is not None and not options.cursor:

@@ -17,6 +17,7 @@ from setu.runner.provenance import masking_change, recorded
 from setu.runner.report import Committed, StreamState
 from setu.runner.session import Session
 from setu.runner.stream import describe
+from setu.runner.window_state import accepting
 from setu.spi.changes import ChangeSource
 from setu.spi.errors import ConfigError
 from setu.spi.sink import Transactional
@@ -82,7 +83,7 @@ def _moved(plan: Plan, state: State, value: str | None) -> Entries:
         raise ConfigError(f"{plan.name}: {value!r} is not a value of {cursor} ({kind}{zone})")
     if old and (old.column, old.high) == (cursor, low):  # the ledger stays, so no row comes twice
         same = replace(old, identity=plan.found.identity, memo=None)
-        return state.without_run() | {WATERMARK: encode(same)}
+        return state.without_run() | {WATERMARK: encode(accepting(same))}
     columns = old.columns if old else plan.chain.source.schema.names
     # Rows with no cursor are in every window, and would arrive again without their entries.
     kept = [table.filter(table["cursor"].is_null()) for table in state.tables("ledger/")]

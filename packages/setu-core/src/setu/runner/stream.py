@@ -23,7 +23,9 @@ from setu.runner.part import PartRun
 from setu.runner.plan import Plan, inspect, plan_stream
 from setu.runner.provenance import recorded, source_version
 from setu.runner.report import Committed, Notice, Progress, StreamState
+from setu.runner.rereading import Reader
 from setu.runner.resume import Start
+from setu.runner.review import Discontinuity, next_pass
 from setu.runner.session import Halted, Session
 from setu.runner.tally import Tally, TooManyRejects
 from setu.runner.window import open_ledger
@@ -59,6 +61,7 @@ class StreamRun:
         self.run = replace(self.state.run or run, id=run.id) if self.rejoined else run
         self.ledger: Ledger | None = None
         self.unread: tuple[Iterator[Batch], Batch | None] | None = None
+        self.reader = Reader(session.source)
         self.parts_left = 0
         self.by_wire = not session.options.trace
         self._forget, self._begun = start.forget, self.rejoined
@@ -73,8 +76,11 @@ class StreamRun:
 
     @property
     def target(self) -> Target:
+        target = self.plan.target
+        if self.ledger:
+            target = self.ledger.frozen.adapt(target)
         return replace(
-            self.plan.target,
+            target,
             started_at=datetime.fromisoformat(self.run.started_at),
             token=self.session.tokens[self.scope] if self.session.in_destination else None,
             resume=self._begun,
@@ -112,8 +118,12 @@ class StreamRun:
             stats.status = "cancelled" if isinstance(error, Halted) else "failed"
             if isinstance(error, FatalError):
                 self._give_up(error)
+            elif isinstance(error, Discontinuity) and not self.tally.committed["written"]:
+                with suppress(SetuError):  # so that the next run looks at the source afresh
+                    self._save(self.state.without_run())
             raise
         finally:
+            self.reader.close()
             stats.seconds += time.monotonic() - began
             stats.watermark = mark.high if (mark := self.state.watermark) else None
             self.session.emit(Progress(stats))
@@ -127,7 +137,9 @@ class StreamRun:
                     self._prepare()
                     self._delegate_parts()
                     self._run_parts(lambda index, part: PartRun(self, index, part).run())
-                    break
+                    if not (another := next_pass(self)):
+                        break
+                    self._save(another)
                 except Drift as drift:
                     self._replan(drift.wider)
             self._finish()
@@ -287,8 +299,7 @@ class StreamRun:
         has_rows = kept or (bool(counts["written"]) and session.in_destination)
         entries |= recorded(session, plan, self.state, has_rows)
         if self.ledger:
-            keep_unseen = target.mode == "append" or plan.chain.limited
-            entries |= self.ledger.publish(self.state, keep_unseen)
+            entries |= self.ledger.publish(self.state, counts)
         elif target.replace:
             entries |= self.state.without(WATERMARK, "ledger/")
         remembers = session.options.cdc or plan.chain.sensitive or target.mode in KEYED_MODES
@@ -296,7 +307,8 @@ class StreamRun:
             entries[WATERMARK] = KEPT
         together = session.in_destination and isinstance(session.sink.plugin, StreamFinalizer)
         if isinstance(session.sink.plugin, StreamFinalizer):
-            nothing_new = self.ledger and not (counts["written"] or session.options.full_refresh)
+            worked = counts["written"] or counts["parents"] or session.options.full_refresh
+            nothing_new = self.ledger and not worked
             request = FinalizeRequest(
                 target=target,
                 checkpoint=session.checkpoint(self.scope, entries) if together else None,

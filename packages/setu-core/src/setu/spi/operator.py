@@ -41,6 +41,10 @@ class Prepared:
     """It wants no more than this many input rows, after which the runner stops reading."""
     fingerprint: str | None = None
     """Changes with a secret that shapes its output, such as a key, and does not reveal it."""
+    fans_out: bool = False
+    """It makes several rows of one, so a keyed mode removes those that a row no longer gives."""
+    position: str | None = None
+    """With `fans_out`: the output column that numbers the rows made of one."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -115,6 +115,11 @@ class Horizon:
     settled: pa.Scalar | None
     remaining: int | None = None
     memo: Any = None
+    revisions: Mapping[str, str] | None = None
+    """For each column, text that changes when a statement such as ALTER TABLE may have changed its
+    stored values. A keyed mode then reads every row again."""
+    exact: bool = False
+    """The source itself tells new rows from old, so none below the window is asked for."""
 
 
 @runtime_checkable
@@ -125,7 +130,21 @@ class IncrementalSource(Protocol):
         """Columns that would serve as a cursor, best first, each with a line of advice."""
 
     def horizon(self, stream: Stream, window: Window, memo: Any) -> Horizon:
-        """Called before `plan_parts` and `read`. `remaining` counts the rows in `window`."""
+        """Called before `plan_parts` and `read`. `remaining` counts the rows in `window`.
+
+        The window that is then read may begin lower, to check the rows that came last.
+        """
+
+
+@runtime_checkable
+class RowCounter(Protocol):
+    """An `IncrementalSource` in which a row that appears far below the watermark can be noticed."""
+
+    def count_behind(self, request: ReadRequest) -> int:
+        """How many rows `read` leaves out only because their cursor is below the window's low end.
+
+        A count that is too high looks like rows that were missed.
+        """
 
 
 @runtime_checkable

@@ -67,7 +67,13 @@ class Flatten:
         problems.distinct(output.schema.names)
         problems.report()
         self._schema = output.schema
-        return setu.Prepared(output, derived=derived, reads=self._chosen)
+        return setu.Prepared(
+            output,
+            derived=derived,
+            reads=self._chosen,
+            fans_out=bool(self._list),
+            position=config.position,
+        )
 
     def _members(self, field: pa.Field, array: pa.Array) -> Iterator[tuple[pa.Field, pa.Array]]:
         if not pa.types.is_struct(field.type) or not field.type.num_fields:

@@ -56,7 +56,8 @@ class Split:
             problems.distinct(made := config.columns)
         problems.report()
         self._schema = output.schema
-        return setu.Prepared(output, derived={name: [config.column] for name in made}, reads=())
+        derived, fans_out = {name: [config.column] for name in made}, bool(config.rows)
+        return setu.Prepared(output, derived, reads=(), fans_out=fans_out, position=config.position)
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
         config, taken = self._config, None
