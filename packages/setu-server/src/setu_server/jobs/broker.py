@@ -10,6 +10,7 @@ import threading
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 import setu
 from setu_pipelines.workspace import Workspace
@@ -33,8 +34,7 @@ def celery_app(workspace: Workspace, url: str) -> Any:
     except ImportError:
         command = setu.install_command("setu-server", "celery")
         raise setu.ConfigError(f"a broker needs Celery; install it with: {command}") from None
-    url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
-    app = Celery("setu", broker=url, set_as_current=False)
+    app = Celery("setu", broker=_checked(url), set_as_current=False)
     app.conf.update(
         task_ignore_result=True,
         broker_connection_retry_on_startup=True,
@@ -46,6 +46,23 @@ def celery_app(workspace: Workspace, url: str) -> Any:
         worker_cancel_long_running_tasks_on_connection_loss=False,
     )
     return app
+
+
+def _checked(url: str) -> str:
+    """Left to itself, kombu takes any certificate from any host."""
+    url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
+    try:
+        url = setu.escape_url(url, lambda name: True)
+    except ValueError as error:
+        raise setu.ConfigError(f"the broker's URL: {error}") from None
+    if not url.startswith("rediss://"):
+        return url
+    # In the URL, since kombu drops every other TLS setting once that has one of its own.
+    base, _, query = url.partition("?")
+    given = {"ssl_cert_reqs": "required"} | dict(parse_qsl(query))
+    if not given["ssl_cert_reqs"].lower().endswith("none"):
+        given.setdefault("ssl_check_hostname", "true")
+    return f"{base}?{urlencode(given)}"
 
 
 def _queue(workload: str) -> str:
