@@ -110,6 +110,7 @@ from setu.spi.spec import (
     hookimpl,
 )
 from setu.spi.urls import escape_url
+from setu.spi.views import ViewDescriber
 
 __all__ = [
     "KEYED_MODES",
@@ -205,6 +206,7 @@ __all__ = [
     "UnknownKindError",
     "Url",
     "VerbatimSource",
+    "ViewDescriber",
     "Window",
     "Wire",
     "WireWriter",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import setu
 from setu_pipelines.documents.checking import PipelineError, explained, require_sound
 from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.running import RunRequest, run_pipeline
+from setu_pipelines.running import RunRequest, require_allowed, run_pipeline
 from setu_pipelines.workspace import Workspace
 
 
@@ -28,5 +29,9 @@ def preview_pipeline(
     """Each stream's first rows after each step. It needs no destination."""
     require_sound(workspace, pipeline)
     source = workspace.registry.source(pipeline.endpoints["source"])
-    with source, explained(pipeline, source):
-        return setu.preview(source, pipeline.narrowed(source, streams), rows)
+    with source:
+        # With no destination, since only what the preview would show is in question.
+        reading = replace(pipeline, endpoints={"source": pipeline.endpoints["source"]})
+        require_allowed(workspace, reading, source)
+        with explained(pipeline, source):
+            return setu.preview(source, pipeline.narrowed(source, streams), rows)

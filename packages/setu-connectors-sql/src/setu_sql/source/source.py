@@ -17,7 +17,7 @@ import pyarrow as pa
 
 import setu
 from setu_sql.database import Connection, rows
-from setu_sql.source import cursors, statements
+from setu_sql.source import cursors, statements, views
 from setu_sql.source.dialect import Dialect, Fetched, Key, Select
 from setu_sql.source.sessions import Pool, Snapshots
 
@@ -121,6 +121,10 @@ class SqlSource:
                 raise setu.ConfigError(*problems or ["the query has no columns; select some"])
             stream = setu.Stream("query", schema, type="query", definition=query)
             return self._dialect.refine(connection, stream)
+
+    def view_query(self, namespace: str | None, name: str) -> str | None:
+        with self._pool.borrow() as connection:
+            return views.view_query(self._dialect.database.kind, connection, namespace, name)
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         stream, cuts = request.stream, list[Key]()

@@ -85,9 +85,9 @@ def setu_check_connected(
 
         problems += clearance_problems(workspace.database, pipeline)
     if policy and policy.sensitive:
-        from setu_server.policies.masking import masking_problems
+        from setu_server.policies.leaks import masking_problems
 
-        problems += masking_problems(pipeline, source)
+        problems += masking_problems(workspace.registry, pipeline, source)
     return problems
 
 
