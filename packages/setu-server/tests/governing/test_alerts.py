@@ -177,6 +177,19 @@ def test_a_continuous_run_is_judged_by_its_lag(write, site, raised, limit, expec
     assert raised() == expected
 
 
+def test_a_continuous_run_that_falls_silent_alerts_on_lag(write, site, raised, monkeypatch):
+    write(alerts={"lag": "1m"}, defaults={"cursor": "id"})
+    pipeline = build(site, find_definition(site, "p.yaml"))
+    watch = supervision._Watch(site, pipeline, RunRequest(follow=True))
+    watch.observe(setu.Lag(0))
+    watch.look()
+    assert not raised()
+    later = supervision.time.time() + 600
+    monkeypatch.setattr(supervision.time, "time", lambda: later)
+    watch.look()
+    assert "lag" in str(raised())
+
+
 def test_a_slow_run_alerts_before_it_ends(write, site, monkeypatch):
     monkeypatch.setattr(supervision, "_LOOK_EVERY", 0.01)
     write(alerts={"duration": "0.01s"}, max_rows_per_second=2)

@@ -1,10 +1,15 @@
 import subprocess
 import sys
+import threading
+import time
 from datetime import UTC, datetime
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+import setu
+from setu_pipelines.documents.pipeline import build, saved_definition
+from setu_pipelines.running import RunRequest, run_pipeline
 from setu_pipelines.store.runs import purge_runs
 from setu_server.audit import Actor
 from setu_server.jobs.queue import enqueue
@@ -69,3 +74,20 @@ def test_a_run_that_cannot_start_counts_as_failed(save, setu_, work, scrape):
     setu_("run p", 2)
     work()
     assert scrape()["runs_total", "failed"] == 2
+
+
+def test_lag_rises_with_the_clock_once_a_run_stops_reporting(
+    save, setu_, site, scrape, monkeypatch
+):
+    save(defaults={"cursor": "id"}, poll_seconds=0.01)
+    cancel = threading.Event()
+    request = RunRequest(
+        follow=True, cancel=cancel, observe=lambda e: isinstance(e, setu.Lag) and cancel.set()
+    )
+    run_pipeline(site, build(site, saved_definition(site, "p")), request)
+    assert scrape()["lag_seconds",] < 600
+    later = time.time() + 600
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert scrape()["lag_seconds",] >= 600
+    setu_("pipelines remove p")
+    assert scrape()["lag_seconds",] < 600

@@ -241,6 +241,28 @@ def test_the_rejects_of_a_pipeline_that_ran_from_its_file_can_be_reviewed(page, 
     expect(page.get_by_text("name: is required")).to_be_visible()
 
 
+def test_a_partial_run_is_not_green_and_verify_shows_its_parameters(page, home, tmp_path, sql):
+    (tmp_path / "a.csv").write_text("id,region\n1,eu\n2,us\n3,us\n")
+    sql(tmp_path / "a.db", "CREATE TABLE a (id INTEGER PRIMARY KEY CHECK (id <> 3), region TEXT)")
+    (tmp_path / "regions.yaml").write_text(
+        "source: a.csv\ndestination: a.db\nparams: {REGION: eu}\n"
+        "defaults: {mode: upsert, key: id, where: 'region = ${REGION}'}"
+    )
+    runner = CliRunner(env={"SETU_HOME": str(home)})
+    runner.invoke(main, ["pipelines", "add", str(tmp_path / "regions.yaml")])
+    assert runner.invoke(main, ["run", "regions", "--param", "REGION=us"]).exit_code == 3
+    visit(page, "/")
+    expect(page.get_by_text("The last run left rows set aside:")).to_be_visible()
+    visit(page, "/runs?status=partial")
+    page.get_by_role("row", name="regions").get_by_role("link").last.click()
+    expect(page.locator("header .badge.warn")).to_have_text("Partial")
+    expect(page.get_by_text("It finished with 1 row set aside.")).to_be_visible()
+    visit(page, "/pipelines/regions")
+    press(page, "Verify")
+    expect(page.get_by_text("REGION = 'us'")).to_be_visible()
+    expect(page.get_by_role("cell", name="CHECK")).to_be_visible()
+
+
 def test_an_unknown_address_gets_the_consoles_page_or_the_apis_error(page):
     for path in "/pipelines/none", "/none":
         reply = page.request.get(path)

@@ -25,10 +25,11 @@ def saved_rules(workspace: Workspace, name: str, version: int | None = None) -> 
 
 
 def report_job(workspace: Workspace, job: Job) -> None:
-    if job.status == "failed":
+    if job.status in ("failed", "partial"):
         limits = saved_rules(workspace, job.pipeline)
         if limits and limits.failure:
-            verdicts: rules.Verdicts = {"failure": rules.failure(job.error)}
+            partial = job.status == "partial" and f"the run is partial: {job.error}"
+            verdicts: rules.Verdicts = {"failure": partial or rules.failure(job.error)}
             report(workspace, job.pipeline, verdicts, limits.notify, job.id)
 
 

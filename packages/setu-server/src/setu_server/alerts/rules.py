@@ -18,6 +18,11 @@ def failure(error: str | None) -> str:
     return f"the run failed: {error or 'its process died'}"
 
 
+def partial(rows_set_aside: int) -> str:
+    rows = "1 row" if rows_set_aside == 1 else f"{rows_set_aside:,} rows"
+    return f"the run is partial, with {rows} set aside; see `setu rejects list`"
+
+
 def reject_rate(limits: Alerts, read: int, rejected: int) -> str | None:
     if limits.reject_rate is False or rejected / read <= limits.reject_rate:
         return None

@@ -18,6 +18,7 @@ class Overview(BaseModel):
     connections: int
     pipelines: int
     failing: list[str] = Field(description="The pipelines whose last run failed or died.")
+    partial: list[str] = Field(description="Those whose last run left rows set aside.")
     running: int
     queued: int
     rejects: int = Field(description="Rows in quarantine.")
@@ -29,8 +30,8 @@ def get_overview(caller: Viewer) -> Overview:
     settle(database)
     last = sa.select(runs.c.status).where(runs.c.pipeline == pipelines.c.name)
     last = last.order_by(runs.c.started_at.desc(), runs.c.run_id.desc()).limit(1)
-    failing = sa.select(pipelines.c.name).order_by(pipelines.c.name)
-    failing = failing.where(last.scalar_subquery().in_(("failed", "interrupted")))
+    health = sa.select(pipelines.c.name, last.scalar_subquery().label("status"))
+    ended = database.rows(health.order_by(pipelines.c.name))
     counted = {
         "connections": connections.select(),
         "pipelines": pipelines.select(),
@@ -43,4 +44,8 @@ def get_overview(caller: Viewer) -> Overview:
         for name, query in counted.items()
     )
     [row] = database.rows(sa.select(*counts))
-    return Overview(**row, failing=[each["name"] for each in database.rows(failing)])
+    return Overview(
+        **row,
+        failing=[each["name"] for each in ended if each["status"] in ("failed", "interrupted")],
+        partial=[each["name"] for each in ended if each["status"] == "partial"],
+    )

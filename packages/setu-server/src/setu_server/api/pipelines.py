@@ -19,6 +19,7 @@ from setu_server.api import documents
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 from setu_server.api.errors import refused_as
 from setu_server.rollouts import store as rollouts
+from setu_server.rollouts.samples import shown_trials
 from setu_server.tables import schedules
 
 router = APIRouter(prefix="/pipelines", tags=["pipelines"])
@@ -120,7 +121,8 @@ def get_version(
 @router.get("/{name}/trials")
 def list_trials(caller: Viewer, paging: Paging, name: str) -> Page[rollouts.Trial]:
     """How each version's shadow or canary went, newest first."""
-    found = rollouts.list_trials(caller.database, name)
+    with refused_as(404):
+        found = shown_trials(caller.workspace, name)
     return paging.of(found, lambda each: f"{10**9 - each.version:09}")
 
 

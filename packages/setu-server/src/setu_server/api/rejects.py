@@ -12,7 +12,7 @@ from setu_pipelines.history import pipeline_of
 from setu_pipelines.replay import Replay, replay_rejects
 from setu_pipelines.store import rejects
 from setu_pipelines.store.database import Page
-from setu_pipelines.store.runs import get_run
+from setu_pipelines.store.runs import run_of_copy
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 
 router = APIRouter(prefix="/rejects", tags=["rejects"])
@@ -33,10 +33,11 @@ class Replaying(Chosen):
 
 
 class Replayed(BaseModel):
-    status: str
+    status: str = Field(description="As a run's: partial if rows are still set aside.")
     rows_written: int
     rows_quarantined: int = Field(description="Rejected again, each as a new entry.")
     rows_superseded: int
+    rows_set_aside: int
     left: dict[str, int] = Field(description="Rejects that were not tried, by reason.")
 
 
@@ -93,9 +94,11 @@ def _permitted(caller: Caller, chosen: Chosen) -> tuple[dict[str, Any], str]:
     if not (subject := chosen.pipeline or chosen.run_id):
         raise setu.ConfigError("say whose rejects; give a pipeline or a run_id")
     wanted = chosen.model_dump(include={"pipeline", "run_id", "stream"})
-    groups = rejects.count_rejects(caller.database, "pipeline", "run_id", status="open", **wanted)
-    for run_id in {each["pipeline"]: each["run_id"] for each in groups}.values():
-        run = get_run(caller.database, run_id)
+    which = wanted | rejects.of_run(caller.database, chosen.run_id)
+    by = "pipeline", "run_id", "flow"
+    groups = rejects.count_rejects(caller.database, *by, status="open", **which)
+    for group in {each["pipeline"]: each for each in groups}.values():
+        run = run_of_copy(caller.database, group["run_id"], group["flow"])
         try:
             pipeline = pipeline_of(caller.workspace, run, current=True)
         except setu.ConfigError:  # it is gone, so what it required at the time holds

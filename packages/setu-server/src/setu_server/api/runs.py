@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from setu_pipelines.store import runs
 from setu_pipelines.store.database import Page
-from setu_pipelines.store.journal import Run
+from setu_pipelines.store.journal import FINISHED, Run
 from setu_server.api import documents
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 from setu_server.jobs import queue
@@ -33,7 +33,10 @@ class Progress(BaseModel):
 
     id: str
     pipeline: str | None
-    status: str = Field(description="queued, running, succeeded, failed, cancelled or interrupted.")
+    status: str = Field(
+        description="queued, running, succeeded, partial (finished, but rows are set aside), "
+        "failed, cancelled or interrupted."
+    )
     error: str | None
     job: Job | None = Field(description="None for a run that the command line made.")
     run: Run | None = Field(description="None until it has started.")
@@ -73,7 +76,7 @@ def list_jobs(
 def get_run(caller: Viewer, id: str) -> Progress:
     job, run = queue.find_job(caller.database, id), runs.find_run(caller.database, id)
     # A failed job's run may have been finished since, by the command line.
-    over = job and run and run.status == "succeeded" and job.status not in queue.OPEN
+    over = job and run and run.status in FINISHED and job.status not in queue.OPEN
     if not (latest := run if over else job or run):
         raise HTTPException(404, f"there is no run {id!r}; it may have been purged")
     return Progress(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+from setu_pipelines.history import with_last_params
 from setu_pipelines.store import verifications
 from setu_pipelines.store.database import Page
 from setu_pipelines.verify import StreamResult, VerifyRequest, verify_pipeline
@@ -16,7 +17,9 @@ router = APIRouter(tags=["verify"])
 
 
 class Verifying(Reasoned):
-    params: dict[str, str] = Field(default={}, description="Values for the document's parameters.")
+    params: dict[str, str] = Field(
+        default={}, description="Values for the document's parameters; by default its last run's."
+    )
     streams: list[str] = Field(default=[], description="Only these of the pipeline's streams.")
     ignore: list[str] = Field(default=[], description="Target columns to leave out.")
     repair: bool = Field(default=False, description="Rewrite the rows that differ.")
@@ -27,7 +30,11 @@ class Verification(BaseModel):
     pipeline: str | None
     source: str
     destination: str
-    status: str = Field(description="equal, different, repaired, failed or cancelled.")
+    status: str = Field(
+        description="equal, different, repaired, changing (the rows that differ are still being "
+        "written, so nothing is proved), failed or cancelled."
+    )
+    params: dict[str, str] = Field(default={}, description="Those that it used, less secrets.")
     started_at: str
     seconds: float
     error: str | None
@@ -36,7 +43,9 @@ class Verification(BaseModel):
     missing: int
     extra: int
     different: int
+    set_aside: int = Field(default=0, description="Of those, the rows that could not be copied.")
     quarantined: int
+    changing: int = 0
     repaired: int
     streams: list[StreamResult] = Field(default=[], description="Lists leave this empty.")
 
@@ -46,9 +55,10 @@ def verify(caller: Operator, name: str, wanted: Verifying | None = None) -> Veri
     """The reply comes when it is done. Differences are a result, and not an error."""
     wanted = wanted or Verifying()
     pipeline = documents.saved(caller, name, wanted.params)
+    pipeline = caller.permitted(with_last_params(caller.workspace, pipeline))
     request = VerifyRequest(streams=wanted.streams, ignore=wanted.ignore, repair=wanted.repair)
     if wanted.repair:
-        caller.record("pipeline.repair", name, wanted.reason)
+        caller.record("pipeline.repair", name, wanted.reason, params=pipeline.storable_params)
     return Verification(**verify_pipeline(caller.workspace, pipeline, request).summary())
 
 

@@ -23,6 +23,11 @@ class Refusal(Exception):
         self.status, self.problems = status, problems
 
 
+def reference(run: Json) -> str:
+    """What names a run, and no other with its id."""
+    return str(run["run_id"]) if run["number"] == 1 else f"{run['run_id']}~{run['number']}"
+
+
 def at(*parts: object) -> str:
     """The path made of these parts, whatever they hold."""
     return "".join(f"/{quote(str(each), safe='')}" for each in parts)

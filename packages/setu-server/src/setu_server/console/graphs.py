@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 
 from nicegui import ui
 
-from setu_server.console.client import Json, at
+from setu_server.console.client import Json, at, reference
 from setu_server.console.widgets import Action, box, card, counted, duration, guarded, moment, text
 
 _PITCH = 36  # the height of a `.port`, with its margin
+
+_TONES = {"failed": "bad", "interrupted": "bad", "partial": "warn"}
 
 
 def run_charts(runs: Sequence[Json]) -> None:
@@ -21,15 +23,20 @@ def run_charts(runs: Sequence[Json]) -> None:
 
 def _bars(title: str, runs: Sequence[Json], key: str, spell: Callable[[float], str]) -> None:
     top = max(1, *(run[key] for run in runs))
-    about = f"The last {len(runs)} runs; failed ones are red" if runs[1:] else "The only run so far"
+    about = (
+        f"The last {len(runs)} runs; red failed, amber is partial"
+        if runs[1:]
+        else "The only run so far"
+    )
     with card(title, about), box("chart"):
         with box("scale"):
             text(spell(top))
             text("0")
         with box("bars"):
             for run in runs:
-                failed = run["status"] in ("failed", "interrupted")
-                bar = ui.link(target=at("runs", run["run_id"])).classes("bad" if failed else "busy")
+                bar = ui.link(target=at("runs", reference(run))).classes(
+                    _TONES.get(run["status"], "busy")
+                )
                 about = f"{run['pipeline'] or 'copy'}: {spell(run[key])}, {run['status']}"
                 bar.style(f"height: {run[key] / top:.1%}").props.update(title=about, tabindex=-1)
         with box("span").style(f"max-width: {31 * len(runs)}px"):

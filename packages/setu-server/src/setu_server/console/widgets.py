@@ -20,6 +20,7 @@ _TONES = {
     **dict.fromkeys(("succeeded", "equal", "repaired", "active", "resolved"), "good"),
     **dict.fromkeys(("failed", "interrupted", "different", "tripped", "broken", "open"), "bad"),
     **dict.fromkeys(("cancelled", "cancelling", "paused", "acknowledged"), "warn"),
+    **dict.fromkeys(("partial", "changing"), "warn"),
     **dict.fromkeys(("running", "queued"), "busy"),
 }
 

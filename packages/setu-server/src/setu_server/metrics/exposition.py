@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
@@ -14,11 +15,11 @@ from prometheus_client.utils import floatToGoString
 
 from setu_pipelines.store.database import Database
 from setu_pipelines.store.runs import settle
-from setu_pipelines.store.tables import rejects, runs
+from setu_pipelines.store.tables import pipelines, rejects, runs, versions
 from setu_pipelines.workspace import Workspace
 from setu_server.alerts.store import UNRESOLVED
 from setu_server.jobs.queue import OPEN
-from setu_server.metrics.ledger import BUCKETS
+from setu_server.metrics.ledger import BEHIND_SINCE, BUCKETS
 from setu_server.policies.tables import alerts, samples
 from setu_server.tables import jobs, schedules
 
@@ -34,7 +35,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "last_success_timestamp_seconds": "When a run last succeeded, or a continuous one committed.",
-    "lag_seconds": "How far a continuous run was behind at its last commit.",
+    "lag_seconds": "How far a continuous run is behind. It rises while the run is silent.",
     "retained_log_bytes": "The log that the source keeps for a change capture.",
 }
 _HISTOGRAMS = {
@@ -83,13 +84,20 @@ class _Stored(Collector):
         found: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
         for row in self._database.rows(samples.select().order_by(*samples.primary_key)):
             found[row["name"]][row["pipeline"]][row["label"]] = row["value"]
+        removed = sa.select(versions.c.name).except_(sa.select(pipelines.c.name))
+        for row in self._database.rows(removed):
+            found[BEHIND_SINCE].pop(row["name"], None)
+        for pipeline, values in found[BEHIND_SINCE].items():
+            if since := values[""]:
+                lag = found["lag_seconds"][pipeline]
+                lag[""] = max(lag[""], time.time() - since)
         for name, about in (_COUNTERS | _GAUGES).items():
             kind = CounterMetricFamily if name in _COUNTERS else GaugeMetricFamily
             labels = ["pipeline", "status"] if name == "runs" else ["pipeline"]
             family = kind(f"setu_{name}", about, labels=labels)
             for pipeline, values in found[name].items():
                 # A series that begins at 1 shows no increase, so a first failure would be missed.
-                zeros = ("succeeded", "failed", "cancelled") if name == "runs" else ()
+                zeros = ("succeeded", "partial", "failed", "cancelled") if name == "runs" else ()
                 for label, value in (dict.fromkeys(zeros, 0.0) | values).items():
                     family.add_metric([pipeline, label][: len(labels)], value)
             yield family

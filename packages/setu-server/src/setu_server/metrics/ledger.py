@@ -16,6 +16,7 @@ BUCKETS = {
     "run_rows": (0, 100, 10**4, 10**5, 10**6, 10**7, 10**8, math.inf),
     "queue_wait_seconds": (0.1, 0.5, 1, 5, 15, 60, 300, 1800, math.inf),
 }
+BEHIND_SINCE = "behind_since"
 _LAST_SUCCESS = "last_success_timestamp_seconds"
 
 Amounts = dict[tuple[str, str], float]
@@ -58,8 +59,12 @@ class Meter:
         seconds: float,
         lag: setu.Lag | None,
         fresh: bool,
+        behind_since: float | None,
     ) -> None:
-        """`fresh`: whether the destination has just been brought up to date."""
+        """`fresh`: whether the destination has just been brought up to date.
+
+        `behind_since`: for a continuous run, the time from which its lag goes on growing.
+        """
         size = sum(stream.bytes_read for stream in stats.streams)
         totals = {
             "rows_read": stats.rows_read,
@@ -76,6 +81,7 @@ class Meter:
         gauges = {
             _LAST_SUCCESS: time.time() if fresh else None,
             "lag_seconds": lag.seconds if lag else None,
+            BEHIND_SINCE: (behind_since or 0.0) if lag else None,
             "retained_log_bytes": lag.retained_bytes if lag else None,
         }
         add(database, self._pipeline, amounts, {k: v for k, v in gauges.items() if v is not None})

@@ -47,6 +47,9 @@ class _Watch:
         self._began = time.monotonic()
         self._lag: setu.Lag | None = None
         self._worst_lag: float | None = None
+        self._reads_a_log = pipeline.options.cdc
+        self._behind_since: float | None = None
+        """For a continuous run: what the source held at this time is known to have arrived."""
         self._judged = 0, 0
         self._warned = False
         self.stats = setu.Stats(request.run_id or "", "planned", [], [])
@@ -56,24 +59,31 @@ class _Watch:
             self.stats = event.stats
         elif isinstance(event, setu.Lag):
             self._lag, self._worst_lag = event, max(event.seconds, self._worst_lag or 0)
+            if self._request.follow:  # a cursor's pass leaves nothing behind, however late it is
+                self._behind_since = time.time() - (event.seconds if self._reads_a_log else 0)
 
     def look(self, status: str = "running", error: str | None = None) -> None:
         if status == "skipped":
             return
         seconds = time.monotonic() - self._began
         lag, self._worst_lag = self._worst_lag, None
-        fresh = self._live and (
-            status == "succeeded" or (self._request.follow and lag is not None and not error)
-        )
+        set_aside = self.stats.rows_set_aside
+        committed = self._request.follow and lag is not None and not (error or set_aside)
+        fresh = self._live and (status == "succeeded" or committed)
+        since = self._behind_since
+        if lag is None and since and self._rules and rules.lag(self._rules, time.time() - since):
+            lag = time.time() - since
         try:
             database = self._workspace.database
-            self._meter.flush(database, self.stats, status, seconds, self._lag, fresh)
+            self._meter.flush(database, self.stats, status, seconds, self._lag, fresh, since)
             if self._rules:
                 verdicts = self._verdicts(self._rules, seconds, lag, status != "running")
                 if fresh:
                     verdicts |= {"failure": None, "staleness": None}
                 if error and self._rules.failure and not self._is_job():
                     verdicts["failure"] = rules.failure(error)
+                elif set_aside and not error and self._rules.failure:
+                    verdicts["failure"] = rules.partial(set_aside)
                 run_id, notify = self.stats.run_id or None, self._rules.notify
                 for problem in report(self._workspace, self._name, verdicts, notify, run_id):
                     self._request.observe(setu.Notice(problem))

@@ -98,7 +98,12 @@ class StreamPanel:
             styled(key, f"By default the source's: {own}." if own else "What identifies a row.")
             to = ui.input("Target", value=str(given.get("to") or ""))
             styled(to, f"By default {known.get('name', 'its own name')}.")
-        for name, control in {"mode": mode, "cursor": cursor, "key": key, "to": to}.items():
+        landing = ui.checkbox(
+            "Its readers empty the target on purpose (landing table)",
+            value=given.get("landing_table") is True,
+        )
+        controls = {"mode": mode, "cursor": cursor, "key": key, "to": to, "landing_table": landing}
+        for name, control in controls.items():
             control.on_value_change(guarded(partial(change, name, control)))
         hints()
 

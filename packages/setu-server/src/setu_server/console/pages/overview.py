@@ -63,12 +63,8 @@ async def overview(visit: Visit) -> None:
         tile("Failing", len(failing), "bad", "/runs?status=failed")
         tile("Running or queued", totals["running"] + totals["queued"], "busy", "/runs")
         tile("Rows in quarantine", totals["rejects"], "warn", "/rejects")
-    if failing:
-        with box("note bad line"):
-            text("The last run failed:")
-            for name in failing[:_NAMED]:
-                ui.link(name, at("pipelines", name))
-            text(f"and {len(failing) - _NAMED:,} more" * (len(failing) > _NAMED))
+    _named("The last run failed:", failing, "bad")
+    _named("The last run left rows set aside:", totals["partial"], "warn")
     if runs := (await visit.get("/runs", limit=40))["items"]:
         run_charts(runs)
     with card():
@@ -84,6 +80,15 @@ async def overview(visit: Visit) -> None:
     search.props("debounce=200 aria-label=Search")
     search.on_value_change(guarded(lambda: listing.search(search=search.value)))
     await listing.load()
+
+
+def _named(words: str, names: list[str], tone: str) -> None:
+    if names:
+        with box(f"note {tone} line"):
+            text(words)
+            for name in names[:_NAMED]:
+                ui.link(name, at("pipelines", name))
+            text(f"and {len(names) - _NAMED:,} more" * (len(names) > _NAMED))
 
 
 def _first_steps(visit: Visit, connections: int) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from setu_server.api.runs import Start
 from setu_server.api.schedules import Backfill
-from setu_server.console.client import Json, Refusal, Visit, at
+from setu_server.console.client import Json, Refusal, Visit, at, reference
 from setu_server.console.forms import ask
 from setu_server.console.graphs import lineage_graph, run_charts
 from setu_server.console.pages.overview import health
@@ -59,7 +59,7 @@ async def pipeline(visit: Visit) -> None:
     if (last := found["last_run"]) and last["error"]:
         with box("note bad"):
             text(f"{last['error']}. ", tag="span")
-            ui.link("Open the run", at("runs", last["run_id"]))
+            ui.link("Open the run", at("runs", reference(last)))
     for schedule in (await visit.get("/schedules", pipeline=name))["items"]:
         if why := _STOPPED.get(schedule["status"]):
             with box("note warn line"):
@@ -158,7 +158,7 @@ async def _lineage(visit: Visit, found: Json) -> None:
         except Refusal as refusal:
             note(refusal, "warn")
     if not streams and found["last_run"]:
-        streams = (await visit.get(at("runs", found["last_run"]["run_id"], "lineage")))["streams"]
+        streams = (await visit.get(at("runs", reference(found["last_run"]), "lineage")))["streams"]
     for stream in streams:
         lineage_graph(stream)
     if not streams:

@@ -68,7 +68,8 @@ async def rejected_rows(visit: Visit, **whose: str) -> None:
         lines += [f"{n:,} no longer needed."] if (n := done["rows_superseded"]) else []
         lines += (f"{n:,} left: {reason}." for reason, n in done["left"].items())
         with outcome:
-            note(" ".join(lines), "warn" if done["rows_quarantined"] or done["left"] else "good")
+            undone = done["rows_quarantined"] or done["left"] or done["status"] == "partial"
+            note(" ".join(lines), "warn" if undone else "good")
         await listing.search()
 
     async def discard() -> None:

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Visit, at
+from setu_server.console.client import Json, Visit, at, reference
 from setu_server.console.graphs import node
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
 from setu_server.console.widgets import (
@@ -38,7 +38,7 @@ def run_link(id: str) -> ui.link:
 
 
 RUN_COLUMNS: Columns = {
-    "Run": lambda each: run_link(each["run_id"]),
+    "Run": lambda each: run_link(reference(each)),
     "Status": lambda each: status(each["status"]),
     "Started": lambda each: moment(each["started_at"]),
     ">Written": lambda each: each["rows_written"],
@@ -55,7 +55,7 @@ async def runs(visit: Visit) -> None:
     wanted = visit.given.get("status", "")
     with heading("Runs", "Every copy, from the server or the command line."):
         pass
-    words = "queued", "running", "failed", "succeeded", "cancelled", "interrupted"
+    words = "queued", "running", "failed", "partial", "succeeded", "cancelled", "interrupted"
     links = {word.capitalize(): f"/runs?status={word}" for word in words}
     tabs({"All": "/runs"} | links, wanted.capitalize() or "All")
     path, columns = "/runs", RUN_COLUMNS
@@ -120,7 +120,9 @@ def _about(found: Json) -> str:
 
 def _progress(found: Json) -> None:
     run, job = found["run"], found["job"] or {}
-    if found["error"]:
+    if found["status"] == "partial":
+        _set_aside(found)
+    elif found["error"]:
         _failure(found)
     elif found["status"] == "interrupted":
         note("Its process died. The same command goes on from the last commit.", "warn")
@@ -134,7 +136,7 @@ def _progress(found: Json) -> None:
             empty("hourglass_top", "Waiting to start", "This page follows the run by itself.")
     if not run or not run["streams"]:
         return
-    rejects = "/rejects?" + urlencode({"run_id": run["run_id"]})
+    rejects = "/rejects?" + urlencode({"run_id": reference(run)})
     with box("columns narrow"):
         tile("Rows read", run["rows_read"])
         tile("Rows written", run["rows_written"])
@@ -143,7 +145,7 @@ def _progress(found: Json) -> None:
     if earlier := sum(each["rows_resumed"] for each in run["streams"]):
         also = "The other figures are for the latest attempt."
         note(f"Resumed: the rows written include {earlier:,} from earlier attempts. {also}", "busy")
-    if run["rows_quarantined"]:
+    if run["rows_quarantined"] and found["status"] != "partial":
         with box("note warn line"):
             text(f"{counted(run['rows_quarantined'])} did not reach the destination.")
             ui.link("See why, and replay", rejects)
@@ -158,6 +160,16 @@ def _progress(found: Json) -> None:
                 ">Rejected": lambda each: each["rows_quarantined"],
             }
             table(rest, columns)
+
+
+def _set_aside(found: Json) -> None:
+    """The rows may be an earlier run's, so the link is to all of the pipeline's."""
+    streams = found["run"]["streams"] if found["run"] else ()
+    rows = sum(each.get("rows_set_aside", 0) for each in streams)
+    whose = {"pipeline": found["pipeline"]} if found["pipeline"] else {}
+    with box("note warn line").props("role=alert"):
+        text(f"It finished with {counted(rows) if rows else 'rows'} set aside.")
+        ui.link("Open the quarantine", f"/rejects?{urlencode(whose)}")
 
 
 def _failure(found: Json) -> None:

@@ -63,11 +63,17 @@ async def verification(visit: Visit) -> None:
             button("Verify again", partial(verify, visit, name))
             if found["status"] == "different":
                 warning = "Missing and different rows are rewritten, and extra rows are deleted."
+                warning += " It uses the parameters of the last run." * bool(found["params"])
                 asking = "Repair the destination?", warning, "Repair"
                 repair = partial(confirm, *asking, partial(verify, visit, name, True))
                 button("Repair", repair, "build", "primary")
     if found["error"]:
         note(found["error"])
+    elif found["status"] == "changing":
+        note("Some rows were being written at every look, so they are not proved.", "warn")
+    if found["params"]:
+        with card("Parameters"):
+            _values(found["params"])
     with box("columns narrow"):
         tile("Source rows", found["rows_source"])
         for kind in _KINDS:
@@ -92,6 +98,8 @@ def _stream(stream: Json) -> None:
                 "In the source": lambda each: _values(each["source"]),
                 "In the destination": lambda each: _values(each["target"]),
             }
+            if any(each["reasons"] for each in stream["samples"]):
+                columns = {**columns, "Why": lambda each: "; ".join(each["reasons"])}
             table(stream["samples"], columns)
 
 
