@@ -24,6 +24,8 @@ from setu_pipelines.store import tables
 from setu_pipelines.store.journal import timestamp
 from setu_pipelines.store.runs import get_run
 from setu_pipelines.workspace import Workspace
+from setu_server.access.tokens import add_token
+from setu_server.audit import Actor
 from testbed.browser import browser, console
 
 PIPELINES, RUNS = 1_000, 100_000
@@ -88,7 +90,9 @@ def main() -> int:
     with TemporaryDirectory() as folder:
         fill(home := Path(folder, "home"))
         with console(home) as link, browser() as chromium:
-            address, _, token = link.partition("/signin#token=")
+            address = link.partition("/signin")[0]
+            with Workspace(home) as workspace:
+                token = add_token(workspace.database, "benchmark", "admin", Actor.local())
             api = httpx.Client(
                 headers={"Authorization": f"Bearer {token}"}, timeout=120, trust_env=False
             )

@@ -38,7 +38,7 @@ def pipeline_of(
     elif current and path:
         definition = from_file(path)
     else:
-        definition = _recorded(run, path, locations or {})
+        definition = _recorded(workspace, run, path, locations or {})
     params = recipe["params"] | dict(params or {})
     for name in (name for name, value in params.items() if setu.MASK in value):
         raise setu.ConfigError(f"the secret in {name} was not recorded; add --param {name}=VALUE")
@@ -49,15 +49,19 @@ def pipeline_of(
     return build(workspace, replace(definition, data=data), params)
 
 
-def _recorded(run: Run, path: Path | None, locations: Mapping[str, str]) -> Definition:
+def _recorded(
+    workspace: Workspace, run: Run, path: Path | None, locations: Mapping[str, str]
+) -> Definition:
     recipe, data = run.recipe, deepcopy(run.recipe["data"])
     for where in recipe["hidden"]:
         located = where[1:] in ([], ["url"], ["path"])
         if located and where[0] in locations:
             continue
         with suppress(setu.ConfigError, LookupError, TypeError):
-            if path:
-                value = value_at(from_file(path).data, where)
+            if path or recipe["saved_as"]:
+                saved = recipe["saved_as"], run.version
+                written = from_file(path) if path else saved_definition(workspace, *saved)
+                value = value_at(written.data, where)
                 value_at(data, where[:-1])[where[-1]] = value
                 continue
         remedy = f"add --{where[0]} URL" if located else "give the first command again"

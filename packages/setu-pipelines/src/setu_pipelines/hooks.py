@@ -63,11 +63,6 @@ class Hooks:
         """Return the limits for a `Definition` that is `limited`, or a sealed connection."""
         raise NotImplementedError
 
-    @hookspec(firstresult=True)
-    def setu_unseal(self, workspace: Workspace, sealed: str) -> dict[str, Any]:
-        """Return the options, secrets included, that a saved connection holds in `sealed`."""
-        raise NotImplementedError
-
     @hookspec
     def setu_migrations(self) -> Migrations:
         """Return the revisions that make your tables; they run when `Workspace.database` opens.

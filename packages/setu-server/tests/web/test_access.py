@@ -3,7 +3,7 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from setu_server.access.tokens import ROLES, add_token, first_token
+from setu_server.access.tokens import ROLES, add_token, first_link
 from setu_server.api.gate import COOKIE, MAX_BODY
 from setu_server.audit import Actor
 from setu_server.cli.access import tokens
@@ -80,12 +80,12 @@ def test_the_command_makes_and_revokes_a_token(anonymous, workspace):
 
 
 def test_signing_out_ends_the_session_on_the_server(anonymous, workspace):
-    answer = anonymous.post("/signin", data={"token": first_token(workspace.database)})
+    answer = anonymous.post("/signin", data={"token": first_link(workspace.database)})
     assert "HttpOnly" in answer.headers["set-cookie"]
     session = anonymous.cookies[COOKIE]
     anonymous.post("/signout")
     assert anonymous.get("/api/me", headers={"Cookie": f"{COOKIE}={session}"}).status_code == 401
-    assert first_token(workspace.database) is None
+    assert first_link(workspace.database) is None
 
 
 def test_repeated_wrong_tokens_are_refused_and_lock_no_one_out(anonymous, admin, workspace):

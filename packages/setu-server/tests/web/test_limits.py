@@ -37,7 +37,10 @@ def test_no_spelling_of_a_path_leaves_the_allowed_folders(operator, files, priva
     (files / "linked").symlink_to(private)
     (files / "drop").mkdir()
     (files / "drop" / "a.csv").symlink_to(file)
+    (files / "deep" / "er").mkdir(parents=True)
+    (files / "deep" / "er" / "a.csv").symlink_to(file)
     places = [
+        {"kind": "csv", "path": "deep"},
         *(file, f"file://{file}", f"FILE://{file}", f"{private}/*.csv", f"{private}/", "~/a.csv"),
         *("../state.db", "sqlite:///../state.db", f"sqlite:///{private}/a.db", "-"),
         *(f"file://{files}/%2e%2e/state.db", f"{files}-beside/a.csv", f"samplepack://{private}"),

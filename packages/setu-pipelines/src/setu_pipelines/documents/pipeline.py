@@ -128,11 +128,13 @@ def history_name(workspace: Workspace, name: str) -> str | None:
 
 def saved_definition(workspace: Workspace, name: str, version: int | None = None) -> Definition:
     """That version of a saved pipeline, or its current one. Never reads a file."""
-    from setu_pipelines.store.pipelines import get_version
+    from setu_pipelines.store.pipelines import get_version, whole_text
 
     found = get_version(workspace.database, name, version)
-    definition = from_text(found.text, name, Path(found.folder))
-    return replace(definition, saved_as=name, version=found.version, limited=found.limited)
+    definition = from_text(whole_text(workspace.database, found), name, Path(found.folder))
+    return replace(
+        definition, text=found.text, saved_as=name, version=found.version, limited=found.limited
+    )
 
 
 def build(

@@ -222,11 +222,11 @@ class Resolver:
         self, saved: Connection, side: Side, kind: str | None, where: Where
     ) -> dict[str, Any]:
         """A connection has limits of its own, and a limited document's parameters stay out."""
-        workspace, options, limited = self.workspace, dict(saved.options), bool(saved.sealed)
-        if limited:
-            options = _from_server(
-                workspace.hook.setu_unseal(workspace=workspace, sealed=saved.sealed)
-            )
+        workspace, options, limited = self.workspace, dict(saved.options), saved.limited
+        if saved.sealed:
+            from setu_pipelines.store.sealing import unseal
+
+            options = unseal(workspace.home, saved.sealed)
         params = {} if limited or self._limits else self.params
         inner = Resolver(workspace, Path(saved.folder), params, saved=False, limited=limited)
         found = inner.endpoint(side, options | ({"kind": kind} if kind else {}), where)

@@ -22,7 +22,9 @@ class Connection:
     folder: str
     saved_at: str
     sealed: str | None = field(default=None, repr=False)
-    """Set by a server: the whole options, encrypted. `options` then has masks for secrets."""
+    """The whole options, encrypted. `options` then has masks for secrets."""
+    limited: bool = False
+    """Whether it came through a server, and so may reach only what that allows."""
 
 
 def store_connection(database: Database, connection: Connection, *, replace: bool) -> None:

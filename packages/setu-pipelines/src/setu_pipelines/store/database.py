@@ -137,11 +137,16 @@ class Database:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         with self.write() as connection:
-            config = Config(attributes={"connection": connection, "name": line.name})
+            given = {"connection": connection, "name": line.name, "home": self.home}
+            config = Config(attributes=given)
             config.set_main_option("script_location", "setu_pipelines.store:migrations")
             config.set_main_option("path_separator", "newline")
             config.set_main_option("version_locations", str(line.versions).replace("%", "%%"))
             upgrade(config, "head")
+        if self.is_sqlite and config.attributes.get("erased"):  # free pages still hold the bytes
+            with self.read() as connection:
+                connection.exec_driver_sql("VACUUM")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _unlock(connection: sa.Connection) -> None:

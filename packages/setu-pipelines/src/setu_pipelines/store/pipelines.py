@@ -84,7 +84,7 @@ def store_pipeline(
 
 
 def list_versions(database: Database, name: str) -> list[Version]:
-    return [Version(**row) for row in database.rows(_newest_first(name))]
+    return [_version(row) for row in database.rows(_newest_first(name))]
 
 
 def get_version(database: Database, name: str, version: int | None = None) -> Version:
@@ -92,11 +92,26 @@ def get_version(database: Database, name: str, version: int | None = None) -> Ve
     wanted = pipelines.c.version if version is None else version
     query = _newest_first(name).join(pipelines, pipelines.c.name == versions.c.name)
     for row in database.rows(query.where(versions.c.version == wanted)):
-        return Version(**row)
+        return _version(row)
     if version is not None:
         latest = get_version(database, name).version
         raise setu.ConfigError(f"{name} has no version {version}; its latest is {latest}")
     raise unknown_pipeline(database, name)
+
+
+def whole_text(database: Database, version: Version) -> str:
+    """The text to run, which has the secrets that a sealed version's `text` hides."""
+    if setu.MASK in version.text:
+        this = versions.c.name == version.name, versions.c.version == version.version
+        if sealed := database.rows(sa.select(versions.c.sealed).where(*this))[0]["sealed"]:
+            from setu_pipelines.store.sealing import unseal
+
+            return str(unseal(database.home, sealed))
+    return version.text
+
+
+def _version(row: dict[str, Any]) -> Version:
+    return Version(**{key: value for key, value in row.items() if key != "sealed"})
 
 
 def unknown_pipeline(database: Database, name: str) -> setu.ConfigError:
@@ -131,12 +146,13 @@ def list_pipelines(
     rows = database.rows(query.limit(limit + 1))
 
     recent = sa.select(*BRIEF).where(runs.c.run_id.in_([row["last_run"] for row in rows]))
-    last_runs = {row["run_id"]: Run(**row) for row in database.rows(recent)}
+    last_runs = {(row["pipeline"], row["run_id"]): Run(**row) for row in database.rows(recent)}
     tagged: dict[str, list[str]] = {row["name"]: [] for row in rows}
     for row in database.rows(tags.select().where(tags.c.name.in_(list(tagged))).order_by("tag")):
         tagged[row["name"]].append(row["tag"])
     for row in rows:
-        row |= {"tags": tagged[row["name"]], "last_run": last_runs.get(row["last_run"])}
+        last_run = last_runs.get((row["name"], row["last_run"]))
+        row |= {"tags": tagged[row["name"]], "last_run": last_run}
     return Page.of([Saved(**row) for row in rows], limit, lambda saved: saved.name)
 
 

@@ -16,7 +16,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 _SERIAL = BigInteger().with_variant(Integer, "sqlite")
@@ -151,6 +151,7 @@ versions = Table(
     Column("name", Text, primary_key=True),
     Column("version", Integer, primary_key=True),
     Column("text", Text),
+    Column("sealed", Text),
     Column("folder", Text),
     Column("limited", Boolean),
     Column("saved_at", Text),
@@ -162,6 +163,7 @@ connections = Table(
     Column("name", Text, primary_key=True),
     Column("options", JSON),
     Column("sealed", Text),
+    Column("limited", Boolean),
     Column("folder", Text),
     Column("saved_at", Text),
 )

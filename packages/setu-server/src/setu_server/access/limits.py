@@ -128,11 +128,15 @@ class Limits:
                 "give a whole URL, as in scheme://host/name; "
                 "through the server, a connector cannot take its settings from a file"
             )
-        scheme, (login, _, hosts) = parts[1].lower(), parts[2].rpartition("@")
-        if scheme in ("http", "https"):
+        if (scheme := parts[1].lower()) in ("http", "https"):
             return
         if "@" in url[parts.end(2) :].partition("/")[0]:  # drivers disagree on where the host is
             raise setu.ConfigError("write a ? in the URL's login as %3F")
+        try:  # as connectors read it, which also keeps a password out of what is said below
+            parts = _URL.fullmatch(setu.escape_url(url, lambda name: True)) or parts
+        except ValueError as error:
+            raise setu.ConfigError(f"the URL: {error}") from None
+        login, _, hosts = parts[2].rpartition("@")
         pairs = (each.partition("=")[::2] for each in re.split("[&;?]", parts[3]))
         parameters = [(unquote(name).strip(), unquote(value).strip()) for name, value in pairs]
         places = [each for name, value in parameters if name == "host" for each in value.split(",")]
@@ -174,13 +178,18 @@ class Limits:
 
 
 def _reached(path: str) -> Iterator[str]:
-    """The path, with `..` taken both before and after links; then what it lists or matches."""
+    """The path, with `..` taken before and after links; what it matches; and the links below."""
     yield path
     yield (plain := os.path.normpath(path))
-    if os.path.isdir(plain):
-        yield from (each.path for each in os.scandir(plain) if each.is_symlink())
-    elif glob.has_magic(plain):
-        yield from glob.iglob(plain, recursive=True)
+    is_glob = glob.has_magic(plain) and not os.path.isdir(plain)
+    for each in glob.iglob(plain, recursive=True) if is_glob else [plain]:
+        yield each
+        yield from _links_below(each)
+
+
+def _links_below(folder: str) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        yield from filter(os.path.islink, (os.path.join(parent, n) for n in (*folders, *files)))
 
 
 def _exposes_state(workspace: Workspace, path: str) -> bool:

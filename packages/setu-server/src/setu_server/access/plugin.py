@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from setu_pipelines.hooks import Limits, hookimpl
 
@@ -25,10 +25,3 @@ def setu_limits(workspace: Workspace) -> Limits:
     from setu_server.access import limits
 
     return limits.Limits(workspace)
-
-
-@hookimpl
-def setu_unseal(workspace: Workspace, sealed: str) -> dict[str, Any]:
-    from setu_server.access.sealing import unseal
-
-    return unseal(workspace, sealed)

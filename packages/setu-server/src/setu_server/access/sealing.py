@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
-import json
-import os
 import re
-import secrets
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
-
-from cryptography.fernet import Fernet, InvalidToken
 
 import setu
 from setu_pipelines.documents.checking import PipelineError
@@ -22,6 +15,7 @@ from setu_pipelines.documents.references import REFERENCE
 from setu_pipelines.documents.refusals import located
 from setu_pipelines.documents.resolving import Resolver, Side
 from setu_pipelines.saving import check_name
+from setu_pipelines.store import sealing
 from setu_pipelines.store.connections import Connection, list_connections, store_connection
 from setu_pipelines.store.journal import timestamp
 from setu_pipelines.workspace import Workspace
@@ -40,20 +34,14 @@ def seal_connection(workspace: Workspace, name: str, options: Mapping[str, Any])
     check_name("connection", name)
     whole, folder = with_kept_secrets(workspace, name, options)
     shown = check_connection(workspace, whole, folder)
-    sealed = _cipher(workspace).encrypt(json.dumps(whole).encode()).decode()
-    saved = Connection(name, shown, str(folder), timestamp(), sealed)
+    sealed = sealing.seal(workspace.home, whole)
+    saved = Connection(name, shown, str(folder), timestamp(), sealed, limited=True)
     store_connection(workspace.database, saved, replace=True)
     return saved
 
 
 def unseal(workspace: Workspace, sealed: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(_cipher(workspace).decrypt(sealed)))
-    except InvalidToken:
-        raise setu.ConfigError(
-            "the connection's secrets were sealed with another key; give this machine the "
-            "server's SETU_SECRET_KEY or its secret.key, or type them again"
-        ) from None
+    return dict(sealing.unseal(workspace.home, sealed))
 
 
 def with_kept_secrets(
@@ -119,16 +107,3 @@ def _texts(value: Any, where: Where = ()) -> Iterator[tuple[Where, str]]:
     elif isinstance(value, Mapping | list):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _texts(item, (*where, key))
-
-
-def _cipher(workspace: Workspace) -> Fernet:
-    key, file = os.environ.get("SETU_SECRET_KEY"), workspace.home / "secret.key"
-    if not key:
-        with workspace.database.lock("secret key", wait=True):
-            if not file.exists():
-                aside = file.with_suffix(".new")
-                aside.touch(0o600)
-                aside.write_text(secrets.token_urlsafe(32))
-                aside.replace(file)
-        key = file.read_text()
-    return Fernet(base64.urlsafe_b64encode(hashlib.sha256(key.strip().encode()).digest()))

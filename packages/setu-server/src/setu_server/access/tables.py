@@ -1,4 +1,4 @@
-"""The tables of tokens, sessions and allow-lists. A change here needs a migration."""
+"""The tables of tokens, sessions, links and allow-lists. A change here needs a migration."""
 
 from __future__ import annotations
 
@@ -19,6 +19,14 @@ tokens = Table(
 
 sessions = Table(
     "setu_sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token", Text),
+    Column("expires_at", Text),
+)
+
+links = Table(
+    "setu_links",
     metadata,
     Column("digest", Text, primary_key=True),
     Column("token", Text),

@@ -1,4 +1,4 @@
-"""Tokens, and the console sessions opened with them. Only their digests are stored."""
+"""Tokens, sign-in links, and the console sessions that they open. Only digests are stored."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from setu_pipelines.store.database import Database
 from setu_pipelines.store.journal import timestamp
 from setu_pipelines.store.pipelines import ConflictError
 from setu_server import audit
-from setu_server.access.tables import sessions, tokens
+from setu_server.access.tables import links, sessions, tokens
 from setu_server.audit import Actor
 
 Role = Literal["viewer", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 SESSION = timedelta(days=14)
+LINK = timedelta(days=1)
 
 _SHOWN = sa.select(*(column for column in tokens.c if column.name != "digest"))
 _LIVE = tokens.c.revoked_at.is_(None)
@@ -65,12 +66,37 @@ def add_token(
     return secret
 
 
-def first_token(database: Database) -> str | None:
-    """A new admin's token, if no token was ever made."""
+def first_link(database: Database) -> str | None:
+    """The code of a sign-in link for a new admin, if no token was ever made.
+
+    Nobody is told that admin's token, so a log of the first start holds nothing that lasts.
+    """
     with database.lock("first token", wait=True):
         if list_tokens(database):
             return None
-        return add_token(database, "admin", "admin", Actor.local())
+        add_token(database, "admin", "admin", Actor.local())
+        return add_link(database, "admin", Actor.local())
+
+
+def add_link(database: Database, name: str, actor: Actor) -> str:
+    """The code of a link that signs in once, as that token. It ends the token's earlier links."""
+    code, until = secrets.token_urlsafe(32), timestamp(datetime.now(UTC) + LINK)
+    with database.write() as connection:
+        token = connection.scalar(sa.select(tokens.c.digest).where(tokens.c.name == name, _LIVE))
+        if token is None:
+            raise setu.ConfigError(
+                f"no live token is named {name!r}; see `setu tokens list`, "
+                f"or make it with `setu tokens add {name} --role admin`"
+            )
+        connection.execute(links.delete().where(links.c.token == token))
+        row = {"digest": digest_of(code), "token": token, "expires_at": until}
+        connection.execute(links.insert().values(row))
+        connection.execute(audit.entry(actor, "token.link", name))
+    return code
+
+
+def link_to(address: str, code: str) -> str:
+    return f"{address.rstrip('/')}/signin#token={code}"
 
 
 def list_tokens(database: Database) -> list[Token]:
@@ -96,18 +122,19 @@ def identify(database: Database, secret: str) -> Token | None:
     return Token(**rows[0]) if rows else None
 
 
-def open_session(database: Database, token: str) -> str | None:
-    """What a browser keeps in place of the token; None unless that is a live token."""
-    if not database.rows(_SHOWN.where(tokens.c.digest == digest_of(token), _LIVE)):
-        return None
+def open_session(database: Database, given: str) -> str | None:
+    """What a browser keeps in place of a live token or a link's code; None for anything else."""
     secret, until = secrets.token_urlsafe(32), timestamp(datetime.now(UTC) + SESSION)
+    using = links.delete().where(
+        links.c.digest == digest_of(given), links.c.expires_at > timestamp()
+    )
     with database.write() as connection:
+        token = connection.scalar(using.returning(links.c.token)) or digest_of(given)
+        if not connection.execute(_SHOWN.where(tokens.c.digest == token, _LIVE)).first():
+            return None
         connection.execute(sessions.delete().where(sessions.c.expires_at < timestamp()))
-        connection.execute(
-            sessions.insert().values(
-                digest=digest_of(secret), token=digest_of(token), expires_at=until
-            )
-        )
+        row = {"digest": digest_of(secret), "token": token, "expires_at": until}
+        connection.execute(sessions.insert().values(row))
     return secret
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from setu_pipelines.documents.resolving import Resolver
 from setu_pipelines.saving import WRITTEN_OUT, check_name
 from setu_pipelines.store.database import Database
 from setu_pipelines.store.journal import timestamp
+from setu_pipelines.store.sealing import unseal
 from setu_pipelines.workspace import Workspace
 from setu_server import audit
 from setu_server.alerts.rules import Verdicts
@@ -34,6 +35,14 @@ class SavedNotifier:
     url: str
     """With `${NAME}` in place of every secret."""
     default: bool
+    sealed: str | None = field(default=None, repr=False)
+    """The whole URL, encrypted. `url` then has masks for secrets."""
+
+    @property
+    def shown(self) -> str:
+        """A webhook's path is often its only secret."""
+        found = re.fullmatch(r"(?is)(https?://[^/?]+/)(.+)", self.url)
+        return found[1] + setu.MASK if found and not REFERENCE.search(found[2]) else self.url
 
 
 def list_notifiers(database: Database) -> list[SavedNotifier]:
@@ -44,7 +53,6 @@ def save_notifier(workspace: Workspace, notifier: SavedNotifier, actor: Actor) -
     check_name("notifier", notifier.name)
     # Without the slash, an address in the query would read as the end of a login.
     written = [*setu.secrets_of(notifier.url.replace("?", "/?", 1))]
-    written += re.findall(r"(?i)[?&]pass=([^&]+)", notifier.url)
     if not all(map(REFERENCE.search, written)):
         raise setu.ConfigError(WRITTEN_OUT)
     url, resolver = _resolved(workspace, notifier.url)
@@ -93,7 +101,9 @@ def send(workspace: Workspace, name: str, alert: Alert) -> str | None:
     """Tell one notifier. Returns why that failed, without its URL, which may be a secret."""
     url = ""
     try:
-        url, resolver = _resolved(workspace, find_notifier(workspace.database, name).url)
+        saved = find_notifier(workspace.database, name)
+        written = unseal(workspace.home, saved.sealed) if saved.sealed else saved.url
+        url, resolver = _resolved(workspace, written)
         for _, variable in resolver.unset:
             raise setu.ConfigError(f"${{{variable}}} has no value; set that environment variable")
         _kind(url).send(url, alert)

@@ -33,7 +33,7 @@ async def sign_in(request: Request) -> Response:
     session = await run_in_threadpool(open_session, state.workspace.database, token.strip())
     if session is None:
         state.attempts.fail(request)
-        return _page("That token is not valid, or has been revoked.", 401)
+        return _page("That token is not valid or has been revoked, or the link is used up.", 401)
     answer = RedirectResponse("/", 303)
     secure = request.url.scheme == "https"
     answer.set_cookie(COOKIE, session, int(SESSION.total_seconds()), httponly=True, secure=secure)

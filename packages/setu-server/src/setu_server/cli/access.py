@@ -42,6 +42,25 @@ def add_token(workspace: Workspace, name: str, role: Any, permission: Sequence[s
     show(add_token(workspace.database, name, role, Actor.local(), permission))
 
 
+@tokens.command("link")
+@click.argument("name", default="admin")
+@click.option(
+    "--address",
+    default="http://127.0.0.1:8470",
+    show_default=True,
+    metavar="URL",
+    help="Where the browser reaches `setu serve`.",
+)
+@click.pass_obj
+def add_link(workspace: Workspace, name: str, address: str) -> None:
+    """Print a link that signs in to the console once, as that token; by default as admin."""
+    from setu_server.access.tokens import add_link, first_link, link_to
+    from setu_server.audit import Actor
+
+    first = first_link(workspace.database) if name == "admin" else None
+    show(link_to(address, first or add_link(workspace.database, name, Actor.local())))
+
+
 @tokens.command("list")
 @json_option
 @click.pass_obj

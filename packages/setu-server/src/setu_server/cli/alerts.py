@@ -120,9 +120,10 @@ def list_notifiers(workspace: Workspace, as_json: bool) -> None:
 
     found = delivery.list_notifiers(workspace.database)
     if as_json:
-        show_json({"notifiers": found})
+        shown = ({"name": each.name, "url": each.shown, "default": each.default} for each in found)
+        show_json({"notifiers": list(shown)})
     else:
-        rows = ((each.name, "yes" if each.default else "no", each.url) for each in found)
+        rows = ((each.name, "yes" if each.default else "no", each.shown) for each in found)
         show_table(("name", "default", "url"), rows)
 
 

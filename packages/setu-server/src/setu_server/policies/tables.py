@@ -44,6 +44,7 @@ notifiers = Table(
     Column("name", Text, primary_key=True),
     Column("url", Text),
     Column("default", Boolean),
+    Column("sealed", Text),
 )
 
 samples = Table(

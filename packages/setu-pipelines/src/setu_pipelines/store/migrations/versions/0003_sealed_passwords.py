@@ -1,0 +1,97 @@
+"""Seal the passwords that connections and pipelines hold in clear, and hide those in history."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+import yaml
+from alembic import context, op
+
+from setu_pipelines.store.locks import digest
+from setu_pipelines.store.scrubbing import Row, rewrite, scrub, scrubbed
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    op.add_column("setu_connections", sa.Column("limited", sa.Boolean()))
+    op.add_column("setu_pipeline_versions", sa.Column("sealed", sa.Text()))
+    op.execute("UPDATE setu_connections SET limited = sealed IS NOT NULL")
+    store, given = op.get_bind(), context.config.attributes
+    given["erased"] = any(
+        [
+            rewrite(store, "setu_connections", _connection, "options", "sealed", "folder"),
+            rewrite(store, "setu_pipeline_versions", _version, "text"),
+            rewrite(store, "setu_runs", _run, "source", "destination", "error", "recipe"),
+            scrub(store, "setu_pipelines", "description"),
+            scrub(store, "setu_verifications", "totals"),
+        ]
+    )
+    for folder, key, change in ("journal", "run", _run), ("verifications", "result", _result):
+        for path in (given["home"] / folder).glob("*.json"):
+            with suppress(FileNotFoundError, ValueError, KeyError):  # gone, cut short, or newer
+                entry = json.loads(path.read_text("utf-8"))
+                if (record := entry[key] | change(entry[key])) != entry[key]:
+                    _replace(path, json.dumps(entry | {key: record}))
+
+
+def _sealed(value: Any) -> str:
+    from setu_pipelines.store.sealing import seal
+
+    return seal(context.config.attributes["home"], value)
+
+
+def _connection(row: Row) -> Row | None:
+    if (shown := scrubbed(row["options"])) == row["options"]:
+        return None
+    if sa.inspect(op.get_bind()).has_table("setu_clearances"):  # or its clearance would lapse
+        old, new = (
+            digest(json.dumps(each, sort_keys=True), row["folder"])
+            for each in (row["options"], shown)
+        )
+        moving = sa.text("UPDATE setu_clearances SET address = :new WHERE address = :old")
+        op.execute(moving.bindparams(old=old, new=new))
+    return {"options": shown, "sealed": row["sealed"] or _sealed(row["options"])}
+
+
+def _version(row: Row) -> Row | None:
+    """Only the values change, so that the document keeps its comments and its lines."""
+    text = original = row["text"].removeprefix("\ufeff")
+    events = yaml.parse(text.replace("\t", " ") if text.lstrip()[:1] == "{" else text)
+    for event in reversed([each for each in events if isinstance(each, yaml.ScalarEvent)]):
+        if (shown := scrubbed(event.value)) != event.value:
+            start, end = event.start_mark.index, event.end_mark.index  # type: ignore[union-attr]
+            anchor = f"&{event.anchor} " if event.anchor else ""
+            lines = "\n" * text.count("\n", start, end)
+            text = text[:start] + anchor + json.dumps(shown) + lines + text[end:]
+    return None if text == original else {"text": text, "sealed": _sealed(row["text"])}
+
+
+def _run(run: Row) -> Row:
+    recipe = scrubbed(run["recipe"])
+    if recipe != run["recipe"]:
+        masked = _differences(run["recipe"]["data"], recipe["data"])
+        recipe["hidden"] += [where for where in masked if where not in recipe["hidden"]]
+    return _result(run) | {"recipe": recipe}
+
+
+def _result(result: Row) -> Row:
+    return {key: scrubbed(result[key]) for key in ("source", "destination", "error")}
+
+
+def _differences(old: Any, new: Any) -> Iterator[list[Any]]:
+    if isinstance(old, dict | list):
+        for key in old if isinstance(old, dict) else range(len(old)):
+            yield from ([key, *where] for where in _differences(old[key], new[key]))
+    elif old != new:
+        yield []
+
+
+def _replace(path: Path, text: str) -> None:
+    aside = path.with_suffix(".tmp")
+    aside.write_text(text, "utf-8")
+    aside.replace(path)

@@ -1,0 +1,59 @@
+"""Sign-in links; and no password or masked value in clear in what the server keeps."""
+
+import sqlalchemy as sa
+from alembic import context, op
+
+from setu_pipelines.store.scrubbing import Row, rewrite, scrub, scrubbed
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "setu_links",
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("token", sa.Text()),
+        sa.Column("expires_at", sa.Text()),
+        sa.PrimaryKeyConstraint("digest"),
+    )
+    op.add_column("setu_notifiers", sa.Column("sealed", sa.Text()))
+    store = op.get_bind()
+    masking = "SELECT name FROM setu_pipeline_versions WHERE text LIKE '%sensitive%'"
+    governed = set(store.scalars(sa.text(masking)))
+
+    def trial(row: Row) -> Row | None:
+        if row["pipeline"] not in governed or "streams" not in row["report"]:
+            return None
+        return {"report": row["report"] | _without_samples(row["report"])}
+
+    def shadow(row: Row) -> Row | None:
+        name, is_trial, _ = (row["pipeline"] or "").partition(" (shadow of version ")
+        return _without_samples(row) if is_trial and name in governed else None
+
+    context.config.attributes["erased"] = any(
+        [
+            rewrite(store, "setu_notifiers", _notifier, "url"),
+            rewrite(store, "setu_trials", trial, "report"),
+            rewrite(store, "setu_verifications", shadow, "pipeline", "streams"),
+            scrub(store, "setu_trials", "summary"),
+            scrub(store, "setu_jobs", "params", "options", "error", "result"),
+            scrub(store, "setu_schedules", "settings", "job", "error"),
+            scrub(store, "setu_alerts", "message", "error"),
+            scrub(store, "setu_audit", "reason", "details"),
+        ]
+    )
+
+
+def _notifier(row: Row) -> Row | None:
+    # Without the slash, an address in the query would read as the end of a login.
+    url = row["url"].replace("?", "/?", 1)
+    if (shown := scrubbed(url)) == url:
+        return None
+    from setu_pipelines.store.sealing import seal
+
+    return {"url": shown, "sealed": seal(context.config.attributes["home"], row["url"])}
+
+
+def _without_samples(compared: Row) -> Row:
+    return {"streams": [stream | {"samples": []} for stream in compared["streams"]]}
