@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu.record.fit import fit_batch, kept_rows
+from setu.record.fit import kept_rows
 from setu.record.model import Batch, Position
 from setu.runner.checkpoints import Entries, Part, encode, table_entries
 from setu.runner.children import whole_parents
@@ -23,6 +23,7 @@ from setu.runner.ledger import Ledger, Sifted
 from setu.runner.options import RejectLog
 from setu.runner.review import check
 from setu.runner.session import Halted
+from setu.runner.sparing import SparedKeys
 from setu.runner.winners import contests, picker, picks_parents
 from setu.spi.errors import FatalError
 from setu.spi.sink import Committer, WireWriter, Writer, WriteRequest
@@ -70,7 +71,7 @@ class PartRun:
         self._log = f"{stream.run.load}/{stream.scope}/{index}"
         self._closed = False
         self._seen: list[pa.Table] = []
-        self._tail = Tail()
+        self._tail, self._spared = Tail(), SparedKeys(stream.plan)
         self._settling = bool(stream.ledger and stream.ledger.frozen.winners_part is not None)
         """Its rows have been counted, and rejected, by an earlier part."""
         self._pick = picker(stream.plan, stream.ledger, stream.state)
@@ -90,6 +91,8 @@ class PartRun:
         except _WireRefused:
             stream.by_wire = False
             self._copy()
+        finally:
+            self._spared.close()
 
     def _copy(self) -> None:
         stream, session, formats = self._stream, self._session, tuple[str, ...]()
@@ -195,7 +198,10 @@ class PartRun:
         if stream.ledger and item.sifted:
             self._note(stream.ledger, item.sifted, rows)
         if stream.target.delete_missing and (rows.traced or rows.untraced):
-            self._spare_keys(rows)
+            if (keys := self._spared.of(rows)) is None:
+                rows.counts["keys unknown"] += len(rows.traced) + len(rows.untraced)
+            else:
+                self._spare.append(keys)
         stream.tally.record(self, (self._log, self._part.counts.get("rejected", 0)), rows, written)
 
     def _note(self, ledger: Ledger, sifted: Sifted, rows: Rows) -> None:
@@ -206,21 +212,6 @@ class PartRun:
         self._seen += map(pa.table, found)
         if not ledger.frozen.exact:
             self._tail.add(sifted.data, sifted.unlisted)
-
-    def _spare_keys(self, rows: Rows) -> None:
-        """A quarantined row is still in the source, so its key must not be deleted."""
-        target, lineage = self._plan.target.stream, self._plan.chain.lineage
-        if (
-            rows.untraced
-            or rows.source is None
-            or not all(lineage[k].unchanged for k in target.key)
-        ):
-            rows.counts["keys unknown"] += 1
-            return
-        keys = rows.source.select([lineage[k].sources[0] for k in target.key])
-        keys = keys.take(pa.array(list(rows.traced), pa.int64())).rename_columns(list(target.key))
-        schema = pa.schema(target.schema.field(k) for k in target.key)
-        self._spare.append(pa.table(fit_batch(keys, schema)[0]))
 
     def _commit(self, writer: Writer, position: Position | None, done: bool = False) -> None:
         stream, session, before = self._stream, self._session, self._part

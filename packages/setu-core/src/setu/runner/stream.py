@@ -289,9 +289,10 @@ class StreamRun:
             )
         if counts["keys unknown"]:
             target = replace(target, delete_missing=False)
-            session.emit(
-                Notice("nothing was deleted: a quarantined row's key is unknown", plan.name)
-            )
+            if plan.found.has_rows:  # which makes the run partial, whatever rejects are allowed
+                counts["deletes held"] = counts["keys unknown"]
+                notice = "nothing was deleted: a quarantined row's key is unknown; mend that row"
+                session.emit(Notice(notice, plan.name))
         run = replace(self.run, status="finished", identity="", window={}, totals=dict(counts))
         run.finished_at = timestamp()
         entries = self.state.without_progress() | {"run": encode(run)}

@@ -110,18 +110,19 @@ class Tally:
     def conclude(self, plan: StreamPlan, counts: Mapping[str, int]) -> None:
         """Count the rejects that make the stream partial: in `counts`, or open in the host."""
         quarantine, stats = self._session.host.quarantine, self.stats
-        if self._session.options.max_rejects is not None:
-            return
         found = {
             n.removesuffix("/rejected"): c for n, c in counts.items() if n.endswith("/rejected")
         }
         still_open: Mapping[str, int] = {}
-        if isinstance(quarantine, RejectCounter):
+        if self._session.options.max_rejects is not None:
+            found = {}
+        elif isinstance(quarantine, RejectCounter):
             still_open = quarantine.open_rejects(plan)
         stats.rows_set_aside = max(
             sum(count for stage, count in each.items() if stage not in plan.validations)
             for each in (found, still_open)
         )
+        stats.rows_set_aside = max(stats.rows_set_aside, counts.get("deletes held", 0))
         if stats.rows_set_aside and stats.status == "succeeded":
             stats.status = "partial"
 
