@@ -43,6 +43,7 @@ class Pair:
         self.url, self.target, self.events = url, target, []
         self.is_mysql = url.startswith("mysql")
         self.native = self.connect()
+        target.native.prepare_threshold = None  # its columns change type
 
     def connect(self):
         url = self.url
@@ -239,7 +240,18 @@ def test_following_notices_though_no_row_changes(pair):
         for change in "ADD plain int", "ADD extra int DEFAULT 5", "RENAME COLUMN v TO w":
             pair.do(f"ALTER TABLE t {change}")
             until(pair.agrees)
-    assert len([each for each in pair.seen(setu.Notice) if "copied again" in each.message]) == 2
+        pair.do("DROP TABLE t", *TABLES[:2])
+        until(pair.agrees)
+    assert len([each for each in pair.seen(setu.Notice) if "copied again" in each.message]) == 3
+
+
+def test_following_widens_the_target_for_a_longer_text_and_a_new_label(pair):
+    pair.do("CREATE TYPE mood AS ENUM ('sad')", "ALTER TABLE t ADD m mood")
+    with pair.following() as until:
+        pair.do("ALTER TABLE t ALTER word TYPE varchar(20)", "UPDATE t SET word = repeat('x', 20)")
+        until(pair.agrees)
+        pair.do("ALTER TYPE mood ADD VALUE 'fine'", "UPDATE t SET m = 'fine'")
+        until(pair.agrees)
 
 
 @both

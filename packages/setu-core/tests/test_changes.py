@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import threading
 from dataclasses import replace
 
@@ -92,6 +94,76 @@ def test_a_crash_at_any_step_loses_and_repeats_nothing(world, mode, kind, step, 
         world.source.change(("t", INSERT, {"id": n, "word": "x"}))
     attempt()
     assert world.ids() == list(range(6))
+
+
+@pytest.fixture
+def marking(world):
+    """Its source can rewrite a table unlogged. A memo is a position and a count of rewrites."""
+
+    class Marking(type(world.source)):
+        rewrites = 0
+
+        def mark_copies(self, request):
+            mark = setu.CopyMark(f"{len(self.log):03}", [len(self.log), self.rewrites])
+            return {stream.name: mark for stream in request.streams}
+
+        def read_changes(self, request):
+            at, rewrites = request.marks["t"].memo
+            if rewrites != self.rewrites:
+                yield setu.Recopy("t", "it was rewritten")
+            for item in super().read_changes(request):
+                early = getattr(item, "stream", "") == "t" and item.log_positions[0].as_py()
+                if not early or early > f"{at:03}":
+                    yield item
+
+        def rewrite(self):
+            self.rewrites += 1
+            self.tables["t"] = [row | {"word": "new"} for row in self.tables["t"][1:]]
+
+    world.source.__class__ = Marking
+    world.source.put("t", [{"id": n, "word": "old"} for n in range(9)], key=("id",))
+    world.source.put("u", [{"id": 0}], key=("id",))
+    return world
+
+
+def folded(lines):
+    now = {}
+    for line in sorted(lines, key=lambda line: line.get("_setu_position") or ""):
+        now = {} if line.get("_setu_op") == "truncate" else now | {line["id"]: line["word"]}
+    return now
+
+
+@pytest.mark.parametrize("mode", ["merge", "append"])
+@pytest.mark.parametrize("kind", [setu.FatalError, setu.TransientError])
+def test_a_crash_at_any_step_of_a_new_copy_leaves_it_right(marking, mode, kind):
+    world, source, save = marking, marking.source, marking.sink.save
+    world.copy(cdc=True, mode=mode)
+
+    def at(step):
+        left[0] -= 1
+        if left[0] == 0:
+            raise kind("crash")
+
+    def saving(checkpoints):
+        at("before save")
+        save(checkpoints)
+
+    world.sink.at, world.sink.save = at, saving
+    for nth in itertools.count(1):
+        source.tables["t"] = [{"id": n, "word": "old"} for n in range(9)]
+        source.change(("t", UPDATE, {"id": 5, "word": "old"}), ("u", INSERT, {"id": nth}))
+        source.rewrite()
+        left = [nth]
+        with contextlib.suppress(setu.SetuError):
+            world.copy(cdc=True, mode=mode)
+        crashed, left[0] = left[0] <= 0, 0
+        source.change(("t", UPDATE, {"id": 8, "word": f"later {nth}"}))
+        world.copy(cdc=True, mode=mode)
+        assert folded(world.sink.tables["t"]) == folded(source.tables["t"]), nth
+        assert world.ids("u") == list(range(nth + 1))
+        if not crashed:
+            break
+    assert nth > 15
 
 
 def test_the_source_is_not_acknowledged_beyond_the_last_commit(world):

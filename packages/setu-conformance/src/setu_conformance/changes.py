@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
 
 import setu
 from setu import Operation
@@ -121,6 +122,25 @@ class ChangeTests(LogHarness):
                     self.change(inserts(table, numbered(ids).rows))
                 items, position = log.read(position)
                 assert ids_of(batches_of(items)) == ids, "a boundary gives exactly what follows it"
+
+    @when(_has_changes)
+    def test_a_mark_lies_between_the_copy_and_later_changes(self) -> None:
+        table = numbered([0])
+        with self._captured(table) as log:
+            self.change(inserts(table, numbered([1]).rows))
+            with log.open() as made:
+                source = made.plugin
+                marking = isinstance(source, setu.CopyMarker)
+                marks = cast(Any, source).mark_copies(log.request) if marking else {}
+            kept = {n: replace(m, memo=json.loads(json.dumps(m.memo))) for n, m in marks.items()}
+            self.change(inserts(table, numbered([2]).rows))
+            items, _ = log.read(marks=kept)
+        batches = batches_of(items)
+        assert ids_of(batches) == ([2] if marking else [1, 2]), "give just what follows the mark"
+        assert not [each for each in items if isinstance(each, setu.Recopy)], "nothing was altered"
+        for mark in marks.values():
+            first = cast(Any, batches[0].log_positions)[0].as_py()
+            assert mark.log_position < first, "`log_position` must sort before later changes"
 
     @when(_has_changes)
     def test_changes_are_kept_until_they_are_acknowledged(self) -> None:

@@ -15,7 +15,7 @@ from setu_conformance.values import Row, Table
 
 _PATIENCE_SECONDS = 30
 
-Item = setu.Batch | setu.Boundary
+Item = setu.Batch | setu.Boundary | setu.Recopy
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ def inserts(table: Table, rows: Iterable[Row]) -> list[Change]:
 
 def batches_of(items: Iterable[Item], table: Table | None = None) -> list[setu.Batch]:
     """All the batches, or those of one table, whatever its namespace."""
-    batches = [item for item in items if isinstance(item, setu.Batch)]
+    batches = [
+        item for item in items if isinstance(item, setu.Batch) and (item.stream or len(item))
+    ]
     return [b for b in batches if not table or f".{b.stream}".endswith(f".{table.name}")]
 
 

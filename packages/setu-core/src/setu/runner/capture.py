@@ -16,7 +16,7 @@ from setu.runner.logs import COPY, Copy, Log, Stored
 from setu.runner.plan import Plan, inspect
 from setu.runner.provenance import check_incremental, is_landing_table, recorded
 from setu.runner.report import Notice, StreamState
-from setu.runner.resume import was_dropped
+from setu.runner.resume import Start, was_dropped
 from setu.runner.session import Session
 from setu.spi.changes import ChangeRequest, ChangeSource, CopyMark, CopyMarker
 from setu.spi.errors import ConfigError
@@ -159,15 +159,20 @@ class Capture:
         with self._session.reading(None, "plan"):
             return self.source.mark_copies(replace(request, streams=streams))
 
-    def begin(self, plans: Sequence[Plan], marks: Mapping[str, CopyMark]) -> None:
+    def begin(self, starts: Sequence[Start], marks: Mapping[str, CopyMark]) -> None:
         """Note the snapshots that are about to start from their first row."""
         log, copies = self.log, {}
-        for plan in plans:
+        for start in starts:
+            plan = start.plan
             mark = marks.get(plan.name, CopyMark())
             copy = replace(self.stored.copy(plan.target.scope), **vars(mark), label=None)
             if mark.log_position and mark.log_position < (log.label or ""):
                 log = replace(log, prefix=f"{log.prefix}{log.label}-9-", label=None)
-            if plan.target.mode == "append" and plan.found.has_rows and copy.again:
+            if (
+                _is_log(plan)
+                and copy.again
+                and (plan.found.has_rows or is_landing_table(plan, start.state))
+            ):
                 log = replace(log, label=mark.log_position or log.label, copies=log.copies + 1)
                 copy.label = f"{log.prefix}{log.label or ''}-{log.copies:06}"
             # Whatever this one writes, the next must supersede.

@@ -44,10 +44,9 @@ class CaptureRun:
         self._session, self._snapshots, self._lag = session, snapshots, LagMeter(session)
         self._following = session.options.follow is not None
 
-    def run(self, starts: Sequence[Start]) -> Sequence[Start]:
-        """Returns the streams as they were last planned."""
+    def run(self, plans: Sequence[Plan]) -> None:
         session = self._session
-        capture = self._claim([start.plan for start in starts])
+        capture = self._claim(plans)
         if capture.stored.log and capture.log.streams:
             self._lag.start()
         with self._lag.ticking() if self._following else nullcontext():
@@ -55,9 +54,8 @@ class CaptureRun:
             while not self._round(capture):
                 if session.halted():
                     raise Halted
-                starts = session.retrying(lambda again: self._snapshots.join(self._plan()))
+                starts = session.retrying(lambda again: self._snapshots.join(self._plan(plans)))
                 capture.plans = {start.plan.name: start.plan for start in starts}
-        return starts
 
     def _claim(self, plans: Sequence[Plan]) -> Capture:
         """Two new captures may go for the same free place, and the later one takes the next."""
@@ -100,11 +98,13 @@ class CaptureRun:
         if other.plans and not self._session.options.full_refresh and not other.check()[1]:
             Replay(self._session, other, self._snapshots.tallies, self._lag).catch_up()
 
-    def _plan(self) -> list[Plan]:
+    def _plan(self, first: Sequence[Plan]) -> list[Plan]:
+        """The same streams, as they are now. A new table might be one that stops the run."""
         session, deadline = self._session, time.monotonic() + _REMAKING_SECONDS
+        options = replace(session.options, streams={plan.name: plan.options for plan in first})
         while True:
             try:
-                plans = plan_all(session.source, session.sink, session.options)
+                plans = plan_all(session.source, session.sink, options)
                 return recall(session, session.locate(plans))
             except ConfigError:
                 if time.monotonic() > deadline:
@@ -137,7 +137,7 @@ class CaptureRun:
         # A snapshot that could still be resumed must keep its older mark.
         if forgotten := {s.plan.target.scope: s.forget for s in begun if s.forget}:
             session.save(forgotten)
-        capture.begin([start.plan for start in begun], marks)
+        capture.begin(begun, marks)
         for start in begun:
             start.plan = capture.for_snapshot(start.plan)
             if label := capture.stored.copy(start.plan.target.scope).label:

@@ -78,11 +78,7 @@ class _Run:
         try:
             stats.status = "running"
             session.emit(Started(stats))
-            if options.cdc:
-                snapshots = Snapshots(self.join, self._run_streams, self._close, self._tallies)
-                worked, starts = True, CaptureRun(session, snapshots).run(starts)
-            else:
-                worked = self.pass_over(starts)
+            worked = self.capture(starts) if options.cdc else self.pass_over(starts)
             while options.follow is not None:
                 self.follow(options.follow)
             self._conclude(starts)
@@ -170,6 +166,11 @@ class _Run:
             start.plan = replace(plan, found=inspect(session.sink, plan.target))
             start.action, start.forget, start.notices = "begin", {}, []
         self._run_streams(starts, unfinished)
+
+    def capture(self, starts: Sequence[Start]) -> bool:
+        snapshots = Snapshots(self.join, self._run_streams, self._close, self._tallies)
+        CaptureRun(self._session, snapshots).run([start.plan for start in starts])
+        return True
 
     def _run_streams(self, starts: Sequence[Start], unfinished: Run | None = None) -> bool:
         session = self._session

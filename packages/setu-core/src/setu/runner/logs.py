@@ -163,12 +163,17 @@ def remove(session: Session, doomed: Sequence[Stored], places: Sequence[Stored])
     return removed
 
 
-def is_chosen(place: Stored, options: Options) -> bool:
-    """Whether the options mean this capture. With no streams they mean every one."""
-    if options.name or place.log is None or not place.log.tables:
-        return True
-    streams = [Stream(name, pa.schema([]), namespace) for namespace, name in place.log.tables]
-    for selector in options.streams or ["*"]:
+def chosen(places: Sequence[Stored], options: Options) -> list[Stored]:
+    """The captures that have one of the options' streams; with no streams, every one."""
+    if options.name or list(options.streams) in ([], ["*"]):
+        return list(places)
+    named = [place for place in places if place.log and _has_any(place.log, options)]
+    return named or [place for place in places if not (place.log and place.log.tables)]
+
+
+def _has_any(log: Log, options: Options) -> bool:
+    streams = [Stream(name, pa.schema([]), namespace) for namespace, name in log.tables]
+    for selector in options.streams:
         with suppress(ConfigError):
             return bool(select(streams, [selector]))
     return False

@@ -55,6 +55,7 @@ class Replay:
         self._following = False
         self._until: Callable[[], bool] | None = None
         self._patience, self._checked_at = SILENCE_SECONDS, time.monotonic()
+        self._widened: set[tuple[str, str]] = set()
         self._unsure: int | None = None
         """The number of a commit that may or may not have landed."""
 
@@ -236,15 +237,30 @@ class Replay:
         if len(batch) and batch.log_positions is not None:
             epoch.applied[plan.name] = label = batch.log_positions[-1].as_py()
             epoch.label = max(epoch.label or "", label)
-        if self._member(plan)[
-            "fresh"
-        ]:  # these may be older than the snapshot: they make no history
+        if self._member(plan)["fresh"]:  # these may be older than the snapshot, so make no history
             batch = replace(batch, log_times=None)
         prefix = self._capture.log.prefix if plan.target.mode == "append" else None
+        name, rejected = plan.target.stream.qualified_name, len(rows.traced)
         with self._session.writing(plan.name):
-            name = plan.target.stream.qualified_name
             written = write_rows(writer, rows, as_written(rows, batch, name, prefix))
+        if len(rows.traced) > rejected:
+            self._widen(plan)
         self._tallies[plan.name].record(self, self._rejects(plan), rows, written)
+
+    def _widen(self, plan: Plan) -> None:
+        """Raise `Drift` if rows were refused by a column that has grown in the source.
+
+        A longer text or a new label has the same Arrow type, so no batch shows it.
+        """
+        session, alone = self._session, plan.found.max_writers == "one"
+        if alone or not plan.target.evolve:  # the writer may hold the only lock
+            return
+        with suppress(ConfigError):
+            [stream] = session.source.streams([plan.name])
+            now = plan_stream(session.source, session.sink, session.options, stream, plan.options)
+            if new := {(plan.name, each) for each in now.found.widenings} - self._widened:
+                self._widened |= new
+                raise Drift(stream)
 
     def _commit(self, writer: Committer, epoch: _Epoch, at: Boundary) -> None:
         session, capture, old = self._session, self._capture, self._capture.log

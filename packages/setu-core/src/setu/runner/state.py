@@ -103,9 +103,7 @@ def remove_changes(
         with closing(Session(source, sink, options, host or Host(), (), local)) as session:
             session.locate(())
             places = logs.load_all(session)
-            removed += logs.remove(
-                session, [p for p in places if logs.is_chosen(p, options)], places
-            )
+            removed += logs.remove(session, logs.chosen(places, options), places)
     return removed
 
 

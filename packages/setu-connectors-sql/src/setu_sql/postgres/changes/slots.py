@@ -180,14 +180,21 @@ def try_evict(connection: Connection, name: str, seconds: float) -> bool:
 
 def evict(connection: Connection, name: str) -> None:
     if not try_evict(connection, name, _PATIENCE_SECONDS):
-        raise setu.TransientError(f"Postgres: slot {name} is in use; stop its other reader")
+        raise _in_use(name)
+
+
+def _in_use(name: str) -> setu.TransientError:
+    return setu.TransientError(f"Postgres: slot {name} is in use; stop its other reader")
 
 
 def stand_in(connection: Connection, name: str) -> str:
     """A copy of a slot whose reader will not end. It lasts as long as this connection."""
     spare = f"{name[:54]}_{secrets.token_hex(4)}"
     copy = "SELECT pg_catalog.pg_copy_logical_replication_slot('{}', '{}', true)"
-    connection.execute(copy.format(name, spare))  # a replication connection takes no parameters
+    try:
+        connection.execute(copy.format(name, spare))  # a replication connection takes no parameters
+    except errors.ConfigurationLimitExceeded as error:
+        raise _in_use(name) from error
     return spare
 
 
