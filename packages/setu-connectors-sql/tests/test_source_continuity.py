@@ -10,6 +10,8 @@ import pytest
 import setu
 from testbed.server import PASSWORD
 
+TABLE = "CREATE TABLE s (id integer PRIMARY KEY, v varchar(20))"
+
 
 class Pipe:
     """The table `s` of one database, copied to `t` in a SQLite file."""
@@ -19,7 +21,7 @@ class Pipe:
         self.source = {"kind": db.kind, "path" if db.kind == "sqlite" else "url": db.location}
 
     def create(self, ids=range(1, 101)):
-        self.sql("CREATE TABLE s (id integer PRIMARY KEY, v varchar(20))")
+        self.sql(TABLE)
         self.add(ids)
 
     def add(self, ids, word="old"):
@@ -50,12 +52,14 @@ def pg(to_postgres, tmp_path):
     return Pipe(to_postgres, tmp_path / "target.db")
 
 
-@pytest.mark.parametrize("top", [100, 3000])
-def test_a_table_refilled_below_its_watermark_stops_the_run(pipe, top):
+@pytest.mark.parametrize(("top", "remade"), [(100, False), (100, True), (1500, False)])
+def test_a_table_refilled_below_its_watermark_stops_the_run(pipe, top, remade):
     pipe.create(range(1, top + 1))
     pipe.sync()
     before = pipe.landed()
     pipe.sql("DELETE FROM s" if pipe.db.kind == "sqlite" else "TRUNCATE s")
+    if remade:
+        pipe.sql("DROP TABLE s", TABLE)
     pipe.add(range(1, 31), "new")
     with pytest.raises(setu.ConfigError, match="below its watermark.*--full-refresh"):
         pipe.sync()

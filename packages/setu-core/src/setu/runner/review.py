@@ -19,7 +19,7 @@ from setu.runner.checkpoints import Entries, Part, encode
 from setu.runner.entries import ROWS, Outcome, above, below, count, has
 from setu.runner.ledger import Ledger, is_time, parse, spell, spelled
 from setu.runner.report import Notice
-from setu.runner.window import from_the_start
+from setu.runner.window import alteration, from_the_start
 from setu.runner.window_state import Frozen
 from setu.spi.errors import ConfigError
 
@@ -102,17 +102,18 @@ def _verdict(stream: StreamRun, ledger: Ledger, seen: pa.RecordBatch) -> tuple[s
         return enough and found.changed > 0 and not _is_volatile(stream, ledger, seen)
 
     fell = found.lost > 0 and found.present < found.known
+    comparable = not frozen.altered or set(frozen.altered) == set(frozen.columns)
     if (
         (found.only_older and (table or not ledger.keyed))
-        or rewritten(fell and not found.same and found.known > _FEW)
+        or rewritten(comparable and fell and not found.same and found.known > _FEW)
         or (whole and not is_time(ledger.kind) and found.lost > found.present >= _FEW)
     ):
         raise _stop(stream, f"the source now ends below its watermark, {column} {frozen.watermark}")
     appeared = f"at least {found.appeared:,} rows have appeared far below the source's watermark"
     others = "the rows at the source's watermark are not those that were read"
     if ledger.keyed:
-        if found.appeared:
-            return appeared, 0
+        if frozen.altered or found.appeared:
+            return alteration(frozen) if frozen.altered else appeared, 0
         more = ledger.reach is not None and (remade or found.changed > found.same)
         return others if found.only_older or rewritten(more) else None, found.late
     if found.appeared:

@@ -51,6 +51,10 @@ def from_the_start(frozen: Frozen, first_part: int = 0) -> Frozen:
     )
 
 
+def alteration(frozen: Frozen) -> str:
+    return f"the source's table has changed in {', '.join(frozen.altered)}"
+
+
 def _open_window(stream: StreamRun, field: pa.Field) -> Frozen:
     session, plan, kind = stream.session, stream.plan, ordered_type(field)
     source, now = session.source.plugin, stream.target.started_at
@@ -94,12 +98,13 @@ def _open_window(stream: StreamRun, field: pa.Field) -> Frozen:
         widened=not horizon.exact and (incremental or not sparing),
         exact=horizon.exact,
         contested=contested,
+        altered=sorted(altered) if keyed else [],
         picks=picks_parents(plan),
     )
-    if keyed and altered and not frozen.limited:
-        notice = f"{', '.join(sorted(altered))} changed in the source's table, so it is read again"
-        session.emit(Notice(notice, plan.name))
-        stream.tally.stats.rows_expected = plan.stream.estimated_rows
+    # Else a pass over the window comes first, to show that the source goes on at all.
+    unreviewable = before.accepted or (field.name in altered and altered != set(names))
+    if frozen.altered and unreviewable and not frozen.limited:
+        session.emit(Notice(f"{alteration(frozen)}, so it is read again", plan.name))
         return from_the_start(frozen)
     if isinstance(source, RowCounter) and frozen.after.behind is None and _is_due(before, now):
         window = Window(field.name, parse(before.reach, kind))

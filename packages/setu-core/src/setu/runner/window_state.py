@@ -59,6 +59,8 @@ class Frozen:
     exact: bool = False
     contested: bool = False
     """Several source rows may have one key in the target."""
+    altered: list[str] = field(default_factory=list)
+    """The columns for whose sake every row is to be read again."""
     first_part: int = 0
     """The parts before it were superseded by a pass that reads everything."""
     late_part: int | None = None
