@@ -128,13 +128,17 @@ def test_rows_that_the_server_refused_land_once_the_target_is_mended(cli, items,
         assert connection.execute(IDS).fetchone() == (100, 100)
 
 
-@pytest.mark.parametrize(("settings", "left"), [("mode: upsert", 9), ("cursor: version", 10)])
+@pytest.mark.parametrize(
+    ("settings", "left"),
+    [("mode: upsert", 9), ("cursor: version", 9), ("cursor: version, mode: append", 10)],
+)
 def test_a_later_run_supersedes_only_the_rejects_it_read_again(cli, checked, sql, settings, left):
     checked(settings)
     cli("run p.yaml")
     sql("in.db", "UPDATE items SET amount = 1 WHERE id = 10")
     cli("run p.yaml")
     assert len(still_open(cli)) == left
+    assert sql("out.db", IDS) == [(100 - left, 100 - left)]
 
 
 def test_rejects_are_paged_and_discarded(cli, checked):

@@ -107,8 +107,11 @@ class StoredQuarantine:
         from setu_pipelines.superseding import OpenKeys
 
         repeats = unique and (cdc or self._request.follow)
+        cursor = plan.source.schema.field(plan.cursor) if plan.cursor and not unique else None
         but_for = None if repeats else self._stats.run_id
-        return OpenKeys(self._workspace.database, self._flow(plan), key, but_for)
+        return OpenKeys(
+            self._workspace.database, self._flow(plan), key, but_for=but_for, cursor=cursor
+        )
 
     def _is_landing_table(self, plan: setu.StreamPlan) -> bool:
         return self._pipeline.settings_of(plan.source).landing_table

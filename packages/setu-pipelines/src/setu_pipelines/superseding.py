@@ -24,10 +24,18 @@ class OpenKeys:
     """
 
     def __init__(
-        self, database: Database, flow: str, key: Sequence[str], but_for: str | None
+        self,
+        database: Database,
+        flow: str,
+        key: Sequence[str],
+        *,
+        but_for: str | None,
+        cursor: pa.Field | None,
     ) -> None:
-        """`but_for`: a run whose own rejects stay, as a later row with their key may not win."""
-        self._database, self._flow, self._key, self._but_for = database, flow, key, but_for
+        """Where a key may repeat, a later row need not win: the rejects of the run `but_for`
+        stay, and so do those with a higher `cursor`."""
+        self._database, self._flow, self._key = database, flow, key
+        self._but_for, self._cursor = but_for, cursor
         self._ids: defaultdict[Key, list[int]] = defaultdict(list)
         self._sieve = pa.array([], pa.string())
         self._last, self._stale = 0, True
@@ -42,14 +50,23 @@ class OpenKeys:
                 self._load()
             if not self._ids or not set(self._key) <= set(rows.schema.names):
                 return
-            keys = rows.select(self._key)
-            keys = keys.filter(pc.is_in(setu.to_text(keys[0]), self._sieve))
-            met = {tuple(row.values()) for row in setu.text_rows(keys)} & self._ids.keys()
-            ids = [each for key in met for each in self._ids.pop(key)]
+            rows = rows.filter(pc.is_in(setu.to_text(rows[self._key[0]]), self._sieve))
+            met: defaultdict[Key, list[str | None]] = defaultdict(list)
+            for row in setu.text_rows(rows):
+                if (key := tuple(row[name] for name in self._key)) in self._ids:
+                    met[key].append(row.get(self._cursor.name) if self._cursor else None)
+            ids = [each for key in met for each in self._ids[key]]
         # The id of a reject that was withdrawn may have been given to another.
         found = rejects.with_ids(self._database, ids, flow=self._flow, status="open")
-        if void := [each.id for each in found if self._key_of(each) in met]:
+        if void := [r.id for r in found if self._loses(r, met.get(self._key_of(r) or (), []))]:
             rejects.mark(self._database, void, status="superseded")
+
+    def _loses(self, reject: rejects.Reject, cursors: Sequence[str | None]) -> bool:
+        if not (cursors and self._cursor):
+            return bool(cursors)
+        text = pa.array([reject.row.get(self._cursor.name), *cursors], pa.string())
+        ranks = setu.fit(text, self._cursor.type)[0]
+        return not ranks[0].is_valid or bool(pc.any(pc.less_equal(ranks[0], ranks[1:])).as_py())
 
     def _load(self) -> None:
         self._stale = False

@@ -126,7 +126,7 @@ class Plan:
             location=self.found.name,
             scope=self.target.scope,
             state_key=self.state_key,
-            target_key=digest([self.found.name, self.destination]),
+            target_key=f"{digest(self.destination)}/{digest(self.found.name)}",
             target_rows="some" if self.found.has_rows else "none" if exists else "absent",
             mirrors=self.mirrors,
             shape=digest([self.signature()[each] for each in ("steps", "mask key", "query")]),

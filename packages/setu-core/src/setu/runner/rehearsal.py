@@ -23,6 +23,7 @@ from setu.runner.options import Claim, Host, Options, StreamOptions
 from setu.runner.plan import Plan, _shape, as_written, compile_chain, inspect, plan_stream
 from setu.runner.provenance import PROVENANCE, Provenance, is_landing_table, provenance
 from setu.runner.report import StreamPlan
+from setu.runner.rereading import read_once
 from setu.runner.session import Session
 from setu.spi.errors import ConfigError, FatalError, TransientError, suggest
 from setu.spi.sink import Committer, Mode, Transactional, WriteRequest
@@ -141,12 +142,12 @@ class Rehearsal:
     def changed(self) -> str | None:
         """What the target's rows were written with, that today's would not be."""
         state, plans = self._state, [self._plan]
-        earlier, keyed = state.get(PROVENANCE, Provenance), self._plan.chain.stages
+        earlier, stages = state.get(PROVENANCE, Provenance), self._plan.chain.stages
         # To compare only some columns is no change.
-        steps = [each.step for each in self._plan.chain.stages if not _only_chooses(each)]
+        steps = [each.step for each in stages if not _only_chooses(each)]
         plans.append(self._planned(self._plan.stream, replace(self.options, steps=steps)))
         if earlier is None or self._located is None:
-            if self._plan.found.has_rows and any(each.prepared.fingerprint for each in keyed):
+            if self._plan.found.has_rows and any(each.prepared.fingerprint for each in stages):
                 return "a mask key that is not on record"
             same = (each.signature()["steps"] for each in plans)
             return "other steps" if state.run and state.run.signature["steps"] not in same else None
@@ -155,6 +156,7 @@ class Rehearsal:
             "other masks": earlier.masks != now.masks,
             "another mask key": earlier.secrets != now.secrets,
             "another source": earlier.system not in (None, now.system or earlier.system),
+            "another file or URL": earlier.system is None and earlier.location != now.location,
             "other steps": earlier.steps not in (now.steps, bare.steps),
         }
         return next((name for name, holds in changes.items() if holds), None)
@@ -213,7 +215,7 @@ class Rehearsal:
             closing(plan.new_chain()) as chain,
         ):
             flow = Flow(chain, plan.target.stream, plan.found.takes_spelled)
-            batches = iter(self.source.plugin.read(request))
+            batches = read_once(self.source, request)
             try:
                 while not flow.exhausted and (batch := next(batches, None)) is not None:
                     try:
@@ -260,13 +262,14 @@ class Rehearsal:
         """
         run = replace(self.run, cdc=False, follow=None, full_refresh=False)
         options = replace(self.options, key=key, mode="scd2" if mode == "scd2" else "upsert")
+        options = replace(options, mending=True)
         plan = plan_stream(self.source, self.sink, run, self._plan.stream, options)
         with self._holding(host) as session:
             scope, sink = self._plan.target.scope, self.sink.plugin
             plan = plan.with_scope(scope)
             token = session.tokens[scope] if session.in_destination else None
             target = replace(plan.target, mode=mode, token=token, changes=True, resume=True)
-            target = replace(target, delete_missing=False, unique=False, cursor=None)
+            target = replace(target, delete_missing=False, unique=False, cursor=None, parent_key=())
             with session.writing(plan.name):
                 sink.create_or_migrate_schema(target)
                 writer = sink.open(WriteRequest(targets=(target,)))

@@ -35,7 +35,7 @@ class StreamPlan:
     state_key: str
     """The key of this copy among all destinations, however their URLs are spelled."""
     target_key: str
-    """The key of the target, which every copy into it shares."""
+    """Shared by every copy into this target: the destination's key, a slash, and its own."""
     target_rows: Literal["absent", "none", "some"]
     """What the target held as the plan was made."""
     mirrors: bool

@@ -92,7 +92,7 @@ def show_(workspace: Workspace, run_id: str, as_json: bool) -> None:
         stages = (list(stage.values()) for stage in each["stages"])
         show_table(("stage", "in", "out", "rejected"), stages, indent=2)
     if run.status == "partial":
-        say(set_aside(sum(each["rows_set_aside"] for each in run.streams)))
+        say(set_aside(sum(each.get("rows_set_aside", 0) for each in run.streams)))
     elif run.status not in ("running", "succeeded"):
         say(f"finish it with `setu runs resume {run_id}`")
 

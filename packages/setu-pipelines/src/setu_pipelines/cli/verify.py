@@ -24,6 +24,7 @@ from setu_pipelines.cli.output import (
     show_table,
 )
 from setu_pipelines.cli.stopping import stopping
+from setu_pipelines.history import with_last_params
 from setu_pipelines.verify import StreamResult, VerifyRequest, verify_pipeline
 from setu_pipelines.workspace import Workspace
 
@@ -68,6 +69,8 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
 
     try:
         pipeline, streams = flags.subject_of(workspace, given)
+        if (last := with_last_params(workspace, pipeline)) is not pipeline:
+            workspace.hook.setu_check_caller(workspace=workspace, pipeline=(pipeline := last))
         request = VerifyRequest(
             streams=streams,
             sliced=bool(given["where"]) or given["limit"] is not None,

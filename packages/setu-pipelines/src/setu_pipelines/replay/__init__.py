@@ -19,6 +19,7 @@ from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.history import pipeline_of
 from setu_pipelines.recording import unasked_rejects
+from setu_pipelines.replay.overwriting import OVERWRITTEN, contested
 from setu_pipelines.replay.recovering import Row, recover
 from setu_pipelines.rows import HeldRows
 from setu_pipelines.running import RunRequest, connected, run_between
@@ -150,6 +151,10 @@ def _replay(
             upserts=keyed,
             one_per_key=keyed and _is_by_key(shape, settings, replay.key),
         )
+        if keyed and not table:
+            for reject in contested(workspace, pipeline, rehearsal, run, rows):
+                left[OVERWRITTEN] += 1
+                del rows[reject]
         run_id = group["replay"] or f"replay-{secrets.token_hex(6)}"
         rejects.mark(database, list(rows), replay=run_id)
         done = list(rows)
@@ -278,6 +283,7 @@ def _for_replay(
         name=f"replay of {flow}",
         max_rejects="100%",
         claim=claim,
+        mending=True,
         to=settings.to,
         mode=_MODES.get(mode, mode),
         key=settings.key,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import setu
@@ -18,48 +18,60 @@ def require_resumable(database: Database, run: Run) -> None:
         raise setu.ConfigError(f"run {run.reference} has finished, so there is nothing to resume")
     require_no_repeat(database, run)
     if run.streams:
-        later = [_overtaker(database, run, stream) for stream in run.streams]
+        found = _overtakers(database, run, run.streams)
+        later = next(iter(found.values())) if len(found) == len(run.streams) else None
     else:
-        same = (runs.c.started_at > run.started_at) & runs.c.status.in_(FINISHED)
-        alike = (each for each in recent_runs(database, same) if _same_recipe(run, each))
-        later = [next(alike, None)]
-    if all(later) and later[0]:
+        since = (runs.c.started_at > run.started_at) & runs.c.status.in_(FINISHED)
+        later = next(
+            (each for each in recent_runs(database, since) if _same_recipe(run, each)), None
+        )
+    if later:
         raise OvertakenError(
-            f"run {later[0].reference} has since made the same copy, so {run.reference} is void "
+            f"run {later.reference} has since made the same copy, so {run.reference} is void "
             "and there is nothing to resume"
         )
 
 
 def require_no_repeat(database: Database, run: Run) -> None:
     """Raise if going on with this unfinished run would append rows that a later one has."""
-    for stream in run.streams:
-        whole = not (stream.get("cursor") or stream["watermark"] or stream.get("cdc"))
-        if stream["mode"] == "append" and whole and (later := _overtaker(database, run, stream)):
-            raise OvertakenError(
-                f"run {later.reference} has since made the same copy of {stream['stream']}, so "
-                f"{run.reference} is void and there is nothing to resume; to append the rows "
-                "again, start a run with a new id"
-            )
+    appended = [
+        each
+        for each in run.streams
+        if each["mode"] == "append" and not any(map(each.get, ("cursor", "watermark", "cdc")))
+    ]
+    for stream, later in _overtakers(database, run, appended).items():
+        raise OvertakenError(
+            f"run {later.reference} has since made the same copy of {stream}, so "
+            f"{run.reference} is void and there is nothing to resume; to append the rows "
+            "again, start a run with a new id"
+        )
 
 
-def _overtaker(database: Database, run: Run, stream: Mapping[str, Any]) -> Run | None:
-    """Another run that finished this stream's copy after `run` began."""
-    for other in recent_runs(database, runs.c.updated_at > run.started_at):
-        for each in (
-            other.streams
-            if other.reference != run.reference and not other.recipe["replay_of"]
-            else ()
-        ):
-            if "state_key" in stream and "state_key" in each:
-                same = stream["state_key"] == each["state_key"]
-            else:
-                same = (run.source, run.destination, stream["stream"], stream["target"]) == (
-                    (other.source, other.destination, each["stream"], each["target"])
-                )
-            ended = each["status"] in FINISHED
-            if same and (each.get("finished_at") or ended * other.started_at) > run.started_at:
-                return other
-    return None
+def _overtakers(
+    database: Database, run: Run, streams: Sequence[Mapping[str, Any]]
+) -> dict[str, Run]:
+    """By stream, another run that finished its copy after `run` began."""
+    waiting, found = {each["stream"]: each for each in streams}, {}
+    for other in recent_runs(database, runs.c.updated_at > run.started_at) if waiting else ():
+        if other.reference == run.reference or other.recipe["replay_of"]:
+            continue
+        for theirs in other.streams:
+            ours = waiting.get(theirs["stream"])
+            # Format 1 does not say when a stream finished.
+            ended = theirs.get("finished_at") or other.started_at * (theirs["status"] in FINISHED)
+            if ours and ended > run.started_at and _same_copy(run, ours, other, theirs):
+                found[theirs["stream"]] = other
+                del waiting[theirs["stream"]]
+        if not waiting:
+            break
+    return found
+
+
+def _same_copy(run: Run, ours: Mapping[str, Any], other: Run, theirs: Mapping[str, Any]) -> bool:
+    if "state_key" in ours and "state_key" in theirs:
+        return bool(ours["state_key"] == theirs["state_key"])
+    ends = {(each.source, each.destination) for each in (run, other)}
+    return len(ends) == 1 and ours["target"] == theirs["target"] and _same_recipe(run, other)
 
 
 def _same_recipe(run: Run, other: Run) -> bool:

@@ -176,8 +176,8 @@ def recent_runs(database: Database, *where: sa.ColumnElement[bool]) -> Iterator[
 
 
 def runs_into(database: Database, target_key: str, destination: str) -> Iterator[Run]:
-    """Those that may have written to a target, newest first."""
-    keyed = sa.cast(runs.c.streams, sa.Text).contains(target_key)
+    """Those that wrote to a target's destination, newest first. Older ones have only its URL."""
+    keyed = sa.cast(runs.c.streams, sa.Text).contains(f'"{target_key.partition("/")[0]}/')
     return recent_runs(database, keyed | (runs.c.destination == destination))
 
 

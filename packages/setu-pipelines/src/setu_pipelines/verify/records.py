@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,6 @@ from setu_pipelines.store.journal import FINISHED, Run
 from setu_pipelines.workspace import Workspace
 
 _MIRRORS = "overwrite", "merge", "scd2"
-_Write = tuple[Run, Mapping[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,59 +30,79 @@ class TargetRecord:
     """Where the last run's columns came from, if there is no checkpoint to compare steps with."""
 
 
-def target_record(workspace: Workspace, rehearsal: setu.Rehearsal) -> TargetRecord:
-    record = TargetRecord()
-    if not rehearsal.exists:
-        return record
-    last, seen = rehearsal.last_run, False
-    if last:
-        mirrors = (
-            last.mode in _MIRRORS and not last.cursor if last.mirrors is None else last.mirrors
-        )
-        record = TargetRecord(mode=last.mode, key=last.key, cursor=last.cursor, mirrors=mirrors)
-    others: list[_Write] = []
-    for run, stream in _writes(workspace, rehearsal):
-        if _is_own(rehearsal, run, stream):
-            if not (last or seen):
-                record = _from_history(stream)
-            seen = True
+def target_records(
+    workspace: Workspace, rehearsals: Sequence[setu.Rehearsal], *, others: bool
+) -> list[TargetRecord]:
+    """One pass over the history serves them all. `others`: look for other copies' writes too."""
+    searches = [_Search(each) for each in rehearsals]
+    waiting = {
+        each.plan.location: each
+        for each in searches
+        if each.rehearsal.exists and (others or each.rehearsal.last_run is None)
+    }
+    if waiting and workspace.has_history:
+        from setu_pipelines.store.runs import runs_into
+
+        destination = rehearsals[0].sink.identity
+        for run in runs_into(workspace.database, searches[0].plan.target_key, destination):
+            for stream in () if run.recipe["replay_of"] else run.streams:
+                search = waiting.get(stream["target"])
+                if search and wrote(stream) and search.settled_by(run, stream):
+                    del waiting[stream["target"]]
+            if not waiting:
+                break
+    return [each.result() for each in searches]
+
+
+def wrote(stream: Mapping[str, Any]) -> bool:
+    return bool(stream["status"] in FINISHED or stream["rows_written"] or stream["rows_resumed"])
+
+
+class _Search:
+    """Goes back through the writes to one target, until earlier ones cannot matter."""
+
+    def __init__(self, rehearsal: setu.Rehearsal) -> None:
+        self.rehearsal, self.plan = rehearsal, rehearsal.plan
+        self._record, self._others = TargetRecord(), list[tuple[Run, Mapping[str, Any]]]()
+        if rehearsal.exists and (last := rehearsal.last_run):
+            mirrors = last.mode in _MIRRORS and not last.cursor
+            self._record = TargetRecord(
+                mode=last.mode,
+                key=last.key,
+                cursor=last.cursor,
+                mirrors=mirrors if last.mirrors is None else last.mirrors,
+            )
+
+    def settled_by(self, run: Run, stream: Mapping[str, Any]) -> bool:
+        finished = stream["status"] in FINISHED
+        if _is_own(self.rehearsal, self.plan, run, stream):
+            if self._record.mode is None:
+                self._record = _from_history(stream)
             # A run that deleted what it did not bring left no row of another's.
-            whole = _from_history(stream).mirrors and not stream.get("cdc")
-            if (whole and stream["status"] in FINISHED) or not record.mirrors:
-                break
+            whole = finished and _from_history(stream).mirrors and not stream.get("cdc")
+            if whole or not self._record.mirrors:
+                return True
         else:
-            others.append((run, stream))
-            if seen or last or len(others) > 1:
-                break
-        if stream["status"] in FINISHED and _replaced(run, stream):
-            break
-    if not others:
-        return record
-    (run, stream), stranger = others[0], not (seen or last)
-    if stranger and len(others) == 1 and _is_one_off(rehearsal, run, stream):
-        return replace(record, lineage=stream["lineage"])
-    other = f"the pipeline {run.pipeline}" if run.pipeline else f"run {run.reference}"
-    return replace(record, other=other, stranger=stranger)
+            self._others.append((run, stream))
+            if self._record.mode:
+                return True
+            del self._others[2:]
+        return finished and _replaced(run, stream)
+
+    def result(self) -> TargetRecord:
+        if not self._others:
+            return self._record
+        (run, stream), stranger = self._others[0], self._record.mode is None
+        if stranger and len(self._others) == 1 and _is_one_off(self.rehearsal, run, stream):
+            return replace(self._record, lineage=stream["lineage"])
+        other = f"the pipeline {run.pipeline}" if run.pipeline else f"run {run.reference}"
+        return replace(self._record, other=other, stranger=stranger)
 
 
-def _writes(workspace: Workspace, rehearsal: setu.Rehearsal) -> Iterator[_Write]:
-    """The runs that wrote to the target, newest first."""
-    if not workspace.has_history:
-        return
-    from setu_pipelines.store.runs import runs_into
-
-    plan, destination = rehearsal.plan, rehearsal.sink.identity
-    for run in runs_into(workspace.database, plan.target_key, destination):
-        for stream in () if run.recipe["replay_of"] else run.streams:
-            spelled = (run.destination, stream["target"]) == (destination, plan.location)
-            wrote = stream["status"] in FINISHED or stream["rows_written"] or stream["rows_resumed"]
-            if wrote and (spelled or stream.get("target_key") == plan.target_key):
-                yield run, stream
-
-
-def _is_own(rehearsal: setu.Rehearsal, run: Run, stream: Mapping[str, Any]) -> bool:
+def _is_own(
+    rehearsal: setu.Rehearsal, plan: setu.StreamPlan, run: Run, stream: Mapping[str, Any]
+) -> bool:
     """A filter changes the state key, and may be given only to compare a part of the rows."""
-    plan = rehearsal.plan
     if stream.get("state_key") == plan.state_key:
         return True
     if "state_key" in stream and rehearsal.last_run:

@@ -27,7 +27,7 @@ def repair(comparison: Comparison, tally: Tally, host: setu.Host) -> bool:
     rehearsal, result, findings = comparison.rehearsal, tally.result, tally.findings
     host = replace(host, quarantine=_Unkept())
     kept = why_kept(comparison, result)
-    why = why_untouched(comparison)
+    why = why_untouched(comparison, result)
     if why is None and result.differences == comparison.unshaped:
         why = "the rows cannot be read or converted; mend them in the source, or the pipeline"
     elif why is None:
@@ -165,7 +165,7 @@ def _copy(
     rehearsal, plan = comparison.rehearsal, comparison.plan
     source, settings = rehearsal.source, rehearsal.options
     key = plan.target.key if mode == "append" else comparison.columns.key
-    settings = replace(settings, mode=mode, cursor=None, lookback=None, key=key)
+    settings = replace(settings, mode=mode, cursor=None, lookback=None, key=key, mending=True)
     name = plan.source.qualified_name
     if rows:
         held = replace(plan.target, name=plan.source.name, namespace=plan.source.namespace)

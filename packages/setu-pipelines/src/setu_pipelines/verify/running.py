@@ -22,7 +22,7 @@ from setu_pipelines.store.lazy import LazyCheckpoints
 from setu_pipelines.verify.comparing import Comparison
 from setu_pipelines.verify.history import record
 from setu_pipelines.verify.judging import Tally
-from setu_pipelines.verify.records import target_record
+from setu_pipelines.verify.records import TargetRecord, target_records
 from setu_pipelines.verify.results import Cancelled, StreamResult, Verification, VerifyRequest
 from setu_pipelines.verify.targets import Targets
 from setu_pipelines.workspace import Workspace
@@ -62,9 +62,10 @@ def verify_pipeline(
             params=pipeline.storable_params,
         )
         try:
-            for rehearsal in rehearsals:
+            records = target_records(workspace, rehearsals, others=request.repair)
+            for rehearsal, written in zip(rehearsals, records, strict=True):
                 found.streams.append(
-                    _verify(workspace, pipeline, request, targets, rehearsal, host)
+                    _verify(workspace, pipeline, request, targets, rehearsal, written, host)
                 )
                 request.observe(found.streams[-1])
             if found.total("remaining"):
@@ -115,9 +116,9 @@ def _verify(
     request: VerifyRequest,
     targets: Targets,
     rehearsal: setu.Rehearsal,
+    written: TargetRecord,
     host: setu.Host,
 ) -> StreamResult:
-    written = target_record(workspace, rehearsal)
     if written.mode:
         rehearsal.assume(written.mode, written.key, written.cursor)
     plan = rehearsal.plan

@@ -10,7 +10,7 @@ from setu_pipelines.verify.judging import Finding
 from setu_pipelines.verify.results import StreamResult
 
 
-def why_untouched(comparison: Comparison) -> str | None:
+def why_untouched(comparison: Comparison, result: StreamResult) -> str | None:
     """A reason to write nothing at all."""
     rehearsal, record, target = comparison.rehearsal, comparison.record, comparison.target
     last, mode, name = rehearsal.last_run, rehearsal.options.mode, comparison.plan.location
@@ -27,6 +27,9 @@ def why_untouched(comparison: Comparison) -> str | None:
         return f"{name} was written with --mode {record.mode}; verify with that"
     if record.mode is None and target.versioned and not target.valid_to:
         return f"{name} may be a history; verify with --mode scd2, or run the copy"
+    unlike = result.rows_source and 0 < result.rows_target == result.extra + result.different
+    if record.mode is None and unlike:
+        return f"no row is equal, so {name} may be another source's copy; if not, run the copy"
     if last and not last.finished:
         return f"run {last.run_id} is unfinished; give its command again first"
     if last and last.landing_table:
@@ -63,7 +66,6 @@ def why_kept(comparison: Comparison, result: StreamResult) -> str | None:
     mode = record.mode if not record.mirrors else rehearsal.options.mode
     # The mode that a first copy takes by default is no sign that the target keeps more.
     keeps = not record.mirrors or mode == "upsert" or (mode == "append" and record.mode is None)
-    unrelated = record.mode is None and result.rows_target == result.extra + result.different
     reasons = {
         "a filter leaves source rows out": rehearsal.filtered,
         "a limit leaves source rows out": rehearsal.limited,
@@ -73,9 +75,6 @@ def why_kept(comparison: Comparison, result: StreamResult) -> str | None:
         "a quarantined row's key is unknown": comparison.keys_unknown,
         "the source is empty; add --allow-empty if that is right": not (
             result.rows_source or rehearsal.options.allow_empty
-        ),
-        "no row is equal, so this may be another source's copy; copy with --mode merge if not": (
-            unrelated and result.rows_source and result.rows_target
         ),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
