@@ -11,7 +11,7 @@ import pyarrow as pa
 
 import setu
 from setu import Operation
-from setu_conformance.checkpoints import checkpoint_for, target_for
+from setu_conformance.checkpoints import checkpoint_for, keeps_checkpoints, target_for
 from setu_conformance.compare import assert_rows
 from setu_conformance.crash import Crash
 from setu_conformance.delivery import DeliveryTests
@@ -58,6 +58,37 @@ class ApplyingTests(DeliveryTests):
                     yield writer, checkpoint_for(targets[0], position=b"1")
             finally:
                 sink.release(list(tokens))
+
+    @each(lambda suite: declared("upsert", "scd2")(suite) if suite.spec.replaces_children else [])
+    def test_a_parent_keeps_only_the_rows_that_it_brings(self, case: Any) -> None:
+        def children(*pairs: tuple[int, int]) -> Table:
+            rows = [{"id": parent, "seq": place, "label": "a"} for parent, place in pairs]
+            return replace(blank, rows=rows, key=("id", "seq"))
+
+        blank = numbered([])
+        old = children((1, 0), (1, 1), (1, 2), (2, 0), (3, 0), (3, 1), (4, 0))
+        self._copy(old, mode=case)
+        target = replace(target_for(old, case), parent_key=("id",))
+        keeps = keeps_checkpoints(self)
+        with self._claimed(target) if keeps else self._unclaimed(target) as (sink, target):
+            sink.create_or_migrate_schema(target)
+            with closing(sink.open(setu.WriteRequest(targets=(target,)))) as writer:
+                for parents, new in ([1, 2], children((1, 0))), ([4], children()):
+                    data = new.to_arrow()
+                    whole = pa.record_batch([pa.array(parents, data["id"].type)], ["id"])
+                    assert writer.write(setu.Batch(data, parents=whole)).rows == len(new.rows)
+                if keeps:
+                    writer.commit(checkpoint_for(target))
+            if isinstance(sink, setu.StreamFinalizer):
+                sink.finalize(setu.FinalizeRequest(target=target))
+        found = sorted((int(row["id"]), int(row["seq"])) for row in self._current(old.name))
+        assert found == [(1, 0), (3, 0), (3, 1)]
+        assert case != "scd2" or len(list(self.read(old.name))) == len(old.rows)
+
+    @contextmanager
+    def _unclaimed(self, target: setu.Target) -> Iterator[tuple[Any, setu.Target]]:
+        with self._planned(target) as sink:
+            yield sink, target
 
     @each(_modes)
     def test_changes_are_applied_in_order(self, case: str) -> None:

@@ -69,6 +69,7 @@ _WRITES: dict[str, Any] = {
     "modes": ("append", "overwrite", "upsert", "merge", "scd2"),
     "guarantee": "transactional",
     "changes": True,
+    "replaces_children": True,
 }
 
 

@@ -29,7 +29,8 @@ def selects(
     key = [quote(matched[name].name) for name in target.stream.key]
     keys, on = ", ".join(key), " AND ".join(f"t.{name} = s.{name}" for name in key)
     order, wins = [f"{quote(column.name)} DESC" for column in ORDER], "1"
-    if (cursor := matched.get(target.cursor or "")) and quote(cursor.name) in given:
+    cursor = None if target.unique or target.parent_key else matched.get(target.cursor or "")
+    if cursor and quote(cursor.name) in given:
         name = quote(cursor.name)
         size = "toDecimal256({}, 28)" if types.parse(cursor.type).logical == "decimal" else "{}"
         order.insert(0, f"{size.format(name)} DESC NULLS LAST")

@@ -55,6 +55,7 @@ def describe(session: Session, name: TableName) -> Table | None:
                 nullable=bool(nullable),
                 has_default=bool(default or computed),
                 computed=bool(computed),
+                loose=collation not in (None, types.BINARY_COLLATION),
             )
             for column, type, collation, remark, nullable, default, computed in session.run(
                 _COLUMNS, *name

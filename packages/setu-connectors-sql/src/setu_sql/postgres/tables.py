@@ -15,6 +15,7 @@ from setu_sql.sink.tables import Column, Index, Table, TableName
 
 # A table's comment says that Setu made it. The number is its first oid, which a swap would change.
 _MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
+_LOOSE = re.compile(r"(.*\.)?citext|numeric|bpchar|real|double precision|interval.*|jsonb")
 _DDL_LOCK = "SELECT pg_catalog.pg_advisory_xact_lock(1936028789, 0)"
 
 # Planning this takes ten times as long as running it, so each session does that once.
@@ -25,7 +26,9 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
         attname, format_type(atttypid, atttypmod), NOT attnotnull,
         CASE WHEN base.depth > 0 THEN format_type(base.id, base.modifier) END,
         atthasdef OR attidentity <> '', attgenerated <> '', attidentity <> 'a',
-        (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = base.id)) ORDER BY attnum)
+        (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = base.id), (
+            SELECT collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation
+            WHERE oid = attcollation AND NOT collisdeterministic)) ORDER BY attnum)
     FROM pg_attribute, LATERAL (
         WITH RECURSIVE beneath(id, modifier, depth) AS (
             SELECT atttypid, atttypmod, 0 UNION ALL SELECT typbasetype, typtypmod, depth + 1
@@ -44,7 +47,13 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
     FROM pg_constraint WHERE conrelid = c.oid
 ), ARRAY(
     SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
-    WHERE confrelid = c.oid AND conrelid <> c.oid AND conparentid = 0)
+    WHERE confrelid = c.oid AND conrelid <> c.oid AND conparentid = 0
+), c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
+    -- Where a trigger or a rule sends its rows on, the other tables are its partitions.
+    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND is_instead)
+    AND NOT EXISTS (
+        SELECT FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid
+        AND tgtype & 7 = 7 AND prosrc ~* 'insert\\s+into.*return\\s+null')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE nspname = $1 AND relname = $2
 """
 
@@ -104,23 +113,27 @@ def describe(session: Session, name: TableName) -> Table | None:
         found = cursor.fetchone()
     if found is None:
         return None
-    oid, is_table, comment, columns, indexes, constraints, referenced_by = found
+    oid, is_table, comment, columns, indexes, constraints, referenced_by, has_heirs = found
     mark = _MARK.search(comment or "")
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
     return Table(
         name=name,
-        columns=tuple(
-            replace(Column(*rest), labels=labels and tuple(labels))
-            for *rest, labels in columns or ()
-        ),
+        columns=tuple(_column(Column(*each[:-2]), *each[-2:]) for each in columns or ()),
         identity=mark[1] if mark else str(oid),
         ours=mark is not None,
         is_view=not is_table,
+        has_heirs=has_heirs,
         indexes=tuple(Index(named[index], *flags) for index, _, *flags in indexes or ()),
         first_load=mark[2] if mark else None,
         constraints={i.rpartition(".")[2]: key for i, key in named.items()} | (constraints or {}),
         referenced_by=tuple(referenced_by),
     )
+
+
+def _column(column: Column, labels: list[str] | None, collation: str | None) -> Column:
+    loose = bool(collation or _LOOSE.fullmatch(column.plain_type))
+    known = None if labels is None else tuple(labels)
+    return replace(column, labels=known, loose=loose, collation=collation)
 
 
 def find(session: Session, name: str) -> list[TableName]:

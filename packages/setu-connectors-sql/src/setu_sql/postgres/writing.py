@@ -88,6 +88,7 @@ def sink(config: PostgresSinkConfig) -> SqlSink:
         differs=_differs,
         ordered=_ordered,
         join_settings=_join_settings,
+        unestimated="COALESCE({}, false)".format,
         merge=_merge,
     )
     local = config.checkpoints == "local"
@@ -136,7 +137,8 @@ def _join_settings(indexed: bool) -> str:
     return (
         f"SET LOCAL enable_nestloop = {lookups}; SET LOCAL enable_hashjoin = {scans};"
         f" SET LOCAL enable_mergejoin = {scans}; SET LOCAL enable_seqscan = {scans};"
-        " SET LOCAL enable_memoize = off; SET LOCAL jit = off; SET LOCAL work_mem = '32MB'"
+        " SET LOCAL enable_memoize = off; SET LOCAL jit = off; SET LOCAL work_mem = '32MB';"
+        " SET LOCAL random_page_cost = 0.1"
     )
 
 

@@ -220,6 +220,8 @@ class Dialect:
     """A column's value as cursors are ordered: numbers by size, text byte by byte."""
     join_settings: Callable[[bool], str] | None = None
     """A statement that steers the planner for a target with, or without, an index on the key."""
+    unestimated: Callable[[str], str] = lambda condition: condition
+    """A condition that the planner does not take for a rare one, whatever its statistics say."""
     hash_joins: bool = True
     """If false, the keys that a run has seen need an index before they are searched."""
     index_suffix: Callable[[Column], str] = lambda column: ""

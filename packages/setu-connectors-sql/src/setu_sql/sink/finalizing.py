@@ -30,7 +30,7 @@ def finalize(
         if not (_same_columns(table, staging) and dialect.catalogue.swap(session, table, staging)):
             # Not TRUNCATE, which blocks readers or shows them an empty table.
             name, names = session.table(table.name), session.database.names(c.name for c in written)
-            session.run(f"DELETE FROM {name}")
+            session.run(f"DELETE FROM {session.rows_of(table)}")
             new_rows = f"SELECT {names} FROM {session.table(staging.name)}"
             session.run(dialect.insert(name, names, new_rows))
     elif layout.tracks_keys:
@@ -53,13 +53,17 @@ def _remove_missing(
         arrays, reasons = values.prepare(dialect.types, batch, columns)
         fits = pc.invert(pc.is_in(pa.arange(0, len(batch)), pa.array(reasons.keys(), pa.int64())))
         dialect.load(session, layout.staging, key, [a.filter(fits) for a in arrays.values()])
-    name = session.table(table.name)
+    if dialect.join_settings:
+        session.run(dialect.join_settings(False))
+    name, own = session.table(table.name), session.rows_of(table)
     quoted = [session.database.quote(column.name) for column in key]
     same = " AND ".join(f"s.{column} = {name}.{column}" for column in quoted)
     missing = f"NOT EXISTS (SELECT 1 FROM {session.table(layout.staging)} s WHERE {same})"
     if layout.target.mode == "scd2":
         versions = history(dialect, table, layout.target.started_at)
         end = versions.valid_to
-        session.run(f"UPDATE {name} SET {end} = {versions.now} WHERE {end} IS NULL AND {missing}")
+        session.run(f"UPDATE {own} SET {end} = {versions.now} WHERE {end} IS NULL AND {missing}")
     else:
-        session.run(f"DELETE FROM {name} WHERE {missing}")
+        session.run(f"DELETE FROM {own} WHERE {missing}")
+    if dialect.join_settings:
+        session.run(dialect.join_settings(table.is_indexed([column.name for column in key])))

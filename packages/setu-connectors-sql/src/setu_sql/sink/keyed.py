@@ -37,21 +37,25 @@ class Keyed:
 
     dialect: Dialect
     table: str
+    into: str
+    """The table as an INSERT names it."""
     incoming: str
     columns: Sequence[Column]
     key: Sequence[Column]
-    cursor: Column | None
-    repeats: bool
+    cursor: Column | None = None
+    repeats: bool = True
     """An earlier batch of this run or commit may have had the same keys."""
-    distinct: bool
+    distinct: bool = False
     """No two incoming rows have the same key."""
+    many: bool = True
+    """So many rows are incoming that a loop over them for each stored row would never end."""
 
     def upsert(self, deletes: bool) -> Iterator[str]:
         dialect, join = self.dialect, self._join()
         if deletes:
             yield dialect.delete(join, "1 = 1", f"s.{self._is_delete}")
             join = self._without_deletes(join)
-        changing = [c for c in self.columns if c not in self.key and c.updatable]
+        changing = [c for c in self.columns if self._may_differ(c) and c.updatable]
         values = {name: f"s.{name}" for name in self._names(changing)}
         where = f"{self._wins} AND {self._differs(changing)}"
         if dialect.merge:
@@ -66,7 +70,7 @@ class Keyed:
         row = self._quote(ROW)
         chosen = " OR ".join([f"{row} > {after:d}", *(f"{row} = {n:d}" for n in others)])
         join = replace(self, incoming=f"(SELECT * FROM {self.incoming} c WHERE {chosen})")._join()
-        current = f"t.{history.valid_to} IS NULL" if history else "1 = 1"
+        current = self._often(f"t.{history.valid_to} IS NULL") if history else "1 = 1"
         absent, differs = f"t.{join.key[0]} IS NULL", self._differs(self.columns)
         return (
             f"SELECT s.{row}, CASE WHEN s.{self._is_delete} THEN CASE WHEN {absent} THEN 0 ELSE 3"
@@ -85,38 +89,71 @@ class Keyed:
         yield dialect.update(
             replace(every, table=self.incoming, source=self.table),
             {since: f"s.{start}", first: "1"},
-            f"s.{end} IS NULL AND t.{since} <= s.{start}",
+            f"{self._often(f's.{end} IS NULL')} AND t.{since} <= s.{start}",
         )
         yield f"DELETE FROM {self.incoming} WHERE {until} <= {since}"
         heads = replace(every, source=f"(SELECT * FROM {self.incoming} h WHERE {first} = 1)")
         yield from self._add_versions(heads, replace(history, now=f"s.{since}"), deletes, True)
-        yield dialect.update(
-            heads, {end: f"s.{until}"}, f"t.{end} IS NULL AND s.{until} IS NOT NULL"
-        )
+        current = self._often(f"t.{end} IS NULL")
+        yield dialect.update(heads, {end: f"s.{until}"}, f"{current} AND s.{until} IS NOT NULL")
         yield dialect.insert(
-            self.table,
+            self.into,
             ", ".join([*every.columns, start, end]),
             f"SELECT {', '.join([*every.columns, since, until])} FROM {self.incoming}"
             f" WHERE {first} = 0 AND NOT {self._is_delete}",
         )
 
+    def remove_others(
+        self, parents: str, parent_key: Sequence[Column], history: History | None
+    ) -> Iterator[str]:
+        """Delete or close the rows of these parents, but for the incoming keys."""
+        dialect, key, since = self.dialect, self._names(self.key), self._quote(SINCE)
+        on = Join(table=self.table, source=parents, key=self._names(parent_key), columns=()).on
+        keys, stays = ", ".join(key), self._quote("_setu_stays")
+        current, time, no_time, latest = "1 = 1", "", "", ""
+        if history:
+            current = self._often(f"t.{history.valid_to} IS NULL")
+            time, no_time, latest = f", s.{since}", ", NULL", f", MAX({since}) AS {since}"
+        # By grouping, as a join with the incoming keys would have no index.
+        others = (
+            f"(SELECT {keys}{latest} FROM (SELECT {', '.join(f't.{name}' for name in key)},"
+            f" 0 AS {stays}{time} FROM {parents} s JOIN {self.table} t ON {on} AND {current}"
+            f" UNION ALL SELECT {keys}, 1{no_time} FROM {self.incoming}) u"
+            f" GROUP BY {keys} HAVING MAX({stays}) = 0)"
+        )
+        join = Join(table=self.table, source=others, key=key, columns=())
+        if history is None:
+            yield dialect.delete(join, "1 = 1", "1 = 1")
+            return
+        start, end = history.valid_from, history.valid_to
+        only = self._often(f"{end} IS NULL")
+        yield dialect.delete(join, only, f"{current} AND t.{start} >= s.{since}")
+        yield dialect.update(join, {end: f"s.{since}"}, current)
+
+    def _may_differ(self, column: Column) -> bool:
+        """Between two rows of one key."""
+        return column.loose or column not in self.key
+
+    def _often(self, condition: str) -> str:
+        return self.dialect.unestimated(condition) if self.many else condition
+
     def _add_versions(
         self, join: Join, history: History, deletes: bool, again: bool
     ) -> Iterator[str]:
         dialect, start, end, now = self.dialect, history.valid_from, history.valid_to, history.now
-        current = f"t.{end} IS NULL"
+        current = self._often(f"t.{end} IS NULL")
         if again:
             # Undo what this run or commit did to a key earlier: only its net change is a version.
-            new = f"{current} AND t.{start} = {now} AND {self._wins}"
-            yield dialect.delete(join, f"{end} IS NULL", new)
+            new = self._often(f"t.{end} IS NULL AND t.{start} = {now}") + f" AND {self._wins}"
+            yield dialect.delete(join, self._often(f"{end} IS NULL"), new)
             without_current = (
                 f"(SELECT s.* FROM {join.source} s"
                 f" LEFT JOIN {self.table} t ON {join.on} AND {current}"
                 f" WHERE t.{join.key[0]} IS NULL)"
             )
             reopened = replace(join, source=without_current)
-            yield dialect.update(reopened, {end: "NULL"}, f"t.{end} = {now}")
-        changed = self._differs([column for column in self.columns if column not in self.key])
+            yield dialect.update(reopened, {end: "NULL"}, self._often(f"t.{end} = {now}"))
+        changed = self._differs(list(filter(self._may_differ, self.columns)))
         if deletes:
             changed = f"(s.{self._is_delete} OR {changed})"
         yield dialect.update(join, {end: now}, f"{current} AND {self._wins} AND {changed}")
@@ -145,7 +182,7 @@ class Keyed:
         """Insert the keys that have no row that `counts`."""
         values = ", ".join([*(f"s.{name}" for name in join.columns), *constants.values()])
         return self.dialect.insert(
-            join.table,
+            self.into,
             ", ".join([*join.columns, *constants]),
             f"SELECT {values} FROM {join.source} s LEFT JOIN {join.table} t"
             f" ON {join.on} AND {counts} WHERE t.{join.key[0]} IS NULL",

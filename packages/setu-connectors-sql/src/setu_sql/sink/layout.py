@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ VALID_FROM = pa.field("valid_from", pa.timestamp("us", "UTC"), nullable=False)
 VALID_TO = pa.field("valid_to", pa.timestamp("us", "UTC"))
 
 
+_BLIND = re.compile(r"(?i)citext|COLLATE \w+_ci(_\w+)?\b|COLLATE (?!\w+0900)\w+_bin\b")
 _KEY_PARTS = b"setu:sql:key"
 
 
@@ -40,7 +42,7 @@ class Layout:
     target: setu.Target
     name: TableName
     staging: TableName
-    """Holds the new rows with `replace`, or else the keys seen with `delete_missing`."""
+    """Holds the new rows with `replace`, or else the keys seen: see `notes_keys`."""
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -57,6 +59,29 @@ class Layout:
     def tracks_keys(self) -> bool:
         return self.is_keyed and self.target.delete_missing and not self.target.replace
 
+    def confuses_keys(self, table: Table) -> bool:
+        """Whether the table may take two of the stream's keys for one."""
+        stream = self.target.stream
+        key = match(stream.key, table)[0] if self.is_keyed else {}
+        return any(
+            column.loose
+            and _is_words(field := stream.schema.field(name))
+            and not ((own := _blindness(field)) and own in column.plain_type)
+            for name, column in key.items()
+        )
+
+    def trusts_stored_keys(self) -> bool:
+        """Whether a stored key may still be in the source, when another spelling of it comes."""
+        target, schema = self.target, self.target.stream.schema
+        partial = target.changes or target.cursor is not None
+        blind = any(_blindness(schema.field(name)) for name in target.stream.key)
+        return target.replace or (partial and not blind)
+
+    def notes_keys(self, table: Table) -> bool:
+        """Whether staging holds the keys that the run has written."""
+        own_run = not (self.target.changes or self.trusts_stored_keys())
+        return self.tracks_keys or (own_run and self.confuses_keys(table))
+
     @property
     def never_repeats(self) -> bool:
         """Without checkpoints here, a crash can bring even unique rows twice."""
@@ -67,6 +92,17 @@ class Layout:
         starts_empty = self.target.replace or table.first_load == self.target.scope
         plain = self.never_repeats and starts_empty and self.target.mode != "scd2"
         return plain or not self.is_keyed
+
+
+def _is_words(field: pa.Field) -> bool:
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    return setu.is_text(kind) and setu.logical_type(field) is None
+
+
+def _blindness(field: pa.Field) -> str | None:
+    """The part of its native type by which the source itself ignores letter case or padding."""
+    found = _BLIND.search(setu.native_type(field) or "")
+    return found[0] if found else None
 
 
 def match(names: Sequence[str], table: Table) -> tuple[dict[str, Column], list[str]]:
@@ -124,7 +160,8 @@ def difference(types: Types, fields: Sequence[pa.Field], table: Table) -> Differ
 
 
 def definition(database: Database, column: Column) -> str:
-    parts = database.quote(column.name), column.type, "" if column.nullable else "NOT NULL"
+    collate = column.collation and f"COLLATE {column.collation}"
+    parts = database.quote(column.name), column.type, collate, "" if column.nullable else "NOT NULL"
     return " ".join(filter(None, parts))
 
 
@@ -154,4 +191,4 @@ def lookalike(table: Table) -> tuple[list[Column], list[tuple[str, ...]]]:
 
 def bare(column: Column) -> Column:
     """A column of the same values, with no constraint."""
-    return Column(column.name, column.plain_type)
+    return Column(column.name, column.plain_type, collation=column.collation)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
@@ -12,10 +13,12 @@ import pyarrow.compute as pc
 
 import setu
 from setu_sql.sink import values
+from setu_sql.sink.children import Children
 from setu_sql.sink.dialect import DataError, Dialect
 from setu_sql.sink.evidence.keeping import Entries, Keeper, Load, is_sampled
 from setu_sql.sink.evidence.lookups import Finder
 from setu_sql.sink.evidence.sampling import Change
+from setu_sql.sink.incoming import Incoming
 from setu_sql.sink.keyed import (
     CHANGES,
     FIRST,
@@ -27,13 +30,14 @@ from setu_sql.sink.keyed import (
     Keyed,
     repeated_keys,
 )
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, bare, definitions, match
-from setu_sql.sink.migration import drop, existing, key_columns
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, match
+from setu_sql.sink.migration import existing, key_columns
 from setu_sql.sink.sessions import Session
+from setu_sql.sink.spellings import sort_out
 from setu_sql.sink.tables import Column, Table, TableName
 from setu_sql.sink.timeline import TICKS, timeline
 
-_SAMPLED = 300
+_FEW, _SAMPLED = 100, 300
 _ONE_BY_ONE = 8
 """Halving fewer rows than this takes more tries than it saves."""
 
@@ -51,26 +55,32 @@ class Loader:
         target = layout.target
         self._dialect, self._session, self._layout = dialect, session, layout
         self.table = existing(dialect, session, layout.staging if target.replace else layout.name)
-        self._quoted = session.table(self.table.name)
+        self._quoted = session.rows_of(self.table)
         self._matched = match(target.stream.schema.names, self.table)[0]
         self._columns = [column for column in self._matched.values() if not column.computed]
         self._key = key_columns(layout, self.table)
         self._direct = layout.loads_directly(self.table)
-        self._incoming: TableName | None = None
+        self._notes_keys = layout.notes_keys(self.table)
         number = dialect.types.column_type(pa.field(ROW, pa.int64()))
-        self._extra = [Column(ROW, number), Column(OPERATION, number)]
+        extra = [Column(ROW, number), Column(OPERATION, number)]
         self._since: Column | None = None
         if target.changes and target.mode == "scd2":
             self._since = match([VALID_FROM.name], self.table)[0][VALID_FROM.name]
             time = self._since.plain_type
-            self._extra += [Column(SINCE, time), Column(UNTIL, time), Column(FIRST, number)]
+            extra += [Column(SINCE, time), Column(UNTIL, time), Column(FIRST, number)]
+        self._incoming = Incoming(dialect, session, [*self._columns, *extra])
+        self._children: Children | None = None
+        if target.parent_key and not self._direct:
+            self._children = Children(dialect, session, layout, self.table)
         self._keeper: Keeper | None = None
         if is_sampled(layout):
             finder = Finder(dialect, session, self.table)
             self._keeper = Keeper(finder, layout, load, appends=self._direct)
         self._wires: deque[setu.Wire] = deque(maxlen=2)
         if dialect.temporary_commits and not self._direct:
-            self._make_incoming()
+            self._incoming.make()
+            if self._children:
+                self._children.parents.make()
 
     def write(self, batch: setu.Batch, now: datetime) -> setu.Written:
         """`now` is the time of new scd2 versions, unless the batch has times of its own."""
@@ -88,6 +98,11 @@ class Loader:
             if end < len(batch):
                 self._truncate(now if times is None else times[end].as_py())
             start = end + 1
+        if self._children and batch.parents is not None and batch.parents.num_rows:
+            self._incoming.make()
+            self._children.parents.make()
+            keyed = self._keyed(max(len(batch), batch.parents.num_rows))
+            self._children.remove_others(batch, now, self._incoming, keyed, self._history(now))
         return setu.Written(len(batch) - len(refused), refused)
 
     @property
@@ -118,7 +133,7 @@ class Loader:
 
     def wire_formats(self) -> Sequence[str]:
         schema = self._layout.target.stream.schema
-        if not self._direct or self._layout.tracks_keys or len(self._columns) < len(schema):
+        if not self._direct or self._notes_keys or len(self._columns) < len(schema):
             return ()
         return self._dialect.wire_formats(schema, self._in_order)
 
@@ -137,8 +152,9 @@ class Loader:
             return False
 
     def close(self) -> None:
-        if self._incoming:
-            drop(self._session, self._incoming)
+        self._incoming.close()
+        if self._children:
+            self._children.parents.close()
 
     @property
     def _in_order(self) -> list[Column]:
@@ -182,9 +198,51 @@ class Loader:
         if self._direct:
             self._land(rows, self._insert, reasons)
         else:
-            self._make_incoming()
-            self._land(rows, partial(self._apply, self._history(now)), reasons)
+            self._incoming.make()
+            for turn in self._by_spelling(rows, reasons):
+                self._land(turn, partial(self._apply, self._history(now)), reasons)
         return reasons
+
+    def _by_spelling(self, rows: pa.RecordBatch, reasons: values.Reasons) -> list[pa.RecordBatch]:
+        """Refuse the rows that would overwrite another key's. A timeline needs one spelling."""
+        layout, distinct = self._layout, self._layout.confuses_keys(self.table)
+        timed = TICKS in rows.schema.names and any(column.loose for column in self._key)
+        if not (rows.num_rows and (distinct or timed)):
+            return [rows]
+        stored, key = None, [column.name for column in self._key]
+        if distinct and layout.trusts_stored_keys():
+            stored, versions = self._quoted, self._history(layout.target.started_at)
+            if versions:
+                stored = f"(SELECT * FROM {stored} v WHERE {versions.valid_to} IS NULL)"
+        elif distinct and self._notes_keys:
+            stored = self._session.table(layout.staging)
+        if self._attempt(partial(self._incoming.fill, rows.select([*key, ROW]))):
+            keys = rows.select([*key, ROW])
+            self._land(keys, self._incoming.fill, reasons)  # to refuse those that it cannot hold
+            return self._by_spelling(_without(rows, list(reasons)), reasons)
+        if steer := self._dialect.join_settings:
+            self._session.run(steer(self._notes_keys or self.table.is_indexed(key)))
+        found = sort_out(
+            self._dialect,
+            self._session,
+            rows,
+            incoming=self._incoming.quoted,
+            key=self._key,
+            stored=stored,
+            distinct=distinct,
+        )
+        for row in found.refused:
+            reasons[row].append(
+                f"{', '.join(key)}: the target takes this key for another that is spelled "
+                "differently; give the column a binary collation, or spell keys alike in a step, "
+                "or add --full-refresh once if the key was renamed"
+            )
+        turns = defaultdict(list)
+        for row, turn in found.later.items() if timed else ():
+            turns[turn].append(row)
+        waiting = [row for each in turns.values() for row in each]
+        first = _without(rows, [*found.refused, *found.idle, *waiting])
+        return [first, *(_among(rows, turns[turn]) for turn in sorted(turns))]
 
     def _land(
         self, rows: pa.RecordBatch, put: Callable[[pa.RecordBatch], None], reasons: values.Reasons
@@ -229,16 +287,18 @@ class Loader:
         """
         names = {column.name for column in self._columns}
         keys = [i.columns for i in self.table.indexes if i.unique and names.issuperset(i.columns)]
-        needed = [column for column in self._columns if any(column.name in key for key in keys)]
+        needed = list(dict.fromkeys(name for key in keys for name in key))
         if not keys:
             return []
-        incoming = self._session.table(self._make_incoming())
-        if self._attempt(partial(self._stage, rows, needed, indexed=True)):
+        self._incoming.make()
+        if self._attempt(partial(self._incoming.fill, rows.select([*needed, ROW]))):
             return []
+        if steer := self._dialect.join_settings:
+            self._session.run(steer(True))
         taken, later = set[int](), set[int]()
         for key in keys:
             reason = f"{', '.join(key)}: the target already has a row with this unique key"
-            query = repeated_keys(self._dialect, self._quoted, incoming, key)
+            query = repeated_keys(self._dialect, self._quoted, self._incoming.quoted, key)
             for row, is_taken in self._session.run(query):
                 if is_taken:
                     reasons[row].append(reason)
@@ -246,7 +306,7 @@ class Loader:
         first = _without(rows, list(taken | later))
         if first.num_rows == rows.num_rows or not (taken or first.num_rows):
             return []
-        return [first, rows.filter(pc.is_in(rows[ROW], pa.array(later - taken, pa.int64())))]
+        return [first, _among(rows, list(later - taken))]
 
     def _insert(self, rows: pa.RecordBatch) -> None:
         self._load(self.table.name, self._columns, rows)
@@ -256,7 +316,9 @@ class Loader:
 
     def _apply(self, versions: History | None, rows: pa.RecordBatch) -> None:
         target, key = self._layout.target, [column.name for column in self._key]
-        cursor = None if target.changes else self._matched.get(target.cursor or "")
+        # What the source holds now wins, unless it holds several rows of a key.
+        latest = target.changes or target.unique or target.parent_key
+        cursor = None if latest else self._matched.get(target.cursor or "")
         repeats = target.changes or not target.unique
         timed, distinct = TICKS in rows.schema.names, not repeats
         if timed:
@@ -264,13 +326,12 @@ class Loader:
         elif repeats and not cursor and all(pa.types.is_integer(rows[k].type) for k in key):
             # Much cheaper than in SQL. Only the database knows which keys of other types are equal.
             rows, distinct = _last_of_each(rows, key), True
-        self._stage(rows, self._columns, indexed=self.table.is_indexed(key))
-        keyed = Keyed(
-            dialect=self._dialect,
-            table=self._quoted,
-            incoming=self._session.table(self._make_incoming()),
-            columns=self._columns,
-            key=self._key,
+        if not (self._dialect.hash_joins or self.table.is_indexed(key) or timed):
+            distinct = False  # the database indexes the result of a subquery by itself
+        self._incoming.fill(rows)
+        self._steer()
+        keyed = replace(
+            self._keyed(rows.num_rows),
             cursor=cursor if cursor in self._columns else None,
             repeats=repeats,
             distinct=distinct,
@@ -283,7 +344,18 @@ class Loader:
         self._note_keys(rows)
         for change, places in changes.items():
             assert self._keeper
-            self._keeper.sampler.note(change, rows.filter(pc.is_in(rows[ROW], pa.array(places))))
+            self._keeper.sampler.note(change, _among(rows, places))
+
+    def _keyed(self, rows: int) -> Keyed:
+        return Keyed(
+            dialect=self._dialect,
+            table=self._quoted,
+            into=self._session.table(self.table.name),
+            incoming=self._incoming.quoted,
+            columns=self._columns,
+            key=self._key,
+            many=rows > _FEW,
+        )
 
     def _changes(
         self, keyed: Keyed, versions: History | None, rows: pa.RecordBatch
@@ -298,25 +370,8 @@ class Loader:
         return changes
 
     def _note_keys(self, rows: pa.RecordBatch) -> None:
-        if self._layout.tracks_keys:
+        if self._notes_keys:
             self._load(self._layout.staging, self._key, rows)
-
-    def _make_incoming(self) -> TableName:
-        """Made outside any savepoint, so that a refused row cannot undo it."""
-        if self._incoming is None:
-            name = TableName(None, f"_setu_incoming_{id(self):x}")
-            body = definitions(self._dialect.database, [*map(bare, self._columns), *self._extra])
-            self._session.run(self._dialect.temporary(self._session.table(name), body))
-            self._incoming = name
-        return self._incoming
-
-    def _stage(self, rows: pa.RecordBatch, columns: Sequence[Column], *, indexed: bool) -> None:
-        dialect, incoming = self._dialect, self._make_incoming()
-        self._session.run(dialect.empty_temporary.format(self._session.table(incoming)))
-        extra = [column for column in self._extra if column.name in rows.schema.names]
-        self._load(incoming, [*columns, *extra], rows)
-        if dialect.join_settings:
-            self._session.run(dialect.join_settings(indexed))
 
     def _load(self, table: TableName, columns: Sequence[Column], rows: pa.RecordBatch) -> None:
         self._dialect.load(self._session, table, columns, [rows[c.name] for c in columns])
@@ -324,6 +379,10 @@ class Loader:
 
 def _without(rows: pa.RecordBatch, gone: Sequence[int]) -> pa.RecordBatch:
     return rows.filter(pc.invert(pc.is_in(rows[ROW], pa.array(gone)))) if gone else rows
+
+
+def _among(rows: pa.RecordBatch, chosen: Sequence[int]) -> pa.RecordBatch:
+    return rows.filter(pc.is_in(rows[ROW], pa.array(chosen, pa.int64())))
 
 
 def _last_of_each(rows: pa.RecordBatch, key: Sequence[str]) -> pa.RecordBatch:

@@ -12,6 +12,8 @@ from setu_sql.sink.layout import VALID_TO, Layout, bare, definition, definitions
 from setu_sql.sink.sessions import Session
 from setu_sql.sink.tables import Column, Table, TableName
 
+_MANY_ROWS = 100_000
+
 
 def define_prerequisites(dialect: Dialect, session: Session, layout: Layout) -> Table | None:
     """Create the namespaces and types that the target needs, and return it if it exists."""
@@ -19,7 +21,7 @@ def define_prerequisites(dialect: Dialect, session: Session, layout: Layout) -> 
     table = dialect.catalogue.describe(session, layout.name)
     fields = layout.fields
     namespaces = set() if table else {layout.name.namespace}
-    if target.replace or layout.tracks_keys:
+    if target.replace or layout.tracks_keys or (table and layout.notes_keys(table)):
         namespaces.add(layout.staging.namespace)
     for namespace in filter(None, namespaces):
         dialect.catalogue.create_namespace(session, namespace)
@@ -32,8 +34,11 @@ def define_prerequisites(dialect: Dialect, session: Session, layout: Layout) -> 
     return table
 
 
-def migrate(dialect: Dialect, session: Session, layout: Layout, table: Table | None) -> None:
-    """Each step looks before it acts, so that a repeat completes what a crash cut short."""
+def migrate(dialect: Dialect, session: Session, layout: Layout, table: Table | None) -> Table:
+    """Each step looks before it acts, so that a repeat completes what a crash cut short.
+
+    Returns the table that takes the rows.
+    """
     target = layout.target
     if not target.resume:  # first, since in some databases any DDL lets go of the fence
         drop(session, layout.staging)
@@ -45,14 +50,42 @@ def migrate(dialect: Dialect, session: Session, layout: Layout, table: Table | N
             table = end_first_load(dialect, session, layout, table)
         if target.evolve:
             table = _evolve(dialect, session, layout, table)
-    if target.replace or layout.tracks_keys:
+    if target.replace or layout.notes_keys(table):
         staging = _stage(dialect, session, layout, table)
         table = staging if target.replace else table
-    if (table.ours or target.replace) and not layout.loads_directly(table):
-        key = key_columns(layout, table)
-        if not table.is_indexed([column.name for column in key]):
-            current = match([VALID_TO.name] if target.mode == "scd2" else [], table)[0]
-            _add_index(dialect, session, table.name, [*key, *current.values()])
+    if table.ours or target.replace:
+        add_indexes(dialect, session, table, lacking_indexes(layout, table))
+    return table
+
+
+def lacking_indexes(layout: Layout, table: Table) -> list[list[Column]]:
+    """Without them, every batch would scan the table."""
+    if layout.loads_directly(table):
+        return []
+    target, matched = layout.target, match([field.name for field in layout.fields], table)[0]
+    parent = [matched[name] for name in target.parent_key if name in matched]
+    key = list(dict.fromkeys([*parent, *key_columns(layout, table)]))
+    current = [matched[VALID_TO.name]] if target.mode == "scd2" and VALID_TO.name in matched else []
+    own = key_columns(layout, table)
+    if not table.is_indexed([column.name for column in own]):
+        if set(key) == set(own):  # one index serves both
+            return [[*key, *current]]
+        return [[*own, *current], parent]
+    return [parent] if parent and not table.is_indexed([c.name for c in parent]) else []
+
+
+def is_worth_indexing(layout: Layout, table: Table) -> bool:
+    """For a table of the user's. A few batches cost less than an index, even if each scans."""
+    target = layout.target
+    few = (target.stream.estimated_rows or _MANY_ROWS) < _MANY_ROWS and not target.changes
+    return target.evolve and not (table.ours or target.replace or few)
+
+
+def add_indexes(
+    dialect: Dialect, session: Session, table: Table, indexes: Sequence[Sequence[Column]]
+) -> None:
+    for columns in indexes:
+        _add_index(dialect, session, table.name, columns)
 
 
 def existing(dialect: Dialect, session: Session, name: TableName) -> Table:
@@ -121,7 +154,7 @@ def _stage(dialect: Dialect, session: Session, layout: Layout, table: Table) -> 
         catalogue.create_like(session, table, layout.staging, indexes)
     else:
         catalogue.create(session, layout.staging, definitions(dialect.database, wanted), None)
-        if not dialect.hash_joins:
+        if not dialect.hash_joins or layout.confuses_keys(table):
             _add_index(dialect, session, layout.staging, wanted)
     return existing(dialect, session, layout.staging)
 

@@ -61,6 +61,7 @@ def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.Targ
         problems += catalogue.problems(session, target, table)
         stages = target.replace or layout.tracks_keys
         has_staging = stages and catalogue.describe(session, layout.staging) is not None
+        stages = stages or bool(table and layout.notes_keys(table))
         if stages and table and not catalogue.may_create(session, layout.staging.namespace):
             problems.append(
                 f"{target.mode} needs a staging table, and this user may not create one in "
@@ -68,7 +69,7 @@ def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.Targ
             )
     if session and table and not problems:
         gap = difference(dialect.types, layout.fields, table)
-        any_row = f"EXISTS (SELECT 1 FROM {session.table(table.name)})"
+        any_row = f"EXISTS (SELECT 1 FROM {session.rows_of(table)})"
         question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{dialect.database.no_table}"
         has_rows = bool(session.run(question)[0][0])
         problems += _table_problems(layout, table, gap, has_rows)
@@ -76,6 +77,7 @@ def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.Targ
     ordered = table and not target.stream.key and _minds_order(table, gap)
     # Writers in a keyed mode read each other's sample rows.
     ordered = ordered or (layout.is_keyed and bool(dialect.lookup.without_locks))
+    ordered = ordered or (table and not problems and layout.confuses_keys(table))
     return setu.TargetPlan(
         name=str(layout.name._replace(name=dialect.fold(layout.name.name))),
         identity=table.identity if table else None,

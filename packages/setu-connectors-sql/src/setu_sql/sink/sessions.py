@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from setu_sql.database import Connection, Database, rows
-from setu_sql.sink.tables import TableName
+from setu_sql.sink.tables import Table, TableName
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Session:
 
     def table(self, name: TableName) -> str:
         return self.database.table(*name)
+
+    def rows_of(self, table: Table) -> str:
+        """For any statement but an INSERT."""
+        return f"{'ONLY ' * table.has_heirs}{self.table(table.name)}"
 
 
 class Pool:

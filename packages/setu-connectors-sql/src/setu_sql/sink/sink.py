@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -18,7 +18,14 @@ from setu_sql.sink.evidence.lookups import Finder
 from setu_sql.sink.evidence.samples import decode
 from setu_sql.sink.finalizing import finalize
 from setu_sql.sink.layout import Layout, staging_name
-from setu_sql.sink.migration import define_prerequisites, drop, migrate
+from setu_sql.sink.migration import (
+    add_indexes,
+    define_prerequisites,
+    drop,
+    is_worth_indexing,
+    lacking_indexes,
+    migrate,
+)
 from setu_sql.sink.planning import plan
 from setu_sql.sink.sessions import Pool, Session
 from setu_sql.sink.tables import TableName
@@ -100,7 +107,11 @@ class SqlSink:
             table = define_prerequisites(self._dialect, session, layout)
         self._sound.add(target.scope)
         with self._transaction(target) as session:
-            migrate(self._dialect, session, layout, table)
+            table = migrate(self._dialect, session, layout, table)
+        if is_worth_indexing(layout, table) and (indexes := lacking_indexes(layout, table)):
+            # This user may not be allowed to, and the copy is then only slower.
+            with suppress(setu.FatalError), self._transaction(target) as session:
+                add_indexes(self._dialect, session, table, indexes)
 
     def open(self, request: setu.WriteRequest) -> SqlWriter:
         self._open_for_writing()
@@ -121,7 +132,7 @@ class SqlSink:
                 stored = checkpoints.own_entries(session, target.scope)
                 entries |= keeping.finish(finder, layout, stored, request.discard)
             checkpoints.put(session, target.scope, entries)
-            if request.target.replace or layout.tracks_keys:
+            if target.replace or layout.notes_keys(table):
                 drop(session, layout.staging)  # last, as in some databases it commits
 
     def claim(self, scopes: Sequence[str]) -> Mapping[str, int]:

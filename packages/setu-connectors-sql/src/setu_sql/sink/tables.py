@@ -33,6 +33,10 @@ class Column:
     """Python's name for the character set that its text is stored in."""
     in_key: bool = False
     """Whether an index tells rows apart by it. Given only where that restricts its values."""
+    loose: bool = False
+    """It takes some different values for equal, as `a` and `A`, or 1.0 and 1.00."""
+    collation: str | None = None
+    """What makes it so, as SQL, if `type` does not say."""
 
     @property
     def plain_type(self) -> str:
@@ -55,6 +59,8 @@ class Table:
     ours: bool = False
     """Setu created it, and so may widen its columns."""
     is_view: bool = False
+    has_heirs: bool = False
+    """Other tables inherit from it, and their rows are not its own."""
     indexes: tuple[Index, ...] = ()
     """Those that cover every row, on plain columns."""
     first_load: str | None = None
@@ -70,4 +76,8 @@ class Table:
 
     def is_indexed(self, key: Sequence[str]) -> bool:
         """Whether an index finds the rows of one key."""
-        return any(set(index.columns[: len(key)]) <= set(key) for index in self.indexes)
+        return any(
+            set(index.columns[: len(key)]) == set(key)
+            or (set(index.columns) <= set(key) and (index.unique or not index.columns))
+            for index in self.indexes
+        )

@@ -37,7 +37,13 @@ def describe(session: Session, name: TableName) -> Table | None:
     return Table(
         name=name._replace(name=table),
         columns=tuple(
-            Column(column, types.spell(*type), nullable=nullable, has_default=bool(default))
+            Column(
+                column,
+                spelling := types.spell(*type),
+                nullable=nullable,
+                has_default=bool(default),
+                loose="COLLATE" in spelling,
+            )
             for _, _, column, nullable, default, *type in columns
         ),
         identity=mark[1] if mark else created,

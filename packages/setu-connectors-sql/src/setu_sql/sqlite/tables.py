@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import secrets
+import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 
@@ -48,6 +50,8 @@ def describe(session: Session, name: TableName) -> Table | None:
         parts = [part for (part,) in session.run("SELECT name FROM pragma_index_info(?)", index)]
         indexes += [Index(tuple(parts), bool(unique))] if all(parts) else []
     mark = _MARK.search(sql or "")
+    collated = (name for name, *_ in described if "collate" in sql.lower())
+    collations = {name: each for name in collated if (each := _collation(session, stored, name))}
     return Table(
         name=TableName(None, stored),
         columns=tuple(
@@ -59,6 +63,8 @@ def describe(session: Session, name: TableName) -> Table | None:
                     default or hidden or (key, type.upper()) == ((column,), "INTEGER")
                 ),
                 computed=bool(hidden),
+                loose=column in collations,
+                collation=collations.get(column),
             )
             for column, type, required, default, in_key, hidden in described
         ),
@@ -67,6 +73,16 @@ def describe(session: Session, name: TableName) -> Table | None:
         is_view=not is_table,
         indexes=tuple(indexes),
     )
+
+
+def _collation(session: Session, table: str, column: str) -> str | None:
+    """The catalogue does not say, so the column is asked to compare."""
+    quote = session.database.quote
+    text = f"SELECT {quote(column)} AS c FROM main.{quote(table)} WHERE 0 UNION ALL SELECT 'a'"
+    with suppress(sqlite3.OperationalError):  # another program's collation
+        [(blind, trims)] = session.run(f"SELECT c = 'A', c = 'a ' FROM ({text} LIMIT 1)")
+        return "NOCASE" if blind else "RTRIM" if trims else None
+    return None
 
 
 def find(session: Session, name: str) -> list[TableName]:

@@ -124,9 +124,16 @@ def _tail(session: Session, table: Table) -> str | None:
 
 
 def _differs(db: Database, compared: Sequence[Column]) -> str:
+    """A column with no affinity holds both 1 and 1.0, which are equal."""
     names = [db.quote(column.name) for column in compared]
-    old, new = (", ".join(f"{side}.{name} COLLATE BINARY" for name in names) for side in "ts")
-    return f"({old}) IS NOT ({new})"
+    untyped = [db.quote(c.name) for c in compared if c.type.upper() in ("", "ANY", "BLOB")]
+
+    def unlike(value: str, names: Sequence[str]) -> str:
+        old, new = (", ".join(value.format(f"{side}.{name}") for name in names) for side in "ts")
+        return f"({old}) IS NOT ({new})"
+
+    types = f" OR {unlike('typeof({})', untyped)}" if untyped else ""
+    return f"({unlike('{} COLLATE BINARY', names)}{types})"
 
 
 def _ordered(value: str, column: Column) -> str:

@@ -62,6 +62,7 @@ def describe(session: Session, name: TableName) -> Table | None:
                 updatable=not identity,
                 encoding=encoding(code_page),
                 in_key=column in in_key,
+                loose=bool(parts[-1]) and not parts[-1].endswith("_BIN2"),
             )
             for column, nullable, default, identity, computed, code_page, *parts in session.run(
                 _COLUMNS.format(number)

@@ -156,7 +156,7 @@ class Finder:
         flags, where = self._search(evidence, wanted)
         [row] = self.session.run(
             f"SELECT {', '.join(f'MAX({flag})' for flag in flags)}"
-            f" FROM {self.session.table(self.table.name)}{hint} WHERE {within} AND {where}"
+            f" FROM {self.session.rows_of(self.table)}{hint} WHERE {within} AND {where}"
         )
         return {at: "" for at, flag in zip(wanted, row, strict=True) if flag}
 
@@ -166,7 +166,7 @@ class Finder:
         shown = [self.dialect.lookup.digest(quote(n), columns[n]) for n, _ in evidence.columns]
         rows = defaultdict(list)
         for row in self.session.run(
-            f"SELECT {', '.join([*flags, *shown])} FROM {self.session.table(self.table.name)}"
+            f"SELECT {', '.join([*flags, *shown])} FROM {self.session.rows_of(self.table)}"
             f" WHERE {where}"
         ):
             for at in (at for at, flag in zip(wanted, row, strict=False) if flag):

@@ -1,0 +1,39 @@
+"""A writer's temporary table, which holds one batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from setu_sql.sink.dialect import Dialect
+from setu_sql.sink.layout import bare, definitions
+from setu_sql.sink.migration import drop
+from setu_sql.sink.sessions import Session
+from setu_sql.sink.tables import Column, TableName
+
+
+class Incoming:
+    def __init__(self, dialect: Dialect, session: Session, columns: Sequence[Column]) -> None:
+        self._dialect, self._session, self._columns = dialect, session, columns
+        self._name = TableName(None, f"_setu_incoming_{id(self):x}")
+        self.quoted = session.table(self._name)
+        self._made = False
+
+    def make(self) -> None:
+        """Call it outside any savepoint, so that a refused row cannot undo it."""
+        if not self._made:
+            body = definitions(self._dialect.database, map(bare, self._columns))
+            self._session.run(self._dialect.temporary(self.quoted, body))
+            self._made = True
+
+    def fill(self, rows: pa.RecordBatch) -> None:
+        """With those of its columns that the rows have."""
+        columns = [column for column in self._columns if column.name in rows.schema.names]
+        self._session.run(self._dialect.empty_temporary.format(self.quoted))
+        if rows.num_rows:
+            self._dialect.load(self._session, self._name, columns, [rows[c.name] for c in columns])
+
+    def close(self) -> None:
+        if self._made:
+            drop(self._session, self._name)
