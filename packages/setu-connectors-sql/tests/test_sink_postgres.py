@@ -5,6 +5,7 @@ import json
 import secrets
 from decimal import Decimal
 
+import psycopg
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import setu
 from setu_sql.postgres.types import DEFINITIONS
 from setu_sql.sink.values import not_within
+from testbed import postgres
 from testbed.server import PASSWORD
 
 NOON = dt.datetime(2024, 1, 2, 12)
@@ -267,3 +269,22 @@ def test_scd2_compares_types_that_have_no_equality(to_postgres):
     for j, n in (["[]", "[]", None], ["1.0"] * 3), (["[]", "[1]", None], ["1.0", "1.0", "1.00"]):
         to_postgres.copy({"id": [1, 2, 3], "j": j, "n": n, "w": ["a"] * 3}, mode="scd2")
     assert to_postgres.rows(columns="id") == [(1,), (2,), (2,), (3,), (3,)]
+
+
+def test_an_enum_inside_another_type_gains_its_new_labels(
+    to_postgres, postgres_server, sql_registry
+):
+    with postgres.database(postgres_server) as url, psycopg.connect(url, autocommit=True) as native:
+        native.execute(
+            "CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE side AS ENUM ('left');"
+            "CREATE TYPE pair AS (n int, s side);"
+            "CREATE TABLE t (id int PRIMARY KEY, moods mood[], p pair)"
+        )
+        for number, (mood, side) in enumerate([("ok", "left"), ("sad", "right")]):
+            native.execute(f"ALTER TYPE mood ADD VALUE IF NOT EXISTS '{mood}'")
+            native.execute(f"ALTER TYPE side ADD VALUE IF NOT EXISTS '{side}'")
+            native.execute(f"INSERT INTO t VALUES ({number}, '{{{mood}}}', '(1,{side})')")
+            source = sql_registry.source({"kind": "postgres", "url": url})
+            with source, to_postgres.sink() as sink:
+                setu.copy(source, sink, setu.Options(mode="merge"))
+    assert to_postgres.rows("t", "id, moods::text, p::text")[1] == (1, "{sad}", "(1,right)")

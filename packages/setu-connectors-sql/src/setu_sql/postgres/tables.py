@@ -28,7 +28,15 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
         atthasdef OR attidentity <> '', attgenerated <> '', attidentity <> 'a',
         (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = base.id), (
             SELECT collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation
-            WHERE oid = attcollation AND NOT collisdeterministic)) ORDER BY attnum)
+            WHERE oid = attcollation AND NOT collisdeterministic
+        ), CASE WHEN atttypid >= 16384 THEN (
+            WITH RECURSIVE within(id) AS (
+                SELECT atttypid UNION SELECT part FROM within JOIN pg_type t ON t.oid = within.id,
+                unnest(ARRAY[typelem, typbasetype] || ARRAY(
+                    SELECT m.atttypid FROM pg_attribute m WHERE m.attrelid = typrelid)) part)
+            SELECT json_agg(ARRAY[typname, enumlabel]) FROM within
+            JOIN pg_enum ON enumtypid = within.id JOIN pg_type e ON e.oid = within.id) END
+        ) ORDER BY attnum)
     FROM pg_attribute, LATERAL (
         WITH RECURSIVE beneath(id, modifier, depth) AS (
             SELECT atttypid, atttypmod, 0 UNION ALL SELECT typbasetype, typtypmod, depth + 1
@@ -118,7 +126,7 @@ def describe(session: Session, name: TableName) -> Table | None:
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
     return Table(
         name=name,
-        columns=tuple(_column(Column(*each[:-2]), *each[-2:]) for each in columns or ()),
+        columns=tuple(_column(Column(*each[:-3]), *each[-3:]) for each in columns or ()),
         identity=mark[1] if mark else str(oid),
         ours=mark is not None,
         is_view=not is_table,
@@ -130,10 +138,13 @@ def describe(session: Session, name: TableName) -> Table | None:
     )
 
 
-def _column(column: Column, labels: list[str] | None, collation: str | None) -> Column:
+def _column(
+    column: Column, labels: list[str] | None, collation: str | None, inner: list[list[str]] | None
+) -> Column:
     loose = bool(collation or _LOOSE.fullmatch(column.plain_type))
     known = None if labels is None else tuple(labels)
-    return replace(column, labels=known, loose=loose, collation=collation)
+    pairs = frozenset((name, label) for name, label in inner or ())
+    return replace(column, labels=known, inner_labels=pairs, loose=loose, collation=collation)
 
 
 def find(session: Session, name: str) -> list[TableName]:

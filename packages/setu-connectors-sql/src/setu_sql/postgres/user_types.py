@@ -38,10 +38,10 @@ def _definitions(field: pa.Field) -> list[Definition]:
 
 
 def new_labels(column: Column, field: pa.Field) -> list[str]:
-    if column.labels is None or column.type != setu.native_type(field, "postgres"):
+    if column.type != setu.native_type(field, "postgres"):
         return []
-    labels = [label for each in _definitions(field) for label in each.get("labels", ())]
-    return [label for label in labels if label not in column.labels]
+    pairs = ((e["name"], label) for e in _definitions(field) for label in e.get("labels", ()))
+    return [label for name, label in pairs if (name, label) not in column.inner_labels]
 
 
 def missing_extensions(session: Session, fields: Sequence[pa.Field]) -> list[str]:

@@ -60,7 +60,10 @@ class Loader:
         self._columns = [column for column in self._matched.values() if not column.computed]
         self._key = key_columns(layout, self.table)
         self._direct = layout.loads_directly(self.table)
-        self._notes_keys = layout.notes_keys(self.table)
+        self._notes_keys = layout.tracks_keys or (
+            layout.notes_keys(self.table)
+            and bool(dialect.catalogue.describe(session, layout.staging))
+        )
         number = dialect.types.column_type(pa.field(ROW, pa.int64()))
         extra = [Column(ROW, number), Column(OPERATION, number)]
         self._since: Column | None = None

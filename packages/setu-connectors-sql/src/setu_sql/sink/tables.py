@@ -29,6 +29,8 @@ class Column:
     updatable: bool = True
     labels: tuple[str, ...] | None = None
     """The values of an enum."""
+    inner_labels: frozenset[tuple[str, str]] = frozenset()
+    """The name and a value of each enum that its type is made of, at any depth."""
     encoding: str = "utf-8"
     """Python's name for the character set that its text is stored in."""
     in_key: bool = False
