@@ -201,3 +201,16 @@ def test_a_purge_keeps_the_record_of_masks(world, steps):
     assert setu.purge_state(world.ends()[1], datetime.now(UTC)) == 0
     with pytest.raises(setu.ConfigError, match="masks changed"):
         world.copy(mode="upsert", steps=[steps.mask("word")])
+
+
+@pytest.mark.parametrize("first_filtered", [False, True])
+def test_an_edited_filter_does_not_append_the_same_rows_again(world, steps, first_filtered):
+    low, options = steps.keep(lambda row: row["id"] < 5), {"mode": "append", "cursor": "id"}
+    world.copy(**options, steps=[low] * first_filtered)
+    edited = options | {"steps": [low] * (not first_filtered)}
+    with pytest.raises(setu.ConfigError, match="under another filter.*--full-refresh.*--name"):
+        world.copy(**edited)
+    with pytest.raises(setu.ConfigError, match="masks changed"):
+        world.copy(cursor="id", steps=[*edited["steps"], steps.mask("word")])
+    world.copy(**edited, full_refresh=True)
+    assert world.ids() == (EVERY if first_filtered else EVERY[:5])

@@ -25,6 +25,7 @@ from setu.runner.provenance import recorded
 from setu.runner.report import Event, Lag, Notice, Progress, Started, Stats, StreamStats
 from setu.runner.resume import Start, survey
 from setu.runner.session import Halted, Session
+from setu.runner.siblings import list_siblings
 from setu.runner.stream import StreamRun
 from setu.runner.tally import Tally
 from setu.runner.watchdog import watchdog
@@ -121,6 +122,8 @@ class _Run:
         if not session.options.dry_run and any(map(self._outlives_run, plans)):
             with session.writing(None, "plan"):
                 session.directory.remember()
+        if not session.options.dry_run:
+            list_siblings(session, [start.plan for start in starts if not start.state.entries])
         if not stats.plans:
             unfinished = self._unfinished(starts)
             stats.resumed = unfinished is not None

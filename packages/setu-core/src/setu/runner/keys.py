@@ -8,8 +8,8 @@ and an index in the checkpoint store leads to it from both the spelled and the t
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 from setu.runner.checkpoints import WATERMARK, State, encode
 from setu.spi.errors import AlreadyRunningError
 from setu.spi.sink import Checkpoint, Transactional
+
+_TRIES = 100
 
 
 def digest(value: Any) -> str:
@@ -36,7 +38,29 @@ class Address(NamedTuple):
 class _Index:
     """Stored as a watermark, which a purge keeps."""
 
-    addresses: list[list[Any]]
+    items: list[Any]
+
+
+def read_index(entries: Mapping[str, bytes]) -> list[Any]:
+    return (State(entries).get(WATERMARK, _Index) or _Index([])).items
+
+
+def add_to_index(store: Transactional, scope: str, items: Sequence[Any]) -> None:
+    """Another run holds an index only for as long as one write takes."""
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            token = store.claim([scope])[scope]
+            break
+        except AlreadyRunningError:
+            if not tries_left:
+                raise
+            time.sleep(0.1)
+    try:
+        known = read_index(store.load([scope]).get(scope, {}))
+        index = _Index([*known, *(item for item in items if item not in known)])
+        store.save([Checkpoint(scope, token, {WATERMARK: encode(index)})])
+    finally:
+        store.release([scope])
 
 
 class Directory:
@@ -57,8 +81,7 @@ class Directory:
     def _load(self) -> dict[Address, list[Address]]:
         stored, known = self._store.load(list(self._scopes.values())), {}
         for address, scope in self._scopes.items():
-            index = State(stored.get(scope, {})).get(WATERMARK, _Index) or _Index([])
-            listed = (Address(*each) for each in index.addresses)
+            listed = (Address(*each) for each in read_index(stored.get(scope, {})))
             known[address] = [address, address._replace(folder=""), *listed]
         return known
 
@@ -79,14 +102,6 @@ class Directory:
     def remember(self) -> None:
         """Have both of today's addresses lead to those that `find` gave."""
         for address, scope in self._scopes.items():
-            if self._used.keys() <= set(self._known[address]):
-                continue
-            with suppress(AlreadyRunningError):  # another run is writing it; the next one adds ours
-                token = self._store.claim([scope])[scope]
-                try:
-                    self._known = self._load()
-                    self._known[address] = list(dict.fromkeys([*self._known[address], *self._used]))
-                    index = _Index([list(each) for each in self._known[address][1:]])
-                    self._store.save([Checkpoint(scope, token, {WATERMARK: encode(index)})])
-                finally:
-                    self._store.release([scope])
+            if new := [each for each in self._used if each not in self._known[address]]:
+                add_to_index(self._store, scope, list(map(list, new)))
+                self._known[address] += new

@@ -81,9 +81,10 @@ class Plan:
     def state_key(self) -> str:
         return digest([self.target.scope, self.destination])
 
-    def scope_at(self, address: Address, run: Options) -> str:
+    def scope_at(self, address: Address, run: Options, unfiltered: bool = False) -> str:
         filters = [describe_step(stage.step) for stage in self.chain.filters]
-        origin = run.name or [address.source, filters, self.options.query]
+        selection: list[Any] = [[], None] if unfiltered else [filters, self.options.query]
+        origin = run.name or [address.source, *selection]
         place = address.sink if self.guarantee == "at-least-once" else None
         target = address.folder + self.found.name.removeprefix(self.found.folder)
         return digest([origin, self.name, target, place])

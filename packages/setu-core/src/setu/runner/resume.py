@@ -17,6 +17,7 @@ from setu.runner.provenance import (
     is_landing_table,
 )
 from setu.runner.session import Session
+from setu.runner.siblings import check_siblings
 from setu.spi.errors import ConfigError
 from setu.spi.sink import TargetPlan
 
@@ -89,6 +90,8 @@ def _decide(session: Session, start: Start, run: Run | None) -> None:
         start.notices.append(f"{found.name} was dropped since the last run, so it starts afresh")
         return
     check_masks(session, plan, state)
+    if found.has_rows and not state.entries:
+        check_siblings(session, plan)
     if mark and cursor and not options.full_refresh and not (run and _refreshes(run)):
         if mark.column != cursor:
             raise ConfigError(
