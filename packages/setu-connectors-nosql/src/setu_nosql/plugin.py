@@ -93,6 +93,7 @@ def setu_plugins() -> list[setu.PluginSpec]:
             modes=("append", "overwrite", "upsert", "merge", "scd2"),
             guarantee="transactional",
             changes=True,
+            replaces_children=True,
             respells=("json",),
         ),
     ]

@@ -142,6 +142,11 @@ class Server:
             client.close()
 
 
+def under(scope: str, kind: str) -> dict[str, Any]:
+    """The filter for a scope's documents of one kind in the state collection."""
+    return {"_id": {"$gte": f"{scope}/{kind}/", "$lt": f"{scope}/{kind}0"}}
+
+
 def describe(database: Database[Any], name: str) -> Mapping[str, Any] | None:
     """The catalogue's entry for a collection or view."""
     return next(iter(database.list_collections(filter={"name": name})), None)

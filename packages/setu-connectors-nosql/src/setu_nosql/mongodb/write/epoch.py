@@ -9,17 +9,18 @@ appended ids are noted, so that they are taken back if the checkpoint never come
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
 
-from bson.raw_bson import RawBSONDocument
 from pymongo.client_session import ClientSession
-from pymongo.errors import BulkWriteError, OperationFailure, PyMongoError
+from pymongo.errors import BulkWriteError, PyMongoError
 
 import setu
 from setu_nosql.mongodb.connection import RAW
+from setu_nosql.mongodb.write.operations import Refused, Write, refusal
+from setu_nosql.mongodb.write.screening import screen
 from setu_nosql.mongodb.write.state import State
+from setu_nosql.mongodb.write.witnesses import Cursors, Witnesses
 
 INSTALMENT_BYTES = 32 << 20
 INSTALMENT_SECONDS = 20.0
@@ -28,39 +29,20 @@ _WRITE_BYTES = 200
 _REPLAYS = 8
 """After this many refusals, an epoch goes on in instalments, or each would resend all of it."""
 _IDS_PER_NOTE = 2000
-DUPLICATE = 11000
-_REFUSALS = {
-    DUPLICATE: "a document with this key is already there",
-    121: "the collection's validator refuses the document",
-    **dict.fromkeys((2, 52, 53, 66), "MongoDB takes no such _id or field name"),
-    15: "the document is nested too deeply",
-    **dict.fromkeys((10334, 17419), "the document is too large"),
-    **dict.fromkeys((171, 16755, 16766, 17261, 17262, 13026, 13027), "an index cannot hold it"),
-}
-
-
-class Write(NamedTuple):
-    """One operation for the batch's row `row`. A row's operations lie side by side."""
-
-    row: int
-    operation: Any
-    size: int = 0
-    appended: RawBSONDocument | None = None
-
-
-class Refused(NamedTuple):
-    reason: str
-    duplicate_of: Mapping[str, Any] | None
+_SCREEN_AFTER = 32
+"""After this many refusals in a batch, and each time that they double, the rest is screened."""
 
 
 class Epoch:
-    """Without `transactional`, each write lands at once and `commit` has nothing to do."""
+    """Without `transactional`, each write lands at once, and only an append can be undone."""
 
     def __init__(self, state: State, targets: Sequence[setu.Target], transactional: bool) -> None:
         self._state, self._database = state, state.database
         self._session = state.new_session() if transactional else None
         self._log: list[tuple[str, str, Sequence[Write]]] = []
         self._undo: list[str] = []
+        self._witnesses: dict[tuple[str, str], Witnesses] = {}
+        self._keyed = {target.scope for target in targets if target.mode in setu.KEYED_MODES}
         self._began, self._bytes, self._refusals = 0.0, 0, 0
         self._writers: dict[tuple[str, int], str] = {}
         for scope, token in dict.fromkeys((target.scope, target.token) for target in targets):
@@ -92,10 +74,18 @@ class Epoch:
         operations = [write.operation for write in writes]
         self._database.get_collection(collection, RAW).bulk_write(operations, session=session)
 
-    def apply(self, scope: str, collection: str, writes: Sequence[Write]) -> dict[int, Refused]:
+    def watch(self, scope: str, collection: str) -> None:
+        """Keep witnesses of what is written there."""
+        self._witnesses[scope, collection] = Witnesses(self._database, scope, collection)
+
+    def apply(
+        self, scope: str, collection: str, writes: Sequence[Write], cursors: Cursors | None = None
+    ) -> dict[int, Refused]:
         """Do the writes in order, but for those of the rows that the server refuses."""
         refused: dict[int, Refused] = {}
-        done, step = 0, len(writes)
+        done, step, patience, met = 0, len(writes), _SCREEN_AFTER, 0
+        if self._session is None:
+            self._note_undo(scope, collection, writes, None)
         while done < len(writes):
             end = _end_of_row(writes, min(done + step, len(writes)) - 1)
             taken = writes[done:end]
@@ -103,19 +93,32 @@ class Epoch:
                 self._send(collection, taken, self.session)
                 step *= 2
             except BulkWriteError as error:
-                index, why = _refusal(error)
+                first = (error.details["writeErrors"] or error.details["writeConcernErrors"])[0]
+                why, index = refusal(first), first["index"]
                 row, end = taken[index].row, _end_of_row(writes, done + index)
                 refused[row], taken = why, [write for write in taken[:index] if write.row != row]
-                step, self._refusals = max(index, 1), self._refusals + 1
+                step, met, self._refusals = max(index, 1), met + 1, self._refusals + 1
                 if self._session:
                     self._session.abort_transaction()
             done = end
-            if self._session and taken:
-                self._log.append((scope, collection, taken))
-                self._bytes += sum(write.size for write in taken) + _WRITE_BYTES * len(taken)
-            if self._session and self._log and self._is_due():
-                self._pay_instalment()
+            self._accept(scope, collection, taken, cursors)
+            if met >= patience:
+                patience *= 2
+                refused |= screen(self._database, scope, collection, writes[done:], self.session)
+                writes, done = [write for write in writes[done:] if write.row not in refused], 0
         return refused
+
+    def _accept(
+        self, scope: str, collection: str, writes: Sequence[Write], cursors: Cursors | None
+    ) -> None:
+        if writes and (witnesses := self._witnesses.get((scope, collection))):
+            witnesses.note(writes, scope in self._keyed, cursors)
+        if self._session and writes:
+            self._log.append((scope, collection, writes))
+            self._bytes += sum(len(write.new.raw) for write in writes if write.new is not None)
+            self._bytes += _WRITE_BYTES * len(writes)
+        if self._session and self._log and self._is_due():
+            self._pay_instalment()
 
     def _is_due(self) -> bool:
         if self._session and not self._session.in_transaction:
@@ -126,22 +129,32 @@ class Epoch:
         session = self.session
         assert session is not None
         for scope, collection, writes in self._log:
-            ids = [write.appended["_id"] for write in writes if write.appended is not None]
-            for start in range(0, len(ids), _IDS_PER_NOTE):
-                some = ids[start : start + _IDS_PER_NOTE]
-                self._undo.append(self._state.note_undo(scope, collection, some, session))
+            self._note_undo(scope, collection, writes, session)
+        for (scope, _), witnesses in self._witnesses.items():
+            if scope in self._keyed:  # appended documents may yet be taken back
+                witnesses.save(session)
         self._end(session)
 
+    def _note_undo(
+        self, scope: str, collection: str, writes: Sequence[Write], session: ClientSession | None
+    ) -> None:
+        ids = [write.new["_id"] for write in writes if write.undoable and write.new is not None]
+        for start in range(0, len(ids), _IDS_PER_NOTE):
+            some = ids[start : start + _IDS_PER_NOTE]
+            self._undo.append(self._state.note_undo(scope, collection, some, session))
+
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
-        if (session := self.session) is None:
-            return
-        if checkpoint is not None:
+        session = self.session
+        if session and checkpoint is not None:
             if (checkpoint.scope, checkpoint.token) not in self._writers:
                 self._state.fence(checkpoint.scope, checkpoint.token, session)
             self._state.store(checkpoint, session)
+        for witnesses in self._witnesses.values():
+            witnesses.save(session)
         if self._undo:
             self._state.cancel_undo(self._undo, session)
-        self._end(session)
+        if session:
+            self._end(session)
         self._undo, self._refusals = [], 0
 
     def _end(self, session: ClientSession) -> None:
@@ -163,28 +176,3 @@ def _end_of_row(writes: Sequence[Write], index: int) -> int:
     while index < len(writes) and writes[index].row == row:
         index += 1
     return index
-
-
-def _refusal(error: BulkWriteError) -> tuple[int, Refused]:
-    """The server's own message quotes the values, which a reason must not."""
-    first = (error.details["writeErrors"] or error.details["writeConcernErrors"])[0]
-    if first["code"] not in _REFUSALS:
-        raise OperationFailure(first["errmsg"], first["code"], dict(first)) from None
-    fields = ", ".join(first.get("keyPattern") or _unsatisfied(first.get("errInfo")))
-    reason = f"{fields}: {_REFUSALS[first['code']]}" if fields else _REFUSALS[first["code"]]
-    return first["index"], Refused(reason, first.get("keyValue"))
-
-
-def _unsatisfied(detail: Any) -> list[str]:
-    """The fields that a validator's explanation names."""
-    if isinstance(detail, list):
-        return [name for each in detail for name in _unsatisfied(each)]
-    if not isinstance(detail, Mapping):
-        return []
-    if "propertyName" in detail:
-        return [detail["propertyName"]]
-    inner = (
-        detail.get(name)
-        for name in ("details", "schemaRulesNotSatisfied", "propertiesNotSatisfied")
-    )
-    return [*detail.get("missingProperties", ()), *_unsatisfied(list(inner))]

@@ -6,18 +6,17 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bson import DatetimeMS, Decimal128
+from bson import DatetimeMS
 from bson.raw_bson import RawBSONDocument
 from pymongo import DeleteOne, InsertOne, ReplaceOne, UpdateOne
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 
 import setu
-from setu_nosql.mongodb.write.epoch import Write
+from setu_nosql.mongodb.write import keys
 from setu_nosql.mongodb.write.layout import VALID_FROM, VALID_TO
-from setu_nosql.mongodb.write.rows import Document, comparable, packed
-
-_KEYS_PER_QUERY, _COMPOSITE_KEYS_PER_QUERY = 2000, 200
+from setu_nosql.mongodb.write.operations import Write
+from setu_nosql.mongodb.write.rows import Document, comparable, not_below, packed
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Keyed:
         return {VALID_TO: None} if self.target.mode == "scd2" else {}
 
     def key(self, document: Document) -> Hashable:
-        return tuple(comparable(document.get(name)) for name in self.target.stream.key)
+        return keys.key_of(document, self.target.stream.key)
 
     def seen(self, document: Document) -> dict[str, Any]:
         """The document's entry among the keys that a whole read has brought."""
@@ -52,19 +51,8 @@ class Keyed:
     def current(
         self, collection: Collection[Any], wanted: Sequence[Document], session: ClientSession | None
     ) -> dict[Hashable, RawBSONDocument]:
-        key, found = self.target.stream.key, {}
-        step = _KEYS_PER_QUERY if len(key) == 1 else _COMPOSITE_KEYS_PER_QUERY
-        for start in range(0, len(wanted), step):
-            some = wanted[start : start + step]
-            match: dict[str, Any]
-            # In $in, a value that looks like an operator is refused; under $eq it is only a value.
-            if len(key) == 1 and not any(isinstance(each[key[0]], Mapping) for each in some):
-                match = {key[0]: {"$in": [each[key[0]] for each in some]}}
-            else:
-                match = {"$or": [{name: {"$eq": each[name]} for name in key} for each in some]}
-            for document in collection.find(match | self.live, session=session, batch_size=step):
-                found[self.key(document)] = document
-        return found
+        found = keys.matching(collection, self.target.stream.key, wanted, self.live, session)
+        return {self.key(document): document for document in found}
 
     def put(self, row: int, new: Document, old: RawBSONDocument | None) -> Iterable[Write]:
         """Raises `ValueError` if the result is no document that MongoDB can take."""
@@ -74,7 +62,7 @@ class Keyed:
         opened = {VALID_FROM: since, VALID_TO: None} if history else {}
         if old is None:
             return [_insert(row, packed(new, **opened))]
-        if not self._wins(new, old):
+        if not (self.target.unique or self._wins(new, old)):
             return []
         if history:
             if all(comparable(value) == comparable(old.get(name)) for name, value in new.items()):
@@ -89,7 +77,7 @@ class Keyed:
             return []
         if _id_bytes(merged) != _id_bytes(old):
             return [*self.remove(row, old), _insert(row, merged)]
-        return [Write(row, ReplaceOne(_by_id(old), merged), len(merged.raw))]
+        return [Write(row, ReplaceOne(_by_id(old), merged), merged, old)]
 
     def remove(self, row: int, old: Document | None) -> Iterator[Write]:
         """Delete a document or, in scd2, close it. A version that lasted no time is not kept."""
@@ -97,9 +85,12 @@ class Keyed:
             return
         began = old.get(VALID_FROM)
         if self.target.mode == "scd2" and not (isinstance(began, DatetimeMS) and began >= self.now):
-            yield Write(row, UpdateOne(_by_id(old), {"$set": {VALID_TO: self.now}}))
+            end = {VALID_TO: self.now}
+            yield Write(
+                row, UpdateOne(_by_id(old), {"$set": end}), packed(end, _id=old["_id"]), old
+            )
         else:
-            yield Write(row, DeleteOne(_by_id(old)))
+            yield Write(row, DeleteOne(_by_id(old)), old=old)
 
     def missing(self, collection: Collection[Any], seen: str) -> Iterable[Document]:
         """The live documents whose key is not in the collection `seen`."""
@@ -116,21 +107,11 @@ class Keyed:
     def _wins(self, new: Document, old: Document) -> bool:
         if self.target.cursor is None:
             return True
-        ours, theirs = (_ordered(each.get(self.target.cursor)) for each in (new, old))
-        if ours is None or theirs is None:
-            return theirs is None
-        try:
-            return not ours < theirs
-        except (TypeError, ArithmeticError):  # unlike types have no order, so the later row wins
-            return True
-
-
-def _ordered(value: Any) -> Any:
-    return value.to_decimal() if isinstance(value, Decimal128) else value
+        return not_below(new.get(self.target.cursor), old.get(self.target.cursor))
 
 
 def _insert(row: int, document: RawBSONDocument) -> Write:
-    return Write(row, InsertOne(document), len(document.raw))
+    return Write(row, InsertOne(document), document)
 
 
 def _by_id(document: Document) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -58,6 +58,7 @@ def prepare(database: Database[Any], target: setu.Target) -> None:
         name, known = stage, None if target.evolve else known
     if entry is None or target.mode in setu.KEYED_MODES:
         _index_key(database, name, target)
+        _index(database, name, target.parent_key)
     if (made := describe(database, name)) is None:
         with suppress(CollectionInvalid):
             database.create_collection(name)
@@ -75,13 +76,31 @@ def copy_indexes(database: Database[Any], source: str, to: str) -> None:
         database.command("createIndexes", to, indexes=indexes)
 
 
+def _index(database: Database[Any], name: str, key: Sequence[str]) -> None:
+    """Without one that a query can use, each batch would read the whole collection."""
+    if not key or "_id" in key or not all(map(is_path_safe, key)):
+        return
+    collation = (describe(database, name) or {}).get("options", {}).get("collation")
+    for index in _beginning_with(database, name, key):
+        whole = not (index.get("hidden") or "partialFilterExpression" in index)
+        ordered = not any(isinstance(way, str) for way in index["key"].values())
+        own = index.get("collation")
+        if whole and ordered and (own if own != {"locale": "simple"} else None) == collation:
+            return
+    database[name].create_index([*key, "_id"])  # the last field keeps it apart from a hidden one
+
+
+def _beginning_with(database: Database[Any], name: str, key: Sequence[str]) -> list[Any]:
+    indexes = database[name].list_indexes()
+    return [each for each in indexes if set(list(each["key"])[: len(key)]) == set(key)]
+
+
 def _index_key(database: Database[Any], name: str, target: setu.Target) -> None:
     key = target.stream.key
     if not key or "_id" in key or not all(map(is_path_safe, key)):
         return
-    if any(
-        set(list(each["key"])[: len(key)]) == set(key) for each in database[name].list_indexes()
-    ):
+    if _beginning_with(database, name, key):
+        _index(database, name, key)
         return
     fields = [*key, VALID_TO] if target.mode == "scd2" else list(key)
     try:

@@ -110,3 +110,14 @@ def comparable(value: Any) -> Any:
     if isinstance(value, list):
         return "array", *map(comparable, value)
     return bson.encode({"": value})
+
+
+def not_below(ours: Any, theirs: Any) -> bool:
+    """As cursors: NULL is lowest, and values of unlike types have no order."""
+    if ours is None or theirs is None:
+        return theirs is None
+    ours, theirs = (v.to_decimal() if isinstance(v, bson.Decimal128) else v for v in (ours, theirs))
+    try:
+        return not ours < theirs
+    except (TypeError, ArithmeticError):
+        return True

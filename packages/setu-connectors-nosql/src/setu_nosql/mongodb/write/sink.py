@@ -10,8 +10,9 @@ import setu
 from setu_nosql.mongodb import declared
 from setu_nosql.mongodb.connection import Server, describe, identity, translated
 from setu_nosql.mongodb.identification import identify
-from setu_nosql.mongodb.write import layout, rows
+from setu_nosql.mongodb.write import layout, rows, witnesses
 from setu_nosql.mongodb.write.state import State
+from setu_nosql.mongodb.write.witnesses import Witnesses
 from setu_nosql.mongodb.write.writer import MongoWriter
 from setu_nosql.plugin import MongoSinkConfig
 
@@ -59,11 +60,26 @@ class MongoSink:
         )
 
     @translated()
+    def check_target(self, target: setu.Target) -> str | None:
+        database = self._state.database
+        if self._state.is_swapping(target.scope):  # the next claim completes it
+            return None
+        stage = layout.staging(database, target) if target.replace else None
+        return Witnesses(database, target.scope, stage or target.stream.name).loss()
+
+    @translated()
     def create_or_migrate_schema(self, target: setu.Target) -> None:
+        database, scope, name = self._state.database, target.scope, target.stream.name
         self._state.check(target)
         if target.token is not None:
-            self._state.undo(target.scope, target.token)
-        layout.prepare(self._state.database, target)
+            self._state.undo(scope, target.token)
+        elif not self._server.replicated:
+            self._state.undo_unfenced(scope)
+        layout.prepare(database, target)
+        if not target.resume:
+            witnesses.forget(database, scope, but=[name])
+        if not target.replace:  # a copy that goes ahead has settled whatever `check_target` told
+            Witnesses(database, scope, name).compact(accept_losses=not target.changes)
 
     @translated()
     def open(self, request: setu.WriteRequest) -> MongoWriter:
@@ -99,6 +115,7 @@ class MongoSink:
         layout.copy_indexes(database, name, stage)  # those made while the run went on
         if checkpoint is None:
             layout.swap(database, stage, name)
+            witnesses.move(database, target.scope, stage, name, None)
         else:
             self._state.save(checkpoint, (stage, name))
 

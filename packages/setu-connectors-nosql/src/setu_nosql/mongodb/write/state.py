@@ -4,6 +4,7 @@
     SCOPE/entry/…    one entry of its checkpoint
     SCOPE/writer/…   an open writer; a claim deletes it, and then that writer cannot commit
     SCOPE/undo/…     the ids that an oversized epoch inserted ahead of its checkpoint
+    SCOPE/witnesses/…  some documents that a writer wrote last
 
 Writers have a document each because two transactions that change one document conflict.
 """
@@ -26,16 +27,12 @@ from pymongo.errors import DuplicateKeyError, PyMongoError
 from pymongo.read_concern import ReadConcern
 
 import setu
-from setu_nosql.mongodb.connection import RAW, STATE, Server
+from setu_nosql.mongodb.connection import RAW, STATE, Server, under
 from setu_nosql.mongodb.interruption import Client
-from setu_nosql.mongodb.write import layout
+from setu_nosql.mongodb.write import layout, witnesses
 
 _VERSION = 1
 _DURABLE = WriteConcern("majority")
-
-
-def _under(scope: str, kind: str) -> dict[str, Any]:
-    return {"_id": {"$gte": f"{scope}/{kind}/", "$lt": f"{scope}/{kind}0"}}
 
 
 class State:
@@ -111,7 +108,7 @@ class State:
         if old.get("version", _VERSION) != _VERSION:
             raise setu.FatalError("the checkpoint was written by a newer Setu; upgrade to use it")
         # A dead run's transactions would keep their locks for another minute.
-        sessions = [each["session"] for each in self._documents.find(_under(scope, "writer"))]
+        sessions = [each["session"] for each in self._documents.find(under(scope, "writer"))]
         if old.get("holder") not in (None, self._name):
             sessions.append(old["session"])
         if sessions:
@@ -121,7 +118,7 @@ class State:
         taken = {"$set": {**mine, "token": token + 1}}
         self._documents.update_one({"_id": scope, "token": token}, taken, upsert=True)
         if old:
-            self._documents.delete_many(_under(scope, "writer"))
+            self._documents.delete_many(under(scope, "writer"))
             self.complete(scope)
         return token + 1
 
@@ -131,7 +128,7 @@ class State:
             self._documents.update_many(mine, {"$set": {"holder": None}})
 
     def load(self, scope: str) -> dict[str, bytes]:
-        found = self._documents.find(_under(scope, "entry"))
+        found = self._documents.find(under(scope, "entry"))
         return {each["_id"].split("/", 2)[2]: each["value"] for each in found}
 
     def save(self, checkpoint: setu.Checkpoint, swap: tuple[str, str] | None = None) -> None:
@@ -140,6 +137,8 @@ class State:
         def work(session: ClientSession) -> None:
             self.fence(checkpoint.scope, checkpoint.token, session, swap)
             self.store(checkpoint, session)
+            if swap:
+                witnesses.move(self.database, checkpoint.scope, *swap, session)
 
         self._atomically(work)
         self.complete(checkpoint.scope)
@@ -150,6 +149,9 @@ class State:
             layout.swap(self.database, *pending["swap"])
             done = {"_id": scope, "swap": pending["swap"]}
             self._documents.update_one(done, {"$unset": {"swap": ""}})
+
+    def is_swapping(self, scope: str) -> bool:
+        return self._documents.find_one({"_id": scope, "swap": {"$exists": True}}) is not None
 
     def check(self, target: setu.Target) -> None:
         latest = {"_id": target.scope, "token": target.token}
@@ -195,18 +197,30 @@ class State:
             quick = self._documents.with_options(write_concern=WriteConcern(1))
             quick.delete_many({"_id": {"$in": writers}})
 
-    def note_undo(self, scope: str, collection: str, ids: list[Any], session: ClientSession) -> str:
+    def note_undo(
+        self, scope: str, collection: str, ids: list[Any], session: ClientSession | None
+    ) -> str:
         name = f"{scope}/undo/{secrets.token_hex(8)}"
         record = {"_id": name, "collection": collection, "ids": ids}
-        self._documents.insert_one(record, session=session)
+        documents = self._documents.with_options(write_concern=WriteConcern(1))  # logged in order
+        documents.insert_one(record, session=session)
         return name
 
-    def cancel_undo(self, names: Sequence[str], session: ClientSession) -> None:
-        self._documents.delete_many({"_id": {"$in": names}}, session=session)
+    def cancel_undo(self, names: Sequence[str], session: ClientSession | None) -> None:
+        waiting = {"_id": {"$in": names}, "begun": {"$exists": False}}
+        if self._documents.delete_many(waiting, session=session).deleted_count < len(names):
+            raise setu.FencedError
+
+    def undo_unfenced(self, scope: str) -> None:
+        """`undo` for a server without transactions. A writer that is still alive cannot commit."""
+        raw = self._documents.with_options(RAW)
+        while record := raw.find_one_and_update(under(scope, "undo"), {"$set": {"begun": True}}):
+            self.database[record["collection"]].delete_many({"_id": {"$in": record["ids"]}})
+            raw.delete_one({"_id": record["_id"]})
 
     def undo(self, scope: str, token: int) -> None:
         """Take back what was inserted ahead of a checkpoint that never came."""
-        for name in [each["_id"] for each in self._documents.find(_under(scope, "undo"), ["_id"])]:
+        for name in [each["_id"] for each in self._documents.find(under(scope, "undo"), ["_id"])]:
 
             def work(session: ClientSession, name: str = name) -> None:
                 self.fence(scope, token, session)
@@ -235,7 +249,8 @@ class State:
                 continue
             self.undo(scope, token)
             layout.drop_staging(self.database, scope)
-            self._documents.delete_many(_under(scope, "entry"))  # the token stays
+            witnesses.forget(self.database, scope)
+            self._documents.delete_many(under(scope, "entry"))  # the token stays
             self.release([scope])
             purged += 1
         return purged

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby, islice
+from typing import Any
 
 import pyarrow as pa
-from bson import DatetimeMS, Regex
+from bson import DatetimeMS, MaxKey
+from bson.raw_bson import RawBSONDocument
 from pymongo import InsertOne, ReplaceOne
 
 import setu
 from setu_nosql.mongodb.connection import RAW, translated
-from setu_nosql.mongodb.write import layout, rows
-from setu_nosql.mongodb.write.epoch import Epoch, Refused, Write
+from setu_nosql.mongodb.write import keys, layout, rows
+from setu_nosql.mongodb.write.epoch import Epoch
 from setu_nosql.mongodb.write.keyed import Keyed
+from setu_nosql.mongodb.write.operations import Refused, Write
 from setu_nosql.mongodb.write.rows import Document, Reasons
 from setu_nosql.mongodb.write.state import State
+from setu_nosql.mongodb.write.witnesses import Cursors
 
 _REMOVALS_PER_STEP = 5000
 
@@ -40,7 +44,11 @@ class MongoWriter:
         self._transactional = transactional
         self._places = {target.stream.qualified_name: self._place(target) for target in targets}
         self._epoch = Epoch(state, targets, transactional)
+        for place in self._places.values():
+            self._epoch.watch(place.target.scope, place.collection)
         self._began = DatetimeMS(datetime.now(UTC))
+        self._cursors: Cursors | None = None
+        """Of the batch in hand."""
 
     def _place(self, target: setu.Target) -> _Place:
         stage = layout.staging(self._database, target)
@@ -62,10 +70,15 @@ class MongoWriter:
         operations = [] if batch.operations is None else batch.operations.to_pylist()
         converted = rows.convert(batch.data, place.target.stream.schema, self._as_text)
         documents, refused = converted.documents, converted.refused
+        cursor = place.target.cursor
+        ordered = cursor and not setu.is_spelled(batch.data.schema.field(cursor))
+        self._cursors = (cursor, batch.data[cursor]) if cursor and ordered else None
         if place.target.mode not in setu.KEYED_MODES:
             self._append(place, documents, refused)
         else:
             self._change(place, documents, operations, batch.log_times, refused)
+        if batch.parents is not None:
+            self._remove_other_children(place, batch)
         refusals = [setu.Refusal(row, tuple(refused[row])) for row in sorted(refused)]
         return setu.Written(len(batch) - len(refusals), refusals)
 
@@ -100,10 +113,15 @@ class MongoWriter:
             except ValueError as error:
                 refused[row] = [str(error)]
             else:
-                writes.append(Write(row, InsertOne(raw), len(raw.raw), raw))
-        for row, why in self._epoch.apply(place.target.scope, place.collection, writes).items():
+                # Without a transaction the ids are noted first, when only a new one is surely ours.
+                undoable = self._transactional or "_id" not in document
+                writes.append(Write(row, InsertOne(raw), raw, undoable=undoable))
+        for row, why in self._send(place, writes).items():
             if self._transactional or not self._arrived_before(place, documents[row], why):
                 refused[row] = [why.reason]
+
+    def _send(self, place: _Place, writes: Sequence[Write]) -> dict[int, Refused]:
+        return self._epoch.apply(place.target.scope, place.collection, writes, self._cursors)
 
     def _arrived_before(self, place: _Place, document: Document, why: Refused) -> bool:
         """Without transactions, a resumed run sends some documents a second time."""
@@ -127,7 +145,7 @@ class MongoWriter:
     ) -> None:
         for row, document in documents.items():
             for name in place.target.stream.key:
-                if isinstance(document.get(name), list | Regex) or name not in document:
+                if not keys.has_key(document, [name]):
                     refused[row] = [f"{name}: a key cannot be missing, an array or a pattern"]
         winners = keyed.winners({n: each for n, each in documents.items() if n not in refused})
         if place.seen:
@@ -135,6 +153,9 @@ class MongoWriter:
         collection = self._database.get_collection(place.collection, RAW)
         wanted = [documents[row] for row in winners.values()]
         current = keyed.current(collection, wanted, self._epoch.session)
+        if place.seen and (strays := current.keys() - winners.keys()):
+            new = {key: documents[row] for key, row in winners.items() if key not in current}
+            current |= self._respelled(place, keyed, [current[key] for key in strays], new)
         writes: list[Write] = []
         for key, row in winners.items():
             try:
@@ -144,8 +165,44 @@ class MongoWriter:
                     writes += keyed.put(row, documents[row], current.get(key))
             except ValueError as error:
                 refused[row] = [str(error)]
-        for row, why in self._epoch.apply(place.target.scope, place.collection, writes).items():
+        for row, why in self._send(place, writes).items():
             refused[row] = [why.reason]
+
+    def _respelled(
+        self,
+        place: _Place,
+        keyed: Keyed,
+        strays: Sequence[RawBSONDocument],
+        new: Mapping[Hashable, Document],
+    ) -> dict[Hashable, RawBSONDocument]:
+        """The documents that a collation takes for `new` ones, and that no row has claimed."""
+        assert place.seen is not None
+        session, entries = self._epoch.session, [keyed.seen(each) for each in strays]
+        seen = keys.matching(self._database[place.seen], ["_id"], entries, {}, session)
+        claimed = {keys.key_of(entry, ["_id"]) for entry in seen}
+        free = {keyed.key(s) for s in strays if keys.key_of(keyed.seen(s), ["_id"]) not in claimed}
+        collection, found = self._database.get_collection(place.collection, RAW), {}
+        for key, document in new.items():
+            alike = keyed.current(collection, [document], session) if free else {}
+            if twin := next((each for each in alike if each in free), None):
+                free.remove(twin)
+                found[key] = alike[twin]
+        return found
+
+    def _remove_other_children(self, place: _Place, batch: setu.Batch) -> None:
+        """A refused row's key is still its parent's, so the document that has it stays."""
+        assert batch.parents is not None
+        target, keyed = place.target, self._keyed(place.target)
+        parents, children = (
+            list(rows.convert(data, target.stream.schema, self._as_text).documents.values())
+            for data in (batch.parents, batch.data.select(list(target.stream.key)))
+        )
+        kept, key = set(map(keyed.key, children)), target.parent_key
+        named = {keys.key_of(each, key): each for each in parents if keys.has_key(each, key)}
+        collection = self._database.get_collection(place.collection, RAW)
+        found = keys.matching(collection, key, [*named.values()], keyed.live, self._epoch.session)
+        gone = [d for d in found if keys.key_of(d, key) in named and keyed.key(d) not in kept]
+        self._remove(place, keyed, gone)
 
     def _note(self, place: _Place, documents: Mapping[int, Document], refused: Reasons) -> None:
         assert place.seen is not None
@@ -156,9 +213,12 @@ class MongoWriter:
 
     def _truncate(self, place: _Place, keyed: Keyed) -> None:
         collection = self._database.get_collection(place.collection, RAW)
-        find = partial(collection.find, keyed.live, [layout.VALID_FROM], limit=_REMOVALS_PER_STEP)
-        while some := list(find(session=self._epoch.session)):
+        options: dict[str, Any] = {"hint": [("_id", 1)], "limit": _REMOVALS_PER_STEP}
+        find = partial(collection.find, keyed.live, [layout.VALID_FROM])
+        while some := list(find(session=self._epoch.session, **options)):
             self._remove(place, keyed, some)
+            if not isinstance(last := some[-1]["_id"], MaxKey):  # so no step passes them again
+                options["min"] = {"_id": last}
 
     def remove_missing(self, spare: Iterable[Document]) -> None:
         """Delete or close what the whole read did not bring, but for the `spare` keys."""
