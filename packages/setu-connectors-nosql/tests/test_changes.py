@@ -93,18 +93,33 @@ def test_a_dropped_or_replaced_collection_is_mirrored(copy, db, mongodb_url, oth
         assert raw(other.c) == raw(db.c)
 
 
-def test_a_renamed_collection_stops_the_run_with_the_remedy(
+def test_a_collection_that_takes_a_renamed_ones_name_is_copied(
     copy, db, mongodb_url, other, other_url
 ):
     db.c.insert_one({"_id": 1})
-    copy(mongodb_url, other_url, cdc=True)
+    copy(mongodb_url, other_url, cdc=True, streams=["c"])
     db.c.rename("old")
-    db.c.insert_one({"_id": 2})
-    with pytest.raises(setu.FatalError, match="renamed to old.*--full-refresh"):
+    with pytest.raises(setu.ConfigError, match="old"):
         copy(mongodb_url, other_url, cdc=True, streams=["c"])
-    assert list(other.c.find()) == [{"_id": 1}]
-    copy(mongodb_url, other_url, cdc=True, streams=["c"], full_refresh=True)
+    db.c.insert_one({"_id": 2})
+    copy(mongodb_url, other_url, cdc=True, streams=["c"])
     assert list(other.c.find()) == [{"_id": 2}]
+    assert copy(mongodb_url, other_url, cdc=True, streams=["c"]).rows_written == 0
+
+
+@pytest.mark.parametrize("mode", ["scd2", "append"])
+def test_a_history_needs_each_version_of_a_document(copy, db, mongodb_url, pg, postgres_url, mode):
+    db.c.insert_one({"_id": 1, "v": 0})
+    with pytest.raises(setu.ConfigError, match='each version.*collMod: "c"'):
+        copy(mongodb_url, postgres_url, cdc=True, mode=mode)
+    db.command("collMod", "c", **IMAGES)
+    copy(mongodb_url, postgres_url, cdc=True, mode=mode)
+    db.command("collMod", "c", changeStreamPreAndPostImages={"enabled": False})
+    for v in 1, 2:
+        db.c.update_one({}, {"$set": {"v": v}})
+    db.command("collMod", "c", **IMAGES)
+    copy(mongodb_url, postgres_url, cdc=True, mode=mode)
+    assert pg.execute("SELECT v FROM c WHERE v IS NOT NULL ORDER BY v").fetchall() == [(0,), (2,)]
 
 
 def test_another_key_needs_old_documents_and_then_follows_its_changes(

@@ -18,12 +18,15 @@ import setu
 from setu import Operation
 from setu_nosql.mongodb.connection import RAW, Server
 from setu_nosql.mongodb.elements import Documents
-from setu_nosql.mongodb.read import columns, oplog, scan
+from setu_nosql.mongodb.read import columns, oplog, timeline
+from setu_nosql.mongodb.read.timeline import Anchor
 
 _BOUNDARY_SECONDS = 0.2
 _LOOKUPS = 1000
 _NOTHING = bson.encode({})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+Item = setu.Batch | setu.Boundary | setu.Recopy
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,14 +40,24 @@ class _Change:
     partial: bool = False
 
 
-def follow(
-    server: Server, request: setu.ChangeRequest, as_json: Collection[str]
-) -> Iterator[setu.Batch | setu.Boundary]:
+def mark(hello: Mapping[str, Any]) -> setu.CopyMark:
+    """Its memo has the copy's tenure, until a position's anchor vouches for the copy."""
+    start = oplog.after(oplog.head(hello, "majority"))
+    return setu.CopyMark(oplog.place(start), {"tenure": timeline.tenure(hello)})
+
+
+def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]) -> Iterator[Item]:
     pending, routed = _Pending(server, request, as_json), server.client.is_mongos
-    start, goal = oplog.time_of(request.position), oplog.head(server, "primary")
+    start, hello = oplog.time_of(request.position), server.hello()
+    goal = head = oplog.head(hello, "primary")
+    anchor, marks, doubtful = _vouch(server, request, hello)
+    for name in doubtful:
+        yield pending.recopy(
+            name, "the server has restarted or failed over, and may have lost writes"
+        )
     last: Timestamp | None = None
     """The time of the latest event, whose transaction may not be over."""
-    due = time.monotonic() + _BOUNDARY_SECONDS
+    given, due = None, time.monotonic() + _BOUNDARY_SECONDS
     while True:  # dropping the database ends a change stream
         with oplog.watch(server, request, start) as events:
             while events.alive:
@@ -58,19 +71,48 @@ def follow(
                     whole = not routed or last is None or reached > last
                     if whole and last and last >= reached:
                         reached = oplog.after(last)
-                if whole:
+                if whole and (event is None or time.monotonic() >= due):
                     start = max(start, reached)
-                    if event is None or time.monotonic() >= due:
-                        yield from pending.drain()
+                    yield from pending.drain()
+                    # A stream stands still while no majority has the primary's writes.
+                    stalled, hello = start == given and start < head, server.hello()
+                    if timeline.tenure(hello) != anchor.tenure:  # the driver went on by itself
+                        raise setu.TransientError("MongoDB has restarted or failed over")
+                    head = oplog.head(hello, "primary")
+                    if last and last >= anchor.time:
+                        anchor = replace(anchor, time=last, is_event=True)
+                    if not stalled:
                         caught_up = start > goal or (event is None and start >= goal)
-                        yield setu.Boundary(oplog.position(start), caught_up, pending.take_time())
-                        due = time.monotonic() + _BOUNDARY_SECONDS
+                        position, newest = anchor.position(start), pending.take_time()
+                        yield setu.Boundary(position, caught_up, newest, marks=marks)
+                    given, marks, due = start, {}, time.monotonic() + _BOUNDARY_SECONDS
                 if event is not None:
-                    last = reached
                     if event["operationType"] == "invalidate":
+                        start = max(start, oplog.after(reached))
                         break
+                    last = reached
                     yield from pending.add(event)
-        start = max(start, oplog.after(last)) if last else start
+
+
+def _vouch(
+    server: Server, request: setu.ChangeRequest, hello: Mapping[str, Any]
+) -> tuple[Anchor, dict[str, setu.CopyMark], list[str]]:
+    """The anchor to go on with, the marks that it now covers, and the streams that nothing does."""
+    anchor, tenure = Anchor.of(request.position), timeline.tenure(hello)
+    holds = anchor.holds(server, tenure) if anchor else True
+    if holds is False:
+        raise setu.FatalError(timeline.RESTORED)
+    marks, doubtful = {}, []
+    for stream in request.streams:
+        mark = request.marks.get(stream.qualified_name, setu.CopyMark())
+        copied_in = (mark.memo or {}).get("tenure")
+        if copied_in == tenure:
+            marks[stream.qualified_name] = replace(mark, memo={})
+        elif copied_in is not None or not holds:
+            doubtful.append(stream.name)
+    if anchor is None or marks or not holds:
+        return Anchor(oplog.head(hello, "primary"), tenure), marks, doubtful
+    return replace(anchor, tenure=tenure), marks, doubtful
 
 
 class _Pending:
@@ -94,59 +136,52 @@ class _Pending:
         newest, self._newest = self._newest, None
         return None if newest is None else _EPOCH + timedelta(milliseconds=newest)
 
-    def add(self, event: Mapping[str, Any]) -> Iterator[setu.Batch]:
+    def recopy(self, name: str, reason: str) -> setu.Recopy:
+        """The stream's changes are left out from here on."""
+        self._changes.pop(name, None)
+        return setu.Recopy(self._streams.pop(name).qualified_name, reason)
+
+    def add(self, event: Mapping[str, Any]) -> Iterator[setu.Batch | setu.Recopy]:
         if (at := event["clusterTime"]) != self._time:
             self._time, self._step = at, 0
-        for name, operation, raw, partial in self._rows_of(event):
+        kind, name = event["operationType"], event.get("ns", {}).get("coll")
+        if kind == "rename" and self._follows(to := event["to"]["coll"], at):
+            yield self.recopy(to, "another collection took its place")
+        if not self._follows(name, at):
+            return
+        if kind == "rename":
+            yield self.recopy(name, f"it was renamed to {to}")
+        elif self._lacks_images(self._streams[name], event):
+            yield self.recopy(name, "MongoDB did not keep a changed document as it was")
+        else:
+            yield from self._take(self._streams[name], event)
+
+    def _follows(self, name: str | None, at: Timestamp) -> bool:
+        """Whether a change at this time is news to the collection's copy."""
+        if name not in self._streams:
+            return False
+        mark = self._request.marks.get(self._streams[name].qualified_name)
+        return mark is None or oplog.place(at, 1) > mark.log_position
+
+    def _lacks_images(self, stream: setu.Stream, event: Mapping[str, Any]) -> bool:
+        kind, old_rows = event["operationType"], oplog.needs_old_rows(stream)
+        if kind not in ("update", "replace", "delete"):
+            return False
+        if old_rows and event.get("fullDocumentBeforeChange") is None:
+            return True
+        exact = old_rows or stream.qualified_name in self._request.histories
+        return exact and kind != "delete" and event.get("fullDocument") is None
+
+    def _take(self, stream: setu.Stream, event: Mapping[str, Any]) -> Iterator[setu.Batch]:
+        for operation, raw, partial in _rows_of(stream, event):
             self._step += 1
             self._newest = int(event["wallTime"])
-            place = f"{at.time:010}.{at.inc:010}.{self._step:010}"
+            place = oplog.place(event["clusterTime"], self._step)
             change = _Change(operation, bytes(raw), place, self._newest, partial)
-            self._changes.setdefault(name, []).append(change)
+            self._changes.setdefault(stream.name, []).append(change)
             self._rows, self._bytes = self._rows + 1, self._bytes + len(raw)
             if self._rows >= self._request.batch_rows or self._bytes >= self._request.batch_bytes:
                 yield from self.drain()
-
-    def _rows_of(self, event: Mapping[str, Any]) -> Iterator[tuple[str, Operation, bytes, bool]]:
-        kind, name = event["operationType"], event.get("ns", {}).get("coll")
-        if kind == "rename":
-            yield from self._renamed(name, event["to"])
-        elif kind == "drop":
-            yield name, Operation.TRUNCATE, _NOTHING, False
-        elif kind == "insert":
-            yield name, Operation.INSERT, event["fullDocument"].raw, False
-        elif kind in ("update", "replace", "delete"):
-            stream, new, old = self._streams[name], event.get("fullDocument"), event["documentKey"]
-            if oplog.needs_old_rows(stream):
-                old = event.get("fullDocumentBeforeChange")
-                if old is None or (new is None and kind != "delete"):
-                    raise setu.FatalError(
-                        f"{name}: MongoDB no longer has a changed document as it was, which its "
-                        "key needs; add --full-refresh"
-                    )
-            if kind == "delete":
-                yield name, Operation.DELETE, old.raw, False
-            elif new is None:
-                yield name, Operation.UPDATE, old.raw, True
-            elif oplog.needs_old_rows(stream) and _key(old, stream) != _key(new, stream):
-                yield name, Operation.DELETE, old.raw, False
-                yield name, Operation.INSERT, new.raw, False
-            else:
-                yield name, Operation.UPDATE, new.raw, False
-
-    def _renamed(
-        self, name: str, to: Mapping[str, str]
-    ) -> Iterator[tuple[str, Operation, bytes, bool]]:
-        """A collection that is replaced, as by `$out` or an overwrite, is copied again."""
-        if name in self._streams:
-            raise setu.FatalError(
-                f"{name} was renamed to {to['coll']}; capture it under that name, or add "
-                f"--full-refresh to copy what is called {name} now"
-            )
-        yield to["coll"], Operation.TRUNCATE, _NOTHING, False
-        for page in scan.pages(self._database[to["coll"]], scan.Range(), _LOOKUPS, {}):
-            for raw in page.whole().to_pylist():
-                yield to["coll"], Operation.INSERT, raw, False
 
     def drain(self) -> Iterator[setu.Batch]:
         changes, self._changes, self._rows, self._bytes = self._changes, {}, 0, 0
@@ -190,6 +225,27 @@ class _Pending:
             log_positions=pa.array([change.place for change in kept], pa.string()),
             log_times=times.view(pa.timestamp("us", "UTC")),
         )
+
+
+def _rows_of(
+    stream: setu.Stream, event: Mapping[str, Any]
+) -> Iterator[tuple[Operation, bytes, bool]]:
+    kind, new = event["operationType"], event.get("fullDocument")
+    if kind == "drop":
+        yield Operation.TRUNCATE, _NOTHING, False
+    elif kind == "insert":
+        yield Operation.INSERT, event["fullDocument"].raw, False
+    elif kind in ("update", "replace", "delete"):
+        old = event["fullDocumentBeforeChange" if oplog.needs_old_rows(stream) else "documentKey"]
+        if kind == "delete":
+            yield Operation.DELETE, old.raw, False
+        elif new is None:
+            yield Operation.UPDATE, old.raw, True
+        elif oplog.needs_old_rows(stream) and _key(old, stream) != _key(new, stream):
+            yield Operation.DELETE, old.raw, False
+            yield Operation.INSERT, new.raw, False
+        else:
+            yield Operation.UPDATE, new.raw, False
 
 
 def _id(document: Mapping[str, Any]) -> bytes:

@@ -1,7 +1,8 @@
 """Positions in the oplog, and the change stream that starts at one.
 
 A position is the cluster time to read on from. Every change of a transaction has the same time,
-and a time, unlike a resume token, stays valid when other collections are captured.
+and a time, unlike a resume token, stays valid when other collections are captured. After it
+comes the `Anchor`, once there is one.
 """
 
 from __future__ import annotations
@@ -16,13 +17,14 @@ from pymongo.change_stream import ChangeStream
 from pymongo.errors import OperationFailure
 
 import setu
-from setu_nosql.mongodb.connection import PLAIN, RAW, Server
+from setu_nosql.mongodb.connection import RAW, Server
 
 LOST = (
     "the saved position has left the oplog, so changes were missed; add --full-refresh to copy "
     "afresh, and keep more with db.adminCommand({replSetResizeOplog: 1, minRetentionHours: 48})"
 )
-_HISTORY_LOST = 286
+HISTORY_LOST = 286
+VERSION = 2
 _WAIT_MS = 100
 
 
@@ -31,18 +33,22 @@ def position(time: Timestamp) -> setu.Position:
 
 
 def time_of(saved: setu.Position | None) -> Timestamp:
-    if saved is None or saved.version != 1:
+    if saved is None or saved.version > VERSION:
         raise setu.FatalError("the position was saved by a newer Setu; upgrade to use it")
-    return Timestamp(*saved.value)
+    return Timestamp(*saved.value[:2])
 
 
 def after(time: Timestamp) -> Timestamp:
     return Timestamp(time.time, time.inc + 1)
 
 
-def head(server: Server, of: Literal["majority", "primary"]) -> Timestamp:
+def place(time: Timestamp, step: int = 0) -> str:
+    """As text that sorts. The changes of one time are counted from 1."""
+    return f"{time.time:010}.{time.inc:010}.{step:010}"
+
+
+def head(hello: Mapping[str, Any], of: Literal["majority", "primary"]) -> Timestamp:
     """The time of the latest write that the primary, or a majority of the members, has."""
-    hello = server.database.command("hello", codec_options=PLAIN)
     if "lastWrite" not in hello:  # a router
         return Timestamp(hello["operationTime"].time, hello["operationTime"].inc)
     time: Timestamp = hello["lastWrite"]["majorityOpTime" if of == "majority" else "opTime"]["ts"]
@@ -81,6 +87,6 @@ def watch(
         ) as events:
             yield events
     except OperationFailure as error:
-        if error.code == _HISTORY_LOST:
+        if error.code == HISTORY_LOST:
             raise setu.FatalError(LOST) from error
         raise

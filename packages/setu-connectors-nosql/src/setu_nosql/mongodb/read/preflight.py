@@ -10,7 +10,7 @@ from pymongo.errors import OperationFailure
 
 import setu
 from setu_nosql.mongodb.connection import UNAUTHORIZED, Server, describe
-from setu_nosql.mongodb.read import oplog
+from setu_nosql.mongodb.read import oplog, timeline
 
 _IMAGES = "changeStreamPreAndPostImages"
 _WIRE_VERSION = 17  # MongoDB 6.0
@@ -33,22 +33,28 @@ def problems(server: Server, request: setu.ChangeRequest) -> Iterator[str]:
         entry = describe(database, stream.name) or {"type": "missing collection"}
         if entry["type"] != "collection":
             yield f"{stream.name} is a {entry['type']}, which has no changes; use --cursor for it"
-        elif oplog.needs_old_rows(stream) and not entry["options"].get(_IMAGES, {}).get("enabled"):
-            yield (
-                f"{stream.name}: a key other than _id needs each document as it was; run "
-                f"db.runCommand({{collMod: {json.dumps(stream.name)}, "
+        elif not entry["options"].get(_IMAGES, {}).get("enabled"):
+            remedy = (
+                f"run db.runCommand({{collMod: {json.dumps(stream.name)}, "
                 f"{_IMAGES}: {{enabled: true}}}})"
             )
+            if oplog.needs_old_rows(stream):
+                yield f"{stream.name}: a key other than _id needs each document as it was; {remedy}"
+            elif stream.qualified_name in request.histories:
+                yield f"{stream.name}: a history needs each version of a document; {remedy}"
     yield from _log_problems(server, request)
 
 
 def _log_problems(server: Server, request: setu.ChangeRequest) -> Iterator[str]:
-    start = end = oplog.after(oplog.head(server, "primary"))
+    start = end = oplog.after(oplog.head(hello := server.hello(), "primary"))
     if request.position:
         start = oplog.time_of(request.position)
         if (start > end and not server.client.is_mongos) or _begins_later(server, request):
             yield oplog.LOST
             return
+        anchor = timeline.Anchor.of(request.position)
+        if anchor and anchor.holds(server, timeline.tenure(hello)) is False:
+            yield timeline.RESTORED
     try:
         with oplog.watch(server, request, start):
             pass

@@ -161,9 +161,15 @@ class MongoSource:
 
     @translated()
     def start_changes(self, request: setu.ChangeRequest) -> setu.Position:
-        return request.position or oplog.position(oplog.after(oplog.head(self._server, "majority")))
+        start = oplog.after(oplog.head(self._server.hello(), "majority"))
+        return request.position or oplog.position(start)
 
-    def read_changes(self, request: setu.ChangeRequest) -> Iterator[setu.Batch | setu.Boundary]:
+    @translated()
+    def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
+        mark = changes.mark(self._server.hello())
+        return {stream.qualified_name: mark for stream in request.streams}
+
+    def read_changes(self, request: setu.ChangeRequest) -> Iterator[changes.Item]:
         with translated():
             yield from changes.follow(self._server, request, self._config.json_fields)
 
