@@ -369,3 +369,14 @@ def test_s3_refusals_name_the_cause_and_no_key(s3_bucket):
         REGISTRY.sink(f"{s3_bucket.url}-no/") as sink,
     ):
         sink.test()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("o.csv", {"escape_formulas": True}), ("o.xlsx", {})]
+)
+def test_formulas_and_empty_text_read_back_as_they_were(tmp_path, name, options):
+    columns = {"id": [-1, 2, 3, 4, 5, 6], "=a": ["=1", "'=1", "'a", "-5", "", None]}
+    write(feed(**columns), tmp_path / name, options)
+    with REGISTRY.source(str(tmp_path / name), **options) as source:
+        [batch] = source.plugin.read(setu.ReadRequest(stream=source.streams()[0]))
+    assert batch.data.to_pydict() == columns

@@ -55,3 +55,25 @@ def test_an_interrupt_ends_a_call_to_a_silent_store(role):
                     with pytest.raises(setu.TransientError, match="interrupted"):
                         waiting.result(60)
                     assert silent.recv(1) == b""
+
+
+def test_files_that_were_delivered_are_known_through_a_link(tmp_path):
+    (tmp_path / "drop/in").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("drop")
+    for n, folder in enumerate(["link", "drop", "link"]):
+        (tmp_path / f"drop/in/{n}.csv").write_text(f"id\n{n}\n")
+        with (
+            REGISTRY.source(f"{tmp_path}/{folder}/in/*.csv", modified_column="at") as source,
+            REGISTRY.sink(f"{tmp_path}/o.csv") as sink,
+        ):
+            setu.copy(source, sink, setu.Options(mode="append", cursor="at"))
+    assert [line[0] for line in (tmp_path / "o.csv").read_text().splitlines()[1:]] == [*"012"]
+
+
+@pytest.mark.parametrize(
+    "options", [{"path": "s3://KEY:sec/ret@lake/a.csv"}, {"endpoint": "http://ann:sec@localhost"}]
+)
+def test_a_login_in_a_url_is_refused_and_not_shown(options):
+    with pytest.raises(setu.ConfigError, match="give keys as options") as caught:
+        REGISTRY.source({"kind": "csv", "path": "s3://lake/a.csv", **options})
+    assert "sec" not in str(caught.value)

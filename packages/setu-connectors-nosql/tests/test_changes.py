@@ -11,6 +11,7 @@ from bson import Decimal128, Int64, ObjectId
 from bson.raw_bson import RawBSONDocument
 
 import setu
+from setu_nosql.mongodb.connection import Server
 
 IMAGES = {"changeStreamPreAndPostImages": {"enabled": True}}
 
@@ -164,3 +165,41 @@ def test_the_position_advances_while_only_other_collections_change(registry, db,
         for foreign in [1, 1], [2**32 - 1, 1]:  # before this replica set began, and in its future
             asked = replace(request, position=setu.Position(foreign))
             assert "--full-refresh" in source.plugin.check_changes(asked)[0]
+
+
+def test_ids_that_gain_a_type_are_not_taken_for_each_other(
+    copy, db, mongodb_url, new_postgres, sql
+):
+    mirror, incremental = new_postgres(), new_postgres()
+    db.c.insert_one({"_id": "1", "v": 1})
+    copy(mongodb_url, mirror, cdc=True)
+    copy(mongodb_url, incremental, cursor="v")
+    db.c.insert_one({"_id": 1, "v": 2})
+    copy(mongodb_url, mirror, cdc=True)
+    assert sql(mirror, "SELECT _id, v FROM c ORDER BY v") == [('"1"', 1), ("1", 2)]
+    with pytest.raises(setu.ConfigError, match="spelled; add --full-refresh"):
+        copy(mongodb_url, incremental, cursor="v")
+
+
+def test_no_boundary_comes_while_the_stream_stands_behind_the_primary(
+    registry, db, mongodb_url, monkeypatch
+):
+    db.c.insert_one({})
+    heads, hello = [], Server.hello
+
+    def ahead(self):
+        """As when the secondaries are down: the primary has a write that no stream shows."""
+        heads.append(found := hello(self))
+        found["lastWrite"]["opTime"]["ts"] = bson.Timestamp(2**31, 0)
+        if len(heads) == 8:
+            raise TimeoutError
+        return found
+
+    with registry.source(mongodb_url) as source:
+        request = setu.ChangeRequest(name="0" * 24, streams=tuple(source.streams()))
+        request = replace(request, position=source.plugin.start_changes(request))
+        monkeypatch.setattr(Server, "hello", ahead)
+        starts = []
+        with pytest.raises(TimeoutError):
+            starts += (tuple(b.position.value[:2]) for b in source.plugin.read_changes(request))
+    assert len(starts) == len(set(starts)) > 0

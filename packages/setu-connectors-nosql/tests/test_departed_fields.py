@@ -106,3 +106,13 @@ def test_merging_a_source_that_shows_no_column_is_not_skipped(
         copy(str(path), url, mode="merge", key=["id"])
     copy(str(path), url, mode="merge", key=["id"], allow_empty=True)
     assert sql(place, "SELECT * FROM t") == []
+
+
+def test_rows_before_a_field_came_to_light_lose_their_old_values(
+    copy, db, mongodb_url, pg, postgres_url
+):
+    pg.execute("CREATE TABLE c (_id bigint PRIMARY KEY, banned bool)")
+    pg.execute("INSERT INTO c VALUES (0, true)")
+    db.c.insert_many([{"_id": 0}, {"_id": 1, "banned": True}, {"_id": 2}])
+    copy(small_sample(mongodb_url), postgres_url, mode="merge", batch_rows=1)
+    assert pg.execute("SELECT _id FROM c WHERE banned").fetchall() == [(1,)]

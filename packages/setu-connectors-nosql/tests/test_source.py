@@ -166,3 +166,13 @@ def test_a_cursor_brings_each_document_once(copy, db, mongodb_url, pg, postgres_
 def test_a_url_must_name_a_database(registry):
     with pytest.raises(setu.ConfigError, match="name the server and the database"):
         registry.source("mongodb://127.0.0.1:1/?directConnection=true")
+
+
+def test_a_document_that_appears_far_below_the_watermark_arrives(
+    copy, db, mongodb_url, other, other_url
+):
+    db.c.insert_many({"_id": n, "v": n} for n in range(1, 2500))
+    copy(mongodb_url, other_url, cursor="v")
+    db.c.insert_one({"_id": 0, "v": 0})
+    copy(mongodb_url, other_url, cursor="v")
+    assert other.c.count_documents({}) == 2500

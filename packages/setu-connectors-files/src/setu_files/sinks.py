@@ -11,6 +11,9 @@ from pydantic import Field, PositiveInt, field_validator
 import setu
 from setu_files.storage import STANDARD, StorageConfig, handles
 
+FORMULA = r"'*[=+\-@\t\r]"
+"""How a formula begins, or text that looks like an escaped one, so that escaping can be undone."""
+
 
 class FileSinkConfig(StorageConfig):
     max_rows: PositiveInt | None = Field(

@@ -113,6 +113,9 @@ class CsvConfig(GridConfig, EncodedConfig):
     quote: Literal['"', "'", "none"] = Field('"', description="The mark around a quoted field.")
     escape: Literal["\\"] | None = Field(None, description="Takes the next character literally.")
     trim: bool | None = Field(None, description="Drop the spaces around each delimiter.")
+    escape_formulas: bool = Field(
+        False, description="Take off the ' that the destination option of this name adds."
+    )
 
     @field_validator("delimiter")
     @classmethod

@@ -191,8 +191,8 @@ def test_a_file_may_arrive_before_a_pickup_is_resumed(copy, tmp_path):
     (tmp_path / "b.csv").write_text(numbers(range(400)))
     assert copy(tmp_path / "*.csv", stop_after=2, **PICKUP)[0].status == "cancelled"
     (tmp_path / "a.csv").write_text(numbers([400]))
-    assert copy(tmp_path / "*.csv", **PICKUP)[1] == list(range(400))
-    assert copy(tmp_path / "*.csv", **PICKUP)[1] == list(range(401))
+    for _ in range(2):  # the resumed run is brought up to date before it closes
+        assert copy(tmp_path / "*.csv", **PICKUP)[1] == list(range(401))
 
 
 def test_every_format_is_read_from_s3_and_new_objects_are_picked_up(s3_bucket, read_path, copy):

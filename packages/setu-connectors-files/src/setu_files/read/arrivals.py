@@ -8,7 +8,8 @@ with an old time is dated just after the last one that was delivered.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ import setu
 from setu_files.read.content import Content
 from setu_files.read.source import MODIFIED, Dataset, FileSource, Route, Scan, stamp
 from setu_files.sources import ReadConfig
+from setu_files.storage import File, scheme_of
 
 
 def file_source(
@@ -52,6 +54,7 @@ class Arrivals(FileSource):
             seen, before = {*memo["old"], *memo["new"]}, memo["latest"]
             if memo["low"] == low:  # the watermark stood still: a limit cut the last run short
                 seen, before = set(memo["old"]), memo["before"]
+            seen = set(_as_now(seen, files))
             earliest = max(filter(None, [low, before and before + 1]), default=None)
         else:  # a first run, or a watermark that was set by hand
             seen = {v for v, file in files.items() if stamp(file, None) < stamp(file, low)}
@@ -81,7 +84,7 @@ class Arrivals(FileSource):
             saved = {key: request.position.value[key] for key in saved}
         elif request.window:
             saved = self._pending.get(dataset.stream.name, saved)
-        members = [present.get(version) for version in saved["files"]]
+        members = [present.get(version) for version in _as_now(saved["files"], present)]
         # With a cursor, the next run brings a file that has changed meanwhile.
         first = request.position.value["file"] if request.position else 0
         if None in members[first:] and not request.window:
@@ -93,5 +96,17 @@ class Arrivals(FileSource):
 
 
 def _versions(dataset: Dataset) -> list[str]:
-    texts = (repr((file.path, file.version, sheet)) for file, sheet in dataset.members)
-    return [hashlib.blake2b(text.encode(), digest_size=10).hexdigest() for text in texts]
+    """For each file, a digest with its path, and another with its real path if that differs."""
+
+    def version(file: File, sheet: str | None) -> str:
+        paths = [file.path, file.path if scheme_of(file.path) else os.path.realpath(file.path)]
+        texts = (repr((path, file.version, sheet)).encode() for path in dict.fromkeys(paths))
+        return " ".join(hashlib.blake2b(text, digest_size=10).hexdigest() for text in texts)
+
+    return [version(*member) for member in dataset.members]
+
+
+def _as_now(earlier: Iterable[str], present: Iterable[str]) -> list[str]:
+    """Versions from an earlier run, as this run's spelling of the path gives them."""
+    now = {digest: version for version in present for digest in version.split()}
+    return [next((now[d] for d in version.split() if d in now), version) for version in earlier]

@@ -20,6 +20,7 @@ from setu_files.read.csv_scan import CsvFile, line_at, scan_file
 from setu_files.read.csv_syntax import count_lines, ended
 from setu_files.read.decisions import Decision, Survey, decide, proven_marks
 from setu_files.read.source import FileSource
+from setu_files.sinks import FORMULA
 from setu_files.sources import CsvConfig
 from setu_files.storage import split_name
 
@@ -42,7 +43,10 @@ def scan(
     """With `cells`, the files are sheets written out with quotes around text and nothing else."""
     with ThreadPoolExecutor(1) as pool:
         files = [scan_file(content, config, pool, cells) for content in contents]
-    spellings = match_names([file.layout.names for file in files])
+    headers = [file.layout.names for file in files]
+    if config.escape_formulas:
+        headers = [_unescaped(pa.array(names, pa.string())).to_pylist() for names in headers]
+    spellings = match_names(headers)
     columns = [
         {name: index for index, name in enumerate(names) if not _is_margin(file, index)}
         for file, names in zip(files, spellings, strict=True)
@@ -164,8 +168,8 @@ def _is_wire(
 ) -> bool:
     """Whether its sound rows are, as they stand, the schema's columns in `setu.Wire`'s CSV."""
     in_order = list(columns) == schema.names and len(columns) == len(file.surveys) > 1
-    other_nulls = file.all_quoted or file.config.null_words
-    return file.strict and in_order and not other_nulls and all(decisions[n].plain for n in columns)
+    respelled = file.all_quoted or file.config.null_words or file.config.escape_formulas
+    return file.strict and in_order and not respelled and all(decisions[n].plain for n in columns)
 
 
 def _read(
@@ -218,6 +222,12 @@ def _read(
 def _nulled(file: CsvFile, values: pa.ChunkedArray, decision: Decision) -> pa.Array:
     """Outside text, a null word means NULL even in quotes."""
     array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if file.config.escape_formulas and setu.is_text(array.type):
+        array = _unescaped(array)
     if decision.plain or not file.config.null_words:
         return array
     return pc.if_else(pc.is_in(array, pa.array(file.config.null_words)), None, array)
+
+
+def _unescaped(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, f"^'({FORMULA})", r"\1")

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_files.sinks import CsvSinkConfig
+from setu_files.sinks import FORMULA, CsvSinkConfig
 from setu_files.storage import split_name
 from setu_files.write.format import Format, Found, Merge, respell, text_bytes
 from setu_files.write.pipe import text_sink
@@ -141,7 +141,7 @@ class Csv(Format):
         return self.delimiter.join(self._field(pa.array(names, pa.string()), True, 1).to_pylist())
 
     def _guarded(self, text: pa.Array) -> pa.Array:
-        return pc.replace_substring_regex(text, r"^([=+\-@\t\r])", r"'\1")
+        return pc.replace_substring_regex(text, f"^({FORMULA})", r"'\1")
 
     def _field(self, array: pa.Array, is_text: bool, width: int) -> pa.Array:
         text = setu.to_text(array)

@@ -195,6 +195,8 @@ class _Run:
         self._execute([stream for _, stream in streams])
         for start, stream in streams:
             start.state = stream.state
+            if stream.left_stale:
+                start.plan, start.catch_up = stream.plan, True
         return bool(streams or unfinished)
 
     def _execute(self, streams: Sequence[StreamRun]) -> None:

@@ -63,6 +63,8 @@ class StreamRun:
         self.unread: tuple[Iterator[Batch], Batch | None] | None = None
         self.reader = Reader(session.source)
         self.parts_left = 0
+        self.left_stale = False
+        """Whether rows were written before a column that the target has came to light."""
         self.by_wire = not session.options.trace
         self._forget, self._begun = start.forget, self.rejoined
         self._delegated = False
@@ -274,6 +276,9 @@ class StreamRun:
         target = replace(new.target, scope=self.scope, delete_missing=old.target.delete_missing)
         self.plan = replace(new, target=target, destination=old.destination)
         self.rejoined = True
+        late = new.chain.lineage.keys() - old.chain.lineage.keys() - set(new.found.missing_columns)
+        in_place = old.target.mode in KEYED_MODES and old.found.has_rows and not old.target.replace
+        self.left_stale |= bool(late and in_place and self.tally.committed["written"])
         columns = ", ".join(field.name for field in stream.schema if field not in old.stream.schema)
         session.emit(Notice(f"new or widened in the source: {columns}", old.name))
 

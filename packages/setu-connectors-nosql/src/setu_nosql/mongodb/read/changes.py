@@ -21,6 +21,8 @@ from setu_nosql.mongodb.elements import Documents
 from setu_nosql.mongodb.read import columns, oplog, timeline
 from setu_nosql.mongodb.read.timeline import Anchor
 
+RESPELLED = "_id has gained or lost a type beside strings, which changes how some ids are spelled"
+_UNSURE = "the server has restarted or failed over, and may have lost writes"
 _BOUNDARY_SECONDS = 0.2
 _LOOKUPS = 1000
 _NOTHING = bson.encode({})
@@ -40,10 +42,11 @@ class _Change:
     partial: bool = False
 
 
-def mark(hello: Mapping[str, Any]) -> setu.CopyMark:
+def mark(hello: Mapping[str, Any], stream: setu.Stream) -> setu.CopyMark:
     """Its memo has the copy's tenure, until a position's anchor vouches for the copy."""
     start = oplog.after(oplog.head(hello, "majority"))
-    return setu.CopyMark(oplog.place(start), {"tenure": timeline.tenure(hello)})
+    memo = {"tenure": timeline.tenure(hello), "ids": columns.id_spelling(stream)}
+    return setu.CopyMark(oplog.place(start), memo)
 
 
 def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]) -> Iterator[Item]:
@@ -51,10 +54,7 @@ def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]
     start, hello = oplog.time_of(request.position), server.hello()
     goal = head = oplog.head(hello, "primary")
     anchor, marks, doubtful = _vouch(server, request, hello)
-    for name in doubtful:
-        yield pending.recopy(
-            name, "the server has restarted or failed over, and may have lost writes"
-        )
+    yield from (pending.recopy(name, reason) for name, reason in doubtful.items())
     last: Timestamp | None = None
     """The time of the latest event, whose transaction may not be over."""
     given, due = None, time.monotonic() + _BOUNDARY_SECONDS
@@ -96,20 +96,23 @@ def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]
 
 def _vouch(
     server: Server, request: setu.ChangeRequest, hello: Mapping[str, Any]
-) -> tuple[Anchor, dict[str, setu.CopyMark], list[str]]:
-    """The anchor to go on with, the marks that it now covers, and the streams that nothing does."""
+) -> tuple[Anchor, dict[str, setu.CopyMark], dict[str, str]]:
+    """The anchor to go on with, the marks that it now covers, and why to copy streams again."""
     anchor, tenure = Anchor.of(request.position), timeline.tenure(hello)
     holds = anchor.holds(server, tenure) if anchor else True
     if holds is False:
         raise setu.FatalError(timeline.RESTORED)
-    marks, doubtful = {}, []
+    marks, doubtful = {}, {}
     for stream in request.streams:
         mark = request.marks.get(stream.qualified_name, setu.CopyMark())
-        copied_in = (mark.memo or {}).get("tenure")
-        if copied_in == tenure:
-            marks[stream.qualified_name] = replace(mark, memo={})
-        elif copied_in is not None or not holds:
-            doubtful.append(stream.name)
+        memo, ids = dict(mark.memo or {}), columns.id_spelling(stream)
+        copied_in, earlier = memo.pop("tenure", None), memo.get("ids", ids)
+        if copied_in != tenure and (copied_in is not None or not holds):
+            doubtful[stream.name] = _UNSURE
+        elif earlier != ids and "quoted" in (earlier, ids):
+            doubtful[stream.name] = RESPELLED
+        elif copied_in is not None:
+            marks[stream.qualified_name] = replace(mark, memo=memo)
     if anchor is None or marks or not holds:
         return Anchor(oplog.head(hello, "primary"), tenure), marks, doubtful
     return replace(anchor, tenure=tenure), marks, doubtful

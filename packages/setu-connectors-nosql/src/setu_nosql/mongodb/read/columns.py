@@ -42,6 +42,14 @@ def kinds(field: pa.Field) -> set[str]:
     return set((setu.native_type(field, SYSTEM) or "").split("|")) - {""}
 
 
+def id_spelling(stream: setu.Stream) -> str | None:
+    """Among ids of other types, a string that looks like one is in quotes. None without strings."""
+    if "_id" not in stream.schema.names or any(map(is_verbatim, stream.schema)):
+        return None
+    found = kinds(stream.schema.field("_id"))
+    return None if "string" not in found else "plain" if len(found) == 1 else "quoted"
+
+
 @dataclass(frozen=True)
 class AllBut:
     names: Collection[str]

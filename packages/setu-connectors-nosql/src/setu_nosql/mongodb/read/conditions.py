@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -47,6 +48,17 @@ def conditions(request: setu.ReadRequest, collated: bool) -> Iterator[dict[str, 
     for each in request.where:
         for condition in excluding(each.column, each.op, each.value):
             yield {"$or": [condition, {each.column: {"$type": "array"}}]}
+
+
+def behind(request: setu.ReadRequest, collated: bool) -> list[dict[str, Any]] | None:
+    """The conditions on documents that only the window's low end leaves out. None if none are."""
+    window = request.window
+    if window is None or window.low is None:
+        return None
+    low = _native(request.stream.schema.field(window.column), window.low)
+    if low is None or (collated and isinstance(low, str)):
+        return None
+    return [{window.column: {"$lt": low}}, *conditions(replace(request, window=None), collated)]
 
 
 def _native(field: pa.Field, scalar: pa.Scalar) -> Any:

@@ -21,8 +21,9 @@ from setu_nosql.mongodb.connection import (
 )
 from setu_nosql.mongodb.elements import MAX_FIELDS, Documents, too_many_fields
 from setu_nosql.mongodb.identification import identify
+from setu_nosql.mongodb.ids import LIKE_ANOTHER_KIND
 from setu_nosql.mongodb.read import changes, columns, cursors, discovery, oplog, preflight, scan
-from setu_nosql.mongodb.read.conditions import conditions
+from setu_nosql.mongodb.read.conditions import behind, conditions
 from setu_nosql.mongodb.read.query import Query
 from setu_nosql.mongodb.verbatim import DOCUMENT, is_verbatim
 from setu_nosql.plugin import MongoSourceConfig
@@ -153,7 +154,25 @@ class MongoSource:
 
     @translated()
     def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
-        return cursors.horizon(self._server, stream, window.column)
+        earlier, ids = (memo or {}).get("ids"), columns.id_spelling(stream)
+        if {earlier, ids} == {"plain", "quoted"}:
+            collection = self._server.database[Query.of(stream).collection]
+            if collection.find_one({"_id": {"$regex": LIKE_ANOTHER_KIND}}, ["_id"]):
+                raise setu.ConfigError(f"{stream.name}: {changes.RESPELLED}; add --full-refresh")
+        horizon = cursors.horizon(self._server, stream, window.column)
+        return replace(horizon, memo={"ids": ids or earlier})
+
+    @translated()
+    def count_behind(self, request: setu.ReadRequest) -> int:
+        query = Query.of(request.stream)
+        entry = describe(self._server.database, query.collection) or {"options": {}}
+        found = behind(request, collated="collation" in entry["options"])
+        if found is None:
+            return 0
+        stages = [*scan.stages(query, found), {"$count": "rows"}]
+        return sum(
+            each["rows"] for each in self._server.database[query.collection].aggregate(stages)
+        )
 
     @translated()
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
@@ -166,8 +185,8 @@ class MongoSource:
 
     @translated()
     def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
-        mark = changes.mark(self._server.hello())
-        return {stream.qualified_name: mark for stream in request.streams}
+        hello = self._server.hello()
+        return {stream.qualified_name: changes.mark(hello, stream) for stream in request.streams}
 
     def read_changes(self, request: setu.ChangeRequest) -> Iterator[changes.Item]:
         with translated():
