@@ -36,13 +36,17 @@ def test_a_field_that_only_unsampled_documents_keep(
     assert found == [(None,), (None,), (True,), (None,)]
 
 
-def test_a_field_outside_the_sample_passes_a_step_that_drops_another(
+def test_a_field_outside_the_sample_passes_a_step_that_replaces_another(
     copy, registry, db, mongodb_url, pg, postgres_url
 ):
     db.c.insert_many([{"_id": 0, "x": 0}, {"_id": 1, "x": 0, "rare": 5}, {"_id": 2}])
-    steps = [registry.step("select", drop=["x"])]
+    steps = [registry.step("compute", columns={"x": "1"})]
     copy(small_sample(mongodb_url), postgres_url, steps=steps)
-    assert pg.execute("SELECT * FROM c ORDER BY 1").fetchall() == [(0, None), (1, 5), (2, None)]
+    assert pg.execute("SELECT _id, rare FROM c ORDER BY 1").fetchall() == [
+        (0, None),
+        (1, 5),
+        (2, None),
+    ]
 
 
 @pytest.mark.parametrize("system", ["postgres", "mysql", "sqlite", "mongodb"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
@@ -120,6 +121,7 @@ class Batch:
     With `wire`, the rows are there, and `data` has no columns and only counts them.
     `parents` has values of `Target.parent_key`: each one's rows are all in `data`, which may have
     none, and the writer deletes (in `scd2`, closes) the target's other rows of that parent.
+    With changes, `parents_at` is their commit time.
     """
 
     data: pa.RecordBatch
@@ -131,6 +133,7 @@ class Batch:
     log_times: pa.Array | None = None
     wire: Wire | None = None
     parents: pa.RecordBatch | None = None
+    parents_at: datetime | None = None
 
     def __len__(self) -> int:
         return int(self.data.num_rows)

@@ -193,6 +193,8 @@ class MongoWriter:
         """A refused row's key is still its parent's, so the document that has it stays."""
         assert batch.parents is not None
         target, keyed = place.target, self._keyed(place.target)
+        if batch.parents_at:
+            keyed = replace(keyed, now=DatetimeMS(batch.parents_at))
         parents, children = (
             list(rows.convert(data, target.stream.schema, self._as_text).documents.values())
             for data in (batch.parents, batch.data.select(list(target.stream.key)))
