@@ -29,7 +29,9 @@ def source(mongod):
         key.chmod(0o600)
         if AS_ROOT:
             shutil.chown(key, "nobody")
-        with mongod(become_primary, "--replSet=testbed", "--oplogSize=8", f"--keyFile={key}") as it:
+        quick = "--setParameter=shutdownTimeoutMillisForSignaledShutdown=0"
+        flags = "--replSet=testbed", "--oplogSize=8", f"--keyFile={key}", quick
+        with mongod(become_primary, *flags) as it:
             yield it
 
 
