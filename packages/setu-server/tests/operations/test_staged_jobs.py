@@ -368,3 +368,14 @@ def test_a_job_whose_append_a_later_run_has_made_does_nothing(
     else:
         assert work().status not in queue.OPEN
     assert sql("out.db", ROWS) == sql("in.db", ROWS)
+
+
+def test_an_agents_files_are_private_from_their_first_byte(workspace, monkeypatch):
+    def take(server, route):
+        Path("made").touch()
+        raise setu.ConfigError("revoked")
+
+    monkeypatch.setattr(dialing, "_post", take)
+    with pytest.raises(setu.ConfigError, match="revoked"):
+        dialing.run_agent(None, Grant(workspace, []), threading.Event())
+    assert stat.S_IMODE(Path("made").stat().st_mode) == 0o600

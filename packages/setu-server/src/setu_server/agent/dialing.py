@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
+import os
 import ssl
 import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -47,7 +49,7 @@ def run_agent(
         grant.source(name).close()
     busy: set[Future[None]] = set()
     active_at, reached = 0.0, None
-    with ThreadPoolExecutor(slots, "setu-agent") as pool:
+    with _private_files(), ThreadPoolExecutor(slots, "setu-agent") as pool:
         try:
             while not stopping.is_set():
                 job = None
@@ -72,6 +74,15 @@ def run_agent(
             stopping.set()
             pool.shutdown()
             grant.sessions.close_idle(0)
+
+
+@contextmanager
+def _private_files() -> Iterator[None]:
+    """Only where the agent is the program, since a umask holds for the whole process."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(os.umask, os.umask(0o077))
+        yield
 
 
 def _work(
