@@ -113,7 +113,7 @@ def test_a_window_leaves_a_newer_row_of_a_run_that_is_under_way(workspace, days,
     assert sql("out.db", "SELECT id FROM t WHERE day IS NULL") == [(2,)]
 
 
-def test_a_run_waits_for_a_window(workspace, days, cli, sql, until):
+def test_a_run_waits_for_a_window_which_then_replaces_any_row(workspace, days, cli, sql, until):
     def window(event):
         if isinstance(event, setu.Started):
             pool.submit(run_pipeline, workspace, pipeline, RunRequest(observe=heard.append))
@@ -127,6 +127,7 @@ def test_a_run_waits_for_a_window(workspace, days, cli, sql, until):
     with ThreadPoolExecutor(1) as pool:
         list(run_backfill(workspace, pipeline, span, RunRequest(observe=window)))
     assert any(isinstance(each, setu.Committed) for each in heard)
+    assert sql("out.db", "SELECT id FROM t WHERE day IS NULL") == []
 
 
 @pytest.mark.parametrize(

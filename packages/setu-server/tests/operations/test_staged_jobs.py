@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 import setu
+from setu_pipelines.documents.pipeline import build, saved_definition
 from setu_pipelines.store.locks import digest
 from setu_server.agent import dialing
 from setu_server.agent.remote import Distant
@@ -21,6 +22,7 @@ from setu_server.agent.tasks import Grant
 from setu_server.audit import Actor
 from setu_server.jobs import execution, leases, queue
 from setu_server.jobs.outcomes import Outcome
+from setu_server.jobs.sources import opened
 from setu_server.tables import jobs
 
 ME = Actor("me")
@@ -379,3 +381,38 @@ def test_an_agents_files_are_private_from_their_first_byte(workspace, monkeypatc
     with pytest.raises(setu.ConfigError, match="revoked"):
         dialing.run_agent(None, Grant(workspace, []), threading.Event())
     assert stat.S_IMODE(Path("made").stat().st_mode) == 0o600
+
+
+def test_an_agent_has_the_capabilities_of_its_source(workspace, save, agent, postgres_url):
+    """But for change capture and verify, and for those that it uses on its own side."""
+    elsewhere = {"Source", "ChangeSource", "CopyMarker", "Interruptible", "RangeHasher"}
+    protocols = (getattr(setu, name) for name in set(setu.__all__) - elsewhere)
+    protocols = [each for each in protocols if getattr(each, "_is_runtime_protocol", False)]
+    save(agent="plant", source="${A}")
+    queue.enqueue(workspace, "p", ME)
+    job, pipeline = leases.claim(workspace.database, "test"), saved_definition(workspace, "p")
+    with (
+        agent(["A"], A=postgres_url),
+        workspace.registry.source(postgres_url) as direct,
+        opened(workspace, build(workspace, pipeline), job, threading.Event()) as (distant, _),
+    ):
+        has = [{p for p in protocols if isinstance(s.plugin, p)} for s in (direct, distant)]
+    assert has[0] - has[1] == set()
+
+
+def test_a_row_far_below_the_watermark_arrives_through_an_agent(save, run, sql, agent):
+    sql("in.db", "INSERT INTO t SELECT id + 100 * n, email FROM t, (SELECT id AS n FROM t)")
+    sql("in.db", "DELETE FROM t WHERE id = 5")
+    save(agent="plant", source="${A}", defaults={"cursor": "id"})
+    with agent(["A"], A="sqlite:///in.db"):
+        run()
+        sql("in.db", "INSERT INTO t VALUES (5, 'late')")
+        assert run().error is None
+    assert sql("out.db", ROWS) == sql("in.db", ROWS)
+
+
+def test_a_policy_follows_a_view_through_an_agent(save, run, sql, agent):
+    sql("in.db", "CREATE VIEW v AS SELECT id, email, email AS contact FROM t")
+    save(agent="plant", source="${A}", streams={"v": {}}, policy={"sensitive": {"email": "hash"}})
+    with agent(["A"], A="sqlite:///in.db"):
+        assert "contact is made from email" in run().error

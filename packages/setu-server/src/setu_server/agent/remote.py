@@ -8,6 +8,7 @@ import secrets
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import setu
@@ -69,6 +70,13 @@ class AgentSource:
         about = self._ask("describe")
         self.kind: str = about["kind"]
         # The runner tells a source's capabilities by its attributes.
+        optional = {
+            "plan_parts": partial(self._about, "parts"),
+            "count_behind": partial(self._about, "count"),
+            "view_query": lambda namespace, name: self._ask("view", namespace=namespace, name=name),
+            "rate_limit": lambda: None,  # the agent keeps to it
+        }
+        vars(self).update({name: optional[name] for name in identity["has"]})
         if about["incremental"]:
             self.horizon, self.cursor_candidates = self._horizon, lambda stream: ()
         if about["verbatim"]:
@@ -86,9 +94,6 @@ class AgentSource:
         self._queries.add(stream.definition)
         return stream
 
-    def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
-        return list(self._ask("parts", stream=self._named(request.stream), hints=_hints(request)))
-
     def extract(
         self, request: setu.ReadRequest, parts: Parts, key: str, cancel: threading.Event
     ) -> None:
@@ -96,6 +101,9 @@ class AgentSource:
         self._ask(
             "stage", cancel, stream=self._named(request.stream), parts=parts, hints=_hints(request)
         )
+
+    def _about(self, call: str, request: setu.ReadRequest) -> Any:
+        return self._ask(call, stream=self._named(request.stream), hints=_hints(request))
 
     def _horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> Any:
         asked = {"window": window, "memo": memo}

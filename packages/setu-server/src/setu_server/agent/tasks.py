@@ -18,7 +18,8 @@ from setu_server.agent.sessions import Session, Sessions
 from setu_server.jobs.proofs import is_same_place, place_of
 from setu_server.staging.extracting import extract
 
-_CALLS = "describe", "identify", "streams", "stream", "horizon", "parts", "stage"
+_CALLS = "describe", "identify", "streams", "stream", "horizon", "parts", "count", "view", "stage"
+_OPTIONAL = "plan_parts", "count_behind", "view_query", "rate_limit"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,10 @@ class Grant:
                 "verbatim": isinstance(plugin, setu.VerbatimSource),
             }
         if call == "identify":
-            return {"system": source.identify(), "place": place_of(source)}
+            has = [name for name in _OPTIONAL if hasattr(plugin, name)]
+            return {"system": source.identify(), "place": place_of(source), "has": has}
+        if call == "view":
+            return plugin.view_query(given["namespace"], given["name"])
         if call == "streams":
             return self._streams(session, given["selectors"], given["query"])
         named = given["stream"]
@@ -81,8 +85,9 @@ class Grant:
                 return found
         request = setu.ReadRequest(stream=stream, **given["hints"])
         if call == "parts":
-            cuts = isinstance(plugin, setu.ResumePlanner)
-            return list(plugin.plan_parts(request)) if cuts else []
+            return list(plugin.plan_parts(request))
+        if call == "count":
+            return plugin.count_behind(request)
         if stream.fingerprint != named["fingerprint"] and any(given["parts"].values()):
             raise setu.TransientError(f"{named['name']} changed while the agent was away")
         if not task.get("key"):

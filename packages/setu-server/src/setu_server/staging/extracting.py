@@ -49,11 +49,11 @@ def extract(
                 raise setu.TransientError("an earlier extract has not stopped yet") from None
             raise
 
-    with ThreadPoolExecutor(1 if is_paced(source.plugin) else 2, "setu-extract") as pool:
+    with ThreadPoolExecutor(1 if _is_paced(source.plugin) else 2, "setu-extract") as pool:
         list(pool.map(one, parts))
 
 
-def is_paced(source: setu.Source) -> bool:
+def _is_paced(source: setu.Source) -> bool:
     return isinstance(source, setu.RateLimited) and source.rate_limit() is not None
 
 
@@ -80,15 +80,15 @@ class _OneRead:
 
     def __init__(self, source: setu.Source, request: setu.ReadRequest, seal: Seal) -> None:
         self._source, self._request, self._seal = source, request, seal
+        # By this the runner tells a source that can be read again from one that cannot.
+        if isinstance(source, setu.ResumePlanner | setu.IncrementalSource | setu.RateLimited):
+            self.rate_limit = getattr(source, "rate_limit", lambda: None)
 
     def test(self) -> None:
         self._source.test()
 
     def discover(self) -> Sequence[setu.Stream]:
         return [setu.Stream("rows", SCHEMA, fingerprint=self._request.stream.fingerprint)]
-
-    def rate_limit(self) -> tuple[float, int] | None:
-        return self._source.rate_limit() if isinstance(self._source, setu.RateLimited) else None
 
     def interrupt(self) -> None:
         if isinstance(self._source, setu.Interruptible):

@@ -61,16 +61,17 @@ class Staging:
                 setattr(self, name, getattr(origin, name))
         if hasattr(origin, "horizon"):
             self.horizon = self._horizon
+        if hasattr(origin, "plan_parts"):
+            self.plan_parts = self._plan_parts
 
     def _horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
         found: setu.Horizon = self._origin.horizon(stream, window, memo)
         self._remaining[stream.qualified_name] = found.remaining
         return found
 
-    def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
+    def _plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         self._forget(request.stream)
-        planner = isinstance(self._origin, setu.ResumePlanner)
-        starts = [*self._origin.plan_parts(request)] if planner else []
+        starts = [*self._origin.plan_parts(request)]
         self._unstaged[request.stream.qualified_name] = starts if self._ahead else []
         return starts
 
