@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,6 +28,23 @@ def spilling(failure: type[Exception] = OSError) -> Iterator[None]:
             f"cannot spill to {tempfile.gettempdir()}: {error}; "
             "free some space there, or set TMPDIR to another folder"
         ) from None
+
+
+@contextmanager
+def spill_folder(prefix: str) -> Iterator[str]:
+    """A private folder. If this process is killed, another that waits on a pipe removes it."""
+    sweep = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
+    with (
+        tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder,
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", sweep, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ),
+    ):
+        yield folder
 
 
 class Spool:

@@ -12,7 +12,7 @@ from pydantic import Field
 import setu
 from setu_operators.columns import Problems, comparable, reshaped
 from setu_operators.reasons import Reasons
-from setu_operators.spool import MemoryMib, Spool, spilling
+from setu_operators.spool import MemoryMib, Spool, spill_folder, spilling
 from setu_operators.sql import engine
 from setu_operators.sql.expression import Expression, Sql, with_warnings
 from setu_operators.sql.grouping import ROW, Grouping
@@ -124,7 +124,7 @@ class Aggregate:
         query = f"SELECT {', '.join(['count(*)', *keys, *totals])} FROM spool"
         query += f" GROUP BY {', '.join(keys)} ORDER BY {', '.join(keys)}" if keys else ""
         with spilling():
-            folder = self._open.enter_context(tempfile.TemporaryDirectory(prefix="setu-aggregate-"))
+            folder = self._open.enter_context(spill_folder("setu-aggregate-"))
         limit = f"{self._config.memory_mib}MiB"
         connection = engine.connect(temp_directory=folder, memory_limit=limit)
         self._open.callback(connection.close)
