@@ -29,7 +29,8 @@ def sync(request, world):
 
     def run(rows, generation=None, **options):
         declared = setu.from_rows(rows).schema if rows else schema
-        world.source.put("t", rows, schema=declared, key=key, generation=generation)
+        made = {"generation": generation} if generation else {}
+        world.source.put("t", rows, schema=declared, key=key, **made)
         return world.copy(**{"mode": mode, "cursor": "id", "batch_rows": 10} | options).rows_written
 
     run.mode, run.key = mode, key
@@ -39,7 +40,7 @@ def sync(request, world):
 @pytest.fixture
 def short_reach(monkeypatch):
     """Twenty rows below the watermark are checked, so that a hundred make a large table."""
-    monkeypatch.setattr("setu.runner.entries._RECENT_ROWS", 20, raising=False)
+    monkeypatch.setattr("setu.runner.entries._RECENT_ROWS", 20)
 
 
 @pytest.mark.parametrize("word", ["old", "new"])
