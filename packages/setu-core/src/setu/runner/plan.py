@@ -264,8 +264,8 @@ def plan_stream(
         kept = (field for field in shaped.schema if field.name not in found.missing_columns)
         shaped = replace(shaped, schema=pa.schema(kept, shaped.schema.metadata))
     target = replace(target, stream=shaped)
-    if target.unique and guarantee == "at-least-once":  # of a row sent twice, the later one wins
-        target = replace(target, unique=False, cursor=None)
+    if target.unique:  # a row replaces the stored one, even if its cursor has moved back
+        target = replace(target, unique=guarantee != "at-least-once", cursor=None)
     warnings = (_unquoted(each, chain) for each in (*stream.warnings, *chain.output.warnings))
     told = tuple(dict.fromkeys([*warnings, *notices]))
     return Plan(stream, options, chain, target, found, guarantee, told, run.full_refresh)

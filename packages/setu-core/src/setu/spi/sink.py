@@ -58,7 +58,7 @@ class Target:
     cursor: str | None = None
     """Of two rows with one key, the higher value here wins (NULL is lowest), then the later row.
 
-    Where `unique` holds, a row always replaces the stored one, whatever their cursors.
+    None where the source has one row for each key, which then always replaces the stored one.
     """
     parent_key: tuple[str, ...] = ()
     """Where a step makes several rows of one: the columns that hold that row's key.
