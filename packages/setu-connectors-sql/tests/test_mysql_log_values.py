@@ -191,3 +191,24 @@ def test_json_is_the_text_that_the_server_prints(both):
 )
 def test_what_a_statement_does_without_logging_rows(text, effects):
     assert list(Statement(text, "db").effects()) == effects
+
+
+@pytest.mark.parametrize(
+    ("clauses", "effect"),
+    [
+        ("ADD c decimal(9, 2) DEFAULT NULL COMMENT 'not, as', ADD KEY (a, b)", "touched"),
+        ("DROP INDEX i, ALTER c SET DEFAULT 1, ENGINE = InnoDB, RENAME KEY a TO b", "touched"),
+        ("ADD CONSTRAINT c CHECK (a IS NOT NULL), DROP FOREIGN KEY f", "touched"),
+        ("REORGANIZE PARTITION p INTO (PARTITION q VALUES LESS THAN (9))", "touched"),
+        ("REORGANIZE PARTITION p INTO (PARTITION q VALUES IN (1, 2))", "altered"),
+        ("ADD c char(1) DEFAULT 'x' NULL", "altered"),
+        ("ADD COLUMN (b int, c int NOT NULL)", "altered"),
+        ("ADD c int AS (a + 1)", "altered"),
+        ("ALGORITHM = COPY, DROP `index`", "altered"),
+        ("CHANGE a b int", "altered"),
+        ("CONVERT TO CHARACTER SET latin1", "altered"),
+    ],
+)
+def test_which_alterations_change_values(clauses, effect):
+    statement = Statement(f"ALTER TABLE x.`t` {clauses}", "db")
+    assert list(statement.alteration()) == [(effect, "x", "t")]

@@ -430,6 +430,31 @@ def test_a_history_refuses_a_generated_column_that_the_log_lacks(pair):
     assert pair.target.sql("SELECT v FROM t WHERE id = 1 ORDER BY valid_from") == [(10,), (11,)]
 
 
+@pytest.mark.parametrize("mode", ["merge", "scd2"])
+def test_a_changed_or_deleted_row_replaces_what_a_step_made_of_it(pair, mode):
+    pair.do("CREATE TABLE f (id int PRIMARY KEY, items jsonb)")
+    pair.do("INSERT INTO f SELECT n, '[1, 2, 3]' FROM generate_series(1, 5) n")
+    steps = [pair.target.registry.step("flatten", columns=["items"], position="place")]
+
+    def children(*changes):
+        pair.do(*changes)
+        pair.copy(["f"], mode=mode, steps=steps, key=["id", "place"])
+        current = "valid_to IS NULL" if mode == "scd2" else "true"
+        return pair.target.sql(f"SELECT id, count(*) FROM f WHERE {current} GROUP BY 1 ORDER BY 1")
+
+    assert children() == [(n, 3) for n in range(1, 6)]
+    assert children(
+        "DELETE FROM f WHERE id = 2",
+        "UPDATE f SET items = '[1, 2, 3, 4]' WHERE id = 1",
+        "UPDATE f SET items = '[1]' WHERE id = 1",
+        "UPDATE f SET items = '[]' WHERE id = 3",
+        "UPDATE f SET id = 9, items = '[7, 8]' WHERE id = 4",
+    ) == [(1, 1), (3, 1), (5, 3), (9, 2)]
+    assert children(
+        "UPDATE f SET id = 6 WHERE id = 5; TRUNCATE f", "INSERT INTO f VALUES (5, '[1]')"
+    ) == [(5, 1)]
+
+
 def test_a_refused_update_makes_the_run_partial(pair):
     pair.sync()
     pair.target.sql("ALTER TABLE t ADD CHECK (v <> 7)")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import setu
 from setu_conformance.reading import SourceHarness, stored
@@ -15,7 +15,7 @@ from setu_conformance.values import Row, Table
 
 _PATIENCE_SECONDS = 30
 
-Item = setu.Batch | setu.Boundary | setu.Recopy
+Item: TypeAlias = "setu.Batch | setu.Boundary | setu.Recopy"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from setu.record.model import Position
 from setu.runner import logs
 from setu.runner.changes import labelling
 from setu.runner.checkpoints import WATERMARK, Entries, State, encode
+from setu.runner.children import with_parents
 from setu.runner.keys import digest
 from setu.runner.logs import COPY, Copy, Log, Stored
 from setu.runner.plan import Plan, inspect
@@ -20,6 +21,7 @@ from setu.runner.resume import Start, was_dropped
 from setu.runner.session import Session
 from setu.spi.changes import ChangeRequest, ChangeSource, CopyMark, CopyMarker
 from setu.spi.errors import ConfigError
+from setu.spi.sink import Target
 
 LOG_CURSOR = "(log)"
 
@@ -61,12 +63,9 @@ class Capture:
     def request(self, log: Log | None) -> ChangeRequest:
         plans = self.plans.values()
         marked = plans if log and isinstance(self.source, CopyMarker) else ()
-        streams = {plan.name: plan.stream.without_departed() for plan in plans}
         return ChangeRequest(
             name=self.stored.name,
-            streams=tuple(
-                replace(streams[p.name], key=p.chain.sources(change_key(p))) for p in plans
-            ),
+            streams=tuple(replace(p.stream.without_departed(), key=_source_key(p)) for p in plans),
             position=Position(*log.position) if log else None,
             batch_rows=self._session.batch_rows,
             marks={plan.name: self.stored.copy(plan.target.scope).mark for plan in marked},
@@ -210,6 +209,17 @@ class Capture:
 def change_key(plan: Plan) -> tuple[str, ...]:
     """The target columns that a delete is about. A change log has them, but not as its key."""
     return tuple(plan.options.key) or plan.chain.output.key
+
+
+def changes_target(plan: Plan) -> Target:
+    """The target as the log's changes are written to it."""
+    target = replace(plan.target, replace=False, delete_missing=False, unique=False)
+    return with_parents(plan.chain, replace(target, changes=not _is_log(plan)))
+
+
+def _source_key(plan: Plan) -> tuple[str, ...]:
+    key = plan.chain.sources(changes_target(plan).parent_key or change_key(plan))
+    return key or (plan.stream.key if plan.chain.fan_outs else ())
 
 
 def is_history(plan: Plan) -> bool:

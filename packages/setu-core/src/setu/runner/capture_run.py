@@ -114,10 +114,26 @@ class CaptureRun:
                 raise Halted
 
     def _round(self, capture: Capture) -> bool:
-        """Whether the run is over. If not, the streams are to be planned again."""
+        """Whether the run is over. If not, the streams are to be planned again.
+
+        So they are after an error, if a table has been altered since it was planned.
+        """
         session = self._session
-        starts = session.retrying(lambda again: self._prepare(capture))
-        if starts is None or (starts and not self._copy(capture, starts)):
+        try:
+            starts = session.retrying(lambda again: self._prepare(capture))
+            if starts is None:
+                return False
+            if starts:
+                self._copy(capture, starts)
+        except (ConfigError, FatalError) as error:
+            altered = isinstance(capture.source, CopyMarker) and error.phase in (
+                None,
+                "plan",
+                "read",
+            )
+            if not (altered and self._have_changed(list(capture.plans.values()))):
+                raise
+            session.recover()
             return False
         session.options = replace(session.options, restart=False, full_refresh=False)
         replay = Replay(session, capture, self._snapshots.tallies, self._lag)
@@ -166,20 +182,11 @@ class CaptureRun:
                     )
                 cast(Committer, writer).commit(None)
 
-    def _copy(self, capture: Capture, starts: Sequence[Start]) -> bool:
-        """Take the snapshots. False if one failed because its table was altered meanwhile."""
+    def _copy(self, capture: Capture, starts: Sequence[Start]) -> None:
         session, plans = self._session, [start.plan for start in starts]
-        try:
-            self._run_snapshots(capture, starts)
-        except FatalError as error:
-            marks = isinstance(capture.source, CopyMarker)
-            if not (marks and error.phase == "read" and self._have_changed(plans)):
-                raise
-            session.recover()
-            return False
+        self._run_snapshots(capture, starts)
         session.retrying(lambda again: capture.join(plans))
         session.retrying(lambda again: self._snapshots.close(starts))
-        return True
 
     def _run_snapshots(self, capture: Capture, starts: Sequence[Start]) -> None:
         session = self._session

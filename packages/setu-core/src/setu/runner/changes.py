@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu.record.fit import fit_batch, kept_rows
-from setu.record.model import Batch, Operation, Stream
+from setu.record.model import Batch, Operation, Rejected, Stream
 from setu.registry.configured import Step, translated
 from setu.runner.flow import Flow, Rows
 from setu.spi.config import Config
@@ -67,15 +67,24 @@ def _nullable(schema: pa.Schema) -> pa.Schema:
     return pa.schema((field.with_nullable(True) for field in schema), schema.metadata)
 
 
+def taken(batch: Batch, indices: pa.Array, rejected: tuple[Rejected, ...] = ()) -> Batch:
+    names = "data", "operations", "log_positions", "log_times"
+    kept = {n: each.take(indices) for n in names if (each := getattr(batch, n)) is not None}
+    return replace(batch, rejected=rejected, **kept)
+
+
 def has_values(batch: Batch) -> pa.Array:
     """Which rows are inserts or updates."""
     return pc.less(batch.operations, Operation.DELETE.value)
 
 
-def push_changes(flow: Flow, key: tuple[str, ...], batch: Batch, whole: pa.RecordBatch) -> Rows:
+def push_changes(
+    flow: Flow, key: tuple[str, ...] | None, batch: Batch, whole: pa.RecordBatch
+) -> Rows:
     """Take `whole`, the batch's inserts and updates, through the steps; the rest keep their `key`.
 
-    An update that a step filters out becomes a delete. The result is in the batch's order.
+    An update that a step filters out becomes a delete. The result is in the batch's order. With
+    None for a key it has only the inserts and updates.
     """
     assert batch.operations is not None
     places = pc.indices_nonzero(has_values(batch)).cast(pa.int64())
@@ -85,7 +94,7 @@ def push_changes(flow: Flow, key: tuple[str, ...], batch: Batch, whole: pa.Recor
     rows.traced = {places[index].as_py(): reject for index, reject in rows.traced.items()}
     rows.counts["read"] += len(batch) - whole.num_rows
     rows.source, rows.origin, rows.operations = batch.data, origin, batch.operations.take(origin)
-    if whole.num_rows == len(batch) and not flow.chain.filters:
+    if key is None or (whole.num_rows == len(batch) and not flow.chain.filters):
         return rows
 
     def having(operation: Operation) -> pa.Array:

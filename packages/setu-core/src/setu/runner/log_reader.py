@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import NamedTuple, NoReturn, cast
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu.record.model import Batch
-from setu.runner.capture import Capture, change_key
-from setu.runner.changes import has_values, push_changes
+from setu.record.model import Batch, Operation
+from setu.runner.capture import Capture, change_key, changes_target
+from setu.runner.changes import has_values, push_changes, taken
 from setu.runner.drift import conform
 from setu.runner.flow import Flow, Rows
+from setu.runner.parent_changes import by_parent, changed_parents
 from setu.runner.plan import Plan
 from setu.runner.session import Session
 from setu.spi.changes import Boundary, Recopy
@@ -26,6 +28,7 @@ class Changes(NamedTuple):
     plan: Plan
     batch: Batch
     rows: Rows
+    parents: pa.RecordBatch | None = None
 
 
 Item = Changes | Boundary | Recopy
@@ -39,7 +42,7 @@ class LogReader:
         self._request = capture.request(capture.log)
         members = {name: capture.log.streams[plan.target.scope] for name, plan in plans.items()}
         self._plans = {name: plans[name] for name in plans if not members[name].get("stale")}
-        self._applied = {name: member.get("applied") for name, member in members.items()}
+        self._members = members
         self._asked_at: float | None = None
 
     def read(self) -> Generator[Item, None, None]:
@@ -57,10 +60,24 @@ class LogReader:
                     if plan.name not in flows:
                         chain = stack.enter_context(closing(plan.new_chain()))
                         flows[plan.name] = Flow(chain, plan.target.stream, plan.found.takes_spelled)
-                    batch = _after(item, self._applied[plan.name])
-                    whole = conform(plan, batch.data.filter(has_values(batch)))
-                    rows = push_changes(flows[plan.name], change_key(plan), batch, whole)
-                    yield Changes(plan, batch, rows)
+                    yield from self._push(plan, flows[plan.name], item)
+
+    def _push(self, plan: Plan, flow: Flow, batch: Batch) -> Iterator[Changes]:
+        member, parent_key = self._members[plan.name], changes_target(plan).parent_key
+        if (applied := member.get("applied")) and len(batch):
+            # The stream took the others while the position stayed behind.
+            new = pc.indices_nonzero(pc.greater(batch.log_positions, applied))
+            batch = taken(batch, new, batch.rejected)
+        if member["fresh"]:  # these may be older than the snapshot, so they make no history
+            batch = replace(batch, log_times=None)
+        timed, sources = plan.target.mode == "scd2", plan.chain.sources(parent_key)
+        for piece in by_parent(batch, sources, timed) if parent_key else [batch]:
+            whole = conform(plan, piece.data.filter(has_values(piece)))
+            if not parent_key or pc.max(piece.operations).as_py() in (None, Operation.TRUNCATE):
+                yield Changes(plan, piece, push_changes(flow, change_key(plan), piece, whole))
+            else:
+                rows = push_changes(flow, None, piece, whole)
+                yield Changes(plan, piece, rows, changed_parents(plan, parent_key, piece, rows))
 
     def _timed(self) -> Generator[Batch | Boundary | Recopy, None, None]:
         self._asked_at = time.monotonic()
@@ -82,13 +99,3 @@ class LogReader:
         with suppress(Exception):
             cast(Interruptible, self._source).interrupt()
         raise TransientError(f"the source has sent nothing of its log for {seconds:g} s")
-
-
-def _after(batch: Batch, applied: str | None) -> Batch:
-    """Without the changes that the stream took while the position stayed behind."""
-    if applied is None or not len(batch):
-        return batch
-    new = pc.greater(batch.log_positions, applied)
-    names = "data", "operations", "log_positions", "log_times"
-    kept = {n: each.filter(new) for n in names if (each := getattr(batch, n)) is not None}
-    return replace(batch, **kept)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from typing import get_args
 
 from setu.record.columns import is_number
 from setu.registry.configured import ConfiguredSink
 from setu.runner.chain import Chain
-from setu.runner.children import child_problems
+from setu.runner.children import child_problems, with_parents
 from setu.runner.ledger import is_time, ordered_type
 from setu.runner.options import Options, SchemaPolicy, StreamOptions
 from setu.spi.errors import suggest
@@ -45,7 +46,10 @@ def stream_problems(
         yield from _change_problems(options, chain, mode)
     elif mode == "merge" and not (target.delete_missing or target.replace):
         yield "merge deletes only after a whole read, with no filter, limit or cursor; use upsert"
-    if not (run.cdc or options.mending):
+    if run.cdc:  # whatever its snapshot does, its changes come row by row
+        each = with_parents(chain, replace(target, replace=False, delete_missing=False))
+        yield from child_problems(sink, chain, each)
+    elif not options.mending:
         yield from child_problems(sink, chain, target)
     if run.follow is not None and not (options.cursor or run.cdc):
         yield "--follow needs --cursor or --cdc"

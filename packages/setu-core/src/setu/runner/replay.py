@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Any, cast
 
 from setu.record.model import Stream
-from setu.runner.capture import LOG_CURSOR, Capture
+from setu.runner.capture import LOG_CURSOR, Capture, changes_target
 from setu.runner.changes import as_written
 from setu.runner.departed import recall, remember
 from setu.runner.drift import Drift
@@ -125,14 +125,8 @@ class Replay:
 
     def _target(self, plan: Plan) -> Target:
         session = self._session
-        return replace(
-            plan.target,
-            token=session.tokens[plan.target.scope] if session.in_destination else None,
-            changes=plan.target.mode != "append",
-            replace=False,
-            delete_missing=False,
-            unique=False,
-        )
+        token = session.tokens[plan.target.scope] if session.in_destination else None
+        return replace(changes_target(plan), token=token)
 
     def _member(self, plan: Plan) -> dict[str, Any]:
         return self._capture.log.streams[plan.target.scope]
@@ -232,17 +226,19 @@ class Replay:
         return time.monotonic() - self._checked_at >= CHECK_SECONDS and self._targets_changed()
 
     def _write(self, writer: Committer, epoch: _Epoch, changes: Changes) -> None:
-        plan, batch, rows = changes
+        plan, batch, rows, parents = changes
         self._session.pace_rows(len(batch))
         if len(batch) and batch.log_positions is not None:
             epoch.applied[plan.name] = label = batch.log_positions[-1].as_py()
             epoch.label = max(epoch.label or "", label)
-        if self._member(plan)["fresh"]:  # these may be older than the snapshot, so make no history
-            batch = replace(batch, log_times=None)
         prefix = self._capture.log.prefix if plan.target.mode == "append" else None
         name, rejected = plan.target.stream.qualified_name, len(rows.traced)
+        ready = as_written(rows, batch, name, prefix)
+        if parents is not None:
+            at = None if batch.log_times is None else batch.log_times[-1].as_py()
+            ready = replace(ready, parents=parents, parents_at=at)
         with self._session.writing(plan.name):
-            written = write_rows(writer, rows, as_written(rows, batch, name, prefix))
+            written = write_rows(writer, rows, ready)
         if len(rows.traced) > rejected:
             self._widen(plan)
         self._tallies[plan.name].record(self, self._rejects(plan), rows, written)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import pymysql
+from pymysql.constants import ER
 
 import setu
 from setu_sql.database import Connection, Database, rows
@@ -85,9 +86,9 @@ def _may(act: Callable[[], object]) -> bool:
     try:
         act()
     except pymysql.OperationalError as error:
-        if error.args[0] not in _DENIED:
+        if error.args[0] not in (*_DENIED, ER.BAD_FIELD_ERROR):  # a column may just have gone
             raise
-        return False
+        return error.args[0] not in _DENIED
     return True
 
 
