@@ -92,6 +92,16 @@ def test_a_run_that_a_later_one_has_finished_cannot_be_resumed(cancelled, cli, s
     assert cli("runs show first --json").json["status"] == "cancelled"
 
 
+def test_a_run_that_another_machine_has_finished_cannot_be_resumed(
+    cancelled, cli, sql, folder, monkeypatch
+):
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("SETU_HOME", str(folder / "another home"))
+        cli("run p.yaml")
+    assert "nothing to resume" in cli("runs resume first", code=2).stderr
+    assert sql("out.db", LINES) == [(100,)]
+
+
 def test_a_later_run_to_another_target_leaves_a_run_to_resume(cancelled, cli, sql):
     cli("copy in.db out.db --stream lines --to others --mode append")
     cli("runs resume first")

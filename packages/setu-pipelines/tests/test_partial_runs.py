@@ -170,11 +170,12 @@ def test_an_older_version_of_a_row_does_not_close_its_reject(cli, write, sql):
         cli(line, code)
 
 
-def test_a_replay_brings_back_no_deleted_row(checked, cli, sql):
-    checked("cursor: version")
+@pytest.mark.parametrize("settings", ["cursor: version", ""])
+def test_a_replay_brings_back_no_deleted_row(checked, cli, sql, settings):
+    checked(settings)
     cli("run p.yaml")
     sql("in.db", "DELETE FROM items WHERE id = 10")
-    checked("cursor: version", least=-100)
+    checked(settings, least=-100)
     done = cli("rejects replay --json").json
     assert (done["rows_written"], done["rows_superseded"]) == (9, 1)
     assert sql("out.db", "SELECT count(*), sum(id = 10) FROM items") == [(99, 0)]

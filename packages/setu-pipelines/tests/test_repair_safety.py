@@ -10,6 +10,7 @@ import pytest
 from setu_pipelines import VerifyRequest, Workspace, build, find_definition, verify_pipeline
 from setu_pipelines.cli import verify as command
 from setu_pipelines.verify import judging
+from testbed import mongodb
 
 ENDS = "in.db out.db"
 ALL = "SELECT * FROM items ORDER BY id, version"
@@ -256,3 +257,11 @@ def test_a_reader_of_the_target_alone_can_verify_it(items, cli, verify, postgres
         )
         connection.execute("DELETE FROM items WHERE id = 1")
         assert verify(f"in.db {reader}", 1).found == (1, 0, 0)
+
+
+def test_a_collection_is_repaired_by_the_key_of_its_copy(items, cli, verify, sql, mongodb_url):
+    cli(f"copy in.db {mongodb_url} --mode upsert")
+    sql("in.db", "UPDATE items SET amount = 0 WHERE id = 7")
+    assert verify(f"in.db {mongodb_url} --repair").json["repaired"] == 1
+    with mongodb.connect(mongodb_url) as client:
+        assert [each["id"] for each in client.get_database().items.find({"amount": 0})] == [7]

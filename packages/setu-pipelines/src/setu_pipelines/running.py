@@ -178,15 +178,16 @@ def _refuse_repeat(workspace: Workspace, request: RunRequest, event: setu.Event)
     """The destination forgets an unfinished run once a later one takes its place."""
     if not isinstance(event, setu.Started) or not request.run_id or request.restart:
         return
-    appended = {p.state_key for p in event.stats.plans if p.mode == "append" and not p.cursor}
+    appended = [plan for plan in event.stats.plans if plan.mode == "append" and not plan.cursor]
     if not appended or request.full_refresh or request.replay_of or not workspace.has_history:
         return
     from setu_pipelines.store.resuming import require_no_repeat
     from setu_pipelines.store.runs import named_runs
 
     for run in named_runs(workspace.database, request.run_id):
-        if run.status not in FINISHED and appended & (run.state_keys or appended):
-            require_no_repeat(workspace.database, run)
+        same = not run.state_keys or any(plan.state_key in run.state_keys for plan in appended)
+        if same and run.status not in FINISHED:
+            require_no_repeat(workspace.database, run, appended)
 
 
 def summary(stats: setu.Stats) -> dict[str, Any]:

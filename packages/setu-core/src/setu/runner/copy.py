@@ -139,7 +139,12 @@ class _Run:
             stream = StreamStats(plan.name, plan.found.name, plan.target.mode, plan.guarantee)
             self._tallies[plan.target.scope] = Tally(session, plan, stream)
             stats.streams.append(stream)
-            stats.plans.append(replace(plan.public(), notices=tuple(start.notices)))
+            last = (
+                (run.id, run.finished_at) if (run := start.state.run) and run.finished_at else None
+            )
+            stats.plans.append(
+                replace(plan.public(), notices=tuple(start.notices), last_finished=last)
+            )
         return starts
 
     def _outlives_run(self, plan: Plan) -> bool:

@@ -51,6 +51,8 @@ class StreamPlan:
     sensitive: frozenset[str]
     """Source columns whose values must not be shown."""
     notices: tuple[str, ...]
+    last_finished: tuple[str, str] | None = None
+    """The id of the run that last finished this stream and when, if the checkpoint still tells."""
 
 
 @dataclass

@@ -31,6 +31,7 @@ from setu_pipelines.workspace import Workspace
 
 LOT = 20_000
 """The most rejects that are held in memory at once."""
+_MIRRORS = "overwrite", "merge", "scd2"
 _MODES: dict[str, setu.Mode] = {"overwrite": "append", "merge": "upsert"}
 
 
@@ -147,7 +148,7 @@ def _replay(
             needed=_needed(shape, settings),
             hidden=recorded["sensitive"],
             cursor=settings.cursor,
-            mirrors=mode in ("overwrite", "merge", "scd2") or (keyed and table),
+            mirrors=mode in _MIRRORS or (table and (keyed or rehearsal.plan.mirrors)),
             upserts=keyed,
             one_per_key=keyed and _is_by_key(shape, settings, replay.key),
         )
@@ -159,12 +160,9 @@ def _replay(
         rejects.mark(database, list(rows), replay=run_id)
         done = list(rows)
         if rows or (group["replay"] and not keyed):
-            keyless = mode == "append" and settings.cursor  # as its target is
-            offered = replace(stream, type="table", key=() if keyless else stream.key)
-            offered = replace(offered, fingerprint=None, estimated_rows=len(rows), warnings=())
-            # Several rejects may stand for one present row.
-            lot = list({id(row): row for row in rows.values()}.values() if keyed else rows.values())
-            held = HeldRows(offered, partial(_batches, lot, stream.schema))
+            held = _held(
+                stream, list(rows.values()), keyed, mode == "append" and bool(settings.cursor)
+            )
             ends = setu.ConfiguredSource(source.spec, source.config, held), sink
             again = _for_replay(pipeline, settings, mode, flow, claim if keyed else None)
             if keyed:  # it is done again whole, so what an earlier try rejected is void
@@ -296,6 +294,15 @@ def _for_replay(
         query=None,
     )
     return replace(pipeline, options=options, steps={})
+
+
+def _held(stream: setu.Stream, rows: list[Row], keyed: bool, keyless: bool) -> HeldRows:
+    if keyed:  # several rejects may stand for one present row
+        rows = list({id(row): row for row in rows}.values())
+    key = () if keyless else stream.key  # as a cursor's appended target is
+    offered = replace(stream, type="table", key=key, fingerprint=None, warnings=())
+    offered = replace(offered, estimated_rows=len(rows))
+    return HeldRows(offered, partial(_batches, rows, stream.schema))
 
 
 def _batches(rows: Sequence[Row], schema: pa.Schema) -> Iterator[setu.Batch]:

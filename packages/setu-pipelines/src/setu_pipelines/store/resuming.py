@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import setu
 from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import FINISHED, OvertakenError, Run
+from setu_pipelines.store.journal import FINISHED, OvertakenError, Run, timestamp
 from setu_pipelines.store.runs import recent_runs
 from setu_pipelines.store.tables import runs
 
@@ -32,16 +33,25 @@ def require_resumable(database: Database, run: Run) -> None:
         )
 
 
-def require_no_repeat(database: Database, run: Run) -> None:
-    """Raise if going on with this unfinished run would append rows that a later one has."""
+def require_no_repeat(database: Database, run: Run, plans: Sequence[setu.StreamPlan] = ()) -> None:
+    """Raise if going on with this unfinished run would append rows that a later one has.
+
+    `plans` bring the destination's word on runs that this history has not heard of.
+    """
     appended = [
         each
         for each in run.streams
         if each["mode"] == "append" and not any(map(each.get, ("cursor", "watermark", "cdc")))
     ]
-    for stream, later in _overtakers(database, run, appended).items():
+    found = {name: each.reference for name, each in _overtakers(database, run, appended).items()}
+    own = {each.get("state_key") for each in appended}
+    for plan in (plan for plan in plans if plan.state_key in own):
+        other, at = plan.last_finished or (run.run_id, run.started_at)
+        if other != run.run_id and timestamp(datetime.fromisoformat(at)) > run.started_at:
+            found[plan.source.qualified_name] = other
+    for stream, later in found.items():
         raise OvertakenError(
-            f"run {later.reference} has since made the same copy of {stream}, so "
+            f"run {later} has since made the same copy of {stream}, so "
             f"{run.reference} is void and there is nothing to resume; to append the rows "
             "again, start a run with a new id"
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 
+import setu
 from setu_pipelines.verify.comparing import Comparison
 from setu_pipelines.verify.judging import Finding
 from setu_pipelines.verify.results import StreamResult
@@ -86,7 +87,9 @@ def why_not_by_key(
     """A write by key reaches every row with that key, so it must name only one that is right."""
     columns, target = comparison.columns, comparison.target
     remedy = f"{', '.join(columns.key)} does not identify a row; give a --key that does"
-    if comparison.enforced or comparison.one_per_key:
+    record = comparison.record
+    upserted = record.mode in setu.KEYED_MODES and set(record.key) == set(columns.key)
+    if comparison.enforced or comparison.one_per_key or upserted:
         return None
     if not deletes and target.stream.key and not target.valid_to:
         return remedy
