@@ -337,6 +337,7 @@ def _shape(
         delete_missing=mode in ("merge", "scd2") and whole and not replaces,
         unique=bool(out.key) and set(out.key) <= set(key) and not run.keep_newer,
         cursor=cursor,
+        recency=cursor,
         evolve=options.on_schema_change == "evolve",
     )
     return target, notices

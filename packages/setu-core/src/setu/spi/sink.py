@@ -60,6 +60,8 @@ class Target:
 
     None where the source has one row for each key, which then always replaces the stored one.
     """
+    recency: str | None = None
+    """The cursor's column even then. Its highest values mark the rows that retention spares."""
     parent_key: tuple[str, ...] = ()
     """Where a step makes several rows of one: the columns that hold that row's key.
 

@@ -62,7 +62,7 @@ class Keyed:
         opened = {VALID_FROM: since, VALID_TO: None} if history else {}
         if old is None:
             return [_insert(row, packed(new, **opened))]
-        if not (self.target.unique or self._wins(new, old)):
+        if not self._wins(new, old):
             return []
         if history:
             if all(comparable(value) == comparable(old.get(name)) for name, value in new.items()):

@@ -70,8 +70,10 @@ class MongoWriter:
         operations = [] if batch.operations is None else batch.operations.to_pylist()
         converted = rows.convert(batch.data, place.target.stream.schema, self._as_text)
         documents, refused = converted.documents, converted.refused
-        cursor = place.target.cursor
-        ordered = cursor and not setu.is_spelled(batch.data.schema.field(cursor))
+        cursor = place.target.recency
+        ordered = cursor in batch.data.schema.names and not setu.is_spelled(
+            batch.data.schema.field(cursor)
+        )
         self._cursors = (cursor, batch.data[cursor]) if cursor and ordered else None
         if place.target.mode not in setu.KEYED_MODES:
             self._append(place, documents, refused)
