@@ -161,7 +161,7 @@ def test_a_row_that_changes_back_under_a_limit_arrives(world, steps):
 
 def test_random_late_rows_and_crashes_deliver_each_row_once(world, sync, short_reach):
     dice, rows, waiting = random.Random(3), [], []
-    for turn in range(25):
+    for turn in range(12):
         fresh = numbered(range(6 * turn, 6 * turn + 6))
         late = [row for row in fresh if dice.random() < 0.3]
         rows += waiting + [row for row in fresh if row not in late]

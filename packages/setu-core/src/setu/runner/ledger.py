@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -20,9 +20,8 @@ import pyarrow.compute as pc
 from setu.record.columns import is_number, is_text, logical_type
 from setu.record.fit import fit
 from setu.record.text import to_text
-from setu.runner.checkpoints import WATERMARK, Entries, State, Watermark, encode, table_entries
+from setu.runner.checkpoints import State
 from setu.runner.entries import (
-    KEPT,
     ROWS,
     Outcome,
     Tail,
@@ -133,7 +132,7 @@ class Ledger:
         if count(outside):
             data, cursor = data.filter(pc.invert(outside)), cursor.filter(pc.invert(outside))
         top, early = pc.max(cursor), below(cursor, self.low)
-        listed = pc.or_(early, pc.invert(below(cursor, self._floor(top))))
+        listed = pc.or_(early, pc.invert(below(cursor, self.floor(top))))
         listed = pc.or_(listed, pc.less_equal(cursor, self._old_top).fill_null(False))
         rows = pc.indices_nonzero(listed).cast(pa.int64())
         seen = self._judge(data.take(rows), cursor.take(rows))
@@ -190,41 +189,18 @@ class Ledger:
         return pa.concat_batches([first, joined(self.kind, pending)])
 
     def unmatched(self, seen: pa.RecordBatch) -> pa.RecordBatch:
-        """The stored entries whose rows did not come."""
+        """The stored entries that are not among `seen`."""
         return self.old.filter(pc.invert(pc.is_in(pa.arange(0, len(self.old)), seen["entry"])))
+
+    def missed(self) -> pa.RecordBatch:
+        """The stored entries that no row has matched so far."""
+        flags = [None, pa.py_buffer(self._matched)]
+        return self.old.filter(pc.equal(pa.Array.from_buffers(pa.uint8(), len(self.old), flags), 0))
 
     def behind(self, seen: pa.RecordBatch) -> int | None:
         """How many rows the source has below `reach`, if that is known."""
         counted = self.frozen.after.behind
         return None if counted is None else counted + stood_for(seen, Outcome.BEHIND)
-
-    def publish(self, state: State, counts: Mapping[str, int]) -> Entries:
-        """The next watermark and ledger."""
-        frozen, seen = self.frozen, self.seen(state)
-        # A row still held is an appended one that has changed, unless a limit cut the run short.
-        present = seen.filter(has(seen, *(ROWS[:-1] if frozen.limited else ROWS)))
-        ledger = pa.concat_batches([present, self._still_kept(present)])
-        top = pc.max(ledger["cursor"])
-        low, high = self._floor(top), parse(frozen.watermark, self.kind)
-        baseline = frozen.before
-        if not frozen.limited:
-            high = _extreme(pc.max, top, high) if top.is_valid else high
-            size = recent_rows(counts.get("bytes", 0), counts.get("read", 0))
-            reach = low if frozen.exact else self._next_reach(ledger, seen, low, size)
-            ledger = ledger.filter(pc.invert(below(ledger["cursor"], reach)))
-            # A source that is empty for a moment may bring its rows back.
-            behind = self.behind(seen)
-            behind = behind or (behind if baseline.behind is None else baseline.behind)
-            if behind is not None:
-                behind += stood_for(seen, Outcome.UNLISTED) + count(below(present["cursor"], reach))
-                behind += counts.get("unread", 0)
-            baseline = replace(frozen.after, reach=spell(reach), behind=behind)
-        mark = Watermark(self.window.column, spell(low), spell(high), frozen.columns)
-        mark.memo, mark.baseline = frozen.memo, asdict(baseline)
-        ledger = ledger.select(KEPT).sort_by([("a", "ascending"), ("b", "ascending")])
-        stored = state.without("ledger/") | table_entries("ledger", [pa.table(ledger)])
-        changed = {name: new for name, new in stored.items() if new != state.entries.get(name)}
-        return changed | {WATERMARK: encode(mark)}
 
     def _judge(self, data: pa.RecordBatch, cursor: pa.Array) -> pa.RecordBatch:
         frozen, seen = self.frozen, self.entries_of(data, cursor)
@@ -258,51 +234,17 @@ class Ledger:
         place = seen.schema.get_field_index("outcome")
         return seen.set_column(place, "outcome", outcome.cast(pa.int8()))
 
-    def _still_kept(self, present: pa.RecordBatch) -> pa.RecordBatch:
-        """The entries whose rows did not come, and must not be delivered again if they do."""
-        frozen = self.frozen
-        flags = pa.Array.from_buffers(
-            pa.uint8(), len(self.old), [None, pa.py_buffer(self._matched)]
-        )
-        missed = self.old.filter(pc.equal(flags, 0))
-        # A source that is empty shows nothing, so the next run needs the same evidence.
-        shown = len(present) or frozen.before.accepted
-        if not frozen.limited and (frozen.before.by_cursor or (self.keyed and shown)):
-            return missed.slice(0, 0)
-        others = (Outcome.NEW,) if self.keyed else (Outcome.HELD, Outcome.CHANGED)
-        others = present.filter(pc.and_(has(present, *others), pc.equal(present["entry"], -1)))
-        missed = missed.filter(pc.invert(pc.is_in(missed["cursor"], others["cursor"])))
-        if frozen.limited or not shown:
-            return missed
-        asked = pc.invert(below(missed["cursor"], self.reach if frozen.widened else self.low))
-        place = missed.schema.get_field_index("gone")
-        return missed.set_column(place, "gone", pc.or_(missed["gone"], asked))
-
-    def _next_reach(
-        self, ledger: pa.RecordBatch, seen: pa.RecordBatch, low: pa.Scalar | None, size: int
-    ) -> pa.Scalar | None:
-        """The lowest cursor from which every delivered row has an entry. It never moves back."""
-        cursors = ledger["cursor"]
-        recent = cursors.filter(pc.and_not(below(cursors, low), below(cursors, self.reach)))
-        cuts = seen["cursor"].filter(has(seen, Outcome.UNLISTED))
-        if (own := cutoff(recent, size)) is not None:
-            cuts = pa.concat_arrays([cuts, pa.repeat(own, 1)])
-        if not len(cuts):
-            return self.reach
-        lowest = pc.min(recent.filter(above(recent, pc.max(cuts))))
-        return lowest if lowest.is_valid else low
-
     def _cursor(self, data: pa.RecordBatch) -> pa.Array:
         name = self.window.column
         cursor = fit(data[name] if name in data.schema.names else pa.nulls(len(data)), self.kind)[0]
         floating = pa.types.is_floating(self.kind)
         return pc.if_else(pc.is_finite(cursor), cursor, None) if floating else cursor
 
-    def _floor(self, top: pa.Scalar) -> pa.Scalar | None:
+    def floor(self, top: pa.Scalar) -> pa.Scalar | None:
         """Where the next window begins if `top` is the highest cursor. It never moves back."""
         if not top.is_valid or self.frozen.hold:
             return self.low
-        edge = _extreme(pc.min, top, self._settled)
+        edge = extreme(pc.min, top, self._settled)
         if self._lookback:
             if pa.types.is_date(self.kind) and isinstance(self._lookback, timedelta):
                 step = timedelta(days=-(-self._lookback // timedelta(days=1)))
@@ -314,7 +256,7 @@ class Ledger:
                 if not pa.types.is_timestamp(self.kind):
                     return self.low
                 edge = pc.subtract(edge, pa.scalar(step)).cast(self.kind, safe=False)
-        return _extreme(pc.max, edge, self.low)
+        return extreme(pc.max, edge, self.low)
 
     def _stored(self, state: State) -> pa.RecordBatch:
         """The published entries, in an order that is the same in every process."""
@@ -355,7 +297,7 @@ def _of_cursors(cursor: pa.Array) -> list[pa.Array]:
     return digests(pa.record_batch({"cursor": cursor}), ["cursor"])
 
 
-def _extreme(pick: Any, value: pa.Scalar, other: pa.Scalar | None) -> pa.Scalar:
+def extreme(pick: Any, value: pa.Scalar, other: pa.Scalar | None) -> pa.Scalar:
     return (
         value
         if other is None

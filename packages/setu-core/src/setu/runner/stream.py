@@ -28,6 +28,7 @@ from setu.runner.resume import Start
 from setu.runner.review import Discontinuity, next_pass
 from setu.runner.session import Halted, Session
 from setu.runner.tally import Tally, TooManyRejects
+from setu.runner.watermark import publish
 from setu.runner.window import open_ledger
 from setu.spi.errors import FatalError, SetuError, TransientError
 from setu.spi.sink import KEYED_MODES, FinalizeRequest, StreamFinalizer, Target, Transactional
@@ -305,7 +306,7 @@ class StreamRun:
         has_rows = kept or (bool(counts["written"]) and session.in_destination)
         entries |= recorded(session, plan, self.state, has_rows)
         if self.ledger:
-            entries |= self.ledger.publish(self.state, counts)
+            entries |= publish(self.ledger, self.state, counts)
         elif target.replace:
             entries |= self.state.without(WATERMARK, "ledger/")
         remembers = session.options.cdc or plan.chain.sensitive or target.mode in KEYED_MODES
