@@ -84,4 +84,5 @@ class Frozen:
         baselines: dict[str, Any] = {
             name: Baseline(**stored.get(name, bare)) for name in ("before", "after")
         }
-        return cls(**stored | baselines)
+        # A run of format 1 has listed no rows below its window, so none can be checked.
+        return cls(**{"exact": "before" not in stored} | stored | baselines)
