@@ -35,8 +35,11 @@ def test_interrupted_runs_resume_with_each_row_once(opened, tmp_path, name):
         stats = scenes.copy_events(destination, to)
         assert (stats.resumed, stats.rows_read, destination.ids(to)) == (True, left, IDS)
 
-    scenes.add_events(tmp_path, {11: 4, 12: 1})  # a tie with the watermark, and a row below it
+    scenes.add_events(tmp_path, {11: 4})  # a tie with the watermark
     assert scenes.copy_events(destination, "tail").rows_written == 1
+    scenes.add_events(tmp_path, {12: 1})  # and a row below all that the old ledger knows
+    with pytest.raises(setu.ConfigError, match="appeared far below"):
+        scenes.copy_events(destination, "tail")
     assert destination.ids("tail") == [*IDS, 11]
 
 

@@ -26,6 +26,7 @@ from setu.spi.errors import ConfigError
 if TYPE_CHECKING:
     from setu.runner.stream import StreamRun
 
+_WHY = "as if it had been refilled or restored"
 _FEW = 5
 """Fewer rows than this can all be updated, or be left behind, by chance."""
 
@@ -96,7 +97,7 @@ def _verdict(stream: StreamRun, ledger: Ledger, seen: pa.RecordBatch) -> tuple[s
     table = not source.definition and source.type != "view"
     whole = table and not stream.plan.chain.pushdown()[0]
     remade = frozen.before.generation not in (None, source.generation)
-    column = ledger.window.column
+    mark = f"{ledger.window.column} {frozen.watermark}"
 
     def rewritten(enough: bool) -> bool:
         return enough and found.changed > 0 and not _is_volatile(stream, ledger, seen)
@@ -108,8 +109,8 @@ def _verdict(stream: StreamRun, ledger: Ledger, seen: pa.RecordBatch) -> tuple[s
         or rewritten(comparable and fell and not found.same and found.known > _FEW)
         or (whole and not is_time(ledger.kind) and found.lost > found.present >= _FEW)
     ):
-        raise _stop(stream, f"the source now ends below its watermark, {column} {frozen.watermark}")
-    appeared = f"at least {found.appeared:,} rows have appeared far below the source's watermark"
+        raise _stop(stream, f"the source now ends below its watermark, {mark}, {_WHY}")
+    appeared = f"rows have appeared far below the source's watermark ({found.appeared:,} or more)"
     others = "the rows at the source's watermark are not those that were read"
     if ledger.keyed:
         if frozen.altered or found.appeared:
@@ -121,7 +122,7 @@ def _verdict(stream: StreamRun, ledger: Ledger, seen: pa.RecordBatch) -> tuple[s
     every = not found.same and found.changed >= _FEW
     newest = (remade and found.newest_changed) or (whole and found.reused)
     if rewritten(table and (every or newest)):
-        raise _stop(stream, others)
+        raise _stop(stream, f"{others}, {_WHY}")
     return None, found.late
 
 
@@ -181,7 +182,7 @@ def _is_volatile(stream: StreamRun, ledger: Ledger, seen: pa.RecordBatch) -> boo
 
 def _stop(stream: StreamRun, cause: str) -> Discontinuity:
     error = Discontinuity(
-        f"{cause}; it may have been refilled or restored. Add --full-refresh "
+        f"{cause}. Add --full-refresh "
         "to copy it afresh, or keep the target's rows and go on from a value of your choice with "
         "`setu state set ... --watermark VALUE`"
     )
