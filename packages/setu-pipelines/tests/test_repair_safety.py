@@ -265,3 +265,27 @@ def test_a_collection_is_repaired_by_the_key_of_its_copy(items, cli, verify, sql
     assert verify(f"in.db {mongodb_url} --repair").json["repaired"] == 1
     with mongodb.connect(mongodb_url) as client:
         assert [each["id"] for each in client.get_database().items.find({"amount": 0})] == [7]
+
+
+def test_a_captured_history_loses_no_version_to_a_repair_or_a_replay(
+    cli, verify, write, sql, postgres_url, monkeypatch
+):
+    monkeypatch.setenv("SHOP", postgres_url)
+    steps = "[validate: {ranges: {n: {min: 0}}}]"
+    ends = "source: ${SHOP}\ndestination: out.db\nreplication: cdc"
+    write("p.yaml", f"{ends}\ndefaults: {{mode: scd2, steps: {steps}}}")
+    with psycopg.connect(postgres_url, autocommit=True) as shop:
+        shop.execute("CREATE TABLE t (id int PRIMARY KEY, n int)")
+        shop.execute("INSERT INTO t VALUES (1, 1), (2, -1)")
+        try:
+            cli("run p.yaml")
+            for n in 2, 3:
+                shop.execute(f"UPDATE t SET n = {n}")
+            assert "not repaired" in verify("p.yaml --repair", 1).stderr
+            assert "from the log" in cli("rejects replay", code=1).stderr
+            cli("run p.yaml")
+        finally:
+            cli("cdc remove p.yaml")
+    versions = sql("out.db", "SELECT id, n FROM t ORDER BY id, valid_from")
+    assert versions == [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3)]
+    assert cli("rejects list --json").json["rejects"] == []

@@ -55,6 +55,7 @@ class Run:
     finished_at: str | None = None
     mirrors: bool | None = None
     """As `StreamPlan.mirrors`."""
+    cdc: bool = False
 
 
 @dataclass

@@ -194,7 +194,7 @@ class _Run:
                 session.emit(Progress(tally.stats))
                 continue
             run = Run(session.run_id, load, now, start.plan.signature())
-            run.mirrors = start.plan.mirrors
+            run.mirrors, run.cdc = start.plan.mirrors, session.options.cdc
             run.group = unfinished.group if unfinished else load
             streams.append((start, StreamRun(session, start, tally, run)))
         self._execute([stream for _, stream in streams])

@@ -69,6 +69,7 @@ class LastRun:
     cursor: str | None
     mirrors: bool | None
     """As `StreamPlan.mirrors`; None if the checkpoint is too old to tell."""
+    cdc: bool
     landing_table: bool
 
 
@@ -123,6 +124,7 @@ class Rehearsal:
             finished=run.status != "open",
             **{name: run.signature[name] for name in ("mode", "key", "cursor")},
             mirrors=run.mirrors,
+            cdc=run.cdc,
             landing_table=is_landing_table(self._plan, self._state),
         )
 

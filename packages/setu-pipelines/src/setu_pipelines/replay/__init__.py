@@ -136,7 +136,7 @@ def _replay(
                 f"{name}: a change log has no place for a late row; discard them"
             )
         # Taken before the source is read, so that no run writes a newer row in between.
-        claim = _claim(stack, rehearsal, host)
+        claim = _claim(stack, rehearsal, host, any_source="source" in replay.locations)
         keyed = mode in setu.KEYED_MODES
         # A file or a query may show other rows from day to day; a table loses only deleted ones.
         table = stream.type == "table" and not stream.definition
@@ -150,6 +150,7 @@ def _replay(
             cursor=settings.cursor,
             mirrors=mode in _MIRRORS or (table and (keyed or rehearsal.plan.mirrors)),
             upserts=keyed,
+            logged=options.cdc and mode == "scd2",
             one_per_key=keyed and _is_by_key(shape, settings, replay.key),
         )
         if keyed and not table:
@@ -191,9 +192,14 @@ def _replay(
     outcome.left += left
 
 
-def _claim(stack: ExitStack, rehearsal: setu.Rehearsal, host: setu.Host) -> setu.Claim:
+def _claim(
+    stack: ExitStack, rehearsal: setu.Rehearsal, host: setu.Host, *, any_source: bool
+) -> setu.Claim:
     name, target = rehearsal.plan.source.qualified_name, rehearsal.plan.location
-    if (changed := rehearsal.changed()) in ("other masks", "another mask key", "another source"):
+    changed = rehearsal.changed()
+    if changed in ("other masks", "another mask key") or (
+        changed == "another source" and not any_source
+    ):
         raise setu.ConfigError(
             f"{name}: {target} was written with {changed}; replay with what the last run had, "
             "or run the copy with --full-refresh"

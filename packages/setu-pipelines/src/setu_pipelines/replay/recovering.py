@@ -19,6 +19,7 @@ _UNPARSED = "they never were whole rows; mend the source and copy it again, or d
 _INCOMPLETE = "they lack masked or unread columns, and were not found in the source; give --key"
 _UNREADABLE = "the source still cannot read them; mend them there, or change its options"
 _CHANGED = "they have changed in the source, and may be newer in the target; give --key"
+_LOGGED = "they have changed in the source; the next run brings their versions from the log"
 _UNCONVERTED = "they must be read from the source again, and were not found there; give --key"
 
 
@@ -34,12 +35,14 @@ def recover(
     mirrors: bool,
     upserts: bool,
     one_per_key: bool,
+    logged: bool,
 ) -> tuple[dict[int, Row], list[int], Counter[str]]:
     """Rows by reject; the rejects that are void; and how many cannot be replayed, by reason.
 
     An appended row is void if it has a new `cursor` value, which brings it with the next run. Any
     is if it has left a source that the target `mirrors`. Where the target `upserts`, an older row
     must not land: with `one_per_key`, only the winner among the source's rows of a key does.
+    A history that is `logged` takes a changed row only from the log, which has every version.
     """
     left = Counter(_UNPARSED for each in rejects if each.raw)
     whole = [each for each in rejects if not each.raw]
@@ -59,6 +62,9 @@ def recover(
         found = present.get(own, [])
         if own in unreadable and not found:
             left[_UNREADABLE] += 1
+            continue
+        if logged and not any(all(row.get(n) == each.row[n] for n in visible) for row in found):
+            left[_LOGGED] += 1
             continue
         if len(found) > 1 and keyed and one_per_key:
             found = [_winner(found, stream, cursor)]

@@ -26,6 +26,11 @@ def why_untouched(comparison: Comparison, result: StreamResult) -> str | None:
         )
     if record.mode and record.mode != mode and "scd2" in (record.mode, mode):
         return f"{name} was written with --mode {record.mode}; verify with that"
+    if target.valid_to and (rehearsal.run.cdc or (last and last.cdc)):
+        return (
+            f"a version written now would hide those that the log has yet to bring to {name}; "
+            "run the copy, and if rows still differ add --full-refresh, which keeps the history"
+        )
     if record.mode is None and target.versioned and not target.valid_to:
         return f"{name} may be a history; verify with --mode scd2, or run the copy"
     unlike = result.rows_source and 0 < result.rows_target == result.extra + result.different
