@@ -53,6 +53,7 @@ def sink(config: MysqlSinkConfig) -> SqlSink:
         fold=str.lower,
         load=load_data.load,
         data_error=load_data.data_error,
+        undoes_statements=True,
         temporary=f"CREATE TEMPORARY TABLE {{}} ({{}}) {tables.TABLE_OPTIONS}".format,
         differs=_differs,
         ordered=_ordered,

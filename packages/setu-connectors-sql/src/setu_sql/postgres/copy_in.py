@@ -24,7 +24,7 @@ _CSV = csv.WriteOptions(include_header=False, quoting_style="all_valid")
 _UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$"
 _COPY_COLUMN = re.compile(r'^COPY .*?, line \d+, column (.*?)(?:: "|: null input|$)', re.M)
 # Bad values, broken constraints, values too large to index, and a trigger's RAISE.
-_ROW_FAULTS = ("22", "23", "54000", "P0001")
+ROW_FAULTS = ("22", "23", "54000", "P0001")
 
 
 def load(
@@ -93,9 +93,13 @@ def data_error(error: Exception, table: Table) -> DataError | None:
     state, diag = error.sqlstate, error.diag
     parsing = _COPY_COLUMN.search(diag.context or "")
     # Types such as tsvector and regclass report a bad value as if it were bad SQL.
-    if not (state.startswith(_ROW_FAULTS) or (parsing and state.startswith(("42", "0A", "54")))):
+    if not (state.startswith(ROW_FAULTS) or (parsing and state.startswith(("42", "0A", "54")))):
         return None
-    named = diag.column_name or (parsing and parsing[1])
-    columns = [named] if named else table.constraints.get(diag.constraint_name or "", ())
+    column = diag.column_name or (parsing[1] if parsing else "")
+    return refusal(table, state, diag.message_primary or "", column, diag.constraint_name or "")
+
+
+def refusal(table: Table, state: str, message: str, column: str, constraint: str) -> DataError:
+    columns = [column] if column else table.constraints.get(constraint, ())
     where = f"{', '.join(columns)}: " if columns else ""
-    return DataError(f"{where}{diag.message_primary}", duplicate=state == "23505")
+    return DataError(f"{where}{message}", duplicate=state == "23505")

@@ -9,7 +9,7 @@ from dataclasses import replace
 import setu
 from setu_sql.config import PostgresSinkConfig
 from setu_sql.database import Database
-from setu_sql.postgres import columns, copy_in, fitting, tables, user_types, wire
+from setu_sql.postgres import columns, copy_in, fitting, refusals, tables, user_types, wire
 from setu_sql.postgres.connection import database
 from setu_sql.sink.dialect import Catalogue, Dialect, Join, Lookup, Types
 from setu_sql.sink.locks import SessionLocks
@@ -83,6 +83,8 @@ def sink(config: PostgresSinkConfig) -> SqlSink:
         load_wire=wire.load,
         last_of_wire=wire.last_rows,
         data_error=copy_in.data_error,
+        in_turn=refusals.in_turn,
+        unreadable=refusals.unreadable,
         empty_temporary="TRUNCATE {}",
         insert="INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE {}".format,
         differs=_differs,

@@ -8,7 +8,8 @@ In them the target is `t` and the incoming rows are `s`. The life of one batch:
 2. Under a `savepoint`, `load` puts the other rows in the target, or in the staging of an overwrite.
    In a keyed mode it puts them in a `temporary` table, and `delete`, `update` and `insert` (or
    `merge`) apply them.
-3. If that raises and `data_error` blames a row, the savepoint is undone and each half is tried.
+3. If that raises and `data_error` blames a row, the savepoint is undone and smaller pieces are
+   tried, and at last each row of a piece.
 4. The epoch's commit updates the scope's row in `_setu_scopes`, if its token is still the latest.
 
 Connections are in autocommit. A transaction starts with `begin` and ends with the connection's own
@@ -206,6 +207,19 @@ class Dialect:
     """None if there are none. `prepare` must then find every row that the database would refuse."""
     data_error: Callable[[Exception, Table], DataError | None]
     """None unless the error is the fault of some row."""
+    undoes_statements: bool = False
+    """Whether a statement that fails has changed nothing, and leaves the transaction usable."""
+    in_turn: (
+        Callable[
+            [Session, Table, Sequence[int], Callable[[str], Sequence[str]]], Mapping[int, DataError]
+        ]
+        | None
+    ) = None
+    """Run each row's statements inside the server. They take the row's number as an expression."""
+    unreadable: Callable[[Session, Sequence[Column], Sequence[pa.Array]], Mapping[int, str]] = (
+        lambda *arguments: {}
+    )
+    """The reason of each prepared row that the server cannot parse, by its index."""
     temporary: Callable[[str, str], str] = "CREATE TEMPORARY TABLE {} ({})".format
     """Takes a name and column definitions. It runs inside the transaction, and must not end it."""
     temporary_commits: bool = False

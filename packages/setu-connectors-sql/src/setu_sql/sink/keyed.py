@@ -42,8 +42,8 @@ class Keyed:
     incoming: str
     columns: Sequence[Column]
     key: Sequence[Column]
-    cursor: Column | None = None
-    repeats: bool = True
+    cursor: Column | None
+    repeats: bool
     """An earlier batch of this run or commit may have had the same keys."""
     distinct: bool = False
     """No two incoming rows have the same key."""

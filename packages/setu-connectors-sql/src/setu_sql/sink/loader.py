@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import setu
 from setu_sql.sink import values
 from setu_sql.sink.children import Children
-from setu_sql.sink.dialect import DataError, Dialect
+from setu_sql.sink.dialect import Dialect
 from setu_sql.sink.evidence.keeping import Entries, Keeper, Load, is_sampled
 from setu_sql.sink.evidence.lookups import Finder
 from setu_sql.sink.evidence.sampling import Change
@@ -28,18 +28,16 @@ from setu_sql.sink.keyed import (
     UNTIL,
     History,
     Keyed,
-    repeated_keys,
 )
 from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, match
 from setu_sql.sink.migration import existing, key_columns
+from setu_sql.sink.refusals import Refusals, among, without
 from setu_sql.sink.sessions import Session
-from setu_sql.sink.spellings import sort_out
+from setu_sql.sink.spellings import Spellings
 from setu_sql.sink.tables import Column, Table, TableName
 from setu_sql.sink.timeline import TICKS, timeline
 
 _FEW, _SAMPLED = 100, 300
-_ONE_BY_ONE = 8
-"""Halving fewer rows than this takes more tries than it saves."""
 
 
 def history(dialect: Dialect, table: Table, now: datetime) -> History:
@@ -72,6 +70,10 @@ class Loader:
             time = self._since.plain_type
             extra += [Column(SINCE, time), Column(UNTIL, time), Column(FIRST, number)]
         self._incoming = Incoming(dialect, session, [*self._columns, *extra])
+        self._refusals = Refusals(dialect, session, self.table, self._incoming)
+        self._spellings = Spellings(
+            dialect, session, layout, self.table, self._incoming, self._refusals, self._notes_keys
+        )
         self._children: Children | None = None
         if target.parent_key and not self._direct:
             self._children = Children(dialect, session, layout, self.table)
@@ -197,159 +199,78 @@ class Loader:
         if times is not None and self._since:
             since = values.moments(self._dialect, times, self._since)
             arrays |= {SINCE: since, TICKS: times.view(pa.int64())}
-        rows = _without(pa.RecordBatch.from_pydict(arrays), list(reasons))
+        rows = without(pa.RecordBatch.from_pydict(arrays), list(reasons))
         if self._direct:
-            self._land(rows, self._insert, reasons)
-        else:
-            self._incoming.make()
-            for turn in self._by_spelling(rows, reasons):
-                self._land(turn, partial(self._apply, self._history(now)), reasons)
-        return reasons
-
-    def _by_spelling(self, rows: pa.RecordBatch, reasons: values.Reasons) -> list[pa.RecordBatch]:
-        """Refuse the rows that would overwrite another key's. A timeline needs one spelling."""
-        layout, distinct = self._layout, self._layout.confuses_keys(self.table)
-        timed = TICKS in rows.schema.names and any(column.loose for column in self._key)
-        if not (rows.num_rows and (distinct or timed)):
-            return [rows]
-        stored, key = None, [column.name for column in self._key]
-        if distinct and layout.trusts_stored_keys():
-            stored, versions = self._quoted, self._history(layout.target.started_at)
-            if versions:
-                stored = f"(SELECT * FROM {stored} v WHERE {versions.valid_to} IS NULL)"
-        elif distinct and self._notes_keys:
-            stored = self._session.table(layout.staging)
-        if self._attempt(partial(self._incoming.fill, rows.select([*key, ROW]))):
-            keys = rows.select([*key, ROW])
-            self._land(keys, self._incoming.fill, reasons)  # to refuse those that it cannot hold
-            return self._by_spelling(_without(rows, list(reasons)), reasons)
-        if steer := self._dialect.join_settings:
-            self._session.run(steer(self._notes_keys or self.table.is_indexed(key)))
-        found = sort_out(
-            self._dialect,
-            self._session,
-            rows,
-            incoming=self._incoming.quoted,
-            key=self._key,
-            stored=stored,
-            distinct=distinct,
-        )
-        for row in found.refused:
-            reasons[row].append(
-                f"{', '.join(key)}: the target takes this key for another that is spelled "
-                "differently; give the column a binary collation, or spell keys alike in a step, "
-                "or add --full-refresh once if the key was renamed"
-            )
-        turns = defaultdict(list)
-        for row, turn in found.later.items() if timed else ():
-            turns[turn].append(row)
-        waiting = [row for each in turns.values() for row in each]
-        first = _without(rows, [*found.refused, *found.idle, *waiting])
-        return [first, *(_among(rows, turns[turn]) for turn in sorted(turns))]
-
-    def _land(
-        self, rows: pa.RecordBatch, put: Callable[[pa.RecordBatch], None], reasons: values.Reasons
-    ) -> None:
-        """Put in every row that the database takes, in order."""
-        size = rows.num_rows
-        error = self._attempt(partial(put, rows)) if size else None
-        if error is None:
-            return
-        if size == 1:
-            reasons[rows[ROW][0].as_py()] = [error.reason]
-            return
-        step = 1 if size <= _ONE_BY_ONE else (size + 1) // 2
-        pieces = [rows.slice(start, step) for start in range(0, size, step)]
-        if error.duplicate and self._direct and size > _ONE_BY_ONE:
-            pieces = self._sift(rows, reasons) or pieces
-        for piece in pieces:
-            self._land(piece, put, reasons)
-
-    def _attempt(self, action: Callable[[], None]) -> DataError | None:
-        error = None
-        if self._dialect.savepoint is None:
-            action()
-            return None
-        mark, undo, release = self._dialect.savepoint
-        self._session.run(mark)
-        try:
-            action()
-        except Exception as cause:
-            error = self._dialect.data_error(cause, self.table)
-            if error is None:
-                raise
-            self._session.run(undo)
-        if release:
-            self._session.run(release)
-        return error
-
-    def _sift(self, rows: pa.RecordBatch, reasons: values.Reasons) -> list[pa.RecordBatch]:
-        """Refuse at once all rows whose unique key is taken, which halving would find one by one.
-
-        Returns the other rows: first those with a new key, then those that repeat one of them.
-        """
-        names = {column.name for column in self._columns}
-        keys = [i.columns for i in self.table.indexes if i.unique and names.issuperset(i.columns)]
-        needed = list(dict.fromkeys(name for key in keys for name in key))
-        if not keys:
-            return []
+            self._refusals.land(rows, self._insert, reasons, self._insert_each, inserts=True)
+            return reasons
         self._incoming.make()
-        if self._attempt(partial(self._incoming.fill, rows.select([*needed, ROW]))):
-            return []
-        if steer := self._dialect.join_settings:
-            self._session.run(steer(True))
-        taken, later = set[int](), set[int]()
-        for key in keys:
-            reason = f"{', '.join(key)}: the target already has a row with this unique key"
-            query = repeated_keys(self._dialect, self._quoted, self._incoming.quoted, key)
-            for row, is_taken in self._session.run(query):
-                if is_taken:
-                    reasons[row].append(reason)
-                (taken if is_taken else later).add(row)
-        first = _without(rows, list(taken | later))
-        if first.num_rows == rows.num_rows or not (taken or first.num_rows):
-            return []
-        return [first, _among(rows, list(later - taken))]
+        versions = self._history(now)
+        each = None if TICKS in arrays else partial(self._apply_each, versions)
+        for turn in self._spellings.turns(rows, reasons, versions):
+            self._refusals.land(turn, partial(self._apply, versions), reasons, each)
+        return reasons
 
     def _insert(self, rows: pa.RecordBatch) -> None:
         self._load(self.table.name, self._columns, rows)
-        self._note_keys(rows)
-        if self._keeper:
-            self._keeper.sampler.note("insert", rows)
+        self._landed(rows, None)
+
+    def _insert_each(self, rows: pa.RecordBatch, reasons: values.Reasons) -> None:
+        into = self._session.table(self.table.name)
+        names = self._session.database.names(column.name for column in self._columns)
+
+        def insert(source: str) -> list[str]:
+            return [self._dialect.insert(into, names, f"SELECT {names} FROM {source} s")]
+
+        self._landed(self._refusals.in_turn(rows, insert, reasons, atomic=True), None)
 
     def _apply(self, versions: History | None, rows: pa.RecordBatch) -> None:
-        target, key = self._layout.target, [column.name for column in self._key]
-        # What the source holds now wins, unless it holds several rows of a key.
-        latest = target.changes or target.unique or target.parent_key
-        cursor = None if latest else self._matched.get(target.cursor or "")
-        repeats = target.changes or not target.unique
-        timed, distinct = TICKS in rows.schema.names, not repeats
+        keyed, key = self._keyed(rows.num_rows), [column.name for column in self._key]
+        timed, distinct = TICKS in rows.schema.names, not keyed.repeats
+        integers = all(pa.types.is_integer(rows[name].type) for name in key)
         if timed:
             rows = timeline(rows, key, [column.name for column in self._columns])
-        elif repeats and not cursor and all(pa.types.is_integer(rows[k].type) for k in key):
+        elif keyed.repeats and not keyed.cursor and integers:
             # Much cheaper than in SQL. Only the database knows which keys of other types are equal.
             rows, distinct = _last_of_each(rows, key), True
-        if not (self._dialect.hash_joins or self.table.is_indexed(key) or timed):
+        if not (self._dialect.hash_joins or self.table.is_indexed(key)):
             distinct = False  # the database indexes the result of a subquery by itself
         self._incoming.fill(rows)
         self._steer()
-        keyed = replace(
-            self._keyed(rows.num_rows),
-            cursor=cursor if cursor in self._columns else None,
-            repeats=repeats,
-            distinct=distinct,
-        )
-        deletes = bool(pc.any(pc.equal(rows[OPERATION], setu.Operation.DELETE.value)).as_py())
-        changes = self._changes(keyed, versions, rows)
+        keyed = replace(keyed, distinct=distinct)
+        changes, deletes = self._changes(keyed, versions, rows), _has_deletes(rows)
         add = keyed.add_timeline if timed else keyed.add_versions
         for sql in add(versions, deletes) if versions else keyed.upsert(deletes):
             self._session.run(sql)
-        self._note_keys(rows)
-        for change, places in changes.items():
-            assert self._keeper
-            self._keeper.sampler.note(change, _among(rows, places))
+        self._landed(rows, changes)
+
+    def _apply_each(
+        self, versions: History | None, rows: pa.RecordBatch, reasons: values.Reasons
+    ) -> None:
+        self._steer()
+        keyed, deletes = self._keyed(rows.num_rows), _has_deletes(rows)
+        changes = self._changes(keyed, versions, rows)
+
+        def apply(source: str) -> list[str]:
+            one = replace(keyed, incoming=source, distinct=True, many=False)
+            return list(one.add_versions(versions, deletes) if versions else one.upsert(deletes))
+
+        self._landed(self._refusals.in_turn(rows, apply, reasons, atomic=not versions), changes)
+
+    def _landed(self, rows: pa.RecordBatch, changes: Mapping[Change, list[int]] | None) -> None:
+        """Without `changes`, all were inserted."""
+        if self._notes_keys and rows.num_rows:
+            self._load(self._layout.staging, self._key, rows)
+        if self._keeper and changes is None:
+            self._keeper.sampler.note("insert", rows)
+        elif self._keeper and changes:
+            for change, places in changes.items():
+                self._keeper.sampler.note(change, among(rows, places))
 
     def _keyed(self, rows: int) -> Keyed:
+        target = self._layout.target
+        # What the source holds now wins, unless it holds several rows of a key.
+        latest = target.changes or target.unique or target.parent_key
+        cursor = None if latest else self._matched.get(target.cursor or "")
         return Keyed(
             dialect=self._dialect,
             table=self._quoted,
@@ -357,6 +278,8 @@ class Loader:
             incoming=self._incoming.quoted,
             columns=self._columns,
             key=self._key,
+            cursor=cursor if cursor in self._columns else None,
+            repeats=target.changes or not target.unique,
             many=rows > _FEW,
         )
 
@@ -372,20 +295,12 @@ class Loader:
                 changes[CHANGES[int(change)]].append(int(row))
         return changes
 
-    def _note_keys(self, rows: pa.RecordBatch) -> None:
-        if self._notes_keys:
-            self._load(self._layout.staging, self._key, rows)
-
     def _load(self, table: TableName, columns: Sequence[Column], rows: pa.RecordBatch) -> None:
         self._dialect.load(self._session, table, columns, [rows[c.name] for c in columns])
 
 
-def _without(rows: pa.RecordBatch, gone: Sequence[int]) -> pa.RecordBatch:
-    return rows.filter(pc.invert(pc.is_in(rows[ROW], pa.array(gone)))) if gone else rows
-
-
-def _among(rows: pa.RecordBatch, chosen: Sequence[int]) -> pa.RecordBatch:
-    return rows.filter(pc.is_in(rows[ROW], pa.array(chosen, pa.int64())))
+def _has_deletes(rows: pa.RecordBatch) -> bool:
+    return bool(pc.any(pc.equal(rows[OPERATION], setu.Operation.DELETE.value)).as_py())
 
 
 def _last_of_each(rows: pa.RecordBatch, key: Sequence[str]) -> pa.RecordBatch:

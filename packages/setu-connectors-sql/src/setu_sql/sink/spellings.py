@@ -5,22 +5,28 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import setu
 from setu_sql.sink.dialect import Dialect
-from setu_sql.sink.keyed import OPERATION, ROW
+from setu_sql.sink.incoming import Incoming
+from setu_sql.sink.keyed import OPERATION, ROW, History
+from setu_sql.sink.layout import Layout
+from setu_sql.sink.migration import key_columns
+from setu_sql.sink.refusals import Refusals, among, without
 from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column
+from setu_sql.sink.tables import Column, Table
+from setu_sql.sink.timeline import TICKS
+from setu_sql.sink.values import Reasons
 
 _OTHER = object()
 """A stored spelling that no incoming row has."""
 
 
 @dataclass
-class Sorted:
+class _Sorted:
     refused: list[int] = field(default_factory=list)
     """The rows that would overwrite the row of another key."""
     later: dict[int, int] = field(default_factory=dict)
@@ -29,23 +35,64 @@ class Sorted:
     """The deletes of keys that are not there, which would remove the row of another."""
 
 
-def sort_out(
-    dialect: Dialect,
-    session: Session,
-    rows: pa.RecordBatch,
-    *,
-    incoming: str,
-    key: Sequence[Column],
-    stored: str | None,
-    distinct: bool,
-) -> Sorted:
-    """`incoming` has the rows' keys, and `stored` those that stand already.
+@dataclass(frozen=True)
+class Spellings:
+    dialect: Dialect
+    session: Session
+    layout: Layout
+    table: Table
+    incoming: Incoming
+    refusals: Refusals
+    notes_keys: bool
 
-    Unless spellings are `distinct` keys in the source, each takes the place of the one before.
-    """
-    found = session.run(_alike(dialect, incoming, key, stored))
+    def turns(
+        self, rows: pa.RecordBatch, reasons: Reasons, versions: History | None
+    ) -> list[pa.RecordBatch]:
+        """The rows to apply, without those that would overwrite the row of another key.
+
+        A timeline tells keys apart by their bytes, so it gets one spelling of each at a time.
+        """
+        layout, session, key = self.layout, self.session, key_columns(self.layout, self.table)
+        distinct, names = layout.confuses_keys(self.table), [column.name for column in key]
+        timed = TICKS in rows.schema.names and any(column.loose for column in key)
+        if not (rows.num_rows and (distinct or timed)):
+            return [rows]
+        stored = None
+        if distinct and layout.trusts_stored_keys():
+            stored = session.rows_of(self.table)
+            if versions:
+                stored = f"(SELECT * FROM {stored} v WHERE {versions.valid_to} IS NULL)"
+        elif distinct and self.notes_keys:
+            stored = session.table(layout.staging)
+        keys = rows.select([*names, ROW])
+        if self.refusals.attempt(partial(self.incoming.fill, keys)):
+            self.refusals.land(keys, self.incoming.fill, reasons)  # refuses the unreadable ones
+            rows = without(rows, list(reasons))
+            self.incoming.fill(rows.select([*names, ROW]))
+        if steer := self.dialect.join_settings:
+            session.run(steer(self.notes_keys or self.table.is_indexed(names)))
+        alike = session.run(_alike(self.dialect, self.incoming.quoted, key, stored))
+        found = _sort_out(rows, key, alike, distinct)
+        for row in found.refused:
+            reasons[row].append(
+                f"{', '.join(names)}: the target takes this key for another that is spelled "
+                "differently; give the column a binary collation, or spell keys alike in a step, "
+                "or add --full-refresh once if the key was renamed"
+            )
+        turns = defaultdict(list)
+        for row, turn in found.later.items() if timed else ():
+            turns[turn].append(row)
+        waiting = [row for each in turns.values() for row in each]
+        first = without(rows, [*found.refused, *found.idle, *waiting])
+        return [first, *(among(rows, turns[turn]) for turn in sorted(turns))]
+
+
+def _sort_out(
+    rows: pa.RecordBatch, key: Sequence[Column], found: Sequence[Sequence[int]], distinct: bool
+) -> _Sorted:
+    """Unless spellings are `distinct` keys in the source, each replaces the one before."""
     groups, holder = defaultdict(set), dict[int, object]()
-    chosen = rows.filter(pc.is_in(rows[ROW], pa.array([int(row[0]) for row in found], pa.int64())))
+    chosen = among(rows, [int(row[0]) for row in found])
     places = chosen[ROW].to_pylist()
     texts = zip(*(setu.to_text(chosen[column.name]).to_pylist() for column in key), strict=True)
     spelling = dict(zip(places, texts, strict=True))
@@ -56,7 +103,7 @@ def sort_out(
             holder[group] = spelling[row]
         elif standing:
             holder.setdefault(group, _OTHER)
-    result = Sorted()
+    result = _Sorted()
     for group, members in groups.items():
         held, last, turn = holder.get(group), None, 0
         for row in sorted(members):

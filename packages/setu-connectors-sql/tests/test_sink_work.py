@@ -1,0 +1,96 @@
+"""The work of a load grows with its rows, and no faster. It is counted, and never timed."""
+
+import datetime as dt
+
+import pyarrow as pa
+import pytest
+
+import setu
+from setu_sql.sink import sessions
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    sent, run = [], sessions.Session.run
+
+    def counting(session, sql, *parameters):
+        sent.append(sql)
+        return run(session, sql, *parameters)
+
+    monkeypatch.setattr(sessions.Session, "run", counting)
+    return sent
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert", "scd2"])
+def test_many_refusals_leave_the_other_rows_and_give_each_reason(to, mode):
+    times = {"postgres": "timestamptz", "mysql": "datetime(6)", "sqlite": "TIMESTAMPTZ"}[to.kind]
+    history = f", valid_from {times}, valid_to {times}" * (mode == "scd2")
+    to.sql(f"CREATE TABLE t (id bigint, v bigint, CONSTRAINT odd CHECK (v <> 0){history})")
+    to.copy({"id": range(300), "v": [n % 3 for n in range(300)]}, mode=mode)
+    assert to.rows("t", "id") == [(n,) for n in range(300) if n % 3]
+    assert list(to.reasons) == list(range(0, 300, 3))
+    assert all("odd" in reason for reason in to.reasons.values())
+
+
+@pytest.mark.parametrize(
+    ("column", "mode", "reason"),
+    [
+        ("text CHECK (v = 'good')", "append", "violates check constraint"),
+        ("text CHECK (v = 'good')", "upsert", "violates check constraint"),
+        ("inet", "append", "v: invalid input syntax for type inet"),
+    ],
+)
+def test_postgres_refuses_every_row_in_few_statements(
+    to_postgres, statements, column, mode, reason
+):
+    to_postgres.sql(f"CREATE TABLE t (id bigint PRIMARY KEY, v {column})")
+    with pytest.raises(setu.FatalError, match=f"all 4,000 rows were rejected.*{reason}"):
+        to_postgres.copy({"id": range(4000), "v": ["bad"] * 4000}, mode=mode)
+    assert len(statements) < 500
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("made", ["by Setu", "by hand", "by hand, and frozen"])
+def test_scd2_never_loops_over_a_batch_for_each_stored_row(to_postgres, monkeypatch, made, timed):
+    """Postgres counts the rows that each step of a plan passes over."""
+    count, work, run = 2000, [], sessions.Session.run
+
+    def rows_in(node):
+        own = node["Actual Rows"] + sum(n for k, n in node.items() if k.startswith("Rows Removed"))
+        return own * node["Actual Loops"] + sum(map(rows_in, node.get("Plans", ())))
+
+    def explaining(session, sql, *parameters):
+        if sql.startswith(("UPDATE", "DELETE", "INSERT")) and "valid_to" in sql:
+            [([plan],)] = run(session, f"EXPLAIN (ANALYZE, TIMING OFF, FORMAT JSON) {sql}")
+            return work.append(rows_in(plan["Plan"]))
+        return run(session, sql, *parameters)
+
+    monkeypatch.setattr(sessions.Session, "run", explaining)
+    if made != "by Setu":
+        to_postgres.sql(
+            "CREATE TABLE t (id text, v bigint, valid_from timestamptz, valid_to timestamptz)"
+        )
+    for day in 1, 2:
+        ids = range(day * 500, day * 500 + count)
+        data = pa.record_batch({"id": [str(n) for n in ids], "v": [n % 2 * day for n in ids]})
+        if timed:
+            times = pa.array([dt.datetime(2024, 1, day, tzinfo=dt.UTC)] * count)
+            codes = pa.array([setu.Operation.UPDATE.value] * count, pa.int8())
+            with to_postgres.writer({"t": data.schema}, "scd2") as (_, writer, _):
+                writer.write(setu.Batch(data, operations=codes, log_times=times))
+                writer.commit(None)
+        else:
+            policy = "freeze" if "frozen" in made else "evolve"
+            options = {"key": ["id"], "batch_rows": count // 2, "on_schema_change": policy}
+            to_postgres.copy([data], promised=(), mode="scd2", **options)
+        to_postgres.sql("ANALYZE t")
+    assert to_postgres.sql("SELECT count(*) FROM t") == [(count + 500 + 750,)]
+    assert max(work) < 20 * count
+
+
+def test_a_table_of_the_user_gets_an_index_on_its_key_unless_frozen(to_sqlite):
+    to_sqlite.sql("CREATE TABLE t (id integer, v text)")
+    indexed = "SELECT i.name FROM pragma_index_list('t') l, pragma_index_info(l.name) i"
+    for policy, columns in ("freeze", []), ("evolve", [("id",)]):
+        to_sqlite.copy({"id": [1], "v": [policy]}, mode="upsert", on_schema_change=policy)
+        assert to_sqlite.sql(indexed) == columns
