@@ -76,7 +76,7 @@ class TestSource(Clickhouse, SourceTests):
 
 
 class TestSink(Clickhouse, SinkTests):
-    quick = "spec_matches|stale_writer|already|byte_for|keyed_modes|highest|scd2_keeps"
+    quick = "spec_matches|stale_writer|already|byte_for|keyed_modes|highest|scd2_keeps|a_parent"
     as_text = KINDS & {"json", "list", "time"}
 
     def read(self, name):

@@ -1,14 +1,16 @@
-"""Keys that a target compares loosely, cursors that move back, parents, and inherited tables."""
+"""Keys that a target compares loosely, parents, and inherited tables."""
 
 import datetime as dt
+from contextlib import closing
 from dataclasses import replace
 
+import psycopg
 import pyarrow as pa
 import pytest
 
 import setu
 from setu import Operation
-from testbed import mysql
+from testbed import mysql, postgres
 
 BLIND = {
     "postgres": "text COLLATE blind",
@@ -101,19 +103,20 @@ def test_an_integer_that_becomes_a_float_is_rewritten(to_sqlite):
     assert to_sqlite.rows("t", "typeof(v)") == [("real",)]
 
 
-@pytest.mark.parametrize("mode", ["upsert", "scd2"])
-def test_the_only_row_of_a_key_wins_whatever_its_cursor(to, mode):
-    schema = pa.schema({"id": pa.int64(), "at": pa.int64()})
-    with to.writer({"t": schema}, mode, changes=False) as (sink, _, [target]):
-        for day, times in enumerate([(5, 5), (4, None)], 1):
-            now = dt.datetime(2024, 1, day, tzinfo=dt.UTC)
-            run = replace(target, unique=True, cursor="at", started_at=now)
-            writer = sink.open(setu.WriteRequest(targets=(run,)))
-            writer.write(setu.Batch(pa.record_batch([(1, 2), times], schema)))
+def test_lost_children_are_closed_at_the_time_of_their_parents_change(to):
+    data = pa.record_batch({"id": [1, 1, 2], "place": [0, 1, 0]})
+    days = [dt.datetime(2024, 1, day, tzinfo=dt.UTC) for day in (1, 2)]
+    with to.writer({"t": data.schema}, "scd2", key=("id", "place")) as (sink, _, [target]):
+        request = setu.WriteRequest(targets=(replace(target, parent_key=("id",)),))
+        with closing(sink.open(request)) as writer:
+            for day, rows in zip(days, (data, data[:0]), strict=True):
+                codes = pa.array([Operation.UPDATE.value] * len(rows), pa.int8())
+                times = pa.array([day] * len(rows), pa.timestamp("us", "UTC"))
+                batch = setu.Batch(rows, operations=codes, log_times=times)
+                writer.write(replace(batch, parents=pa.record_batch({"id": [1]}), parents_at=day))
             writer.commit(None)
-            writer.close()
-    current = "WHERE valid_to IS NULL" * (mode == "scd2")
-    assert to.rows(f"t {current}", "id, at") == [(1, 4), (2, None)]
+    ends = [(id, end and str(end)[:10]) for id, end in to.rows("t", "id, valid_to")]
+    assert ends == [(1, "2024-01-02"), (1, "2024-01-02"), (2, None)]
 
 
 @pytest.mark.parametrize("mode", ["overwrite", "merge", "upsert"])
@@ -127,6 +130,17 @@ def test_a_parent_leaves_the_rows_of_its_heir_alone(to_postgres, mode):
     to_postgres.copy({"id": [1], "v": ["b"]}, mode=mode)
     assert to_postgres.rows("ONLY t") == [(1, "b")]
     assert to_postgres.rows("heir") == [(1, "heir"), (2, "heir")]
+
+
+def test_a_parent_and_its_heir_are_both_overwritten(to_postgres, postgres_server, sql_registry):
+    tables = "CREATE TABLE t (id int); CREATE TABLE heir () INHERITS (t)"
+    to_postgres.sql(tables)
+    with postgres.database(postgres_server) as url, psycopg.connect(url, autocommit=True) as native:
+        native.execute(f"{tables}; INSERT INTO t VALUES (1); INSERT INTO heir VALUES (2)")
+        source = sql_registry.source({"kind": "postgres", "url": url})
+        with source, to_postgres.sink() as sink:
+            setu.copy(source, sink, setu.Options(mode="overwrite", parallel=1))
+    assert (to_postgres.rows("ONLY t"), to_postgres.rows("heir")) == ([(1,)], [(2,)])
 
 
 def test_tables_that_a_trigger_fills_belong_to_their_parent(to_postgres):

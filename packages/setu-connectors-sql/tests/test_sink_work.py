@@ -25,7 +25,7 @@ def statements(monkeypatch):
 def test_many_refusals_leave_the_other_rows_and_give_each_reason(to, mode):
     times = {"postgres": "timestamptz", "mysql": "datetime(6)", "sqlite": "TIMESTAMPTZ"}[to.kind]
     history = f", valid_from {times}, valid_to {times}" * (mode == "scd2")
-    to.sql(f"CREATE TABLE t (id bigint, v bigint, CONSTRAINT odd CHECK (v <> 0){history})")
+    to.sql(f"CREATE TABLE t (id bigint, v bigint{history}, CONSTRAINT odd CHECK (v <> 0))")
     to.copy({"id": range(300), "v": [n % 3 for n in range(300)]}, mode=mode)
     assert to.rows("t", "id") == [(n,) for n in range(300) if n % 3]
     assert list(to.reasons) == list(range(0, 300, 3))
@@ -47,6 +47,13 @@ def test_postgres_refuses_every_row_in_few_statements(
     with pytest.raises(setu.FatalError, match=f"all 4,000 rows were rejected.*{reason}"):
         to_postgres.copy({"id": range(4000), "v": ["bad"] * 4000}, mode=mode)
     assert len(statements) < 500
+
+
+def test_a_run_stops_once_the_destination_has_refused_ten_thousand_rows_and_taken_none(to_sqlite):
+    to_sqlite.sql("CREATE TABLE t (id integer, v integer NOT NULL)")
+    data = {"id": range(32_000), "v": pa.nulls(32_000, pa.int64())}
+    with pytest.raises(setu.FatalError, match=r"refused all 10,000 rows so far.*v: is NULL"):
+        to_sqlite.copy(data, batch_rows=5000)
 
 
 @pytest.mark.parametrize("timed", [False, True])

@@ -67,13 +67,15 @@ class ApplyingTests(DeliveryTests):
 
         blank = numbered([])
         old = children((1, 0), (1, 1), (1, 2), (2, 0), (3, 0), (3, 1), (4, 0))
+        # A parent may come twice in a run, and may have no rows.
+        batches = ([1, 2], children((1, 0), (1, 1))), ([1], children((1, 0))), ([4], children())
         self._copy(old, mode=case)
         target = replace(target_for(old, case), parent_key=("id",))
         keeps = keeps_checkpoints(self)
         with self._claimed(target) if keeps else self._unclaimed(target) as (sink, target):
             sink.create_or_migrate_schema(target)
             with closing(sink.open(setu.WriteRequest(targets=(target,)))) as writer:
-                for parents, new in ([1, 2], children((1, 0))), ([4], children()):
+                for parents, new in batches:
                     data = new.to_arrow()
                     whole = pa.record_batch([pa.array(parents, data["id"].type)], ["id"])
                     assert writer.write(setu.Batch(data, parents=whole)).rows == len(new.rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import pytest
@@ -112,6 +113,22 @@ class ModeTests(SinkHarness):
             table = numbered(range(count), name=name)
             self._copy(table, mode=case, cursor="seq")
             self._expect(table)
+
+    @each(lambda suite: declared("overwrite")(suite) and declared("append", "upsert")(suite))
+    def test_a_checker_tells_lost_rows_from_deleted_old_ones(self, case: Any) -> None:
+        name = fresh_name()
+        with self._make(self.options(name)) as sink:
+            if not isinstance(sink.plugin, setu.TargetChecker):
+                return
+        for count in 10, 20:
+            [plan] = self._copy(numbered(range(count), name=name), mode=case, cursor="seq").plans
+        now = datetime.now(UTC)
+        target = setu.Target(stream=plan.target, mode=case, scope=plan.scope, started_at=now)
+        for left, is_loss in (range(18, 20), False), (range(10), True):
+            self._copy(numbered(left, name=name), mode="overwrite", name="another copy")
+            with self._make(self.options(name)) as sink:
+                assert isinstance(sink.plugin, setu.TargetChecker)
+                assert bool(sink.plugin.check_target(target)) == is_loss, f"with the rows {left}"
 
     @each(lambda suite: suite.spec.modes)
     def test_parts_can_be_written_in_parallel(self, case: str) -> None:

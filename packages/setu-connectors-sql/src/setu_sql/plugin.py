@@ -118,6 +118,7 @@ def setu_plugins() -> list[setu.PluginSpec]:
             **_CLICKHOUSE,
             modes=_WRITES["modes"],
             guarantee="repeatable",
+            replaces_children=True,
             description="Loads tables with Arrow, by steps that are safe to repeat.",
             config=config.ClickhouseSinkConfig,
             create="setu_sql.clickhouse.writing:ClickhouseSink",

@@ -208,6 +208,7 @@ class Journal:
                 tables.drop(link, ours)
             elif fenced:
                 self.fence(scope, token)
+                self._kill(f"MUTATION WHERE position(command, {literal(name.name)}) > 0")
                 tables.drop(link, name)
         if steps and fenced:
             self._append(scope, token, [("step", step.slot, None) for step in steps.values()])
@@ -219,7 +220,7 @@ class Journal:
         try:
             if step.action == "replace keys" and tables.partitions(link, work):
                 key = ", ".join(map(quote, step.key))
-                self._delete(target, f"({key}) IN (SELECT {key} FROM {named(work)})")
+                self.delete(target, f"({key}) IN (SELECT {key} FROM {named(work)})")
                 if claim:  # so that a repeat spares the partitions that have moved by then
                     self.save(claim, replace(step, action="add"))
             if step.action == "exchange":
@@ -235,7 +236,7 @@ class Journal:
             raise setu.FatalError(f"{step.target} was dropped during a run; run again") from error
         tables.drop(link, work)
 
-    def _delete(self, table: str, where: str) -> None:
+    def delete(self, table: str, where: str) -> None:
         try:
             self._link.run(f"DELETE FROM {table} WHERE {where}", lightweight_deletes_sync=2)
         except Error as error:

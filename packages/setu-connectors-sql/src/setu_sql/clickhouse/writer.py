@@ -68,17 +68,19 @@ class ClickhouseWriter:
     def write(self, batch: setu.Batch) -> setu.Written:
         token = self._layout.target.token
         rows, places, reasons = fitting_rows(self._types, batch.data, self._columns)
+        marks = self._marks(batch, reasons) if self._layout.target.parent_key else []
         if self._layout.is_keyed:
-            first, self._next_row = self._next_row, self._next_row + rows.num_rows
-            order = pa.repeat(token or 0, rows.num_rows), pa.arange(first, self._next_row)
-            for column, array in zip(keyed.ORDER, order, strict=True):
-                rows = rows.append_column(column.name, array)
-        if rows.num_rows:
+            rows = self._numbered(rows)
+        if rows.num_rows or marks:
             with self._linked() as link:
                 if self._work is None and token is not None:
                     name = work_name(self._layout.staging)
                     self._work = name, tables.create_like(link, name, self._table.name)
-                self._land(link, rows, places, reasons)
+                for mark in marks:
+                    into = tables.named(self._work[0] if self._work else self._table.name)
+                    link.insert(into, mark.schema.names, mark.columns)
+                if rows.num_rows:
+                    self._land(link, rows, places, reasons)
         refused = [setu.Refusal(index, tuple(reasons[index])) for index in sorted(reasons)]
         return setu.Written(len(batch) - len(refused), refused)
 
@@ -99,6 +101,25 @@ class ClickhouseWriter:
         if work:
             with suppress(setu.SetuError), self._linked() as link:  # or the next claim drops it
                 tables.drop(link, work[0])
+
+    def _numbered(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        first, self._next_row = self._next_row, self._next_row + rows.num_rows
+        token = self._layout.target.token or 0
+        order = pa.repeat(token, rows.num_rows), pa.arange(first, self._next_row)
+        for column, array in zip(keyed.ORDER, order, strict=True):
+            rows = rows.append_column(column.name, array)
+        return rows
+
+    def _marks(self, batch: setu.Batch, reasons: values.Reasons) -> list[pa.RecordBatch]:
+        """The batch's parents, and the keys of its refused rows, which count as present."""
+        target, marks = self._layout.target, []
+        names = list(dict.fromkeys([*target.parent_key, *target.stream.key]))
+        refused = batch.data.select(names).take(pa.array(list(reasons), pa.int64()))
+        for kind, data in (keyed.PARENT, batch.parents), (keyed.REFUSED, refused):
+            if data is not None and len(rows := fitting_rows(self._types, data, self._columns)[0]):
+                kinds = pa.repeat(pa.scalar(kind, pa.uint8()), rows.num_rows)
+                marks.append(self._numbered(rows).append_column(keyed.KIND.name, kinds))
+        return marks
 
     def _with_samples(self, checkpoint: setu.Checkpoint) -> setu.Checkpoint:
         if not (self._blank and self._sampler):

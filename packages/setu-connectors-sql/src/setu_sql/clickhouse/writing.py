@@ -124,6 +124,7 @@ class ClickhouseSink:
         checkpoint = claim_of(target, request.checkpoint)
         with self._linked(target) as link:
             if _is_staged(layout) and not request.discard:
+                self._delete_orphans(link, layout)
                 work = work_name(layout.staging)
                 step = _gather(link, layout, work, request)
                 checkpoint = checkpoint and self._with_samples(link, layout, checkpoint, work)
@@ -161,6 +162,27 @@ class ClickhouseSink:
     def _layout(self, target: setu.Target) -> Layout:
         name = TableName(self._namespace, target.stream.name)
         return Layout(target, name, TableName(self._own, staging_name(target.scope)))
+
+    def _delete_orphans(self, link: Link, layout: Layout) -> None:
+        """Ahead of the commit: the source has lost them, whether or not this run ends."""
+        target = layout.target
+        if target.parent_key and not (
+            target.mode == "scd2" or target.replace or target.delete_missing
+        ):
+            table, staging = (_existing(link, name) for name in (layout.name, layout.staging))
+            key = ", ".join(quote(c.name) for c in match(target.stream.key, table)[0].values())
+            where = keyed.orphans(layout, table, staging)
+            doomed = work_name(layout.staging)
+            tables.create(link, doomed, list(match(target.stream.key, table)[0].values()), ())
+            link.run(
+                f"INSERT INTO {named(doomed)} SELECT {key} FROM {named(table.name)} WHERE {where}"
+            )
+            if tables.partitions(link, doomed):
+                self._journal.fence(target.scope, target.token)
+                self._journal.delete(
+                    named(table.name), f"({key}) IN (SELECT {key} FROM {named(doomed)})"
+                )
+            tables.drop(link, doomed)
 
     def _finder(self, link: Link, table: Table) -> Finder:
         return Finder(_Planner(self._database), Session(self._database, link), table)
@@ -220,9 +242,13 @@ def _stage(link: Link, layout: Layout) -> None:
     matched = match(layout.target.stream.schema.names, table)[0].values()
     wanted = [column for column in matched if not column.computed]
     if staging:
-        tables.alter(link, staging, wanted if layout.is_keyed else table.columns)
+        tables.alter(
+            link,
+            staging,
+            [*wanted, *keyed.own_columns(layout)] if layout.is_keyed else table.columns,
+        )
     elif layout.is_keyed:
-        tables.create(link, layout.staging, [*wanted, *keyed.ORDER], ())
+        tables.create(link, layout.staging, [*wanted, *keyed.own_columns(layout)], ())
     else:
         tables.create_like(link, layout.staging, layout.name)
 

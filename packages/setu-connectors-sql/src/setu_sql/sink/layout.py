@@ -73,7 +73,7 @@ class Layout:
     def trusts_stored_keys(self) -> bool:
         """Whether a stored key may still be in the source, when another spelling of it comes."""
         target, schema = self.target, self.target.stream.schema
-        partial = target.changes or target.cursor is not None
+        partial = target.changes or target.recency is not None
         blind = any(_blindness(schema.field(name)) for name in target.stream.key)
         return target.replace or (partial and not blind)
 

@@ -268,9 +268,7 @@ class Loader:
 
     def _keyed(self, rows: int) -> Keyed:
         target = self._layout.target
-        # What the source holds now wins, unless it holds several rows of a key.
-        latest = target.changes or target.unique or target.parent_key
-        cursor = None if latest else self._matched.get(target.cursor or "")
+        cursor = None if target.changes else self._matched.get(target.cursor or "")
         return Keyed(
             dialect=self._dialect,
             table=self._quoted,

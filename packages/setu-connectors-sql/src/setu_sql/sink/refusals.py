@@ -17,7 +17,7 @@ from setu_sql.sink.sessions import Session
 from setu_sql.sink.tables import Table
 from setu_sql.sink.values import Reasons
 
-_PIECES = 16
+_PIECES, _FEW = 16, 8
 _ONE_BY_ONE = 256
 """Trying so many staged rows in turn costs about as much as a few more bulk loads."""
 
@@ -55,7 +55,7 @@ class Refusals:
         pieces = []
         if error.duplicate and inserts and size > _PIECES:
             pieces = self._sift(rows, reasons)
-        if not pieces and each and size <= _ONE_BY_ONE and self._can_stage():
+        if not pieces and each and _FEW < size <= _ONE_BY_ONE and self._can_stage():
             if not self.attempt(partial(self._incoming.fill, rows)):
                 each(rows, reasons)
                 return
@@ -138,7 +138,7 @@ class Refusals:
         return bool(self._may_stage)
 
     def _parsed(self, rows: pa.RecordBatch, reasons: Reasons) -> list[pa.RecordBatch]:
-        """Refuse at once the rows with a text that the database cannot read as its column's type."""
+        """Refuse at once the rows with a text that the database cannot parse."""
         columns = [c for c in self._table.columns if c.name in rows.schema.names]
         arrays = [rows[column.name] for column in columns]
         unread = self._dialect.unreadable(self._session, columns, arrays)

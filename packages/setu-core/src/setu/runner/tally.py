@@ -13,6 +13,8 @@ from setu.runner.report import Progress, StageStats, StreamPlan, StreamStats, Tr
 from setu.runner.session import Session
 from setu.spi.errors import FatalError
 
+_HOPELESS = 10_000
+
 
 class TooManyRejects(FatalError):
     pass
@@ -106,6 +108,11 @@ class Tally:
             rows = "the only row was" if rejected == 1 else f"all {rejected:,} rows were"
             problem = f"{rows} rejected{example}"
             raise self._placed(TooManyRejects(f"{problem}; mend the data or the target"))
+        hopeless = total["write/rejected"] >= _HOPELESS and not total["written"]
+        if hopeless and limit is None and not tolerated:
+            problem = f"the destination has refused all {total['write/rejected']:,} rows so far"
+            remedy = "mend the data or the target, or give --max-rejects to go on"
+            raise self._placed(TooManyRejects(f"{problem}{example}; {remedy}"))
 
     def conclude(self, plan: StreamPlan, counts: Mapping[str, int]) -> None:
         """Count the rejects that make the stream partial: in `counts`, or open in the host."""

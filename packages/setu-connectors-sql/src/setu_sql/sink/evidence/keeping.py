@@ -28,7 +28,7 @@ def begin(layout: Layout, stored: Mapping[str, bytes], sound: bool) -> Entries:
     entries: Entries = dict.fromkeys(stored.keys() & {STAGED})
     goes_on = sound and not layout.target.delete_missing
     if not (goes_on or layout.target.replace) and (evidence := decode(stored.get(ENTRY))):
-        findable = None if layout.target.cursor else evidence.findable
+        findable = None if layout.target.recency else evidence.findable
         entries[ENTRY] = replace(evidence.retiring(), findable=findable).encode()
     return entries
 
@@ -123,7 +123,7 @@ class Keeper:
     def _appended(self, evidence: Evidence) -> Evidence:
         """The table may have no index, so its rows are read back only once."""
         finder, noted = self._finder, self.sampler.addresses
-        plain = finder.table.ours and not self._layout.target.cursor
+        plain = finder.table.ours and not self._layout.target.recency
         if evidence.findable is None and noted and not (plain or evidence.keyed):
             found = finder.read(self._blank, noted, finder.dialect.lookup.without_locks)
             evidence = replace(evidence, findable=bool(found))

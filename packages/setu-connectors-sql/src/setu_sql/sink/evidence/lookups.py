@@ -41,7 +41,7 @@ def blank(dialect: Finding, layout: Layout, table: Table) -> Evidence:
     if target.stream.key:
         terms = [_term(matched[name], "value") for name in target.stream.key if name in matched]
     else:
-        terms = _without_key(dialect, schema, target.cursor, matched)
+        terms = _without_key(dialect, schema, target.recency, matched)
     valid_to = matched.pop(VALID_TO.name, None) if target.mode == "scd2" else None
     covered = sorted(matched.values(), key=lambda column: column.name != VALID_FROM.name)
     columns = tuple((c.name, c.type) for c in covered[:_MOST_COLUMNS] if layout.is_keyed)

@@ -30,7 +30,7 @@ class Sampler:
         self._layout, self._blank = layout, blank
         schema = layout.target.stream.schema
         times = [f.name for f in schema if pa.types.is_temporal(f.type)]
-        ages = dict.fromkeys([layout.target.cursor or "", *times])
+        ages = dict.fromkeys([layout.target.recency or "", *times])
         written = (matched[name] for name in ages if name in matched)
         self.ages = [column.name for column in written if not column.computed][:3]
         self._last: dict[Change, list[Address]] = {}
