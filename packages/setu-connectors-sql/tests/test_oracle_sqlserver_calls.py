@@ -27,6 +27,7 @@ from setu_sql.sqlserver import tables as sqlserver_tables
 PASSWORD = "s3cr@t;}word"
 ANSWERS = {
     "oracle": {
+        "r WHERE n <= 4": [(9, 1)],
         "'CON_NAME'": [("ORCL/SHOP/APP", "db")],
         "DBMS_LOCK|^SELECT 1 FROM dual|^SELECT CASE": [(1,)],
         "FROM all_objects o": [("T", "TABLE", 7, "Made by Setu (v1)", "AL32UTF8")],
@@ -43,6 +44,7 @@ ANSWERS = {
         "JOIN all_cons_columns": [("t", "id")],
     },
     "sqlserver": {
+        "r WHERE n <= 4": [(9, 1)],
         "service_broker_guid": [("0A1B/shop", "db", "dbo")],
         r"SELECT @r|^SELECT (1$|CASE|SCHEMA_ID|HAS_PERMS)": [(1,)],
         r"SCHEMA_NAME\(\)": [("dbo",)],

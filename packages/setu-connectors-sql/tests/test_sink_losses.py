@@ -136,6 +136,18 @@ def test_a_refresh_leaves_samples_that_see_the_same_old_copy_again(to):
     assert copy.loss() == STALE
 
 
+@pytest.mark.parametrize("refresh", [False, True])
+def test_what_the_last_step_of_a_run_changes_is_sampled(to, refresh):
+    copy = Copy(to, mode="merge")
+    copy.run(Feed("t", [rows(range(900))]))
+    copy.dump()
+    pieces = [rows(range(11)), rows([11] * refresh, "b"), rows(range(12, 900))]
+    copy.run(Feed("t", [pa.concat_batches(pieces)]), full_refresh=refresh)
+    assert copy.loss() is None
+    copy.restore()
+    assert copy.loss() == (STALE if refresh else BACK)
+
+
 def test_later_writes_do_not_hide_a_loss(to):
     schema = rows([]).schema
     with to.writer({"t": schema}) as (sink, writer, [target]):

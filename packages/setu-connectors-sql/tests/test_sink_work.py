@@ -60,7 +60,7 @@ def test_a_run_stops_once_the_destination_has_refused_ten_thousand_rows_and_take
 @pytest.mark.parametrize("made", ["by Setu", "by hand", "by hand, and frozen"])
 def test_scd2_never_loops_over_a_batch_for_each_stored_row(to_postgres, monkeypatch, made, timed):
     """Postgres counts the rows that each step of a plan passes over."""
-    count, work, run = 2000, [], sessions.Session.run
+    count, work, run = 6000, [], sessions.Session.run
 
     def rows_in(node):
         own = node["Actual Rows"] + sum(n for k, n in node.items() if k.startswith("Rows Removed"))
@@ -91,7 +91,7 @@ def test_scd2_never_loops_over_a_batch_for_each_stored_row(to_postgres, monkeypa
             options = {"key": ["id"], "batch_rows": count // 2, "on_schema_change": policy}
             to_postgres.copy([data], promised=(), mode="scd2", **options)
         to_postgres.sql("ANALYZE t")
-    assert to_postgres.sql("SELECT count(*) FROM t") == [(count + 500 + 750,)]
+    assert to_postgres.sql("SELECT count(*) FROM t") == [(count + 500 + (count - 500) // 2,)]
     assert max(work) < 20 * count
 
 

@@ -33,7 +33,11 @@ MERGE INTO "T" m USING (SELECT t.ROWID AS place, s."v" AS v0 FROM "_setu_incomin
 MERGE INTO "t" m USING (SELECT t.ROWID AS place, '… +00:00' AS v0 FROM "_setu_incoming_…" s JOIN "t" t ON t."id" = s."id" WHERE t."valid_to" IS NULL AND 1 = 1 AND (DECODE(t."v", s."v", 0, 1) = 1)) u ON (m.ROWID = u.place) WHEN MATCHED THEN UPDATE SET m."valid_to" = u.v0
 SAVEPOINT setu_begin
 SAVEPOINT setu_rows
+SELECT * FROM (SELECT "T"."id" AS k0, ROW_NUMBER() OVER (ORDER BY "T"."id" DESC) AS n FROM "T" WHERE NOT EXISTS (SELECT 1 FROM "_setu_…" s WHERE s."id" = "T"."id")) r WHERE n <= 4
+SELECT * FROM (SELECT "t"."id" AS k0, ROW_NUMBER() OVER (ORDER BY "t"."id" DESC) AS n FROM "t" WHERE "valid_to" IS NULL AND NOT EXISTS (SELECT 1 FROM "_setu_…" s WHERE s."id" = "t"."id")) r WHERE n <= 4
 SELECT 1 FROM dual
+SELECT CASE WHEN ("id" = 9) THEN 1 ELSE 0 END, ORA_HASH("id"), ORA_HASH("v") FROM "T" WHERE (("id" = 9))
+SELECT CASE WHEN ("id" = 9) THEN 1 ELSE 0 END, ORA_HASH("valid_from"), ORA_HASH("id"), ORA_HASH("v") FROM "t" WHERE (("id" = 9)) AND "valid_to" IS NULL
 SELECT CASE WHEN EXISTS (SELECT 1 FROM "T") THEN 1 ELSE 0 END FROM dual
 SELECT CASE WHEN EXISTS (SELECT 1 FROM "t") THEN 1 ELSE 0 END FROM dual
 SELECT DBMS_LOCK.RELEASE(ORA_HASH(SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA') || '…', 1073741823)) FROM dual

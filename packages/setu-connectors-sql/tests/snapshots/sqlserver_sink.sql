@@ -33,7 +33,11 @@ INSERT INTO [dbo].[_setu_scopes] ([scope], [version], [token], [saved_ms]) VALUE
 INSERT INTO [dbo].[_setu_…] ([id]) VALUES (0), (1)
 INSERT INTO [dbo].[_setu_…] ([id], [v]) VALUES (0, N'a'), (1, N'it''s')
 SAVE TRANSACTION setu_rows
+SELECT * FROM (SELECT [dbo].[t].[id] AS k0, ROW_NUMBER() OVER (ORDER BY [dbo].[t].[id] DESC) AS n FROM [dbo].[t] WHERE NOT EXISTS (SELECT 1 FROM [dbo].[_setu_…] s WHERE s.[id] = [dbo].[t].[id])) r WHERE n <= 4
+SELECT * FROM (SELECT [dbo].[t].[id] AS k0, ROW_NUMBER() OVER (ORDER BY [dbo].[t].[id] DESC) AS n FROM [dbo].[t] WHERE [valid_to] IS NULL AND NOT EXISTS (SELECT 1 FROM [dbo].[_setu_…] s WHERE s.[id] = [dbo].[t].[id])) r WHERE n <= 4
 SELECT 1
+SELECT CASE WHEN ([id] = 9) THEN 1 ELSE 0 END, HASHBYTES('SHA2_256', CAST([id] AS varbinary(max))), HASHBYTES('SHA2_256', CAST(CAST([v] AS nvarchar(max)) AS varbinary(max))) FROM [dbo].[t] WHERE (([id] = 9))
+SELECT CASE WHEN ([id] = 9) THEN 1 ELSE 0 END, HASHBYTES('SHA2_256', CAST([valid_from] AS varbinary(max))), HASHBYTES('SHA2_256', CAST([id] AS varbinary(max))), HASHBYTES('SHA2_256', CAST(CAST([v] AS nvarchar(max)) AS varbinary(max))) FROM [dbo].[t] WHERE (([id] = 9)) AND [valid_to] IS NULL
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT COALESCE(SCHEMA_NAME(), N'dbo')
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()

@@ -66,5 +66,5 @@ def finish(
     entry = STAGED if target.replace else ENTRY
     entries: Entries = {entry: evidence.encode()}
     return entries | keeping.finish(
-        finder, layout, {**stored, entry: evidence.encode()}, False, read
+        finder, layout, {**stored, entry: evidence.encode()}, False, read=read
     )

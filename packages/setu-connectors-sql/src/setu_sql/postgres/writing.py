@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import psycopg
+
 import setu
 from setu_sql.config import PostgresSinkConfig
 from setu_sql.database import Database
@@ -68,6 +70,7 @@ def sink(config: PostgresSinkConfig) -> SqlSink:
             typed=lambda text, column: f"{text}::{column.plain_type}",
             binary="pg_catalog.decode('{}', 'hex')".format,
             tail=tables.tail,
+            undecodable=(psycopg.DataError,),
         ),
         locks=lambda: SessionLocks(
             db,

@@ -157,6 +157,8 @@ class Lookup:
     remainder: Callable[[str, int], str] = "MOD({}, {})".format
     tail: Callable[[Session, Table], str | None] = lambda session, table: None
     """A condition that reaches the table's last rows without a scan."""
+    undecodable: tuple[type[Exception], ...] = ()
+    """What the driver raises for a value that Python lacks, leaving the transaction usable."""
     without_locks: str = ""
     """Where readers wait for writers, what follows a table's name so that they do not."""
 

@@ -7,6 +7,9 @@ import pyarrow.compute as pc
 
 from setu_sql.sink import values
 from setu_sql.sink.dialect import Dialect
+from setu_sql.sink.evidence import differences
+from setu_sql.sink.evidence.keeping import is_sampled
+from setu_sql.sink.evidence.samples import Sample
 from setu_sql.sink.layout import Layout, bare, match
 from setu_sql.sink.loader import history
 from setu_sql.sink.migration import end_first_load, existing, key_columns
@@ -16,17 +19,23 @@ from setu_sql.sink.tables import Table
 
 def finalize(
     dialect: Dialect, session: Session, layout: Layout, discard: bool, spare: pa.Table | None
-) -> Table:
-    """Inside the session's transaction. Returns the target. The caller drops the staging."""
+) -> tuple[Table, list[Sample]]:
+    """Inside the session's transaction. The caller drops the staging.
+
+    Returns the target, and samples of the rows that this changed, which are yet to be read.
+    """
     table = existing(dialect, session, layout.name)
     if table.first_load == layout.target.scope:
         table = end_first_load(dialect, session, layout, table)
+    changed: list[Sample] = []
     if discard:
-        return table
+        return table, changed
     matched = match([field.name for field in layout.fields], table)[0]
     written = [column for column in matched.values() if not column.computed]
     if layout.target.replace:
         staging = existing(dialect, session, layout.staging)
+        if is_sampled(layout) and layout.is_keyed and layout.target.mode != "scd2":
+            changed = differences.replaced(dialect, session, layout, table, staging, written)
         if not (_same_columns(table, staging) and dialect.catalogue.swap(session, table, staging)):
             # Not TRUNCATE, which blocks readers or shows them an empty table.
             name, names = session.table(table.name), session.database.names(c.name for c in written)
@@ -34,9 +43,9 @@ def finalize(
             new_rows = f"SELECT {names} FROM {session.table(staging.name)}"
             session.run(dialect.insert(name, names, new_rows))
     elif layout.tracks_keys:
-        _remove_missing(dialect, session, layout, table, spare)
+        changed = _remove_missing(dialect, session, layout, table, spare)
     dialect.catalogue.loaded(session, table, written)
-    return table
+    return table, changed
 
 
 def _same_columns(table: Table, staging: Table) -> bool:
@@ -45,7 +54,7 @@ def _same_columns(table: Table, staging: Table) -> bool:
 
 def _remove_missing(
     dialect: Dialect, session: Session, layout: Layout, table: Table, spare: pa.Table | None
-) -> None:
+) -> list[Sample]:
     key = [bare(column) for column in key_columns(layout, table)]
     columns = dict(zip(layout.target.stream.key, key, strict=True))
     for batch in spare.select(list(columns)).to_batches() if spare else ():
@@ -59,11 +68,14 @@ def _remove_missing(
     quoted = [session.database.quote(column.name) for column in key]
     same = " AND ".join(f"s.{column} = {name}.{column}" for column in quoted)
     missing = f"NOT EXISTS (SELECT 1 FROM {session.table(layout.staging)} s WHERE {same})"
+    change = f"DELETE FROM {own}"
     if layout.target.mode == "scd2":
         versions = history(dialect, table, layout.target.started_at)
-        end = versions.valid_to
-        session.run(f"UPDATE {own} SET {end} = {versions.now} WHERE {end} IS NULL AND {missing}")
-    else:
-        session.run(f"DELETE FROM {own} WHERE {missing}")
+        change = f"UPDATE {own} SET {versions.valid_to} = {versions.now}"
+        missing = f"{versions.valid_to} IS NULL AND {missing}"
+    gone = differences.highest_keys(dialect, session, layout, table, name, f"{own} WHERE {missing}")
+    if gone is not None:
+        session.run(f"{change} WHERE {missing}")
     if dialect.join_settings:
         session.run(dialect.join_settings(table.is_indexed([column.name for column in key])))
+    return gone or []

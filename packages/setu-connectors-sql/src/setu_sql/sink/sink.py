@@ -126,11 +126,12 @@ class SqlSink:
                 checkpoints.store(session, checkpoint)
                 checkpoint = None
             entries = dict(checkpoint.entries) if checkpoint else {}
-            table = finalize(self._dialect, session, layout, request.discard, request.spare_keys)
+            discard, spare = request.discard, request.spare_keys
+            table, changed = finalize(self._dialect, session, layout, discard, spare)
             if target.token is not None:
                 finder = Finder(self._dialect, session, table)
                 stored = checkpoints.own_entries(session, target.scope)
-                entries |= keeping.finish(finder, layout, stored, request.discard)
+                entries |= keeping.finish(finder, layout, stored, discard, changed)
             checkpoints.put(session, target.scope, entries)
             if target.replace or layout.notes_keys(table):
                 drop(session, layout.staging)  # last, as in some databases it commits

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from setu_sql.sink.evidence.lookups import Finder, blank
-from setu_sql.sink.evidence.samples import Address, Evidence, Found, decode
+from setu_sql.sink.evidence.samples import Address, Commit, Evidence, Found, Sample, decode
 from setu_sql.sink.evidence.sampling import Sampler, run_of
 from setu_sql.sink.layout import Layout, match
 
@@ -38,9 +39,13 @@ def finish(
     layout: Layout,
     stored: Mapping[str, bytes],
     discard: bool,
+    changed: Sequence[Sample] = (),
     read: Callable[[Evidence, Sequence[Address]], Found] | None = None,
 ) -> Entries:
-    """Called when the run's rows are in the table, or else with a way to `read` them."""
+    """Called when the run's rows are in the table, or else with a way to `read` them.
+
+    `changed` are of the rows that its last step changed.
+    """
     entries: Entries = dict.fromkeys(stored.keys() & {STAGED})
     replaced = layout.target.replace and not discard
     if not is_sampled(layout):
@@ -50,8 +55,11 @@ def finish(
     if replaced:
         evidence = replace(staged, retired=evidence.retiring().retired)
     evidence = evidence.closing(run_of(layout))
-    if evidence.retired:
+    if evidence.retired or changed:
         evidence = evidence.renewing()
+        if changed:
+            last = Commit(secrets.token_hex(4), run_of(layout), tuple(changed))
+            evidence = replace(evidence, commits=(last, *evidence.commits))
         found = (read or finder.read)(empty, evidence.addresses)
         whole = layout.target.delete_missing or replaced  # then what is gone was deleted here
         before = dict.fromkeys(evidence.addresses, "") if whole else found

@@ -1,0 +1,67 @@
+"""Sampling what a run's last step is about to change, which is what a restore would undo."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+
+from setu_sql.sink.dialect import Dialect, Join
+from setu_sql.sink.evidence.lookups import addresses, blank
+from setu_sql.sink.evidence.samples import Sample
+from setu_sql.sink.layout import Layout
+from setu_sql.sink.migration import key_columns
+from setu_sql.sink.sessions import Session
+from setu_sql.sink.tables import Column, Table
+
+_KEPT = 4
+
+
+def replaced(
+    dialect: Dialect,
+    session: Session,
+    layout: Layout,
+    table: Table,
+    staging: Table,
+    written: Sequence[Column],
+) -> list[Sample]:
+    """Of the rows that staging will insert, change and delete."""
+    key = tuple(session.database.quote(column.name) for column in key_columns(layout, table))
+    old, new = session.rows_of(table), session.table(staging.name)
+    on = Join(table=old, source=new, key=key, columns=()).on
+    if dialect.join_settings:
+        session.run(dialect.join_settings(False))
+    kinds = (
+        ("s", f"{new} s LEFT JOIN {old} t ON {on} WHERE t.{key[0]} IS NULL"),
+        ("s", f"{new} s JOIN {old} t ON {on} WHERE {dialect.differs(dialect.database, written)}"),
+        ("t", f"{old} t LEFT JOIN {new} s ON {on} WHERE s.{key[0]} IS NULL"),
+    )
+    found = (highest_keys(dialect, session, layout, table, *kind) or () for kind in kinds)
+    inserted, changed, deleted = found
+    return [*(Sample(s.at, "", True, True) for s in inserted), *changed, *deleted]
+
+
+def highest_keys(
+    dialect: Dialect, session: Session, layout: Layout, table: Table, side: str, rows: str
+) -> list[Sample] | None:
+    """Of the table that is `side` in the clause `rows`. None if that has no rows at all."""
+    key, quote = key_columns(layout, table), session.database.quote
+    chosen = ", ".join(f"{side}.{quote(column.name)} AS k{n}" for n, column in enumerate(key))
+    order = ", ".join(f"{side}.{quote(column.name)} DESC" for column in key)
+    ranked = f"SELECT {chosen}, ROW_NUMBER() OVER (ORDER BY {order}) AS n FROM {rows}"
+    # Python has no value for some keys, such as an infinite date, and Arrow none for others.
+    with suppress(pa.ArrowException, OverflowError, TypeError, *dialect.lookup.undecodable):
+        found = session.run(f"SELECT * FROM ({ranked}) r WHERE n <= {_KEPT}")
+        if not found:
+            return None
+        arrays = {}
+        for place, column in enumerate(key):
+            array = pa.array([row[place] for row in found])
+            field = pa.field(column.name, array.type)
+            arrays[column.name], misfits = dialect.types.prepare(field, array, column)
+            if misfits:
+                return []
+        known = addresses(blank(dialect, layout, table), pa.RecordBatch.from_pydict(arrays))
+        return [Sample(at, "", again=True) for at in known if at]
+    return []
