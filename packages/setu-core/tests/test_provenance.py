@@ -214,3 +214,11 @@ def test_an_edited_filter_does_not_append_the_same_rows_again(world, steps, firs
         world.copy(cursor="id", steps=[*edited["steps"], steps.mask("word")])
     world.copy(**edited, full_refresh=True)
     assert world.ids() == (EVERY if first_filtered else EVERY[:5])
+
+
+def test_a_resumed_refresh_of_a_cursor_reads_on_to_the_present(world):
+    options = {"cursor": "id", "full_refresh": True}
+    crash(world, "after finalize", 1, **options)
+    add(world, 25)
+    world.copy(**options)
+    assert world.ids() == list(range(26))

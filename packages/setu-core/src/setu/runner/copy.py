@@ -168,12 +168,17 @@ class _Run:
         """Before the run closes, so that a crash in here leaves its other streams finished."""
         session, unfinished = self._session, self._unfinished(starts)
         for start in starts:
-            plan, run = start.plan, start.state.run
-            if run and plan.options.cursor:
-                self._first_pass[plan.target.scope] = Counter(run.totals)
-            start.plan = replace(plan, found=inspect(session.sink, plan.target))
+            start.plan = replace(start.plan, found=inspect(session.sink, start.plan.target))
             start.action, start.forget, start.notices = "begin", {}, []
-        self._run_streams(starts, unfinished)
+        self._run_streams([start for start in starts if not start.plan.options.cursor], unfinished)
+        session.options = replace(session.options, full_refresh=False)
+        incremental = [start for start in starts if start.plan.options.cursor]
+        for start in incremental:
+            plan, run = start.plan, start.state.run
+            self._first_pass[plan.target.scope] = Counter(run.totals if run else {})
+            target = replace(plan.target, replace=False, delete_missing=False)
+            start.plan = replace(plan, target=target, full_refresh=False)
+        self._run_streams(incremental, unfinished)
 
     def capture(self, starts: Sequence[Start]) -> bool:
         snapshots = Snapshots(self.join, self._run_streams, self._close, self._tallies)

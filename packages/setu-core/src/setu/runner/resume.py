@@ -148,7 +148,7 @@ def _rejoin(session: Session, start: Start, run: Run) -> None:
             f"run {run.id} is unfinished, and its {' and '.join(changed)} changed since; "
             "give the same command to finish it, or add --restart"
         )
-    elif run.status == "finished" and plan.options.cursor:
+    elif run.status == "finished" and plan.options.cursor and not options.full_refresh:
         start.action = "skip"  # it has a watermark, which has been checked
         start.catch_up = _reads_on(plan)
         return
@@ -168,19 +168,14 @@ def _rejoin(session: Session, start: Start, run: Run) -> None:
 
 def _reads_on(plan: Plan) -> bool:
     """Whether another pass would bring just the rows that came after the run fixed its window."""
-    return bool(plan.options.cursor) and not (
-        plan.target.replace or plan.full_refresh or plan.chain.limited
-    )
+    return bool(plan.options.cursor) and not (plan.target.mode == "overwrite" or plan.chain.limited)
 
 
 def _is_outdated(options: Options, plan: Plan, state: State, run: Run) -> bool:
-    """Whether the run has lain so long that copying again costs little beside the wait.
-
-    An append would repeat rows, a file is known to be the same, and a cursor or log catches up.
-    """
-    if plan.target.mode == "append" or plan.stream.type == "file":
-        return False
-    if plan.options.cursor or options.cdc:
+    """Whether the run has lain so long that copying again costs little beside the wait."""
+    # An append would repeat rows, a file is known to be the same, and a cursor or log reads on.
+    whole = not (plan.options.cursor or options.cdc)
+    if not whole or plan.target.mode == "append" or plan.stream.type == "file":
         return False
     saved = run.finished_at or max((part.saved_at for part in state.parts), default=timestamp())
     began, last, now = map(datetime.fromisoformat, (run.started_at, saved, timestamp()))

@@ -32,10 +32,11 @@ def check_siblings(session: Session, plan: Plan) -> None:
     scopes += (scope for entries in indexes.values() for scope in read_index(entries))
     for state in map(State, session.load(scopes).values()):
         check_masks(session, plan, state)
-        if plan.target.mode == "append" and plan.options.cursor and state.watermark:
+        appends = plan.target.mode == "append" and plan.options.cursor and state.watermark
+        if appends or session.options.cdc:
             raise ConfigError(
-                f"{plan.found.name} has rows from this source under another filter or query, "
-                "which would be appended again; add --full-refresh to copy everything again, "
+                f"{plan.found.name} has rows from this source under another filter or query; "
+                "add --full-refresh to copy everything again, "
                 "or give this copy a --name if its rows are others"
             )
 
