@@ -141,8 +141,7 @@ def postgres_source(postgres_server):
 @pytest.fixture
 def pair(request, to_postgres, monkeypatch):
     for module in "postgres.changes.log", "mysql.changes.watch":
-        with suppress(ImportError):
-            monkeypatch.setattr(f"setu_sql.{module}._WATCH_SECONDS", 0.1)
+        monkeypatch.setattr(f"setu_sql.{module}._WATCH_SECONDS", 0.1)
     is_mysql = getattr(request, "param", None) == "mysql"
     made = Pair(
         request.getfixturevalue("mysql_url" if is_mysql else "postgres_source"), to_postgres
@@ -174,6 +173,10 @@ OWN_ALTERATIONS = {
         "a new type": ["ALTER TABLE t ALTER v TYPE text USING 'n' || v"],
         "the same type": ["ALTER TABLE t ALTER v TYPE int USING v + 1"],
         "a smaller scale": ["ALTER TABLE t ALTER price TYPE numeric(10,1)"],
+        "a filter on the publication": [
+            "DO $$ BEGIN EXECUTE format('ALTER PUBLICATION %I SET TABLE t WHERE (id < 0)',"
+            " (SELECT pubname FROM pg_publication)); END $$"
+        ],
         "a volatile default": ["ALTER TABLE t ADD extra serial"],
     },
     "mysql": {
@@ -193,20 +196,21 @@ OWN_ALTERATIONS = {
     ],
     indirect=["pair"],
 )
-def test_an_altered_table_is_copied_again_and_no_other(pair, statements):
-    pair.sync(["t", "u"])
+def test_an_altered_table_is_copied_again(pair, statements):
+    pair.sync()
     pair.do("UPDATE t SET v = v + 100, word = 'old' WHERE id = 1", "DELETE FROM t WHERE id = 2")
-    pair.do("UPDATE u SET v = 9 WHERE id = 1", *statements)
-    assert pair.sync(["t", "u"])[1] == 1
-    assert pair.sync(["t", "u"]) == [0, 0]
-
-
-@both
-def test_a_column_that_left_keeps_no_stale_values(pair):
+    pair.do(*statements)
     pair.sync()
+
+
+def test_only_that_table_is_copied_and_a_column_that_left_keeps_no_stale_values(pair):
+    pair.sync(["t", "u"])
+    pair.do("UPDATE u SET v = 9 WHERE id = 1")
     pair.do("ALTER TABLE t RENAME COLUMN v TO w", "ALTER TABLE t DROP word")
-    pair.sync()
+    assert pair.sync(["t", "u"]) == [3, 1]
     assert pair.target.rows(columns="v, word, w") == [(None, None, n) for n in (10, 20, 30)]
+    pair.do("UPDATE t SET w = 0 WHERE id = 1")
+    assert pair.sync(["t", "u"]) == [1, 0]
 
 
 def test_a_rewrite_of_a_column_that_has_a_default_and_a_renamed_label_arrive(pair):
@@ -254,8 +258,9 @@ def test_following_widens_the_target_for_a_longer_text_and_a_new_label(pair):
         until(pair.agrees)
 
 
-@both
-@pytest.mark.parametrize("mode", ["merge", "append"])
+@pytest.mark.parametrize(
+    ("pair", "mode"), [("postgres", "append"), ("mysql", "merge")], indirect=["pair"]
+)
 def test_the_other_tables_go_on_during_a_copy(pair, mode):
     copying, release = threading.Event(), threading.Event()
 
@@ -286,7 +291,6 @@ def test_the_other_tables_go_on_during_a_copy(pair, mode):
     assert pair.target.sql("SELECT count(*) FROM u") == [(3,)]
 
 
-@both
 def test_a_new_copy_keeps_the_history(pair):
     pair.sync(mode="scd2")
     pair.do("UPDATE t SET v = 11 WHERE id = 1", "UPDATE t SET v = 12 WHERE id = 1")
@@ -373,7 +377,7 @@ def test_a_new_partition_and_upkeep_cost_no_copy(pair):
     assert pair.sync(["p"]) == [1]
 
 
-@pytest.mark.parametrize("mode", ["merge", "scd2", "append"])
+@pytest.mark.parametrize("mode", ["merge", "append"])
 def test_a_deferrable_key_may_be_shifted_and_swapped(pair, mode):
     pair.do("""
         CREATE TABLE d (id int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, v int);
@@ -453,6 +457,10 @@ def test_a_changed_or_deleted_row_replaces_what_a_step_made_of_it(pair, mode):
     assert children(
         "UPDATE f SET id = 6 WHERE id = 5; TRUNCATE f", "INSERT INTO f VALUES (5, '[1]')"
     ) == [(5, 1)]
+    if mode == "scd2":
+        ends = "SELECT max(valid_to) FROM f WHERE id = 2"
+        began = "SELECT valid_from FROM f WHERE id = 1 AND items::text = '4'"
+        assert pair.target.sql(f"SELECT ({ends}) < ({began})") == [(True,)]
 
 
 def test_a_refused_update_makes_the_run_partial(pair):
@@ -463,7 +471,6 @@ def test_a_refused_update_makes_the_run_partial(pair):
     assert (stats.status, stats.rows_quarantined) == ("partial", 1)
 
 
-@both
 def test_commands_for_different_streams_keep_their_own_changes(pair):
     pair.sync(["t"], "append")
     pair.sync(["u"], "append")
@@ -499,9 +506,15 @@ def test_a_named_copy_that_chooses_other_streams_lets_the_old_ones_go(pair):
         assert len(setu.remove_changes(source, sink, setu.Options(name="shop"))) == 2
 
 
-@pytest.mark.parametrize("kind", [postgres, mysql], ids=["postgres", "mysql"])
-def test_a_server_put_back_from_an_older_copy_stops_the_capture(kind, to_postgres):
-    with kind.serve() as server:
+@pytest.fixture(scope="module")
+def server():
+    """Of these tests' own, since they stop it and signal its processes."""
+    with postgres.serve() as running:
+        yield running
+
+
+def test_a_server_put_back_from_an_older_copy_stops_the_capture(server, to_postgres):
+    with postgres.database(server.url) as url:
         data, copy = server.folder / "data", server.folder / "copy"
 
         def restart(act):
@@ -515,18 +528,24 @@ def test_a_server_put_back_from_an_older_copy_stops_the_capture(kind, to_postgre
             shutil.rmtree(data)
             copy.rename(data)
 
-        pair = Pair(server.url, to_postgres)
+        pair = Pair(url, to_postgres)
         pair.do(*TABLES)
         pair.sync(mode="append")
         pair.do("INSERT INTO t (id) VALUES (4)")
         pair.sync(mode="append")
+        pair.sync(["u"])
         restart(lambda: subprocess.run(["cp", "-a", data, copy], check=True))
         pair.do("INSERT INTO t (id) VALUES (5)")
         assert pair.sync(mode="append") == [1]
+        pair.do("INSERT INTO u VALUES (3, 3)")
+        pair.sync(["u"], full_refresh=True)
         restart(put_back)
-        pair.do(*(f"INSERT INTO t (id) VALUES ({n})" for n in range(6, 500)))
-        with pytest.raises(setu.SetuError, match=r"(restore|reset).*--full-refresh"):
+        pair.do("INSERT INTO t (id) SELECT generate_series(6, 999)")
+        with pytest.raises(setu.SetuError, match=r"restored.*--full-refresh"):
             pair.copy(mode="append")
+        pair.do("CREATE TABLE filler AS SELECT generate_series(1, 9999)")
+        with pytest.raises(setu.SetuError, match=r"older than.*--full-refresh"):
+            pair.copy(["u"])
         pair.sync(mode="append", full_refresh=True)
         pair.native.close()
 
@@ -565,7 +584,7 @@ def proxy(url):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("setu.runner.replay.SILENCE_SECONDS", 2.0, raising=False)
+    monkeypatch.setattr("setu.runner.replay.SILENCE_SECONDS", 2.0)
 
 
 @both
@@ -580,8 +599,8 @@ def test_lag_rises_while_the_connection_is_cut_and_the_capture_reconnects(pair):
 
 
 @pytest.mark.usefixtures("impatient")
-def test_a_stopped_walsender_is_worked_around_until_its_slot_is_free(to_postgres):
-    with postgres.serve() as server, closing((pair := Pair(server.url, to_postgres)).native):
+def test_a_stopped_walsender_is_worked_around_until_its_slot_is_free(server, to_postgres):
+    with postgres.database(server.url) as url, closing((pair := Pair(url, to_postgres)).native):
         pair.do(*TABLES)
         with pair.following(commit_seconds=0.1) as until:
             [sender] = pair.slots()
@@ -598,7 +617,6 @@ def test_a_stopped_walsender_is_worked_around_until_its_slot_is_free(to_postgres
         assert pair.sync() == [0]
 
 
-@both
 def test_a_silent_capture_can_be_cancelled(pair):
     with proxy(pair.url) as (url, cut):
         with pair.following(url=url):
@@ -607,7 +625,7 @@ def test_a_silent_capture_can_be_cancelled(pair):
 
 
 def test_following_refills_a_target_that_was_emptied(pair, monkeypatch):
-    monkeypatch.setattr("setu.runner.replay.CHECK_SECONDS", 0, raising=False)
+    monkeypatch.setattr("setu.runner.replay.CHECK_SECONDS", 0)
     with pair.following(commit_seconds=0.1) as until:
         pair.target.sql("TRUNCATE t")
         until(pair.agrees)

@@ -210,8 +210,7 @@ class CaptureRun:
 def _still_held(log: logs.Log) -> str:
     names = [name for _, name in log.tables]
     what = f"the capture of {', '.join(names)}" if names else "an earlier capture"
-    option = f" --stream {names[0]}" if names else ""
     return (
         f"{what} stays apart from this one, and the source keeps its log for it; "
-        f"if it is no longer run, end it with `setu cdc remove{option}`"
+        f"if it is no longer run, end it with `setu cdc remove --stream {(*names, 'NAME')[0]}`"
     )

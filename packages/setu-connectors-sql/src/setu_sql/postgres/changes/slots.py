@@ -19,7 +19,9 @@ from setu_sql.postgres.changes.replication import spell
 _PATIENCE_SECONDS = 30
 
 _PUBLISHED = """
-SELECT nspname, relname, c.oid, r.oid FROM pg_catalog.pg_publication p
+SELECT nspname, relname, c.oid, r.oid,
+    coalesce(pg_catalog.to_jsonb(r) ->> 'prqual', pg_catalog.to_jsonb(r) ->> 'prattrs') IS NOT NULL
+FROM pg_catalog.pg_publication p
 JOIN pg_catalog.pg_publication_rel r ON prpubid = p.oid
 JOIN pg_catalog.pg_class c ON c.oid = prrelid
 JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE pubname = %s
@@ -54,7 +56,10 @@ class Place:
     lsn: int
     tables: Mapping[str, int]
     last: Sequence[Any] | None = None
-    """Where and when the last transaction committed; with no time, since where there was none."""
+    """Where and when the last transaction committed.
+
+    Before there is one: where the slot began, and 0; or where this was first kept, and None.
+    """
     horizon: int = 0
     """The tables were as their marks say once every transaction below this had ended."""
 
@@ -75,6 +80,8 @@ class Member:
     name: str
     oid: int
     entry: int
+    narrowed: bool
+    """Someone has limited it to some rows or columns."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +126,8 @@ def gaps(
         yield f"slot {name} has been moved on to {spell(slot.confirmed)}, {lost}; {AFRESH}"
     elif slot.log_end < place.lsn:
         yield f"the log ends before {spell(place.lsn)}, as after a restore; {AFRESH}"
+    elif place.last and place.last[1] == 0 and slot.confirmed < place.last[0]:
+        yield f"slot {name} is older than the one that was read, as after a restore; {AFRESH}"
     entries = {table: member.entry for table, member in members(connection, name).items()}
     recopied = request.marks if entries or has_publication(connection, name) else {}
     for table in (stream.qualified_name for stream in request.streams):
@@ -147,8 +156,9 @@ def publish(
             connection.execute(
                 f"CREATE PUBLICATION {name} WITH ({publication_options(connection)})"
             )
-        held = {db.table(each.namespace, each.name) for each in members(connection, name).values()}
-        for verb, tables in ("ADD", wanted - held), ("DROP", held - wanted):
+        held = {db.table(m.namespace, m.name): m for m in members(connection, name).values()}
+        kept = {table for table, member in held.items() if table in wanted and not member.narrowed}
+        for verb, tables in ("DROP", held.keys() - kept), ("ADD", wanted - kept):
             if tables:
                 listed = ", ".join(f"ONLY {table}" for table in sorted(tables))
                 connection.execute(f"ALTER PUBLICATION {name} {verb} TABLE {listed}")
@@ -174,7 +184,7 @@ def try_evict(connection: Connection, name: str, seconds: float) -> bool:
     while rows(connection, f"SELECT pg_catalog.pg_terminate_backend(active_pid) {reader}", name):
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.01)
+        _pause(connection)
     return True
 
 
@@ -212,11 +222,16 @@ def await_writers(connection: Connection, among: Collection[int] | None = None) 
         if time.monotonic() > deadline:
             raise _held_up(writers.values())
         among = writers
-        time.sleep(0.02)
+        _pause(connection)
 
 
 def await_writers_of(connection: Connection, tables: Sequence[int]) -> None:
     await_writers(connection, {xid for (xid,) in rows(connection, _WRITERS_OF, tables)})
+
+
+def _pause(connection: Connection) -> None:
+    """On the server, where an interrupt finds a statement to end."""
+    rows(connection, "SELECT pg_catalog.pg_sleep(0.02)")
 
 
 def _held_up(pids: Collection[int | None]) -> setu.TransientError:

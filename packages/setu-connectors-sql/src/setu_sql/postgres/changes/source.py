@@ -54,7 +54,7 @@ class PostgresSource(SqlSource):
             lsn = slots.create(connection, name) if place is None else place.lsn
             if place is None or not tables.items() <= place.tables.items():
                 slots.await_writers(connection)  # what they wrote earlier is not published
-        return replace(place or slots.Place(lsn, {}, [lsn, None]), tables=tables).position
+        return replace(place or slots.Place(lsn, {}, [lsn, 0]), tables=tables).position
 
     def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
         with self._pool.borrow() as connection:
