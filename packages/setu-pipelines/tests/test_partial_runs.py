@@ -216,3 +216,21 @@ def test_a_landing_table_may_be_emptied(items, cli, sql):
     sql("in.db", "INSERT INTO items VALUES (101, 1, 101)")
     cli(line)
     assert sql("out.db", "SELECT id FROM items") == [(101,)]
+
+
+def test_a_replay_leaves_to_the_cursor_what_a_restored_destination_has_yet_to_get(
+    strict, cli, sql, folder
+):
+    line = f"copy {ENDS} --cursor version --mode append"
+    cli(line, code=3)
+    sql("out.db", "VACUUM INTO 'backup.db'")
+    sql("in.db", "INSERT INTO items VALUES (101, -1, 101), (102, 1, 102)")
+    cli(line, code=3)
+    for each in folder.glob("out.db*"):
+        each.unlink()
+    (folder / "backup.db").rename("out.db")
+    relax(sql)
+    done = cli("rejects replay --json").json
+    assert (done["rows_written"], done["rows_superseded"]) == (10, 1)
+    assert cli(f"{line} --json").json["rows_written"] == 2
+    assert sql("out.db", "SELECT * FROM items") == sql("in.db", "SELECT * FROM items")

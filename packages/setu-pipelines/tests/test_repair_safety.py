@@ -180,10 +180,10 @@ def test_a_repair_keeps_what_earlier_runs_appended(cli, verify, write, sql, fold
 
 def test_a_repair_appends_no_row_that_the_cursor_will_bring(items, cli, verify, sql):
     line = f"{ENDS} --cursor version --mode append"
-    cli(f"copy {line} --lookback 0")
-    sql("out.db", "DELETE FROM items WHERE id = 3")
+    cli(f"copy {line}")
+    sql("out.db", "DELETE FROM items WHERE id IN (3, 100)")
     sql("in.db", "INSERT INTO items VALUES (101, 1, 101)")
-    assert verify(f"{line} --repair", 1).json["repaired"] == 1
+    assert verify(f"{line} --repair", 1).json["repaired"] == 2
     cli(f"copy {line}")
     assert sql("out.db", ALL) == sql("in.db", ALL)
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu.record.fit import fit
 from setu.record.model import Batch, Position, Stream
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.runner.chain import Stage
@@ -18,15 +17,18 @@ from setu.runner.choosing import chosen
 from setu.runner.departed import COLUMNS, with_departed
 from setu.runner.drift import Drift, conform
 from setu.runner.flow import Flow, Rows
-from setu.runner.ledger import ordered_type, parse
+from setu.runner.ledger import Ledger
 from setu.runner.options import Claim, Host, Options, StreamOptions
 from setu.runner.plan import Plan, _shape, as_written, compile_chain, inspect, plan_stream
 from setu.runner.provenance import PROVENANCE, Provenance, is_landing_table, provenance
 from setu.runner.report import StreamPlan
 from setu.runner.rereading import read_once
 from setu.runner.session import Session
+from setu.runner.window_state import Baseline, Frozen
 from setu.spi.errors import ConfigError, FatalError, TransientError, suggest
 from setu.spi.sink import Committer, Mode, Transactional, WriteRequest
+
+_ROW = "_setu_row"
 
 
 def rehearse(
@@ -163,15 +165,36 @@ class Rehearsal:
         }
         return next((name for name, holds in changes.items() if holds), None)
 
-    def behind_watermark(self, data: pa.RecordBatch) -> pa.RecordBatch:
-        """Of rows from `read`, those that no later run of a cursor can bring."""
-        if not (cursor := self.options.cursor):
-            return data
-        mark, carried = self._state.watermark, self._plan.chain.carries(cursor)
-        kind = ordered_type(self._plan.stream.schema.field(cursor))
-        if not (mark and carried and kind and (low := parse(mark.low, kind)) is not None):
-            return data.slice(0, 0)
-        return data.filter(pc.less(fit(data[carried], kind)[0], low))
+    def pending(self, *, late: bool) -> Callable[[pa.RecordBatch], pa.Array]:
+        """A test of source rows: whether the cursor's next run will bring each.
+
+        With `late`, also those below the watermark that it may find to have turned up late.
+        """
+        mark, cursor = self._state.watermark, self.options.cursor
+        if not (cursor and mark and mark.column == cursor):
+            return lambda data: pa.repeat(bool(cursor), len(data))
+        before = Baseline(**mark.baseline or {"reach": mark.low})
+        frozen = Frozen(
+            low=before.reach if late else mark.low,
+            high=None,
+            settled=None,
+            hold=True,
+            limited=False,
+            watermark=mark.high,
+            afresh=False,
+            columns=mark.columns,
+            memo=None,
+            before=before,
+            after=Baseline(),
+        )
+        field = self._plan.stream.schema.field(cursor)
+        ledger = Ledger(field, self._state, frozen, None, keyed=False)
+
+        def test(data: pa.RecordBatch) -> pa.Array:
+            every = pa.arange(0, len(data))
+            return pc.is_in(every, ledger.sift(data.append_column(_ROW, every)).data[_ROW])
+
+        return test
 
     def _locate(self, session: Session, plan: Plan, state: State) -> None:
         self._located, self._plan, self._state = (session, plan), plan, state
@@ -202,15 +225,19 @@ class Rehearsal:
         located = self._located[1]
         return replace(plan.with_scope(located.target.scope), destination=located.destination)
 
-    def read(self, position: Position | None = None) -> Generator[Batch, None, None]:
+    def read(
+        self, position: Position | None = None, *, delivered: bool = False
+    ) -> Generator[Batch, None, None]:
         """Rows in the target's shape, with those that the source or a step rejects.
 
+        With `delivered`, only those that a cursor has passed, so that no later run brings them.
         If the source outgrows its schema, `plan` is widened and a `TransientError` is raised.
         """
-        return self.source.calls.each(self._read(position))
+        return self.source.calls.each(self._read(position, delivered))
 
-    def _read(self, position: Position | None) -> Generator[Batch, None, None]:
+    def _read(self, position: Position | None, delivered: bool) -> Generator[Batch, None, None]:
         plan, grown = self._plan, False
+        pending = self.pending(late=True) if delivered and self.options.cursor else None
         request = replace(plan.request(self.run.batch_rows), position=position)
         with (
             self.source.calling("read", plan.name),
@@ -224,6 +251,10 @@ class Rehearsal:
                         batch = replace(batch, data=conform(self._plan, batch.data))
                     except Drift as drift:  # read on, so that one more try sees every change
                         self._plan, grown = self._planned(drift.wider), True
+                    if pending and not grown:
+                        batch = replace(
+                            batch, data=batch.data.filter(pc.invert(pending(batch.data)))
+                        )
                     if not grown:
                         yield _landing(flow.push(batch))
             finally:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Any
 
 import pyarrow as pa
@@ -153,6 +153,10 @@ def _replay(
             logged=options.cdc and mode == "scd2",
             one_per_key=keyed and _is_by_key(shape, settings, replay.key),
         )
+        if mode == "append" and settings.cursor and not group["replay"]:
+            for reject in _pending(rehearsal, stream, found, rows):
+                void.append(reject)
+                del rows[reject]
         if keyed and not table:
             for reject in contested(workspace, pipeline, rehearsal, run, rows):
                 left[OVERWRITTEN] += 1
@@ -216,6 +220,19 @@ def _claim(
             f"{name}: run {last.run_id} is unfinished; give its command again, and then replay"
         )
     return claim
+
+
+def _pending(
+    rehearsal: setu.Rehearsal,
+    stream: setu.Stream,
+    found: Sequence[rejects.Reject],
+    rows: Mapping[int, Row],
+) -> list[int]:
+    """Those whose source rows the next run appends, as after a restore of the destination."""
+    present = {each.id: row for each in found if (row := rows.get(each.id)) and row is not each.row}
+    pending = rehearsal.pending(late=False)
+    batches = _batches(list(present.values()), stream.schema)
+    return list(compress(present, (due for b in batches for due in pending(b.data).to_pylist())))
 
 
 def _is_by_key(shape: setu.Preview, settings: setu.StreamOptions, given: Sequence[str]) -> bool:

@@ -124,11 +124,11 @@ class Comparison:
             )
         return tally
 
-    def our_rows(self, keys: Collection[str]) -> Iterator[pa.RecordBatch]:
-        """The source's rows with these keys, as they are now."""
+    def our_rows(self, keys: Collection[str], **which: bool) -> Iterator[pa.RecordBatch]:
+        """The source's rows with these keys, as they are now. `which` is for `Rehearsal.read`."""
         wanted = pa.array(keys, pa.string())
         for position in self._narrowed.ranges:
-            with closing(self.rehearsal.read(position)) as batches:
+            with closing(self.rehearsal.read(position, **which)) as batches:
                 for batch in batches:
                     self.request.pause()
                     if len(data := self._only(batch.data, True, wanted)):

@@ -84,7 +84,7 @@ def _add_missing(comparison: Comparison, tally: Tally, only: str, host: setu.Hos
     if len(absent) < len(findings):
         result.notices.append(f"no row is changed or deleted: {only}")
     if comparison.rehearsal.options.cursor:
-        result.notices.append("rows from the watermark on are left to the next run")
+        result.notices.append("rows that the cursor has yet to bring are left to the next run")
     _append(comparison, absent, host)
     return None
 
@@ -143,10 +143,8 @@ def _append(comparison: Comparison, findings: Mapping[str, Finding], host: setu.
 
     def missing() -> Iterator[setu.Batch]:
         left = owed.copy()
-        for data in comparison.our_rows(findings):
+        for data in comparison.our_rows(findings, delivered=comparison.plan.mode == "append"):
             taken = []
-            if comparison.plan.mode == "append":
-                data = comparison.rehearsal.behind_watermark(data)
             for row in comparison.columns.rows(data, True).to_pylist():
                 left[row] -= 1
                 taken.append(left[row] >= 0)
