@@ -1,10 +1,13 @@
 """An incremental copy into files notices what they have lost, and only that."""
 
+import gzip
+import json
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import setu
@@ -150,3 +153,23 @@ def test_files_lost_just_before_they_were_published_are_written_again(
     damage(staged(tmp_path)[0])
     append(batches(), path, max_rows=1)
     assert ids(*sorted(tmp_path.glob("*.csv"))) == [1, 2, 3]
+
+
+def rewrite(path, ids):
+    """As another program would."""
+    if path.suffix == ".parquet":
+        pq.write_table(pa.table({"id": ids}), path, compression="zstd")
+    elif path.suffix == ".json":
+        path.write_text(json.dumps([{"id": id} for id in ids], indent=2))
+    else:
+        path.write_bytes(gzip.compress("".join(f"{id}\n" for id in ["id", *ids]).encode()))
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "parquet", "json"])
+def test_a_file_may_be_rewritten_without_its_old_rows_but_not_its_new_ones(tmp_path, suffix):
+    run(path := tmp_path / f"o.{suffix}", 4)
+    rewrite(path, [3, 4, 99])
+    assert run(path, 6).rows_written == 2
+    rewrite(path, [3, 4, 99, 5])
+    with pytest.raises(setu.ConfigError, match="not as it was last written"):
+        run(path, 7)

@@ -120,3 +120,15 @@ def test_rows_before_a_field_came_to_light_lose_their_old_values(
     db.c.insert_many([{"_id": 0}, {"_id": 1, "banned": True}, {"_id": 2}])
     copy(small_sample(mongodb_url), postgres_url, mode="merge", batch_rows=1)
     assert pg.execute("SELECT _id FROM c WHERE banned").fetchall() == [(1,)]
+
+
+def test_a_field_that_was_written_inside_whole_documents(
+    copy, registry, db, mongodb_url, other, other_url
+):
+    db.c.insert_one({"_id": 1, "banned": True})
+    copy(mongodb_url, other_url, mode="upsert")
+    db.c.update_one({}, {"$unset": {"banned": ""}})
+    copy(
+        mongodb_url, other_url, mode="upsert", steps=[registry.step("compute", columns={"x": "1"})]
+    )
+    assert other.c.find_one() == {"_id": 1, "banned": None, "x": 1}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, TextIO
@@ -69,6 +69,15 @@ class Csv(Format):
                 "(the destination option delimiter)",
             )
         return Found(has_rows, pa.schema((name, pa.string()) for name in names))
+
+    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
+        try:
+            with _text(file) as text:
+                records = self._records(text)
+                _, names = next(records, ("", []))
+                yield from (dict(zip(names, fields, strict=False)) for _, fields in records)
+        except csv.Error as error:
+            raise ValueError(error) from error
 
     def merge(self, merge: Merge, out: BinaryIO) -> None:
         names, ending = merge.schema.names, "\n"

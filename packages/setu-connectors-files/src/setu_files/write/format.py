@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -83,6 +83,13 @@ class Format(ABC):
     def seal(self, file: BinaryIO, ends: Sequence[int], rows: int) -> bool:
         """Complete a piece that was flushed at `ends`. True if it will do as an output file."""
         return True
+
+    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
+        """A file's rows, whichever program wrote it; or none, for a format that cannot say.
+
+        Raises `ValueError` where it is damaged.
+        """
+        return iter(())
 
     @abstractmethod
     def merge(self, merge: Merge, out: BinaryIO) -> None: ...

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -21,6 +23,7 @@ from setu_files.write.shelf import BLOCK, copy_bytes
 
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$"
 _OPEN, _CLOSE = b"[", b"\n]\n"
+_DECODE = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -49,6 +52,17 @@ class JsonLines(Format):
         if not _is_object(first):
             return Found(True, problem="does not have one JSON object on each line")
         return Found(True)
+
+    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
+        """Of an array too."""
+        decode, text = codecs.getincrementaldecoder("utf-8-sig")().decode, ""
+        while block := file.read(max(BLOCK, len(text))):
+            text, at = text + decode(block), 0
+            with suppress(json.JSONDecodeError):  # the rest of this record is in the next block
+                while (start := text.find("{", at)) >= 0:
+                    record, at = _DECODE(text, start)
+                    yield record
+            text = text[at:]
 
     def merge(self, merge: Merge, out: BinaryIO) -> None:
         last = b"\n"

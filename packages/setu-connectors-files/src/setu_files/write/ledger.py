@@ -47,6 +47,17 @@ class Piece(Stored):
     checksum: int | None = None
 
 
+class Witnesses(Stored):
+    """Digests of rows, which can be found again after another program has rewritten the file."""
+
+    last: str
+    newest: str
+    """The row with the highest cursor, which is `cursor`, packed."""
+    cursor: str
+    first: str | None = None
+    """The first row of the published file."""
+
+
 class Staged(Stored):
     columns: str
     """The packed schema that the target shall have; `revision` counts its changes."""
@@ -54,6 +65,7 @@ class Staged(Stored):
     fresh: bool
     """Whether the target did not exist when staging began."""
     pieces: tuple[Piece, ...] = ()
+    witnesses: Witnesses | None = None
 
 
 class Move(Stored):
@@ -73,6 +85,9 @@ class Output(Stored):
     """Every number from this one up had a file."""
     size: int
     digest: str
+    witnesses: Witnesses | None = None
+    earlier: tuple[str, ...] = ()
+    """The digests of its last few versions."""
 
 
 class Receipt(Stored):

@@ -7,7 +7,7 @@ offsets. Sealing adds one footer that lists them all; readers never look at the 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -71,6 +71,9 @@ class Parquet(Format):
         file.write(footer.getvalue()[len(_MAGIC) :])
         # A slow source leaves many tiny row groups, which are cheap to encode again as one.
         return rows // len(ends) >= _SMALL_GROUP_ROWS or ends[-1] // len(ends) >= _SMALL_GROUP_BYTES
+
+    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
+        return (row for data in batches(file) for row in setu.text_rows(data))
 
     def merge(self, merge: Merge, out: BinaryIO) -> None:
         encoder = _Encoder(self, out, merge.schema)

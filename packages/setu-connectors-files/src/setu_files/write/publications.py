@@ -10,16 +10,20 @@ import hashlib
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import setu
-from setu_files.storage import File, Storage
+from setu_files.storage import File, Storage, split_name
+from setu_files.unpacking import decompressed
+from setu_files.write import witnesses
+from setu_files.write.format import Format
 from setu_files.write.layout import Layout
-from setu_files.write.ledger import Intent, Output, Receipt, load_receipt
+from setu_files.write.ledger import Intent, Output, Receipt, Witnesses, load_receipt
 from setu_files.write.shelf import Shelf
 
-_SAMPLE_BYTES = 1 << 16
+_SAMPLE_BYTES, _VERSIONS = 1 << 16, 50
 _MOVING_SECONDS = 300
 """How long another copy's publication in an object store is taken to be under way."""
 
@@ -31,6 +35,7 @@ class Publications:
     storage: Storage
     shelf: Shelf
     layout: Layout
+    format: Format
     target: setu.Target
     label: str
 
@@ -48,7 +53,7 @@ class Publications:
             return "was replaced, or lost rows, after this copy last wrote to it"
         return None
 
-    def next(self, assemble: Callable[[], Intent]) -> Intent:
+    def next(self, assemble: Callable[[], Intent], written: Witnesses | None) -> Intent:
         """What `assemble` gives, with its receipt."""
         stream, last = self.target.stream, load_receipt(self.shelf, self._name)
         there = self._present(last) if last else None
@@ -66,13 +71,13 @@ class Publications:
             name=self._name,
             id=secrets.token_hex(8),
             serial=last.serial + 1 if last else 0,
-            output=self._output(intent),
+            output=self._output(intent, written, None if self.target.replace else there),
             generations=generations,
             replacing=there,
         )
         return intent.but(receipt=receipt, generation=generations[self.label])
 
-    def _output(self, intent: Intent) -> Output:
+    def _output(self, intent: Intent, written: Witnesses | None, before: Output | None) -> Output:
         layout, newest = self.layout, intent.moves[-1]
         numbers = [
             layout.number(self.target.stream, f"{layout.root}/{m.path}") for m in intent.moves
@@ -83,7 +88,17 @@ class Publications:
             first -= 1
         with self.shelf.local(newest.name).open("rb") as file:
             digest = _digest(file, newest.size)
-        return Output(number=number, unbroken_from=first, size=newest.size, digest=digest)
+        output = Output(number=number, unbroken_from=first, size=newest.size, digest=digest)
+        if number:  # numbered files expire whole
+            return output
+        if written:
+            with ExitStack() as stack:
+                content: BinaryIO = stack.enter_context(self.shelf.local(newest.name).open("rb"))
+                if compression := split_name(newest.path)[2]:
+                    content = stack.enter_context(decompressed(content, compression, newest.path))
+                written = written.but(first=witnesses.first(self.format, content))
+        earlier = (*before.earlier, before.digest)[-_VERSIONS:] if before else ()
+        return output.but(witnesses=written or (before and before.witnesses), earlier=earlier)
 
     def _files(self, cut: bool) -> dict[int, File]:
         stream = self.target.stream
@@ -94,16 +109,22 @@ class Publications:
         return next(filter(self._holds, filter(None, [receipt.output, receipt.replacing])), None)
 
     def _holds(self, output: Output) -> bool:
-        """The oldest files may have gone, and another program may have added lines."""
+        """The oldest files or rows may have gone, and another program may have added some."""
         files = self._files(cut=output.number > 0)
         newest = files.get(output.number)
-        if newest is None or newest.size < output.size:
+        if newest is None:
             return False
         oldest = min(number for number in files if number >= output.unbroken_from)
         if any(number not in files for number in range(oldest, output.number)):
             return False
         with self.storage.open_raw(newest.path, read_ahead=False) as file:
-            return _digest(file, output.size) == output.digest
+            if newest.size >= output.size and _digest(file, output.size) == output.digest:
+                return True
+            if output.witnesses is None or _digest(file, newest.size) in output.earlier:
+                return False
+        with suppress(setu.FatalError), self.storage.open(newest.path) as file:
+            return witnesses.are_in(output.witnesses, self.format, file)
+        return False
 
 
 def _digest(file: BinaryIO, size: int) -> str:

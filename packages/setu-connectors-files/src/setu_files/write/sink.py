@@ -166,7 +166,7 @@ class FileSink(Ledger):
                 self.shelf.remove(scratch)
                 try:
                     make = partial(self.assemble, target, manifest.staged)
-                    intent = self._publications(target).next(make)
+                    intent = self._publications(target).next(make, manifest.staged.witnesses)
                     for move in intent.moves:
                         self.shelf.keep(move.name)
                     self._mark(target, published=True)
@@ -202,7 +202,8 @@ class FileSink(Ledger):
         return Intent(moves=tuple(moves), removals=tuple(p[len(self.root) + 1 :] for p in stale))
 
     def _publications(self, target: setu.Target) -> Publications:
-        return Publications(self.storage, self.shelf, self.layout, target, self._label(target))
+        label = self._label(target)
+        return Publications(self.storage, self.shelf, self.layout, self.format, target, label)
 
     def _label(self, target: setu.Target) -> str:
         return self.format.label(self.layout.path(target.stream), target.stream)[len(self.root) :]

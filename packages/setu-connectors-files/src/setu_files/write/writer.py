@@ -11,6 +11,7 @@ import pyarrow as pa
 
 import setu
 from setu_files.storage import translated
+from setu_files.write import witnesses
 from setu_files.write.format import Encoder, Format, arranged
 from setu_files.write.ledger import Ledger, Piece, Staged, unpack_schema
 from setu_files.write.shelf import checksum
@@ -67,7 +68,7 @@ class PieceWriter:
         self._staged, self._drafts = staged, drafts
         self._draft = draft = drafts.open.pop(target.scope, None)
         self._schema = unpack_schema(staged.columns)
-        self._pieces = list(staged.pieces)
+        self._pieces, self._witnesses = list(staged.pieces), staged.witnesses
         self._dirty = self._unflushed = False
         last = self._pieces[-1] if self._pieces else None
         if draft and not (
@@ -84,6 +85,10 @@ class PieceWriter:
         if more:
             kept = setu.kept_rows(len(batch), refused).to_pylist()
             refused += [setu.Refusal(kept[each.index], each.reasons) for each in more]
+        refused.sort(key=lambda each: each.index)
+        if data.num_rows and (recency := self._target.recency) in batch.data.schema.names:
+            cursors = batch.data[recency].take(setu.kept_rows(len(batch), refused))
+            self._witnesses = witnesses.noted(self._witnesses, self._format, data, cursors)
         rest = data
         with translated(self._ledger.storage.path):
             while rest.num_rows:
@@ -93,12 +98,12 @@ class PieceWriter:
                 draft.encoder.write(rest[:room])
                 self._pieces[-1] = self._pieces[-1].but(rows=self._pieces[-1].rows + room)
                 rest = rest[room:]
-        return setu.Written(data.num_rows, sorted(refused, key=lambda each: each.index))
+        return setu.Written(data.num_rows, refused)
 
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
         with translated(self._ledger.storage.path):
             self._flush()
-        staged = self._staged.but(pieces=tuple(self._pieces))
+        staged = self._staged.but(pieces=tuple(self._pieces), witnesses=self._witnesses)
         token = checkpoint.token if checkpoint else self._target.token
         # From here the manifest may name the new bytes even if storing it fails, so they must stay.
         self._staged = staged

@@ -42,7 +42,7 @@ def column_entries(plan: Plan, state: State) -> Entries:
     """What to save before the plan's rows are written."""
     if plan.target.mode not in KEYED_MODES:
         return {}
-    before, now = _names(state), dict.fromkeys(plan.chain.source.schema.names)
+    before, now = _names(state), dict.fromkeys([*plan.enclosed, *plan.chain.source.schema.names])
     # Of a name that changed only in letter case, the target has one column.
     new = {name.casefold() for name in now.keys() - set(before)}
     kept = (name for name in before if name in now or name.casefold() not in new)
@@ -61,7 +61,7 @@ def with_departed(sink: ConfiguredSink, plan: Plan, state: State) -> Stream:
     present = {*stream.schema.names, *plan.chain.lineage}
     new = {name.casefold() for name in present - set(written)}
     names = [name for name in written if name not in present and name.casefold() not in new]
-    if not names:
+    if not names or plan.enclosed:  # a whole record replaces the stored one
         return stream
     chain = compile_chain(_including(stream, names), plan.options)
     shape = replace(plan.target.stream, schema=chain.output.schema)

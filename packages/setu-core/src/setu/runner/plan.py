@@ -49,6 +49,8 @@ class Plan:
     full_refresh: bool = False
     destination: str = ""
     """The system that the target is in."""
+    enclosed: tuple[str, ...] = ()
+    """The source's columns that travel inside whole records."""
 
     @property
     def name(self) -> str:
@@ -226,10 +228,11 @@ def plan_stream(
     if "://" in (options.to or ""):
         raise ConfigError("--to names a table or file in the destination, and takes no URL")
     chain = compile_chain(stream, options)
+    enclosed: tuple[str, ...] = ()
     alike = source.spec.kind == sink.spec.kind and chain.keeps(stream)
     if alike and isinstance(source.plugin, VerbatimSource):
         needed = {*chain.used, *stream.key, *options.key, options.cursor or ""}
-        stream = source.plugin.verbatim(stream, needed)
+        enclosed, stream = tuple(stream.schema.names), source.plugin.verbatim(stream, needed)
         chain = compile_chain(stream, options)
     target, notices = _shape(source, sink, run, options, chain)
     if not run.cdc and sink.spec.replaces_children:
@@ -268,7 +271,9 @@ def plan_stream(
         target = replace(target, unique=guarantee != "at-least-once", cursor=None)
     warnings = (_unquoted(each, chain) for each in (*stream.warnings, *chain.output.warnings))
     told = tuple(dict.fromkeys([*warnings, *notices]))
-    return Plan(stream, options, chain, target, found, guarantee, told, run.full_refresh)
+    return Plan(
+        stream, options, chain, target, found, guarantee, told, run.full_refresh, enclosed=enclosed
+    )
 
 
 def as_written(
