@@ -60,7 +60,7 @@ def test_a_run_stops_once_the_destination_has_refused_ten_thousand_rows_and_take
 @pytest.mark.parametrize("made", ["by Setu", "by hand", "by hand, and frozen"])
 def test_scd2_never_loops_over_a_batch_for_each_stored_row(to_postgres, monkeypatch, made, timed):
     """Postgres counts the rows that each step of a plan passes over."""
-    count, work, run = 6000, [], sessions.Session.run
+    count, work, run = 8000, [], sessions.Session.run
 
     def rows_in(node):
         own = node["Actual Rows"] + sum(n for k, n in node.items() if k.startswith("Rows Removed"))
@@ -75,11 +75,11 @@ def test_scd2_never_loops_over_a_batch_for_each_stored_row(to_postgres, monkeypa
     monkeypatch.setattr(sessions.Session, "run", explaining)
     if made != "by Setu":
         to_postgres.sql(
-            "CREATE TABLE t (id text, v bigint, valid_from timestamptz, valid_to timestamptz)"
+            "CREATE TABLE t (id bigint, v bigint, valid_from timestamptz, valid_to timestamptz)"
         )
     for day in 1, 2:
         ids = range(day * 500, day * 500 + count)
-        data = pa.record_batch({"id": [str(n) for n in ids], "v": [n % 2 * day for n in ids]})
+        data = pa.record_batch({"id": ids, "v": [n % 2 * day for n in ids]})
         if timed:
             times = pa.array([dt.datetime(2024, 1, day, tzinfo=dt.UTC)] * count)
             codes = pa.array([setu.Operation.UPDATE.value] * count, pa.int8())
