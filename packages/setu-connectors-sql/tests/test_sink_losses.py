@@ -47,7 +47,7 @@ class Copy:
         plan, now = self.plan, dt.datetime.now(dt.UTC)
         target = setu.Target(stream=plan.target, mode=plan.mode, scope=plan.scope, started_at=now)
         with self.to.sink() as sink:
-            return sink.plugin.check_target(target)
+            return sink.plugin.check_target(replace(target, replace=plan.mode == "overwrite"))
 
     def dump(self):
         self.to.sql("DROP TABLE IF EXISTS dump", "CREATE TABLE dump AS SELECT * FROM t")
@@ -148,6 +148,17 @@ def test_what_the_last_step_of_a_run_changes_is_sampled(to, refresh):
     assert copy.loss() == (STALE if refresh else BACK)
 
 
+@pytest.mark.parametrize("count", [0, 40])
+def test_an_overwrite_that_is_undone_is_seen(to, count):
+    copy = Copy(to, mode="overwrite")
+    copy.run(Feed("t", [rows(range(50))]))
+    copy.dump()
+    copy.run(Feed("t", [rows(range(50 - count, 50))]), batch_rows=7, commit_seconds=0)
+    assert copy.loss() is None
+    copy.restore()
+    assert copy.loss() == "has other rows than those that replaced its old ones"
+
+
 def test_later_writes_do_not_hide_a_loss(to):
     schema = rows([]).schema
     with to.writer({"t": schema}) as (sink, writer, [target]):
@@ -176,8 +187,8 @@ def test_a_trigger_that_changes_appended_rows_raises_no_alarm(to_sqlite):
         " BEGIN UPDATE t SET v = upper(v) WHERE rowid = new.rowid; END",
     )
     copy = Copy(to_sqlite, mode="append", cursor="seq")
-    for count in 5, 9:
-        copy.run(Feed("t", [rows(range(count))], ()))
+    for count in 5, 9, 12:
+        copy.run(Feed("t", [rows(range(count))], ()), full_refresh=count == 12)
         assert copy.loss() is None
 
 

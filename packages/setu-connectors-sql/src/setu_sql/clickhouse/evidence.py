@@ -46,9 +46,9 @@ def finish(
 ) -> Entries:
     """`work` has a staged run's result: the whole table, or all the rows of each changed key."""
     target, empty = layout.target, blank(finder.dialect, layout, finder.table)
+    coming = replace(finder, table=replace(finder.table, name=work or finder.table.name))
     if work is None or not layout.is_keyed:
-        return keeping.finish(finder, layout, stored, discard=work is None)
-    coming = replace(finder, table=replace(finder.table, name=work))
+        return keeping.finish(coming, layout, stored, discard=work is None)
 
     def read(evidence: Evidence, wanted: Sequence[Address]) -> Found:
         whole = target.replace or target.delete_missing

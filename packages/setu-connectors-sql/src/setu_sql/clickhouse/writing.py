@@ -71,11 +71,13 @@ class ClickhouseSink:
 
     def check_target(self, target: setu.Target) -> str | None:
         self._sound.discard(target.scope)
-        if target.replace or self._config.checkpoints == "local":
+        if self._config.checkpoints == "local":
             return None
         layout, loss = self._layout(target), None
         with self._linked() as link:
             samples = decode(self._journal.own_entries(target.scope).get(keeping.ENTRY))
+            if target.replace and tables.describe(link, layout.staging):
+                samples = None  # they are of rows that are yet to be replaced
             if samples and samples.commits and self._journal.is_settled(target.scope):
                 table = tables.describe(link, layout.name)
                 loss = self._finder(link, table).loss(samples, layout) if table else "was dropped"

@@ -55,6 +55,8 @@ def sink(config: MysqlSinkConfig) -> SqlSink:
         data_error=load_data.data_error,
         undoes_statements=True,
         temporary=f"CREATE TEMPORARY TABLE {{}} ({{}}) {tables.TABLE_OPTIONS}".format,
+        # TRUNCATE would commit, and deleted rows would slow every scan until the commit.
+        empty_temporary="DROP TEMPORARY TABLE {}",
         differs=_differs,
         ordered=_ordered,
         hash_joins=False,

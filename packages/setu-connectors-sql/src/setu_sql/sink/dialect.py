@@ -227,6 +227,7 @@ class Dialect:
     temporary_commits: bool = False
     """If it would end it, the table is made when the writer opens, before any transaction."""
     empty_temporary: str = "DELETE FROM {}"
+    """If it starts with DROP, the table is made again."""
     insert: Callable[[str, str, str], str] = "INSERT INTO {} ({}) {}".format
     """Takes a table, its column names and a SELECT."""
 

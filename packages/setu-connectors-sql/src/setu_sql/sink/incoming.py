@@ -31,6 +31,8 @@ class Incoming:
         """With those of its columns that the rows have."""
         columns = [column for column in self._columns if column.name in rows.schema.names]
         self._session.run(self._dialect.empty_temporary.format(self.quoted))
+        self._made = not self._dialect.empty_temporary.startswith("DROP")
+        self.make()
         if rows.num_rows:
             self._dialect.load(self._session, self._name, columns, [rows[c.name] for c in columns])
 

@@ -149,6 +149,7 @@ class Loader:
         assert batch.wire
         if self._keeper:
             self._wires.append(batch.wire)
+            self._keeper.appended += len(batch)
         try:
             return load(self._session, self.table.name, self._in_order, batch.wire) == len(batch)
         except Exception as error:
@@ -262,6 +263,7 @@ class Loader:
             self._load(self._layout.staging, self._key, rows)
         if self._keeper and changes is None:
             self._keeper.sampler.note("insert", rows)
+            self._keeper.appended += rows.num_rows
         elif self._keeper and changes:
             for change, places in changes.items():
                 self._keeper.sampler.note(change, among(rows, places))

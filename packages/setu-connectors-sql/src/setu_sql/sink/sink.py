@@ -74,12 +74,14 @@ class SqlSink:
 
     def check_target(self, target: setu.Target) -> str | None:
         self._sound.discard(target.scope)
-        if self._local or target.replace or not self._dialect.exists():
+        if self._local or not self._dialect.exists():
             return None
         layout, checkpoints, loss = self._layout(target), self._checkpoints, None
         with self._pool.session() as session:
             evidence = decode(checkpoints.own_entries(session, target.scope).get(keeping.ENTRY))
-            if evidence and evidence.commits:
+            if target.replace and self._dialect.catalogue.describe(session, layout.staging):
+                evidence = None  # it is about rows that are yet to be replaced
+            if evidence and (evidence.commits or evidence.rows is not None):
                 table = self._dialect.catalogue.describe(session, layout.name)
                 if table is None:
                     return "was dropped"

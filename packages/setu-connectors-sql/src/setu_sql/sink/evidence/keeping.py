@@ -20,15 +20,19 @@ Load = Callable[[], Mapping[str, bytes]]
 
 
 def is_sampled(layout: Layout) -> bool:
-    """Without a token there is nowhere to keep samples, and nothing builds on an overwrite."""
-    return layout.target.token is not None and layout.target.mode != "overwrite"
+    """Without a token there is nowhere to keep samples."""
+    return layout.target.token is not None
 
 
 def begin(layout: Layout, stored: Mapping[str, bytes], sound: bool) -> Entries:
     """A new run. Unless the table was found `sound`, the runner does not build on its rows."""
     entries: Entries = dict.fromkeys(stored.keys() & {STAGED})
     goes_on = sound and not layout.target.delete_missing
-    if not (goes_on or layout.target.replace) and (evidence := decode(stored.get(ENTRY))):
+    evidence = decode(stored.get(ENTRY))
+    if evidence and evidence.rows is not None:
+        evidence = replace(evidence, rows=None)
+        entries[ENTRY] = evidence.encode()
+    if evidence and not (goes_on or layout.target.replace):
         findable = None if layout.target.recency else evidence.findable
         entries[ENTRY] = replace(evidence.retiring(), findable=findable).encode()
     return entries
@@ -48,13 +52,16 @@ def finish(
     """
     entries: Entries = dict.fromkeys(stored.keys() & {STAGED})
     replaced = layout.target.replace and not discard
-    if not is_sampled(layout):
-        return dict.fromkeys(stored) if replaced else entries
     empty = blank(finder.dialect, layout, finder.table)
     evidence, staged = (alike(stored.get(name), empty) for name in (ENTRY, STAGED))
     if replaced:
         evidence = replace(staged, retired=evidence.retiring().retired)
+        if STAGED not in stored and not finder.has_rows():
+            evidence = replace(evidence, rows=0)
     evidence = evidence.closing(run_of(layout))
+    if replaced and evidence.commits and _may_differ(finder, layout, evidence):
+        found = (read or finder.read)(evidence, evidence.addresses)
+        evidence = replace(evidence, findable=bool(found), commits=evidence.commits * bool(found))
     if evidence.retired or changed:
         evidence = evidence.renewing()
         if changed:
@@ -68,6 +75,12 @@ def finish(
     if (content := evidence.encode()) != stored.get(ENTRY, empty.encode()):
         entries[ENTRY] = content
     return entries
+
+
+def _may_differ(finder: Finder, layout: Layout, evidence: Evidence) -> bool:
+    """Whether it is worth a scan to see that appended rows are stored as they were sent."""
+    plain = finder.table.ours and not layout.target.recency
+    return not (plain or evidence.keyed or layout.target.mode == "overwrite")
 
 
 def alike(content: bytes | None, empty: Evidence) -> Evidence:
@@ -90,13 +103,15 @@ class Keeper:
         ]
         """Those that the sampler needs."""
         self.is_active = False
+        self.appended = 0
+        """The rows of this transaction, which the writer counts."""
         self._before: tuple[list[Address], Found] | None = None
 
     def watch(self) -> None:
         """Call it in each transaction, before anything changes the table."""
         if self.is_active:
             return
-        self.is_active, self._before = True, None
+        self.is_active, self._before, self.appended = True, None, 0
         if self._appends:
             return
         evidence, earlier = self._stored(), None
@@ -125,14 +140,15 @@ class Keeper:
             read, before = self._before
             after = self._finder.read(self._blank, [*dict.fromkeys([*read, *sampler.addresses])])
             changed = replace(evidence.following(read, before, after), columns=self._blank.columns)
-            changed = sampler.commit(changed, after)
+            changed = sampler.commit(replace(changed, rows=None), after)
         return {} if changed == evidence else {self._entry: changed.encode()}
 
     def _appended(self, evidence: Evidence) -> Evidence:
         """The table may have no index, so its rows are read back only once."""
         finder, noted = self._finder, self.sampler.addresses
-        plain = finder.table.ours and not self._layout.target.recency
-        if evidence.findable is None and noted and not (plain or evidence.keyed):
+        if self._layout.target.replace:
+            evidence = replace(evidence, rows=(evidence.rows or 0) + self.appended)
+        elif evidence.findable is None and noted and _may_differ(finder, self._layout, evidence):
             found = finder.read(self._blank, noted, finder.dialect.lookup.without_locks)
             evidence = replace(evidence, findable=bool(found))
         return self.sampler.commit(evidence, None) if evidence.findable is not False else evidence

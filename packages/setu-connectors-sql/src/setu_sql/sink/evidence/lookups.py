@@ -113,6 +113,8 @@ class Finder:
     def loss(self, evidence: Evidence, layout: Layout) -> str | None:
         if not self.fits(evidence):
             return None
+        if layout.target.replace and evidence.rows is not None and evidence.rows != self._count():
+            return "has other rows than those that replaced its old ones"
         now = {column.name: column for column in self.table.columns}
         fields = {f.name.casefold(): f for f in layout.fields}
         for name, type in evidence.columns:
@@ -127,6 +129,16 @@ class Finder:
         if not evidence.keyed:  # nothing changes appended rows, so the latest tell all
             evidence = replace(evidence, commits=evidence.commits[:1])
         return evidence.loss(self.read(plain, evidence.addresses), comparable)
+
+    def has_rows(self) -> bool:
+        any_row = f"EXISTS (SELECT 1 FROM {self.session.rows_of(self.table)})"
+        question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{self.session.database.no_table}"
+        return bool(self.session.run(question)[0][0])
+
+    def _count(self) -> int:
+        return int(
+            self.session.run(f"SELECT COUNT(*) FROM {self.session.rows_of(self.table)}")[0][0]
+        )
 
     def fits(self, evidence: Evidence) -> bool:
         """Whether the table still has the columns that find the samples."""

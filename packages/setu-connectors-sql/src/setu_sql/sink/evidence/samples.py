@@ -69,6 +69,8 @@ class Evidence:
     """Those from before the rows were copied again. They count once they are read afresh."""
     findable: bool | None = None
     """Whether appended rows are stored as they were sent, which a trigger may prevent."""
+    rows: int | None = None
+    """How many a load that replaced all others has written, until the next run begins."""
 
     @property
     def addresses(self) -> list[Address]:
@@ -166,7 +168,7 @@ def decode(content: bytes | None) -> Evidence | None:
     version, *fields = json.loads(content)
     if version > FORMAT:
         raise setu.FatalError("the checkpoint was written by a newer Setu; upgrade to use it")
-    locator, keyed, valid_to, columns, *lists, findable = fields
+    locator, keyed, valid_to, columns, *lists, findable, rows = fields
     commits, retired = (
         tuple(
             Commit(id, run, tuple(Sample(tuple(at), *rest) for at, *rest in samples))
@@ -175,7 +177,8 @@ def decode(content: bytes | None) -> Evidence | None:
         for each in lists
     )
     terms = tuple(Term(*term) for term in locator)
-    return Evidence(terms, keyed, valid_to, tuple(map(tuple, columns)), commits, retired, findable)
+    covered = tuple(map(tuple, columns))
+    return Evidence(terms, keyed, valid_to, covered, commits, retired, findable, rows)
 
 
 def _latest(commits: Sequence[Commit]) -> tuple[Commit, ...]:
