@@ -96,7 +96,7 @@ class Layout:
 
 def _is_words(field: pa.Field) -> bool:
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    return setu.is_text(kind) and setu.logical_type(field) is None
+    return (setu.is_text(kind) or setu.is_bytes(kind)) and setu.logical_type(field) is None
 
 
 def _blindness(field: pa.Field) -> str | None:

@@ -76,7 +76,7 @@ class Spellings:
         for row in found.refused:
             reasons[row].append(
                 f"{', '.join(names)}: the target takes this key for another that is spelled "
-                "differently; give the column a binary collation, or spell keys alike in a step, "
+                "differently; give the column an exact collation, or spell keys alike in a step, "
                 "or add --full-refresh once if the key was renamed"
             )
         turns = defaultdict(list)

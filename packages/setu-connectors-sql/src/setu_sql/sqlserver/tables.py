@@ -62,7 +62,7 @@ def describe(session: Session, name: TableName) -> Table | None:
                 updatable=not identity,
                 encoding=encoding(code_page),
                 in_key=column in in_key,
-                loose=bool(parts[-1]) and not parts[-1].endswith("_BIN2"),
+                loose=_is_loose(parts[0], parts[-1], column in in_key),
             )
             for column, nullable, default, identity, computed, code_page, *parts in session.run(
                 _COLUMNS.format(number)
@@ -75,6 +75,12 @@ def describe(session: Session, name: TableName) -> Table | None:
         constraints={index: tuple(key) for (index, *_), key in keys.items()},
         referenced_by=tuple(table for (table,) in session.run(_REFERRERS.format(number))),
     )
+
+
+def _is_loose(type: str, collation: str | None, in_key: bool) -> bool:
+    """Comparisons ignore trailing zero bytes and spaces. In a key, the latter are refused."""
+    exact = collation is None or (collation.endswith("_BIN2") and in_key)
+    return type == "varbinary" or not exact
 
 
 def encoding(code_page: int | None) -> str:
