@@ -45,6 +45,8 @@ class CommandLine:
                 main([*arguments, "--json"], "setu", obj=self._workspace)
             except SystemExit as exit:
                 status = int(exit.code or 0)
+        if status == 130 and not interruption.cancel_at:
+            raise KeyboardInterrupt  # the command took a signal that was meant for this process
         if self._echo:
             print(f"$ setu {setu.redact(' '.join(arguments))}\n{errors.getvalue()}-> {status}")
         report = json.loads(output.getvalue() or "{}")

@@ -24,17 +24,18 @@ from soak.model.commands import CommandLine
 from soak.stores import FILES, SERVED, Sql, empty_store
 
 SOURCES = (*SERVED, "sqlite")
-# `time` makes the cursor a timestamp, `document` uses `setu run`, and `parallel` two parts.
-_TRAITS = ("time", "document", "document", "parallel")
+# `time` makes the cursor a timestamp, `parallel` allows two parts, `document` uses `setu run`, and
+# `named` gives that document a name.
+_TRAITS = (("", "time"), ("", "parallel"), ("", "document", "document named"))
 
 
 def setups(sources: Sequence[str], sinks: Sequence[str], modes: Sequence[str]) -> list[Setup]:
     """A setup's traits are its source, its sink, and any of `_TRAITS`."""
     possible = [
-        Setup(name, (source, sink, *traits))
+        Setup(name, (source, sink, *" ".join(traits).split()))
         for name, source, sink in itertools.product(modes, sources, sinks)
         if _is_possible(name, source, sink)
-        for traits in itertools.combinations(("", "", *_TRAITS), 3)
+        for traits in itertools.product(*_TRAITS)
     ]
     return [_completed(setup) for setup in possible]
 
@@ -49,7 +50,7 @@ def _is_possible(name: str, source: str, sink: str) -> bool:
 def _completed(setup: Setup) -> Setup:
     source, sink, *traits = setup.traits
     traits += ["document"] * bool(_first_steps(setup))
-    return Setup(setup.mode, (source, sink, *sorted(set(traits) - {""})))
+    return Setup(setup.mode, (source, sink, *sorted(set(traits))))
 
 
 def _first_steps(setup: Setup) -> list[dict[str, Any]]:
@@ -68,7 +69,7 @@ def offers(setup: Setup) -> set[str]:
     if source == "mongodb":  # an empty collection has no columns for a step or a cursor to name
         lacking |= {"add_default", "rename", "readd", "retype", "twin", "clear"}
     if source == "sqlite":
-        lacking |= {"retype"}
+        lacking |= {"retype", "busy"}  # nobody can write during a read
     if sink in FILES:
         lacking |= {"recreate", "reload", "refuse", "replay"}
     if "document" not in traits:
@@ -178,6 +179,7 @@ class Rig:
         stream |= {"cursor": "seq"} if mode.reads == "cursor" else {}
         document = {"source": source, "destination": target, "streams": {name: stream}}
         document |= {"replication": "cdc"} if mode.reads == "log" else {}
+        document |= {"name": name} if "named" in self._setup.traits else {}
         self._document.write_text(json.dumps(document))
         return [str(self._document)]
 

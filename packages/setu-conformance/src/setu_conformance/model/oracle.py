@@ -123,31 +123,45 @@ class Promise:
     mode: Mode
     before: Rows
     """The target's rows that the run builds on: none if it replaces them."""
+    left: Rows
+    """The target's rows before the run's last command."""
     moments: Sequence[Rows]
     """The source at each start of the run, which a kill may have split into several."""
     unseen: Collection[int] = ()
-    """Ids that the run had no way to get right, so that they may stay as they were."""
+    """Ids that the run had no way to get right, so that they may stay as they were left."""
     refused: Collection[int] = ()
     """Versions that the target refused and that the run owned up to."""
     rewritten: Collection[int] = ()
     """Versions whose values a change of schema altered, so that an append may bring them again."""
+    raced: bool = False
+    """Whether the source was written during the run, so that even a cursor or a log is behind."""
     repeats: bool = False
     """Whether an append may have brought a row once more, as it was at any of the moments."""
     passed: Collection[int] = ()
     """Versions that a log has brought since the last run, one of which may precede a refusal."""
 
     def check(self, found: Rows) -> None:
-        target, before = by_id(found), by_id(self.before)
+        target, before, left = by_id(found), by_id(self.before), by_id(self.left)
         moments = [by_id(rows) for rows in self.moments]
         for id in sorted({*target, *before}.union(*moments)):
-            options = [
-                option for source in moments for option in self._options(id, before[id], source[id])
-            ]
+            options = list(self._all_options(id, before[id], [each[id] for each in moments]))
+            options += [left[id]] * (id in self.unseen)
             if not any(self._fits(target[id], option) for option in options):
-                wanted = next(self._options(id, before[id], moments[-1][id]))
-                raise ModelError(
-                    _kind(target[id], wanted), f"found {_shown(target[id])}, not {_shown(wanted)}"
-                )
+                detail = f"found {_shown(target[id])}, not {_shown(options[0])}"
+                raise ModelError(_kind(target[id], options[0]), detail)
+
+    def _all_options(self, id: int, old: Rows, moments: list[Rows]) -> Iterator[Rows]:
+        *earlier, now = moments
+        yield from self._options(id, old, now)
+        if self.mode.reads == "whole" or self.raced:
+            for then in earlier:
+                yield from self._options(id, old, then)
+        if self.mode.reads == "cursor":  # it reads on to the present, after what it had staged
+            olds = [old]
+            for then in earlier:
+                olds += [next(self._options(id, each, then)) for each in olds]
+            for each in olds:
+                yield from self._options(id, each, now)
 
     def _fits(self, found: Rows, wanted: Rows) -> bool:
         if not self.repeats:

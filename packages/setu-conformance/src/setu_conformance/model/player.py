@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import cast
 
+import setu
 from setu_conformance.crash import Crash
 from setu_conformance.model import oracle
 from setu_conformance.model.oracle import ModelError, Promise, Rows, versions
@@ -27,6 +28,7 @@ _CRASHES = (
 )
 _REFRESH, _RESTART = "--full-refresh", "--restart"
 _REMEDY = re.compile("--full-refresh|--restart|--allow-empty")
+_RACING = ("update", "update_all", "rekey", "delete")
 _DROP = "drop it or name another target"
 _STRAY_IDS = 9000
 
@@ -36,16 +38,21 @@ class _Run:
     """A run from its first start to its end, however many commands that takes."""
 
     before: Rows
+    """The target's rows that are not this run's."""
+    left: Rows = ()
+    """The target's rows before its last command."""
     flags: frozenset[str] = frozenset()
     moments: list[Rows] = field(default_factory=list)
     unseen: set[int] = field(default_factory=set)
-    """Ids that changed behind it."""
+    """Ids that were tampered with behind it."""
+    raced: bool = False
     repeats: bool = False
 
 
 @dataclass(frozen=True)
 class _Backup:
     rows: Rows
+    shape: Shape
     tampered: frozenset[int]
     restore: Callable[[], None]
     restore_all: Callable[[], None] | None
@@ -95,8 +102,6 @@ class Player:
             self._tampered.discard(id)
         if version is not None:
             self._unsent.add(version)
-        if self._run and self._mode.reads == "cursor":
-            self._run.unseen.add(id)
 
     def _source_changed(self, step: str) -> None:
         """A refill or a change of schema."""
@@ -174,7 +179,9 @@ class Player:
         if not (now and older):
             return None
         self._allow()
-        return older[-1 - n % len(older)]
+        backup = older[-1 - n % len(older)]
+        self._may_stop |= backup.shape.mask_key != self._shape.mask_key
+        return backup
 
     def _lost(self, tampered: frozenset[int] = frozenset()) -> None:
         self._may_stop |= self._mode.incremental or self._run is not None
@@ -257,6 +264,11 @@ class Player:
     def cancel(self, n: int) -> None:
         self._complete(interruption=Interruption(cancel_at=1 + n % 2))
 
+    def busy(self, n: int) -> None:
+        """Run while the source is being written."""
+        write = getattr(self._writer, _RACING[n % len(_RACING)])
+        self._complete(interruption=Interruption(meanwhile=lambda: write(n // len(_RACING))))
+
     def late(self, n: int) -> None:
         """Run while a row with a lower cursor than the newest has yet to commit."""
         with self._writer.committing_late():
@@ -331,17 +343,21 @@ class Player:
             # The rows that the dropped run appended stay, as the flag says.
             run = _Run(oracle.current(before, mode), repeats=mode.is_cursor_append)
         run.moments.append(self._writer.rows())
+        run.left = oracle.current(before, mode)
         if self._refusing:
             self._refused |= {version for version in self._unsent if version < 0}
             self._refused |= {row["version"] for row in run.moments[-1] if oracle.is_refused(row)}
+        tampered = set(self._tampered)
         outcome, crash = self._rig.run(command), command.interruption.crash
+        if command.interruption.meanwhile:
+            run.moments.append(self._writer.rows())
+            run.raced, self._exact_history = True, False
+            run.unseen |= tampered - self._tampered
         killed = crash is not None and crash.fired and outcome.status not in (0, 3)
         self._statuses["run killed" if killed else f"run {outcome.status}"] += 1
         interrupted = killed or outcome.status == 130
         if outcome.status != 2 or killed:
             self._run, run.flags = run, command.flags - {_RESTART}
-        if run is self._run and not mode.is_plain_append:
-            run.before = oracle.current(before, mode)
         if _REFRESH in command.flags or (interrupted and not self._finished):
             self._exact_history = False
         if mode.writes == "append" and not self._rig.exactly_once:
@@ -374,7 +390,7 @@ class Player:
         if outcome.status not in (0, 3):
             raise ModelError("an unknown exit status", f"{outcome.status}: {outcome.message}")
         found, refreshed = oracle.current(rows, mode), _REFRESH in run.flags
-        moments = run.moments[-1:] if mode.reads == "log" else run.moments
+        moments = run.moments[-1:] if mode.reads == "log" and not run.raced else run.moments
         promise = self._promise(run, moments, outcome.status == 3)
         promise.check(found)
         if outcome.status == 3:
@@ -384,16 +400,17 @@ class Player:
         self._run, self._finished, self._may_stop = None, True, False
         self._exact_history, self._unsent = not run.unseen, set()
         if refreshed or not mode.incremental:
-            self._tampered.clear()
+            self._tampered &= run.unseen
         self._verify()
         if self._backs_up and rows:
             target, tampered = self._rig.target, frozenset(self._tampered)
             whole = target.back_up_all() if self._whole else None
-            self._backups.append(_Backup(rows, tampered, target.back_up(), whole))
+            self._backups.append(_Backup(rows, self._shape, tampered, target.back_up(), whole))
         self._settled = True
-        if run.unseen or any(not oracle.same(each, moments[-1]) for each in moments):
+        moved = any(not oracle.same(each, moments[-1]) for each in moments)
+        if run.raced or (not mode.incremental and (moved or run.unseen)):
             self._exact_history = False
-            self._complete()  # a resumed run may be behind, and the next must be exact
+            self._complete()  # a resumed or raced run may be behind, and the next must be exact
 
     def _promise(self, run: _Run, moments: list[Rows], partial: bool) -> Promise:
         mode = self._mode
@@ -401,14 +418,17 @@ class Player:
         whole = not mode.incremental or _REFRESH in run.flags
         if whole and mode.writes == "scd2" and mode.reads != "log":
             # After a filtered read, it cannot tell that a key is gone.
-            mode = replace(mode, reads="cursor" if self._shape.filtered else "whole")
+            writes: setu.Mode = "upsert" if self._shape.filtered else "scd2"
+            mode = Mode(writes, "whole")
         return Promise(
             mode=mode,
-            before=[] if replaces else run.before,
+            before=[] if replaces else run.before if mode.is_plain_append else run.left,
+            left=run.left,
             moments=[oracle.shaped(rows, self._shape) for rows in moments],
             unseen=run.unseen | (set() if whole else self._tampered),
             refused=self._refused if partial else (),
             rewritten=self._writer.rewritten,
+            raced=run.raced,
             repeats=run.repeats,
             passed=self._unsent if self._mode.reads == "log" else (),
         )
@@ -437,7 +457,7 @@ class Player:
         if mode.writes == "scd2":
             # An unchanged row must keep its `valid_from`.
             source, now = self._source(), oracle.current(rows, mode)
-            right = [row for row in run.before if any(oracle.same([row], [s]) for s in source)]
+            right = [row for row in run.left if any(oracle.same([row], [s]) for s in source)]
             oracle.check_kept("history repeats a version", now, right)
 
     def _verify(self) -> None:

@@ -72,10 +72,11 @@ class Shape:
 
 @dataclass
 class Interruption:
-    """Ends one run early: by a crash, or by cancelling it at one of its batches."""
+    """What befalls one run: a crash, or at one of its batches a cancel or a write to the source."""
 
     crash: Crash | None = None
     cancel_at: int = 0
+    meanwhile: Callable[[], None] | None = None
     _batches: int = field(default=0, init=False)
 
     def around(self, sink: setu.ConfiguredSink) -> setu.ConfiguredSink:
@@ -88,6 +89,8 @@ class Interruption:
             self._batches += 1
             if self._batches == self.cancel_at:
                 cancel.set()
+            if self._batches == 1 and self.meanwhile:
+                self.meanwhile()
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ TARGET_ACCIDENTS = (
 )
 OPTIONS = ("respell", "respell", "filter", "compute", "mask", "mask")
 STARTS = ("run", "run", "run", "run", "run", "kill", "kill", "cancel")
-COMMANDS = (*STARTS, "refresh", "restart", "kill_refresh", "late", "repair", "replay")
+COMMANDS = (*STARTS, "refresh", "restart", "kill_refresh", "late", "busy", "repair", "replay")
 STEPS = frozenset((*WRITES, *SOURCE_ACCIDENTS, *TARGET_ACCIDENTS, *OPTIONS, *COMMANDS))
 # What comes between two commands. It is little, since one accident can hide another.
 _CHANGES = (

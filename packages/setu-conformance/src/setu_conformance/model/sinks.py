@@ -20,7 +20,8 @@ from setu_conformance.suite import each
 from setu_conformance.values import Row, Table, fresh_name
 from setu_conformance.writing import SinkHarness
 
-_ALWAYS = {*WRITES, *STARTS, "add", "restart"}
+# No new columns: a harness may read through a prepared statement, which they would break.
+_ALWAYS = {*WRITES, *STARTS, "restart"}
 _HOOKS = {
     "empty_target": {"empty"},
     "drop_target": {"drop"},
@@ -93,7 +94,7 @@ class _Source(LogFeed):
         self._columns, self.key = dict(columns), ("id",) * keyed
 
     def rows(self) -> list[Row]:
-        return [dict.fromkeys(self._columns) | dict(row) for row in self._rows]
+        return self._rows
 
     def insert(self, rows: Sequence[Row]) -> None:
         self._rows += rows
@@ -110,9 +111,6 @@ class _Source(LogFeed):
     def delete(self, ids: Collection[int]) -> None:
         self._rows = [row for row in self._rows if row["id"] not in ids]
         self._log([{"id": id} for id in ids], [setu.Operation.DELETE] * len(ids))
-
-    def add_column(self, name: str, default: int | None) -> None:
-        self._columns[name] = "int"
 
     def _log(self, rows: Sequence[Row], operations: Sequence[setu.Operation]) -> None:
         codes = pa.array([each.value for each in operations], pa.int8())
@@ -164,6 +162,7 @@ class _Rig:
         options = suite._settings(
             mode=mode.writes, cdc=mode.reads == "log", batch_rows=BATCH_ROWS, commit_seconds=0
         )
+        options = replace(options, name=self.source.name)  # or all would share one capture
         if mode.reads == "cursor":
             options = replace(options, cursor="seq", lookback=_LOOKBACK)
         flags: dict[str, Any] = {flag[2:].replace("-", "_"): True for flag in command.flags}
