@@ -28,6 +28,7 @@ _STAND_INS = {
     r"BEGIN NAME \w+$": "BEGIN",
     "SHOW PRIMARY KEYS IN DATABASE": "SHOW PRIMARY KEYS",
     "SHOW TRANSACTIONS$": 'SELECT 0 AS "id", \'\' AS "name" WHERE FALSE',
+    r"SELECT GET_DDL\(": "SELECT ''",
 }
 
 
