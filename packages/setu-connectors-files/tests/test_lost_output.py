@@ -50,7 +50,7 @@ def test_a_loss_is_still_noticed_after_another_copy_has_appended(tmp_path):
     run(path, 4)
     assert ids(path) == [1, 2, 3, 1, 2, 9, 4]
     path.write_text("id\n1\n")
-    run(path, 20, name="other", cursor=None)
+    run(path, 2, name="other", cursor=None)
     with pytest.raises(setu.ConfigError, match="lost rows"):
         run(path, 5)
 

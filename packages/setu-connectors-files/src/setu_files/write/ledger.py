@@ -117,6 +117,7 @@ class Intent(Stored):
     entries: dict[str, str] = {}
     receipt: Receipt | None = None
     generation: str | None = None
+    witnesses: Witnesses | None = None
 
 
 class Manifest(Stored):
@@ -128,6 +129,8 @@ class Manifest(Stored):
     intent: Intent | None = None
     generation: str | None = None
     """The target's, when this copy last published to it."""
+    witnesses: Witnesses | None = None
+    """Of the rows that it published then."""
 
     def entries_after(self, checkpoint: setu.Checkpoint | None) -> dict[str, str]:
         entries = dict(self.entries)
@@ -266,8 +269,13 @@ class Ledger:
             return False
 
         def published(old: Manifest) -> Manifest:
-            generation = intent.generation or old.generation
-            return Manifest(token=old.token, entries=intent.entries, generation=generation)
+            own = intent.witnesses or (old.witnesses if not intent.generation else None)
+            return Manifest(
+                token=old.token,
+                entries=intent.entries,
+                generation=intent.generation or old.generation,
+                witnesses=own,
+            )
 
         self.update(scope, token, published)
         self.clear(scope)

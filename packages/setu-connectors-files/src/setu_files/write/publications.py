@@ -44,12 +44,12 @@ class Publications:
         path = self.layout.path(self.target.stream)[len(self.layout.root) :]
         return f"{hashlib.sha256(path.encode()).hexdigest()[:24]}.receipt"
 
-    def loss(self, generation: str) -> str | None:
-        """What shows that rows published under `generation` are gone."""
+    def loss(self, generation: str, own: Witnesses | None) -> str | None:
+        """What shows that rows published under `generation`, such as `own`, are gone."""
         last = load_receipt(self.shelf, self._name)
         if last and not self._present(last):
             return "is not as it was last written: a file was cut, deleted or replaced"
-        if last and last.generations.get(self.label) != generation:
+        if last and last.generations.get(self.label) != generation and not self._has(own):
             return "was replaced, or lost rows, after this copy last wrote to it"
         return None
 
@@ -75,7 +75,8 @@ class Publications:
             generations=generations,
             replacing=there,
         )
-        return intent.but(receipt=receipt, generation=generations[self.label])
+        own = written and receipt.output.witnesses
+        return intent.but(receipt=receipt, generation=generations[self.label], witnesses=own)
 
     def _output(self, intent: Intent, written: Witnesses | None, before: Output | None) -> Output:
         layout, newest = self.layout, intent.moves[-1]
@@ -122,8 +123,12 @@ class Publications:
                 return True
             if output.witnesses is None or _digest(file, newest.size) in output.earlier:
                 return False
-        with suppress(setu.FatalError), self.storage.open(newest.path) as file:
-            return witnesses.are_in(output.witnesses, self.format, file)
+        return self._has(output.witnesses)
+
+    def _has(self, rows: Witnesses | None) -> bool:
+        path = self.layout.path(self.target.stream)
+        with suppress(setu.FatalError), self.storage.open(path) as file:
+            return rows is not None and witnesses.are_in(rows, self.format, file)
         return False
 
 

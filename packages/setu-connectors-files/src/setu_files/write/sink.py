@@ -116,7 +116,7 @@ class FileSink(Ledger):
         if manifest.generation is None or manifest.intent or (manifest.staged and target.replace):
             return None
         with translated(self.storage.path):
-            return self._publications(target).loss(manifest.generation)
+            return self._publications(target).loss(manifest.generation, manifest.witnesses)
 
     def create_or_migrate_schema(self, target: setu.Target) -> None:
         scope, format = target.scope, self.format
