@@ -21,7 +21,7 @@ from bson.raw_bson import RawBSONDocument
 from pymongo.client_session import ClientSession
 from pymongo.database import Database
 
-from setu_nosql.mongodb.connection import RAW, STATE, under
+from setu_nosql.mongodb.connection import RAW, STATE, is_path_safe, under
 from setu_nosql.mongodb.write import keys
 from setu_nosql.mongodb.write.operations import Write
 from setu_nosql.mongodb.write.rows import Document, not_below
@@ -43,14 +43,23 @@ class _Witness:
     digest: bytes = b""
     cursor: Any = None
     """Given for the insert that had the highest cursor of those sent with it."""
+    likeness: tuple[str, Sequence[str], bytes] | None = None
+    """For that insert too: the cursor's name, and some fields with their digest."""
 
 
 def _element(document: Document) -> bytes:
     return bytes(bson.encode({"_id": document["_id"]})[4:-1])
 
 
+def _as_document(witness: _Witness) -> RawBSONDocument:
+    return RawBSONDocument((len(witness.id) + 5).to_bytes(4, "little") + witness.id + b"\0", RAW)
+
+
 def _digest(document: Document, fields: Sequence[str]) -> bytes:
-    values = bson.encode({"": [document.get(name) for name in fields]})
+    try:
+        values = bson.encode({"": [document.get(name) for name in fields]})
+    except (bson.InvalidBSON, bson.InvalidDocument, UnicodeError):  # it can only be copied as bytes
+        return b""
     return hashlib.blake2b(values, digest_size=12).digest()
 
 
@@ -92,7 +101,11 @@ class Witnesses:
             if id(write) in sample or _concerns(write, known, sizes):
                 witness = self._witness(write, keyed)
                 self._own.pop(witness.id, None)
-                self._own[witness.id] = replace(witness, cursor=cursor) if write is top else witness
+                if write is top and cursors and write.new is not None:
+                    some = [name for name in write.new if name != "_id"][:_FIELDS]
+                    likeness = cursors[0], some, _digest(write.new, some)
+                    witness = replace(witness, cursor=cursor, likeness=likeness)
+                self._own[witness.id] = witness
                 known.add(witness.id)
                 sizes.add(len(witness.id))
         overruling = {name: each for name, each in self._own.items() if name in self._earlier}
@@ -148,14 +161,24 @@ class Witnesses:
         top = None
         for each in (each for each in last if each.cursor is not None):
             top = each if top is None or not_below(each.cursor, top.cursor) else top
-        if last and not any(each.id in found for each in ([top] if top else last)):
+        gone = last and not any(each.id in found for each in ([top] if top else last))
+        if gone and not (top and self._was_written_again(top)):
             return "lacks the documents that were last written to it"
         return None
 
+    def _was_written_again(self, witness: _Witness) -> bool:
+        """Under a later ObjectId. An earlier one would be its twin, in an older dump."""
+        [id] = _as_document(witness).values()
+        if witness.likeness is None or not isinstance(id, bson.ObjectId):
+            return False
+        name, fields, digest = witness.likeness
+        later = {"_id": {"$gt": id}} | ({name: {"$eq": witness.cursor}} if name != "_id" else {})
+        found = self._database.get_collection(self._collection, RAW).find(later)
+        return is_path_safe(name) and any(_digest(each, fields) == digest for each in found)
+
     def _found(self, witnesses: Iterable[_Witness]) -> dict[bytes, RawBSONDocument]:
-        sized = ((len(each.id) + 5).to_bytes(4, "little") + each.id + b"\0" for each in witnesses)
         collection = self._database.get_collection(self._collection, RAW)
-        wanted = [RawBSONDocument(raw, RAW) for raw in sized]
+        wanted = [_as_document(each) for each in witnesses]
         return {
             _element(each): each for each in keys.matching(collection, ["_id"], wanted, {}, None)
         }
