@@ -208,3 +208,27 @@ def test_a_user_who_may_not_ask_what_the_server_is_can_still_copy(
     for _ in range(2):
         cli(f"copy {source} sqlite:///out.db --cursor id")
     assert sql("out.db", IDS) == [(1, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("mode", "query", "expected"),
+    [
+        ("scd2", "SELECT count(*), count(valid_to) FROM t", (300, 290)),
+        (
+            "append",
+            "SELECT count(id), count(*) FILTER (WHERE _setu_op = 'truncate') FROM t",
+            (310, 1),
+        ),
+    ],
+)
+def test_a_history_under_an_edited_filter_stops_until_a_refresh(
+    cli, pair, sql, mode, query, expected
+):
+    source, target = pair
+    command = f"copy {source} {target} --cdc --mode {mode}"
+    cli(command)
+    assert "another filter" in cli(f"{command} --where 'id <= 10'", code=2).stderr
+    cli(f"{command} --where 'id <= 10' --full-refresh")
+    assert sql(target, query) == [expected]
+    slots = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
+    assert sql(source, slots) == [(1,)]

@@ -142,7 +142,8 @@ class Capture:
         copying = [plan.target.scope for plan in pending]
         log = replace(log, streams=streams, copying=copying, settled=log.settled and not copying)
         joined = old.streams if old else {}
-        copies = {s: Copy(again=s in stored or s in joined, may_be_empty=s in joined) for s in new}
+        again = {*stored, *joined, *(new if session.options.full_refresh else ())}
+        copies = {s: Copy(again=s in again, may_be_empty=s in joined) for s in new}
         self.save(self._chosen(log), copies)
         return pending
 

@@ -329,7 +329,8 @@ def _shape(
         notices.append("a changed row is appended again, so a new target gets no primary key")
     fields = (field.with_nullable(field.nullable and field.name not in key) for field in out.schema)
     schema = pa.schema(fields, out.schema.metadata)
-    whole = not ((options.cursor and not run.full_refresh) or chain.filters or chain.limited)
+    # After a full refresh, the current rows are those that it read, as if they had been replaced.
+    whole = not chain.limited and (run.full_refresh or not (options.cursor or chain.filters))
     history = mode == "scd2" or (run.cdc and mode == "append")
     replaces = mode == "overwrite" or (run.full_refresh and not history)
     shape = Stream(run.prefix + name, schema, namespace, key, estimated_rows=out.estimated_rows)

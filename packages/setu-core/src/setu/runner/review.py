@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu.runner.checkpoints import Entries, Part, encode
+from setu.runner.checkpoints import Entries, Part, encode, timestamp
 from setu.runner.entries import ROWS, Outcome, above, below, count, has
 from setu.runner.ledger import Ledger, is_time, parse, spell, spelled
 from setu.runner.report import Notice
@@ -82,6 +82,8 @@ def next_pass(stream: StreamRun) -> Entries:
     else:
         return {}
     stream.run.window = asdict(frozen)
+    if not frozen.contested:  # in scd2, what this pass changes follows the last one's versions
+        stream.run.started_at = timestamp()
     return {"run": encode(stream.run), f"part/{index}": encode(Part())}
 
 

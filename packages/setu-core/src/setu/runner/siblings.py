@@ -24,7 +24,7 @@ def _family(session: Session, plan: Plan, address: Address) -> tuple[str, str]:
 
 def check_siblings(session: Session, plan: Plan) -> None:
     """For a copy that has no state yet, and whose target has rows."""
-    if session.options.name or plan.full_refresh:
+    if session.options.name:
         return
     families = [_family(session, plan, each) for each in session.directory.addresses]
     indexes = session.load([index for _, index in families])
@@ -33,7 +33,7 @@ def check_siblings(session: Session, plan: Plan) -> None:
     for state in map(State, session.load(scopes).values()):
         check_masks(session, plan, state)
         appends = plan.target.mode == "append" and plan.options.cursor and state.watermark
-        if appends or session.options.cdc:
+        if (appends or session.options.cdc) and not plan.full_refresh:
             raise ConfigError(
                 f"{plan.found.name} has rows from this source under another filter or query; "
                 "add --full-refresh to copy everything again, "
