@@ -1,5 +1,6 @@
 """A model test: after any sequence of writes, accidents and runs, exit 0 means a right target.
 
-`sequences` draws the steps, `player` makes each one happen through a `rig`, and `oracle` says what
-the target may then hold. `sinks` is the short form that every sink suite gets.
+`sequences` draws the steps, and `player` and `writes` make them happen through a `rig`. `referee`
+gives the commands, and has `oracle` say what the target may then hold. `sinks` is the short form
+that every sink suite gets.
 """

@@ -20,6 +20,7 @@ from hypothesis.stateful import (
 
 from setu_conformance.model.oracle import ModelError
 from setu_conformance.model.player import Player
+from setu_conformance.model.referee import Referee
 from setu_conformance.model.rig import MODES, Rig
 
 # Each step is a method of `Player` or `Writer`. A name is repeated to draw it more often.
@@ -135,7 +136,7 @@ class Model:
 
     def start(self, setup: Setup, stack: ExitStack) -> Player:
         rig, backs_up = stack.enter_context(self.rig(setup)), "restore" in self.offers(setup)
-        return Player(MODES[setup.mode], rig, backs_up=backs_up, statuses=self.statuses)
+        return Player(Referee(MODES[setup.mode], rig, backs_up=backs_up, statuses=self.statuses))
 
     def steps(self, setup: Setup, group: Sequence[str]) -> st.SearchStrategy[str]:
         """One step of the group, or a write if the setup has none of them."""
