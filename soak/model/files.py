@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from setu_conformance.model.rig import EDITED
 from setu_conformance.values import Row
 from soak.stores import File
 
@@ -33,7 +34,7 @@ class Table:
 
     def edit(self, id: int) -> None:
         rows = self.rows()
-        self._write([{**row, "note": "edited"} if int(row["id"]) == id else row for row in rows])
+        self._write([{**row, "note": EDITED} if int(row["id"]) == id else row for row in rows])
 
     def add_stray(self, like: int, id: int) -> None:
         rows = self.rows()

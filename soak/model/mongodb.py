@@ -6,6 +6,7 @@ from typing import Any
 
 from bson import Decimal128
 
+from setu_conformance.model.rig import EDITED
 from setu_conformance.values import Row
 from testbed import mongodb
 
@@ -79,7 +80,7 @@ class Table:
         self._collection.drop()
 
     def edit(self, id: int) -> None:
-        self._collection.update_many({"id": id, "valid_to": None}, {"$set": {"note": "edited"}})
+        self._collection.update_many({"id": id, "valid_to": None}, {"$set": {"note": EDITED}})
 
     def add_stray(self, like: int, id: int) -> None:
         [row] = self._collection.find({"id": like, "valid_to": None}, limit=1)

@@ -10,6 +10,7 @@ from typing import Any
 import psycopg
 import pymysql
 
+from setu_conformance.model.rig import EDITED
 from setu_conformance.values import Row
 from soak.stores import Sql
 
@@ -230,7 +231,7 @@ class Table:
 
     def edit(self, id: int) -> None:
         current = " AND valid_to IS NULL" * ("valid_to" in self.rows()[0])
-        self._execute(f"UPDATE {self._name} SET note = 'edited' WHERE id = {id}{current}")
+        self._execute(f"UPDATE {self._name} SET note = ? WHERE id = {id}{current}", [EDITED])
 
     def add_stray(self, like: int, id: int) -> None:
         row = next(row for row in self.rows() if row["id"] == like and not row.get("valid_to"))

@@ -11,7 +11,16 @@ from typing import cast
 import setu
 from setu_conformance.model import oracle
 from setu_conformance.model.oracle import ModelError, Promise, Rows, versions
-from setu_conformance.model.rig import Command, Interruption, Mode, Outcome, Rig, Shape, WholeRig
+from setu_conformance.model.rig import (
+    EDITED,
+    Command,
+    Interruption,
+    Mode,
+    Outcome,
+    Rig,
+    Shape,
+    WholeRig,
+)
 from setu_conformance.model.writes import Writer
 from setu_conformance.values import Row
 
@@ -267,7 +276,8 @@ class Referee:
             oracle.check_kept(rule, oracle.current(after, mode), right)
         if mode.is_cursor_append and not (run and run.repeats):
             most = versions(before) | self.writer.held
-            for version in (versions(after) - most).keys() - self.writer.rewritten:
+            intact = [row for row in after if row.get("note") != EDITED]
+            for version in (versions(intact) - most).keys() - self.writer.rewritten:
                 raise ModelError("a row is repeated", f"version {version}")
         return after
 

@@ -13,6 +13,7 @@ from setu_conformance.values import Row
 
 BATCH_ROWS = 2
 KEPT_BY_FILTER = "version % 3 <> 0"
+EDITED = "edited"
 COMPUTED = {"doubled": "version * 2"}
 
 
@@ -180,7 +181,7 @@ class WholeSource(Source, Protocol):
 
 class WholeTarget(Target, Protocol):
     def edit(self, id: int) -> None:
-        """Change the `note` of this id's current rows."""
+        """Set the `note` of this id's current rows to `EDITED`."""
 
     def add_stray(self, like: int, id: int) -> None:
         """Insert a copy of one row under another id."""
