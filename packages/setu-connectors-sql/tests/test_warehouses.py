@@ -17,9 +17,10 @@ import setu
 from setu_conformance.memory import Checkpoints, Collector, Feed, Rejects
 from setu_sql.clickhouse import connection as clickhouse_connection
 from setu_sql.clickhouse import types as clickhouse_types
-from setu_sql.sink.tables import Column
+from setu_sql.sink.tables import Column, Table, TableName
 from setu_sql.snowflake import connection as snowflake_connection
 from setu_sql.snowflake import fitting as snowflake_fitting
+from setu_sql.snowflake import tables as snowflake_tables
 from setu_sql.snowflake import types as snowflake_types
 from setu_sql.snowflake import writing as snowflake_writing
 from testbed import clickhouse, snowflake
@@ -407,3 +408,18 @@ def test_snowflake_times_are_read_in_the_unit_asked_for(sf, sql_registry, nanose
     with sql_registry.source(sf.url, nanoseconds=nanoseconds) as source:
         [stream] = source.streams(query="SELECT '2024-01-02'::TIMESTAMP_NTZ AS t")
     assert stream.schema[0].type == pa.timestamp(unit)
+
+
+def test_a_snowflake_table_is_not_made_again_without_its_policy():
+    sent = []
+
+    def run(sql):
+        sent.append(sql)
+        return [('create table "t" ("default" NUMBER(9,2) WITH MASKING POLICY hide)',)]
+
+    database = SimpleNamespace(quote='"{}"'.format)
+    session = SimpleNamespace(run=run, database=database, table=str)
+    table = Table(name=TableName("S", "t"), columns=(Column("v", "NUMBER(9,2)"),), identity="1")
+    with pytest.raises(setu.FatalError, match=r"v NUMBER\(10,3\).*would lose its policy"):
+        snowflake_tables.alter(session, table, [Column("v", "NUMBER(10,3)")])
+    assert not any(sql.startswith("CREATE") for sql in sent)

@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Sequence
 
+import setu
 from setu_sql.sink.layout import definitions
 from setu_sql.sink.sessions import Session
 from setu_sql.sink.tables import Column, Index, Table, TableName
@@ -13,6 +14,8 @@ from setu_sql.snowflake import types
 from setu_sql.snowflake.connection import literal
 
 _MARK = re.compile(r"Made by Setu \(v1, id (\w+)\)")
+_NOT_CARRIED = re.compile(r"(?i)(?<![a-z])(policy|cluster by|with tag|default)\b")
+_QUOTED = re.compile(r"""\"[^"]*"|'(?:[^'\\]|\\.)*'""")
 _TABLES = """
 SELECT table_schema, table_name, table_type, comment, CAST(created AS VARCHAR)
 FROM information_schema.tables WHERE {}
@@ -98,6 +101,14 @@ def alter(session: Session, table: Table, columns: Sequence[Column]) -> None:
 def _rewrite(session: Session, table: Table, columns: Sequence[Column]) -> None:
     """One statement, so that a crash leaves the old table or the new. Its grants go along."""
     database, name = session.database, session.table(table.name)
+    [(ddl,)] = session.run(f"SELECT GET_DDL('table', {literal(name)})")
+    if lost := _NOT_CARRIED.search(_QUOTED.sub("", ddl)):
+        old = {column.name: column.type for column in table.columns}
+        wanted = ", ".join(f"{c.name} {c.type}" for c in columns if c.type != old[c.name])
+        raise setu.FatalError(
+            f"{table.name} needs the columns {wanted}, and making it again would lose its "
+            f"{lost[0].lower()}; change the table yourself, or add a cast step"
+        )
     values = ", ".join(f"CAST({database.quote(c.name)} AS {_bare(c)})" for c in columns)
     mark = f" COMMENT = 'Made by Setu (v1, id {table.identity})'" if table.ours else ""
     session.run(
