@@ -1,6 +1,7 @@
 """The work of a load grows with its rows, and no faster. It is counted, and never timed."""
 
 import datetime as dt
+from contextlib import closing
 
 import pyarrow as pa
 import pytest
@@ -101,3 +102,22 @@ def test_a_table_of_the_user_gets_an_index_on_its_key_unless_frozen(to_sqlite):
     for policy, columns in ("freeze", []), ("evolve", [("id",)]):
         to_sqlite.copy({"id": [1], "v": [policy]}, mode="upsert", on_schema_change=policy)
         assert to_sqlite.sql(indexed) == columns
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+def test_mysql_reads_each_row_of_a_history_only_a_few_times(to_mysql, indexed):
+    count, reads = 1000, "SHOW SESSION STATUS LIKE 'Handler_read_rnd_next'"
+    schema = pa.schema({"id": pa.int64(), "v": pa.int64()})
+    with to_mysql.writer({"t": schema}, "scd2") as (sink, _, targets):
+        for _, _, index, *_ in [] if indexed else to_mysql.sql("SHOW INDEX FROM t")[:1]:
+            to_mysql.sql(f"DROP INDEX {index} ON t")
+        with closing(sink.open(setu.WriteRequest(targets=targets))) as writer:
+            for day in 1, 2:
+                data = pa.record_batch([range(count), [day] * count], schema)
+                times = pa.array([dt.datetime(2024, 1, day, tzinfo=dt.UTC)] * count)
+                codes = pa.array([setu.Operation.UPDATE.value] * count, pa.int8())
+                writer.write(setu.Batch(data, operations=codes, log_times=times))
+            [(_, done)] = writer._session.run(reads)
+            writer.commit(None)
+    assert to_mysql.sql("SELECT count(*) FROM t") == [(2 * count,)]
+    assert int(done) < 100 * count

@@ -12,6 +12,7 @@ import setu
 from setu_conformance.applying import ApplyingTests
 from setu_conformance.checkpoints import keeps_checkpoints, target_for
 from setu_conformance.memory import CsvFeed, Feed
+from setu_conformance.model.sinks import ModelTests
 from setu_conformance.modes import ModeTests
 from setu_conformance.suite import each
 from setu_conformance.values import (
@@ -54,7 +55,7 @@ def _growing(suite: Any) -> list[str]:
     return [mode for mode in suite.spec.modes if mode in ("append", "upsert")][:1]
 
 
-class SinkTests(ModeTests, ApplyingTests):
+class SinkTests(ModeTests, ApplyingTests, ModelTests):
     """Set `kind`, and write `options` and `read`."""
 
     def test_spec_matches_capabilities(self) -> None:

@@ -18,6 +18,8 @@ from setu_sql.sink.sink import SqlSink
 from setu_sql.sink.tables import Column, Table
 
 _MAX_NAME = 64
+_BY_INDEX = "/*+ INDEX({}) */ "
+"""Until its statistics catch up, a table that is being loaded looks too small for an index."""
 
 
 def sink(config: MysqlSinkConfig) -> SqlSink:
@@ -60,6 +62,7 @@ def sink(config: MysqlSinkConfig) -> SqlSink:
         differs=_differs,
         ordered=_ordered,
         hash_joins=False,
+        by_index=_BY_INDEX,
         index_suffix=_index_suffix,
         update=_update,
         delete=_delete,
@@ -96,15 +99,26 @@ def _index_suffix(column: Column) -> str:
 
 def _update(join: Join, values: Mapping[str, str], where: str) -> str:
     assignments = ", ".join(f"t.{name} = {value}" for name, value in values.items())
-    return (
-        f"UPDATE {join.source} s JOIN {join.table} t ON {join.on} SET {assignments} WHERE {where}"
-    )
+    hint, tables = _joined(join)
+    return f"UPDATE {hint}{tables} SET {assignments} WHERE {where}"
 
 
 def _delete(join: Join, only: str, where: str) -> str:
-    return (
-        f"DELETE t FROM {join.source} s JOIN {join.table} t ON {join.on} WHERE {only} AND {where}"
-    )
+    hint, tables = _joined(join)
+    return f"DELETE {hint}t FROM {tables} WHERE {only} AND {where}"
+
+
+def _joined(join: Join) -> tuple[str, str]:
+    """These statements join only by nested loops, so the inner side must have an index.
+
+    MySQL makes one for a subquery that it may not merge.
+    """
+    hint, sides = _BY_INDEX.format("s"), [f"{join.table} t", f"{join.source} s"]
+    if join.indexed == "table":
+        hint, sides = _BY_INDEX.format("t"), sides[::-1]
+    elif join.indexed == "neither":
+        hint, sides[1] = "/*+ NO_MERGE(s) */ ", f"(SELECT * FROM {join.source} m) s"
+    return hint, f"{' STRAIGHT_JOIN '.join(sides)} ON {join.on}"
 
 
 def _problems(session: Session, target: setu.Target, table: Table | None) -> Iterator[str]:

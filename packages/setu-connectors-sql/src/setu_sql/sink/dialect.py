@@ -20,7 +20,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import pyarrow as pa
 
@@ -46,6 +46,8 @@ class Join:
     source: str
     key: tuple[str, ...]
     columns: tuple[str, ...]
+    indexed: Literal["table", "source", "neither"] = "table"
+    """Which of the two has an index on the key."""
 
     @property
     def on(self) -> str:
@@ -241,6 +243,8 @@ class Dialect:
     """A condition that the planner does not take for a rare one, whatever its statistics say."""
     hash_joins: bool = True
     """If false, the keys that a run has seen need an index before they are searched."""
+    by_index: str = ""
+    """After SELECT, a hint that the table with this alias is to be searched by its index."""
     index_suffix: Callable[[Column], str] = lambda column: ""
     """What follows a column's name in CREATE INDEX, such as the length of a prefix."""
     update: Callable[[Join, Mapping[str, str], str], str] = update_joined

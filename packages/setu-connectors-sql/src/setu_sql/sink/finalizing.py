@@ -67,7 +67,8 @@ def _remove_missing(
     name, own = session.table(table.name), session.rows_of(table)
     quoted = [session.database.quote(column.name) for column in key]
     same = " AND ".join(f"s.{column} = {name}.{column}" for column in quoted)
-    missing = f"NOT EXISTS (SELECT 1 FROM {session.table(layout.staging)} s WHERE {same})"
+    hint = dialect.by_index.format("s")
+    missing = f"NOT EXISTS (SELECT {hint}1 FROM {session.table(layout.staging)} s WHERE {same})"
     change = f"DELETE FROM {own}"
     if layout.target.mode == "scd2":
         versions = history(dialect, table, layout.target.started_at)

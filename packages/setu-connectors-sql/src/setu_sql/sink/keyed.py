@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import setu
 from setu_sql.sink.dialect import Dialect, Join
@@ -47,6 +48,8 @@ class Keyed:
     """An earlier batch of this run or commit may have had the same keys."""
     distinct: bool = False
     """No two incoming rows have the same key."""
+    indexed: bool
+    """Whether the table has an index on the key."""
     many: bool = True
     """So many rows are incoming that a loop over them for each stored row would never end."""
 
@@ -73,7 +76,8 @@ class Keyed:
         current = self._often(f"t.{history.valid_to} IS NULL") if history else "1 = 1"
         absent, differs = f"t.{join.key[0]} IS NULL", self._differs(self.columns)
         return (
-            f"SELECT s.{row}, CASE WHEN s.{self._is_delete} THEN CASE WHEN {absent} THEN 0 ELSE 3"
+            f"SELECT {self._hint}s.{row},"
+            f" CASE WHEN s.{self._is_delete} THEN CASE WHEN {absent} THEN 0 ELSE 3"
             f" END WHEN {absent} THEN 1 WHEN {self._wins} AND {differs} THEN 2 ELSE 0 END"
             f" FROM {join.source} s LEFT JOIN {self.table} t ON {join.on} AND {current}"
         )
@@ -86,8 +90,9 @@ class Keyed:
         dialect, start, end = self.dialect, history.valid_from, history.valid_to
         since, until, first = map(self._quote, (SINCE, UNTIL, FIRST))
         every = replace(self._join(), source=self.incoming)
+        indexed: Literal["source", "neither"] = "source" if self.indexed else "neither"
         yield dialect.update(
-            replace(every, table=self.incoming, source=self.table),
+            replace(every, table=self.incoming, source=self.table, indexed=indexed),
             {since: f"s.{start}", first: "1"},
             f"{self._often(f's.{end} IS NULL')} AND t.{since} <= s.{start}",
         )
@@ -121,7 +126,7 @@ class Keyed:
             f" UNION ALL SELECT {keys}, 1{no_time} FROM {self.incoming}) u"
             f" GROUP BY {keys} HAVING MAX({stays}) = 0)"
         )
-        join = Join(table=self.table, source=others, key=key, columns=())
+        join = replace(self._join(), source=others)
         if history is None:
             yield dialect.delete(join, "1 = 1", "1 = 1")
             return
@@ -147,7 +152,7 @@ class Keyed:
             new = self._often(f"t.{end} IS NULL AND t.{start} = {now}") + f" AND {self._wins}"
             yield dialect.delete(join, self._often(f"{end} IS NULL"), new)
             without_current = (
-                f"(SELECT s.* FROM {join.source} s"
+                f"(SELECT {self._hint}s.* FROM {join.source} s"
                 f" LEFT JOIN {self.table} t ON {join.on} AND {current}"
                 f" WHERE t.{join.key[0]} IS NULL)"
             )
@@ -173,7 +178,8 @@ class Keyed:
                 f"(SELECT * FROM (SELECT i.*, ROW_NUMBER() OVER (PARTITION BY {', '.join(key)}"
                 f" ORDER BY {order}) AS {rank} FROM {source} i) r WHERE {rank} = 1)"
             )
-        return Join(table=self.table, source=source, key=key, columns=self._names(self.columns))
+        join = Join(table=self.table, source=source, key=key, columns=self._names(self.columns))
+        return join if self.indexed else replace(join, indexed="neither")
 
     def _without_deletes(self, join: Join) -> Join:
         return replace(join, source=f"(SELECT * FROM {join.source} d WHERE NOT {self._is_delete})")
@@ -184,9 +190,13 @@ class Keyed:
         return self.dialect.insert(
             self.into,
             ", ".join([*join.columns, *constants]),
-            f"SELECT {values} FROM {join.source} s LEFT JOIN {join.table} t"
+            f"SELECT {self._hint}{values} FROM {join.source} s LEFT JOIN {join.table} t"
             f" ON {join.on} AND {counts} WHERE t.{join.key[0]} IS NULL",
         )
+
+    @property
+    def _hint(self) -> str:
+        return self.dialect.by_index.format("t") if self.indexed else ""
 
     @property
     def _wins(self) -> str:

@@ -233,8 +233,6 @@ class Loader:
         elif keyed.repeats and not keyed.cursor and integers:
             # Much cheaper than in SQL. Only the database knows which keys of other types are equal.
             rows, distinct = _last_of_each(rows, key), True
-        if not (self._dialect.hash_joins or self.table.is_indexed(key)):
-            distinct = False  # the database indexes the result of a subquery by itself
         self._incoming.fill(rows)
         self._steer()
         keyed = replace(keyed, distinct=distinct)
@@ -280,6 +278,7 @@ class Loader:
             key=self._key,
             cursor=cursor if cursor in self._columns else None,
             repeats=target.changes or not target.unique,
+            indexed=self.table.is_indexed([column.name for column in self._key]),
             many=rows > _FEW,
         )
 
