@@ -1,0 +1,23 @@
+"""The model test's short form. `nox -s soak -- --model` is the long one."""
+
+import pytest
+
+from setu_conformance.model.rig import MODES
+from soak.model.rigs import SOURCES, Stores, setups
+from soak.stores import KINDS
+
+SEQUENCES = 3
+
+
+@pytest.fixture(scope="module")
+def model(postgres_server, mysql_server, mongodb_server):
+    servers = {"postgres": postgres_server, "mysql": mysql_server, "mongodb": mongodb_server}
+    with Stores(servers.__getitem__) as stores:
+        yield stores.model()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_after_exit_0_the_target_is_right_and_verify_agrees(model, mode):
+    for number in range(SEQUENCES):
+        scenario, error = model.draw(setups(SOURCES, KINDS, [mode]), f"short {mode} {number}")
+        assert not error, f"{error}\nrepeat it with: nox -s soak -- --sequence '{scenario}'"
