@@ -146,7 +146,7 @@ def _rejoin(session: Session, start: Start, run: Run) -> None:
     elif changed:
         raise ConfigError(
             f"run {run.id} is unfinished, and its {' and '.join(changed)} changed since; "
-            "give the same command to finish it, or add --restart"
+            f"give the same command to finish it, or add {_way_to_begin(state, run)}"
         )
     elif run.status == "finished" and plan.options.cursor and not options.full_refresh:
         start.action = "skip"  # it has a watermark, which has been checked
@@ -164,6 +164,13 @@ def _rejoin(session: Session, start: Start, run: Run) -> None:
             start.action, start.catch_up = "skip", True
             return
     start.forget = state.without_run()
+
+
+def _way_to_begin(state: State, run: Run) -> str:
+    written = sum(part.counts.get("written", 0) for part in state.parts)
+    if run.signature["mode"] != "append" or run.staged or not written:
+        return "--restart"
+    return f"--full-refresh to replace the target's rows; --restart appends {written:,} rows again"
 
 
 def _reads_on(plan: Plan) -> bool:
