@@ -232,3 +232,26 @@ def test_a_history_under_an_edited_filter_stops_until_a_refresh(
     assert sql(target, query) == [expected]
     slots = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
     assert sql(source, slots) == [(1,)]
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_target_truncated_during_its_load_does_not_end_well(cli, pair, sql, mode):
+    (source, target), registry, pending = pair, setu.Registry.discover(), ["TRUNCATE t"]
+
+    def observe(event):
+        if isinstance(event, setu.Committed) and pending:
+            sql(target, pending.pop())
+
+    options = setu.Options(mode=mode, commit_seconds=0, batch_rows=100)
+    with (
+        registry.source(source) as reading,
+        registry.sink(target) as writing,
+        pytest.raises(setu.FatalError, match="lost rows while they were being loaded"),
+    ):
+        setu.copy(reading, writing, options, setu.Host(observe=observe))
+    command = f"copy {source} {target} --mode {mode}"
+    if mode == "append":
+        assert "--full-refresh" in cli(command, code=2).stderr
+        command += " --full-refresh"
+    cli(command)
+    assert sql(target, IDS) == [(300, 300, 1)]

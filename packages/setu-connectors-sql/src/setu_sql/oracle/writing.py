@@ -59,7 +59,11 @@ def dialect(config: OracleSinkConfig) -> Dialect:
             alter=tables.alter,
             problems=lambda *arguments: list(_problems(*arguments)),
         ),
-        lookup=Lookup(digest=_digest, binary="HEXTORAW('{}')".format),
+        lookup=Lookup(
+            digest=_digest,
+            first="FETCH FIRST {:d} ROWS ONLY".format,
+            binary="HEXTORAW('{}')".format,
+        ),
         locks=lambda: SessionLocks(
             db,
             lambda scope: f"DECODE(DBMS_LOCK.REQUEST({_lock(scope)}, 6, 0), 0, 1, 4, 1, 0)",

@@ -157,6 +157,8 @@ class Lookup:
     binary: Callable[[str], str] = "x'{}'".format
     """Bytes, from their hex digits."""
     remainder: Callable[[str, int], str] = "MOD({}, {})".format
+    first: Callable[[int], str] = "LIMIT {:d}".format
+    """What ends a SELECT after this many rows, in any order."""
     tail: Callable[[Session, Table], str | None] = lambda session, table: None
     """A condition that reaches the table's last rows without a scan."""
     undecodable: tuple[type[Exception], ...] = ()

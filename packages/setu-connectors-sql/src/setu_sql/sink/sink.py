@@ -130,8 +130,14 @@ class SqlSink:
             entries = dict(checkpoint.entries) if checkpoint else {}
             discard, spare = request.discard, request.spare_keys
             table, changed = finalize(self._dialect, session, layout, discard, spare)
+            finder = Finder(self._dialect, session, table)
+            # The triggers of a user's own table may send rows elsewhere.
+            if table.ours and finder.has_fewer(request.least_rows):
+                raise setu.LostRowsError(
+                    f"{layout.name} lost rows while they were being loaded; add --full-refresh to "
+                    "copy everything again, or --landing-table once if they are removed on purpose"
+                )
             if target.token is not None:
-                finder = Finder(self._dialect, session, table)
                 stored = checkpoints.own_entries(session, target.scope)
                 entries |= keeping.finish(finder, layout, stored, discard, changed)
             checkpoints.put(session, target.scope, entries)

@@ -71,6 +71,7 @@ def dialect(config: SqlserverSinkConfig) -> Dialect:
             problems=lambda *arguments: list(_problems(*arguments)),
         ),
         lookup=Lookup(
+            first="ORDER BY (SELECT NULL) OFFSET 0 ROWS FETCH NEXT {:d} ROWS ONLY".format,
             digest=_digest,
             binary="0x{}".format,
             remainder="{} % {}".format,

@@ -53,6 +53,7 @@ class Run:
     source: dict[str, str | None] = field(default_factory=dict)
     """Which server, and which generation of the table, it read."""
     finished_at: str | None = None
+    lost_rows: bool = False
     mirrors: bool | None = None
     """As `StreamPlan.mirrors`."""
     cdc: bool = False

@@ -21,7 +21,7 @@ from setu.runner.ledger import Ledger
 from setu.runner.options import PartJob
 from setu.runner.part import PartRun
 from setu.runner.plan import Plan, inspect, plan_stream
-from setu.runner.provenance import recorded, source_version
+from setu.runner.provenance import is_landing_table, recorded, source_version
 from setu.runner.report import Committed, Notice, Progress, StreamState
 from setu.runner.rereading import Reader
 from setu.runner.resume import Start
@@ -30,7 +30,7 @@ from setu.runner.session import Halted, Session
 from setu.runner.tally import Tally, TooManyRejects
 from setu.runner.watermark import publish
 from setu.runner.window import open_ledger
-from setu.spi.errors import FatalError, SetuError, TransientError
+from setu.spi.errors import FatalError, LostRowsError, SetuError, TransientError
 from setu.spi.sink import KEYED_MODES, FinalizeRequest, StreamFinalizer, Target, Transactional
 from setu.spi.source import ReadRequest, ResumePlanner
 
@@ -68,7 +68,7 @@ class StreamRun:
         """Whether rows were written before a column that the target has came to light."""
         self.by_wire = not session.options.trace
         self._forget, self._begun = start.forget, self.rejoined
-        self._delegated = False
+        self._delegated, self._written_earlier = False, 0
         self._stop, self._lock = threading.Event(), threading.Lock()
         self.commits = isinstance(session.sink.plugin, Transactional)
         """Whether the sink's writers can take back what they have not committed."""
@@ -108,7 +108,8 @@ class StreamRun:
         stats, began = self.tally.stats, time.monotonic()
         self.tally.rebase((part.counts for part in self.state.parts if self.rejoined), earlier=True)
         stats.status = "running"
-        stats.rows_resumed += self.tally.committed["written"]
+        self._written_earlier = self.tally.committed["written"]
+        stats.rows_resumed += self._written_earlier
         if (
             estimate := self.plan.stream.estimated_rows
         ) is not None and not self.plan.options.cursor:
@@ -321,12 +322,21 @@ class StreamRun:
                 checkpoint=session.checkpoint(self.scope, entries) if together else None,
                 discard=bool(nothing_new and plan.found.identity),
                 spare_keys=self._spare_keys(),
+                least_rows=self._least_rows(),
             )
             with session.writing(plan.name, "finalize"):
                 session.sink.plugin.finalize(request)
         if not together:
             self._save(entries)
         self.committed(entries)
+
+    def _least_rows(self) -> int:
+        """The rows written since this start, if in several commits and each a row of its own."""
+        target, several = self.target, sum(part.epochs for part in self.state.parts) > 1
+        distinct = target.mode == "append" or (target.unique and not target.parent_key)
+        if target.replace or not (several and distinct) or is_landing_table(self.plan, self.state):
+            return 0
+        return self.tally.committed["written"] - self._written_earlier
 
     def _spare_keys(self) -> pa.Table | None:
         shape = self.plan.target.stream
@@ -336,6 +346,8 @@ class StreamRun:
 
     def _give_up(self, error: FatalError) -> None:
         """Where bad data stopped a run that changed nothing, the mended source starts afresh."""
+        if isinstance(error, LostRowsError):
+            self._save({"run": encode(replace(self.run, lost_rows=True))})
         bad_data = isinstance(error, TooManyRejects) or (
             error.phase == "read" and self.plan.stream.fingerprint is not None
         )

@@ -85,4 +85,5 @@ class Frozen:
             name: Baseline(**stored.get(name, bare)) for name in ("before", "after")
         }
         # A run of format 1 has listed no rows below its window, so none can be checked.
-        return cls(**{"exact": "before" not in stored} | stored | baselines)
+        fields: dict[str, Any] = {"exact": "before" not in stored, **stored, **baselines}
+        return cls(**fields)

@@ -53,6 +53,10 @@ class FencedError(FatalError):
         )
 
 
+class LostRowsError(FatalError):
+    """The target lacks rows that this run has committed to it, so the run cannot be resumed."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest valid one, or what there is."""
     names = sorted(set(choices))

@@ -224,6 +224,8 @@ class FinalizeRequest:
     """Drop the staging and leave the target's rows alone: an incremental run found nothing new."""
     spare_keys: pa.Table | None = None
     """Keys of quarantined rows, which `delete_missing` must count as present."""
+    least_rows: int = 0
+    """The target has fewer only if it was emptied during the load: raise `LostRowsError` then."""
 
 
 @runtime_checkable

@@ -135,6 +135,13 @@ class Finder:
         question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{self.session.database.no_table}"
         return bool(self.session.run(question)[0][0])
 
+    def has_fewer(self, rows: int) -> bool:
+        if not rows:
+            return False
+        table, limit = self.session.rows_of(self.table), self.dialect.lookup.first(rows)
+        first = f"SELECT 1 AS n FROM {table} {limit}"
+        return int(self.session.run(f"SELECT COUNT(*) FROM ({first}) f")[0][0]) < rows
+
     def _count(self) -> int:
         return int(
             self.session.run(f"SELECT COUNT(*) FROM {self.session.rows_of(self.table)}")[0][0]
