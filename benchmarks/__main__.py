@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 
-from benchmarks.jobs import JOBS
+from benchmarks.jobs import JOBS, SETU, Tool
 from benchmarks.rounds import Result, measure
 from benchmarks.stores import Stores
 
@@ -40,7 +40,9 @@ def main() -> int:
     parser.add_argument("--peer-rounds", type=int, help="fewer rounds for dlt and Sling")
     parser.add_argument("--scale", type=float, default=0.2, help="0.2 is 1,199,969 rows")
     parser.add_argument("--output", type=Path, default=Path("build/benchmark.json"))
+    parser.add_argument("--baseline", help="another version's `setu` program, to time beside this")
     options = parser.parse_args()
+    baseline = Tool("baseline", lambda trial: [options.baseline, *SETU.command(trial)[1:]])
 
     setting = {"version": 1, "scale": options.scale, "cores": os.cpu_count()}
     setting |= {"system": platform.platform(), "python": platform.python_version()}
@@ -49,6 +51,7 @@ def main() -> int:
     with Stores() as stores:
         for job in JOBS:
             tools = tuple(tool for tool in job.tools if tool.name in options.tools)
+            tools += (baseline,) if options.baseline else ()
             if job.name in options.jobs and tools:
                 rounds = options.rounds, options.peer_rounds or options.rounds
                 results += measure(replace(job, tools=tools), stores, options.scale, *rounds)
