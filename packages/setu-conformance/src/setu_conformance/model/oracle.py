@@ -186,6 +186,8 @@ class Promise:
         if excused:
             yield old
             yield from ([{"version": version}] for version in self.passed)
+            if mode.is_change_log:  # a second snapshot voids the lines before it
+                yield []
 
     def _appended(self, old: Rows, new: Rows, excused: bool) -> tuple[Rows, Rows]:
         """A cursor's earlier rows, as today's steps would shape them, and the rows still due."""
