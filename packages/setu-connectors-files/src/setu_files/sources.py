@@ -143,6 +143,10 @@ class JsonConfig(EncodedConfig):
 class ExcelConfig(GridConfig):
     suffixes = (".xlsx", ".xlsm", ".xls")
 
+    uncalculated_formulas: Literal["stop", "null"] = Field(
+        "stop", description="What a formula with no saved result does: stop the run, or give NULL."
+    )
+
 
 class ParquetConfig(ReadConfig):
     suffixes = (".parquet", ".pq")

@@ -50,10 +50,22 @@ def test_text_with_a_decimal_comma_does_not_change_real_numbers(read, options):
     assert declared.rows == [(D("1.234"), D("2.5"))]
 
 
-def test_a_formula_that_was_never_calculated_is_warned_of(read):
-    result = read(workbook(S=[["a", "b"], [1, ["=A2", ""]]]), "t.xlsx")
-    assert result.rows == [(1, None)]
-    assert "formulas with no saved result" in result.warnings
+def test_a_formula_that_was_never_calculated_stops_a_copy_unless_it_may_be_null(
+    read, registry, tmp_path
+):
+    content = workbook(S=[["a", "b"], [1, ["=A2", ""]]])
+    assert read(content, "t.xlsx", uncalculated_formulas="null").rows == [(1, None)]
+    path, out = str(tmp_path / "t.xlsx"), tmp_path / "out.csv"
+    with registry.sink(str(out)) as sink:
+        with (
+            registry.source(path) as source,
+            pytest.raises(setu.ConfigError, match="no saved result"),
+        ):
+            setu.copy(source, sink, setu.Options())
+        assert not out.exists()
+        with registry.source(path, uncalculated_formulas="null") as source:
+            setu.copy(source, sink, setu.Options())
+    assert out.read_text() == "a,b\n1,\n"
 
 
 @pytest.mark.parametrize(

@@ -162,6 +162,7 @@ class Table:
     key: tuple[str, ...] = ()
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    problems: Sequence[str] = ()
     may_be_bare: bool = False
     inferred: frozenset[str] = frozenset()
     """The columns that `read` gives as they are written, if its schema has them as strings."""

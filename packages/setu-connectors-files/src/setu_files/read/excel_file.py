@@ -51,10 +51,12 @@ def scan(contents: Sequence[Content], config: ExcelConfig, scratch: str) -> Tabl
                 own.append(xml.read(len(OWN_SHEET)) == OWN_SHEET)
             grid = _as_csv(content, sheet, mark, scratch, own[-1])
             grids.append(replace(content, open=partial(_open, grid)))
-            if _lacks_results(archive, sheet._worksheet_path):
+            if config.uncalculated_formulas == "stop" and _lacks_results(
+                archive, sheet._worksheet_path
+            ):
                 problems.append(
-                    f"{content.label}: formulas with no saved result are read as NULL; "
-                    "open the workbook in a spreadsheet program and save it"
+                    f"{content.label}: some formulas have no saved result; open the workbook in "
+                    "a spreadsheet program and save it, or give uncalculated_formulas=null"
                 )
     shared = config.model_dump(include=GridConfig.model_fields.keys() - StorageConfig.model_fields)
     if all(own):  # Setu writes a header and then rows, and nothing for show
@@ -63,7 +65,7 @@ def scan(contents: Sequence[Content], config: ExcelConfig, scratch: str) -> Tabl
     options = CsvConfig(path="-", delimiter="\t", trim=False, **shared)
     table = csv_file.scan(grids, options, scratch, cells=True)
     notes = [note for note in table.notes if not note.startswith("delimiter: ")]
-    return replace(table, notes=notes, warnings=[*table.warnings, *problems])
+    return replace(table, notes=notes, problems=problems)
 
 
 @contextmanager

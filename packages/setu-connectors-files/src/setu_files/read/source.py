@@ -206,7 +206,7 @@ class FileSource:
         if config.file_column:
             labels[config.file_column] = pa.array(paths, pa.string())
         # Without defaults, so that a release with one more option gives the same fingerprint.
-        unrelated = {*StorageConfig.model_fields, "max_expansion"}
+        unrelated = {*StorageConfig.model_fields, "max_expansion", "uncalculated_formulas"}
         options = config.model_dump(exclude=unrelated, exclude_defaults=True)
         identity = repr((self._identity(members), sorted(options.items()))).encode()
         stream = setu.Stream(
@@ -218,6 +218,7 @@ class FileSource:
             fingerprint=hashlib.sha256(identity).hexdigest()[:32],
             notes=tuple(dict.fromkeys(table.notes)),
             warnings=tuple(dict.fromkeys(table.warnings)),
+            problems=tuple(table.problems),
             inferred=table.inferred,
         )
         self._datasets[name] = Dataset(stream, members, table, labels)
