@@ -110,7 +110,12 @@ class StoredQuarantine:
         cursor = plan.source.schema.field(plan.cursor) if plan.cursor and not unique else None
         but_for = None if repeats else self._stats.run_id
         return OpenKeys(
-            self._workspace.database, self._flow(plan), key, but_for=but_for, cursor=cursor
+            self._workspace.database,
+            self._flow(plan),
+            key,
+            but_for=but_for,
+            cursor=cursor,
+            whole_row=not (plan.source.key or plan.mode in setu.KEYED_MODES),
         )
 
     def _is_landing_table(self, plan: setu.StreamPlan) -> bool:

@@ -31,9 +31,12 @@ class OpenKeys:
         *,
         but_for: str | None,
         cursor: pa.Field | None,
+        whole_row: bool = False,
     ) -> None:
         """Where a key may repeat, a later row need not win: the rejects of the run `but_for`
-        stay, and so do those with a higher `cursor`."""
+        stay, and so do those with a higher `cursor`. If the key is the `whole_row`, a value that
+        was hidden in a reject matches any."""
+        self._whole_row, self._hidden = whole_row, {frozenset[str]()}
         self._database, self._flow, self._key = database, flow, key
         self._but_for, self._cursor = but_for, cursor
         self._ids: defaultdict[Key, list[int]] = defaultdict(list)
@@ -50,11 +53,14 @@ class OpenKeys:
                 self._load()
             if not self._ids or not set(self._key) <= set(rows.schema.names):
                 return
-            rows = rows.filter(pc.is_in(setu.to_text(rows[self._key[0]]), self._sieve))
+            if not any(self._key[0] in hidden for hidden in self._hidden):
+                rows = rows.filter(pc.is_in(setu.to_text(rows[self._key[0]]), self._sieve))
             met: defaultdict[Key, list[str | None]] = defaultdict(list)
             for row in setu.text_rows(rows):
-                if (key := tuple(row[name] for name in self._key)) in self._ids:
-                    met[key].append(row.get(self._cursor.name) if self._cursor else None)
+                for hidden in self._hidden:
+                    key = tuple(setu.MASK if n in hidden else row[n] for n in self._key)
+                    if key in self._ids:
+                        met[key].append(row.get(self._cursor.name) if self._cursor else None)
             ids = [each for key in met for each in self._ids[key]]
         # The id of a reject that was withdrawn may have been given to another.
         found = rejects.with_ids(self._database, ids, flow=self._flow, status="open")
@@ -75,6 +81,9 @@ class OpenKeys:
             for each in chunk:
                 if (key := self._key_of(each)) and each.run_id != self._but_for:
                     self._ids[key].append(each.id)
+                    if self._whole_row:
+                        hidden = (name for name in self._key if each.row[name] == setu.MASK)
+                        self._hidden.add(frozenset(hidden))
         self._sieve = pa.array({key[0] for key in self._ids}, pa.string())
 
     def _key_of(self, reject: rejects.Reject) -> Key | None:

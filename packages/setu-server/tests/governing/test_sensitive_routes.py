@@ -173,3 +173,55 @@ def test_a_field_outside_the_sample_does_not_travel_in_a_whole_document(mongodb_
     query = 'first.aggregate([{"$set": {"contact": "$email"}}])'
     write(source=mongodb_url, streams={"q": {"query": query}}, policy={"sensitive": EMAIL})
     assert "to each of _id, contact" in setu_("run p.yaml", 2)
+
+
+@pytest.mark.parametrize("kind", ["TEXT", "JSON"])
+@pytest.mark.parametrize("columns", ["id, doc", "id, email, doc"])
+def test_a_member_of_a_dropped_json_value_is_hidden_wherever_rows_show(
+    write, setu_, sql, kind, columns
+):
+    sql(
+        "in.db",
+        f"ALTER TABLE people ADD doc {kind}",
+        "UPDATE people SET doc = json_object('Email', email)",
+        f"CREATE TABLE notes (id INTEGER, email TEXT, doc {kind})",
+        "INSERT INTO notes VALUES (1, 'x', '{\"Email\": \"a@example.org\"}')",
+        "INSERT INTO notes VALUES (2, 'x', '{\"Email\": \"b@example.org\"}')",
+        *([] if "email" in columns else ["ALTER TABLE notes DROP email"]),
+    )
+    steps = [
+        {"validate": {"required": ["doc"], "checks": ["id > 1"]}},
+        {"select": {"drop": ["doc"]}},
+    ]
+    streams = dict.fromkeys(["people", "notes"], {"steps": steps})
+    write(streams=streams, policy={"sensitive": EMAIL}, record_lineage=True)
+    shown = setu_("preview p.yaml") + setu_("run p.yaml")
+    rejects = json.dumps(setu_("rejects list p.yaml --json"))
+    traces = json.dumps(setu_("lineage p.yaml --row id=2 --json"))
+    assert '"doc": "***"' in rejects
+    assert '"doc": "***"' in traces
+    assert "example" not in shown + rejects + traces
+
+
+@pytest.mark.parametrize("reloaded", [False, True])
+def test_a_reject_with_a_hidden_json_value_lands_whole_and_once(write, setu_, sql, reloaded):
+    sql(
+        "in.db",
+        "CREATE TABLE notes (id INTEGER, doc TEXT)",
+        "INSERT INTO notes VALUES (1, '{\"email\": \"a@example.org\"}'), (2, '{}')",
+    )
+
+    def pipeline(check):
+        sized = {"compute": {"columns": {"size": "length(doc)"}}}
+        steps = [{"validate": {"checks": [check]}}, sized, {"select": {"drop": ["doc"]}}]
+        write(streams={"people": {}, "notes": {"steps": steps}}, policy={"sensitive": EMAIL})
+
+    pipeline("id > 1")
+    setu_("run p.yaml")
+    assert "example" not in json.dumps(setu_("rejects list p.yaml --json"))
+    pipeline("id > 0")
+    if reloaded:
+        sql("out.db", "DELETE FROM notes", "DELETE FROM people")
+        setu_("run p.yaml")
+    setu_("rejects replay p.yaml")
+    assert sql("out.db", "SELECT id, size FROM notes ORDER BY id") == [(1, 26), (2, 2)]

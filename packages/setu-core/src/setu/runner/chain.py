@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from setu.record.model import Stream
@@ -91,6 +91,16 @@ class Chain:
     @property
     def filters(self) -> list[Stage]:
         return [s for s in self.stages if s.prepared.drops_rows and s.prepared.limit is None]
+
+    @property
+    def hides_values(self) -> bool:
+        return any(stage.prepared.hides for stage in self.stages)
+
+    def revealing(self, rows: Iterable[Mapping[str, str | None]]) -> set[str]:
+        """The columns in which one of these rows has a value that a step hides."""
+        tests = [stage.prepared.hides for stage in self.stages if stage.prepared.hides]
+        cells = (cell for row in rows for cell in row.items()) if tests else ()
+        return {name for name, text in cells if text and any(each(name, text) for each in tests)}
 
     def sources(self, columns: Sequence[str]) -> tuple[str, ...]:
         return _sources(self.lineage, columns)

@@ -44,6 +44,16 @@ class Rows:
     operations: pa.Array | None = None
     parents: pa.Array | None = None
     """The indices in `source` of the rows that reached a step that makes several of each."""
+    chain: Chain | None = None
+    """Its steps may hide a value for what is inside it."""
+
+    def shown_source(self) -> pa.RecordBatch:
+        """The source row behind each row, less what is sensitive."""
+        assert self.source is not None
+        source, hidden = self.source.take(self.origin), set(self.hidden)
+        if self.chain and self.chain.hides_values:
+            hidden |= self.chain.revealing(text_rows(source))
+        return masked(source, hidden)
 
     @property
     def rejects(self) -> list[Rejected]:
@@ -65,7 +75,8 @@ class Rows:
         raw, origins = self.source is None, self.origins().take(indices)
         rows = text_rows((self.data if self.source is None else self.source).take(origins))
         for refusal, origin, row in zip(refused, origins.to_pylist(), rows, strict=True):
-            secrets = {name: value for name in self.hidden if (value := row.get(name))}
+            hidden = {*self.hidden, *(self.chain.revealing([row]) if self.chain else ())}
+            secrets = {name: value for name in hidden if (value := row.get(name))}
             reasons = tuple(redact(reason, secrets.values()) for reason in refusal.reasons)
             reject = Rejected(row | dict.fromkeys(secrets, MASK), reasons, stage, raw)
             if raw:
@@ -96,7 +107,8 @@ class Flow:
 
     def push(self, batch: Batch) -> Rows:
         source = batch.data
-        rows = Rows(source, source, pa.arange(0, source.num_rows), self.chain.sensitive)
+        every = pa.arange(0, source.num_rows)
+        rows = Rows(source, source, every, self.chain.sensitive, chain=self.chain)
         rows.untraced += map(self._hide, batch.rejected)
         spelled = [
             f.name for f in source.schema if f.name in self._may_stay_spelled and is_spelled(f)
@@ -127,7 +139,7 @@ class Flow:
             if isinstance(stage.operator, Flusher):
                 with translated(stage.step.config, "transform", self.chain.source.qualified_name):
                     for data in stage.operator.flush():
-                        rows = Rows(data, None, None, self.tainted(index + 1))
+                        rows = Rows(data, None, None, self.tainted(index + 1), chain=self.chain)
                         rows.counts[f"{stage.name}/out"] = data.num_rows
                         self._watch(stage.name, data)
                         self._run(rows, self.chain.stages[index + 1 :])
@@ -193,9 +205,10 @@ class Flow:
 
     def _hide(self, reject: Rejected) -> Rejected:
         """A line that did not parse may hold a sensitive value anywhere."""
-        if not self.chain.sensitive:
+        if not (self.chain.sensitive or self.chain.hides_values):
             return reject
         safe = {*self.chain.source.schema.names, *_LOCATORS} - self.chain.sensitive
+        safe -= self.chain.revealing([reject.row])
         secrets = {name: value for name, value in reject.row.items() if value and name not in safe}
         reasons = tuple(redact(reason, secrets.values()) for reason in reject.reasons)
         return replace(reject, row={**reject.row, **dict.fromkeys(secrets, MASK)}, reasons=reasons)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from setu.record.model import Batch, Rejected, Stream
+from setu.record.text import text_rows
 from setu.record.widen import widen_schema
 from setu.registry.configured import ConfiguredSource, translated
 from setu.runner.chain import Chain
@@ -76,6 +77,8 @@ def _preview(stream: Stream, options: StreamOptions, head: list[Batch]) -> Previ
         as_written = index == len(chain.stages) and not options.sensitive
         hidden = set() if as_written else flow.tainted(index, index)
         batches = seen[name] or [pa.RecordBatch.from_pylist([], shape.schema)]
+        if index < len(chain.stages):
+            hidden |= chain.revealing(row for batch in batches for row in text_rows(batch))
         data = pa.concat_tables(
             pa.table(masked(b, hidden)).replace_schema_metadata() for b in batches
         )

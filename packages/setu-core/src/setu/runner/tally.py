@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from setu.runner.flow import Rows, masked
+from setu.runner.flow import Rows
 from setu.runner.options import RejectCloser, RejectCounter, RejectLog
 from setu.runner.plan import Plan
 from setu.runner.report import Progress, StageStats, StreamPlan, StreamStats, Traced
@@ -68,8 +68,7 @@ class Tally:
             pending.update(f"{reject.stage}/rejected" for reject in rejects)
             self._refresh()
         if session.options.trace and rows.source is not None and written:
-            source = masked(rows.source.take(rows.origin), rows.hidden)
-            session.emit(Traced(name, source, rows.data))
+            session.emit(Traced(name, rows.shown_source(), rows.data))
         session.emit(Progress(self.stats))
         self.check(final=False)
 

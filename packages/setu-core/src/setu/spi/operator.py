@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
@@ -45,6 +45,9 @@ class Prepared:
     """It makes several rows of one, so a keyed mode removes those that a row no longer gives."""
     position: str | None = None
     """With `fans_out`: the output column that numbers the rows made of one."""
+    hides: Callable[[str, str], bool] | None = None
+    """Given a column's name and a value as text: whether the value has something sensitive inside,
+    and so is hidden in rejects, previews and row lineage at every stage."""
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,8 @@ def recover(
     """
     left = Counter(_UNPARSED for each in rejects if each.raw)
     whole = [each for each in rejects if not each.raw]
+    # A step may also have hidden single values, for what was inside them.
+    hidden = {*hidden, *(n for each in whole for n, text in each.row.items() if text == setu.MASK)}
     visible = [
         name
         for name in stream.schema.names

@@ -9,7 +9,13 @@ from functools import partial
 import pyarrow as pa
 
 import setu
-from setu_server.policies.members import declared_member, held_member, is_container, is_document
+from setu_server.policies.members import (
+    declared_member,
+    held_member,
+    is_container,
+    is_document,
+    text_holds,
+)
 
 
 def masked_names(sensitive: Mapping[str, str]) -> dict[str, str]:
@@ -48,11 +54,15 @@ class _MaskPresent:
                 raise _refusal(field, member)
         present = {n: how for n in stream.schema.names if (how := self._columns.get(n.casefold()))}
         if not present:
-            return setu.Prepared(stream, reads=())
+            return setu.Prepared(stream, reads=(), hides=self._hides)
         self._mask = self._registry.step("mask", columns=present).make()
         prepared = self._mask.prepare(stream)
         # A row that is rejected before it comes here has not been looked into.
-        return replace(prepared, masks=[*prepared.masks, *(field.name for field in containers)])
+        masks = [*prepared.masks, *(field.name for field in containers)]
+        return replace(prepared, masks=masks, hides=self._hides)
+
+    def _hides(self, column: str, text: str) -> bool:
+        return column.casefold() not in self._named and text_holds(text, self._columns)
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
         for field in self._others(data.schema):

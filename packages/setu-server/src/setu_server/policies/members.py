@@ -10,6 +10,10 @@ import pyarrow.compute as pc
 
 import setu
 
+_MEMBER = r"""["']{}\\*["']\s*:\s*[^n\s]"""
+# A BSON element is its type, of which 10 is null, and then its name.
+_ELEMENT = r"[\x01-\x09\x0b-\x13]{}\x00"
+
 
 def is_container(field: pa.Field) -> bool:
     return bool(pa.types.is_nested(field.type)) or _is_json(field)
@@ -37,6 +41,16 @@ def held_member(field: pa.Field, values: pa.Array, names: Collection[str]) -> st
     return next((name for name in names if _holds(field, values, name)), None)
 
 
+def text_holds(text: str, names: Collection[str]) -> bool:
+    """As `held_member`, for one value as text, where a document's bytes are in hex."""
+    words = "|".join(map(re.escape, names))
+    if re.fullmatch(r"\\x(?:[0-9a-f]{2})+", text):
+        text, pattern = bytes.fromhex(text[2:]).decode(errors="replace"), _ELEMENT
+    else:
+        pattern = _MEMBER
+    return bool(re.search(pattern.format(f"(?:{words})"), text, re.IGNORECASE))
+
+
 def _holds(field: pa.Field, values: pa.Array, name: str) -> bool:
     if isinstance(values, pa.ExtensionArray):
         values = values.storage
@@ -48,12 +62,12 @@ def _holds(field: pa.Field, values: pa.Array, name: str) -> bool:
         return keyed or _holds(kind.item_field, values.items, name)
     if setu.is_list(kind):
         return _holds(kind.value_field, values.flatten(), name)
-    if is_document(field):  # an element is its type, of which 10 is null, and then its name
-        return _matches(values, rf"[\x01-\x09\x0b-\x13]{word}\x00")
+    if is_document(field):
+        return _matches(values, _ELEMENT.format(word))
     if not (pa.types.is_string(kind) or pa.types.is_large_string(kind)):
         return False
     may_be_json = _is_json(field) or any(pc.any(pc.starts_with(values, c)).as_py() for c in "{[")
-    return may_be_json and _matches(values, rf"""["']{word}\\*["']\s*:\s*[^n\s]""")
+    return may_be_json and _matches(values, _MEMBER.format(word))
 
 
 def _matches(values: pa.Array, pattern: str) -> bool:
