@@ -33,3 +33,17 @@ def test_every_link_in_the_docs_leads_to_a_file():
     ]
     assert len(links) > 50
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_anchor_in_the_docs_is_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    links = [
+        (page.parent / name if name else page, anchor)
+        for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+        for name, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#([^)]+)", page.read_text("utf-8"))
+    ]
+    assert len(links) > 20
+    assert [(page.name, anchor) for page, anchor in links if anchor not in anchors(page)] == []
