@@ -193,7 +193,7 @@ def test_a_member_of_a_dropped_json_value_is_hidden_wherever_rows_show(
         {"validate": {"required": ["doc"], "checks": ["id > 1"]}},
         {"select": {"drop": ["doc"]}},
     ]
-    streams = dict.fromkeys(["people", "notes"], {"steps": steps})
+    streams = {name: {"steps": steps} for name in ("people", "notes")}
     write(streams=streams, policy={"sensitive": EMAIL}, record_lineage=True)
     shown = setu_("preview p.yaml") + setu_("run p.yaml")
     rejects = json.dumps(setu_("rejects list p.yaml --json"))
