@@ -76,8 +76,6 @@ class StreamStats:
     rows_written: int = 0
     rows_quarantined: int = 0
     rows_filtered: int = 0
-    rows_set_aside: int = 0
-    """The quarantined rows that make the stream partial, from earlier invocations too."""
     bytes_read: int = 0
     rows_expected: int | None = None
     rows_resumed: int = 0
@@ -85,6 +83,8 @@ class StreamStats:
     watermark: str | None = None
     seconds: float = 0.0
     stages: list[StageStats] = field(default_factory=list)
+    rows_set_aside: int = 0
+    """The quarantined rows that make the stream partial, from earlier invocations too."""
 
 
 @dataclass
