@@ -255,3 +255,38 @@ def test_a_target_truncated_during_its_load_does_not_end_well(cli, pair, sql, mo
         command += " --full-refresh"
     cli(command)
     assert sql(target, IDS) == [(300, 300, 1)]
+
+
+def load_in_commits(source, target, observe=lambda event: None):
+    registry = setu.Registry.discover()
+    options = setu.Options(mode="append", commit_seconds=0, batch_rows=100)
+    with registry.source(source) as reading, registry.sink(target) as writing:
+        setu.copy(reading, writing, options, setu.Host(observe=observe))
+
+
+@pytest.mark.parametrize("kind", ["postgres", "sqlite"])
+def test_a_users_table_emptied_during_its_load_does_not_end_well(pair, sql, tmp_path, kind):
+    (source, target), pending = pair, ["DELETE FROM t"]
+    place = target if kind == "postgres" else tmp_path / "own.db"
+    sql(place, "CREATE TABLE t (id integer PRIMARY KEY, v integer)")
+
+    def observe(event):
+        if isinstance(event, setu.Committed) and pending:
+            sql(place, pending.pop())
+
+    with pytest.raises(setu.FatalError, match="lost rows while they were being loaded"):
+        load_in_commits(source, target if kind == "postgres" else f"sqlite:///{place}", observe)
+
+
+def test_rows_that_a_trigger_sends_elsewhere_are_not_lost(pair, sql):
+    source, target = pair
+    sql(
+        target,
+        "CREATE TABLE t (id int, v int)",
+        "CREATE TABLE elsewhere (LIKE t)",
+        "CREATE FUNCTION divert() RETURNS trigger LANGUAGE plpgsql"
+        " AS 'BEGIN INSERT INTO elsewhere SELECT NEW.*; RETURN NULL; END'",
+        "CREATE TRIGGER divert BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION divert()",
+    )
+    load_in_commits(source, target)
+    assert sql(target, "SELECT count(*) FROM elsewhere") == [(300,)]

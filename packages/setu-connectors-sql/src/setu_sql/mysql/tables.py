@@ -63,6 +63,7 @@ def describe(session: Session, name: TableName) -> Table | None:
         ),
         identity=mark[1] if mark else "unmarked",
         ours=mark is not None,
+        keeps_rows=kind == "BASE TABLE",  # a trigger can refuse a row here, but not drop it
         is_view=kind != "BASE TABLE",
         indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),
         constraints={index: key for (index, _), key in plain.items()},

@@ -61,7 +61,11 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
     AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND is_instead)
     AND NOT EXISTS (
         SELECT FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid
-        AND tgtype & 7 = 7 AND prosrc ~* 'insert\\s+into.*return\\s+null')
+        AND tgtype & 7 = 7 AND prosrc ~* 'insert\\s+into.*return\\s+null'),
+    c.relkind IN ('r', 'p') AND NOT (c.relhasrules OR row_security_active(c.oid))
+    AND has_any_column_privilege(c.oid, 'SELECT') AND NOT EXISTS (
+        SELECT FROM pg_trigger WHERE tgtype & 4 = 4 AND NOT tgisinternal
+        AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE nspname = $1 AND relname = $2
 """
 
@@ -121,7 +125,7 @@ def describe(session: Session, name: TableName) -> Table | None:
         found = cursor.fetchone()
     if found is None:
         return None
-    oid, is_table, comment, columns, indexes, constraints, referenced_by, has_heirs = found
+    oid, is_table, comment, columns, indexes, constraints, referenced_by, has_heirs, keeps = found
     mark = _MARK.search(comment or "")
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
     return Table(
@@ -129,6 +133,7 @@ def describe(session: Session, name: TableName) -> Table | None:
         columns=tuple(_column(Column(*each[:-3]), *each[-3:]) for each in columns or ()),
         identity=mark[1] if mark else str(oid),
         ours=mark is not None,
+        keeps_rows=keeps,
         is_view=not is_table,
         has_heirs=has_heirs,
         indexes=tuple(Index(named[index], *flags) for index, _, *flags in indexes or ()),

@@ -131,8 +131,8 @@ class SqlSink:
             discard, spare = request.discard, request.spare_keys
             table, changed = finalize(self._dialect, session, layout, discard, spare)
             finder = Finder(self._dialect, session, table)
-            # The triggers of a user's own table may send rows elsewhere.
-            if table.ours and finder.has_fewer(request.least_rows):
+            keeps_rows = table.ours if table.keeps_rows is None else table.keeps_rows
+            if keeps_rows and finder.has_fewer(request.least_rows):
                 raise setu.LostRowsError(
                     f"{layout.name} lost rows while they were being loaded; add --full-refresh to "
                     "copy everything again, or --landing-table once if they are removed on purpose"

@@ -60,6 +60,8 @@ class Table:
     """Changes when the table is dropped and made again, but not when Setu swaps it."""
     ours: bool = False
     """Setu created it, and so may widen its columns."""
+    keeps_rows: bool | None = None
+    """No trigger, rule or policy can divert or hide a row that is written. None if unknown."""
     is_view: bool = False
     has_heirs: bool = False
     """Other tables inherit from it, and their rows are not its own."""

@@ -19,6 +19,7 @@ from setu_sql.sqlite.types import as_text, to_arrow
 
 _MARK = re.compile(r"/\* Made by Setu \(v1, id (\w+)\) \*/")
 _HEAD = re.compile(r"""(?is)CREATE TABLE\s+(?:"[^"]*"|'[^']*'|`[^`]*`|\[[^]]*]|[^(])+""")
+_RESOLVES = re.compile(r"(?i)\bCONFLICT\s+(IGNORE|REPLACE)\b")
 _DEFINITION = """
 SELECT name, type, sql FROM main.sqlite_master
 WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view', 'index')
@@ -26,6 +27,9 @@ WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view', 'index')
 _ATTACHED = """
 SELECT sql FROM main.sqlite_master
 WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NOT NULL
+"""
+_TRIGGERS = """
+SELECT 1 FROM main.sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND type = 'trigger'
 """
 _COLUMNS = """
 SELECT name, type, "notnull", dflt_value IS NOT NULL, pk, hidden FROM pragma_table_xinfo(?, 'main')
@@ -70,6 +74,7 @@ def describe(session: Session, name: TableName) -> Table | None:
         ),
         identity=mark[1] if mark else "unmarked",
         ours=mark is not None,
+        keeps_rows=is_table and not (_RESOLVES.search(sql) or session.run(_TRIGGERS, stored)),
         is_view=not is_table,
         indexes=tuple(indexes),
     )
