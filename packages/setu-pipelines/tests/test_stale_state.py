@@ -290,3 +290,19 @@ def test_rows_that_a_trigger_sends_elsewhere_are_not_lost(pair, sql):
     )
     load_in_commits(source, target)
     assert sql(target, "SELECT count(*) FROM elsewhere") == [(300,)]
+
+
+@pytest.mark.parametrize("reads", ["", "query: SELECT * FROM t, "], ids=["table", "query"])
+def test_the_remedy_for_one_stream_leaves_the_others_alone(cli, pair, sql, tmp_path, reads):
+    (source, target), document = pair, tmp_path / "two.yaml"
+    sql(source, "CREATE TABLE u (id int PRIMARY KEY)", "INSERT INTO u VALUES (1)")
+    head = f"name: two\nsource: {source}\ndestination: {target}\n"
+    head += "defaults: {cursor: id, mode: append}\nstreams:\n  u: {}\n"
+    document.write_text(f"{head}  t: {{{reads}steps: []}}")
+    cli(f"run {document}")
+    sql(source, "INSERT INTO u VALUES (2)")
+    document.write_text(f"{head}  t: {{{reads}steps: [compute: {{columns: {{w: v + 1}}}}]}}")
+    remedy = cli(f"run {document}", code=2).stderr.split("`")[1]
+    cli(f"{remedy.removeprefix('setu ')} {document}")
+    cli(f"run {document}")
+    assert sql(target, "SELECT id FROM u ORDER BY id") == [(1,), (2,)]

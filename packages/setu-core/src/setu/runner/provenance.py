@@ -5,6 +5,7 @@ A check returns the reason to copy a stream again, where that is harmless, and o
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, replace
 
 from setu.runner.chain import Stage
@@ -100,13 +101,19 @@ def _keeps_rows(plan: Plan) -> bool:
     return plan.target.mode != "overwrite" or not plan.options.cursor
 
 
-def _accept(session: Session, state: State) -> str:
+def only(plan: Plan) -> str:
+    """The flag that keeps a `setu state` command from moving other streams' watermarks too."""
+    alone = plan.stream.definition and plan.name == "query"  # --query takes no --stream
+    return "" if alone else f" --stream {shlex.quote(plan.name)}"
+
+
+def _accept(session: Session, plan: Plan, state: State) -> str:
     """The end of a remedy: how to go on with the rows as they are."""
     if session.options.cdc:
         return ""
     mark = state.watermark
     command = f"set --watermark '{mark.high}'" if mark and mark.high else "reset"
-    return f", or keep the old rows as they are with `setu state {command}`"
+    return f", or keep the old rows as they are with `setu state {command}{only(plan)}`"
 
 
 def masking_change(session: Session, plan: Plan, state: State) -> str | None:
@@ -130,7 +137,7 @@ def check_masks(session: Session, plan: Plan, state: State) -> None:
     earlier_key = "set SETU_MASK_KEY to the earlier key, or " if what == "mask key" else ""
     raise ConfigError(
         f"the {what} changed since the rows in {plan.found.name} were written; "
-        f"{earlier_key}{remedy if history else _REFRESH}{_accept(session, state)}"
+        f"{earlier_key}{remedy if history else _REFRESH}{_accept(session, plan, state)}"
     )
 
 
@@ -157,7 +164,7 @@ def check_incremental(
 ) -> str | None:
     """Whether a watermark or a log position may be trusted. `identity` is the target's, then."""
     earlier, now = state.get(PROVENANCE, Provenance), provenance(session, plan, state, False)
-    name, mode, accept = plan.found.name, plan.target.mode, _accept(session, state)
+    name, mode, accept = plan.found.name, plan.target.mode, _accept(session, plan, state)
     another = f"give this copy a --name of its own if that is meant, or {_REFRESH}{accept}"
     if earlier and _differ(earlier.system, now.system):
         raise ConfigError(

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from setu.runner.checkpoints import Entries, Part, encode, timestamp
 from setu.runner.entries import ROWS, Outcome, above, below, count, has
 from setu.runner.ledger import Ledger, is_time, parse, spell, spelled
+from setu.runner.provenance import only
 from setu.runner.report import Notice
 from setu.runner.window import alteration, from_the_start
 from setu.runner.window_state import Frozen
@@ -186,7 +187,7 @@ def _stop(stream: StreamRun, cause: str) -> Discontinuity:
     error = Discontinuity(
         f"{cause}. Add --full-refresh "
         "to copy it afresh, or keep the target's rows and go on from a value of your choice with "
-        "`setu state set ... --watermark VALUE`"
+        f"`setu state set ... --watermark VALUE{only(stream.plan)}`"
     )
     error.stream, error.phase = stream.plan.name, "read"
     return error
