@@ -92,3 +92,20 @@ def test_a_standalone_server_takes_back_what_a_failed_run_appended(
     copy(postgres_url, standalone.url, host, mode="append", batch_rows=10)
     with mongodb.connect(standalone.url) as client:
         assert sorted(each["n"] for each in client.get_database().t.find()) == list(range(1, 31))
+
+
+def test_a_collection_emptied_during_its_load_does_not_end_well(
+    copy, db, mongodb_url, other, other_url
+):
+    db.c.insert_many({"_id": n} for n in range(30))
+    pending = [other.c]
+
+    def observe(event):
+        if isinstance(event, setu.Committed) and pending:
+            pending.pop().delete_many({})
+
+    options = {"mode": "upsert", "batch_rows": 10, "commit_seconds": 0}
+    with pytest.raises(setu.FatalError, match="lost rows while they were being loaded"):
+        copy(mongodb_url, other_url, {"observe": observe}, **options)
+    copy(mongodb_url, other_url, **options)
+    assert documents(other.c) == documents(db.c)

@@ -89,6 +89,11 @@ class MongoSink:
     def finalize(self, request: setu.FinalizeRequest) -> None:
         target, checkpoint, database = request.target, request.checkpoint, self._state.database
         self._state.check(target)
+        if request.least_rows and self._has_lost(target.stream.name, request.least_rows):
+            raise setu.LostRowsError(
+                f"{target.stream.name} lost rows while they were being loaded; add --full-refresh "
+                "to copy everything again, or --landing-table once if they are removed on purpose"
+            )
         if target.replace and not request.discard:
             self._swap(target, checkpoint)
         elif target.delete_missing and not request.discard:
@@ -107,6 +112,15 @@ class MongoSink:
         if target.replace or target.delete_missing:
             self._state.check(target)
             layout.drop_staging(database, target.scope)
+
+    def _has_lost(self, name: str, written: int) -> bool:
+        """Whether it has fewer documents, and is not made to let them go by itself."""
+        collection = self._state.database[name]
+        if collection.count_documents({}, limit=written) >= written:
+            return False
+        options = collection.options()
+        expire = any("expireAfterSeconds" in each for each in (options, *collection.list_indexes()))
+        return not (expire or options.get("capped"))
 
     def _swap(self, target: setu.Target, checkpoint: setu.Checkpoint | None) -> None:
         database, name = self._state.database, target.stream.name
