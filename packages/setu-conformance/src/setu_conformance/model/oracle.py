@@ -138,7 +138,7 @@ class Promise:
     repeats: bool = False
     """Whether an append may have brought a row once more, as it was at any of the moments."""
     passed: Collection[int] = ()
-    """Versions that a log has brought since the last run, one of which may precede a refusal."""
+    """Versions that a snapshot or a log has brought, one of which may precede a refusal."""
 
     def check(self, found: Rows) -> None:
         target, before, left = by_id(found), by_id(self.before), by_id(self.left)

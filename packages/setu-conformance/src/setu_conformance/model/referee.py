@@ -317,6 +317,7 @@ class Referee:
             # After a filtered read, it cannot tell that a key is gone.
             writes: setu.Mode = "upsert" if self.shape.filtered else "scd2"
             mode = Mode(writes, "whole")
+        passed = self._unsent.union(*map(versions, run.moments))
         return Promise(
             mode=mode,
             before=[] if replaces else run.before if mode.is_plain_append else run.left,
@@ -327,7 +328,7 @@ class Referee:
             rewritten=self.writer.rewritten,
             raced=run.raced,
             repeats=run.repeats,
-            passed=self._unsent if self._mode.reads == "log" else (),
+            passed=passed if self._mode.reads == "log" else (),
         )
 
     def _check_set_aside(self, rows: Rows, moments: list[Rows]) -> None:
