@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-import setu
 from setu_conformance.model import oracle
 from setu_conformance.model.oracle import ModelError, Promise, Rows, versions
 from setu_conformance.model.rig import (
@@ -314,9 +313,9 @@ class Referee:
         replaces = mode.writes == "overwrite" or (REFRESH in run.flags and mode.writes != "scd2")
         whole = not mode.incremental or REFRESH in run.flags
         if whole and mode.writes == "scd2" and mode.reads != "log":
-            # After a filtered read, it cannot tell that a key is gone.
-            writes: setu.Mode = "upsert" if self.shape.filtered else "scd2"
-            mode = Mode(writes, "whole")
+            # After a filtered read it cannot tell that a key is gone, but a refresh closes it.
+            closes = REFRESH in run.flags or not self.shape.filtered
+            mode = Mode("scd2" if closes else "upsert", "whole")
         passed = self._unsent.union(*map(versions, run.moments))
         return Promise(
             mode=mode,
