@@ -306,3 +306,37 @@ def test_the_remedy_for_one_stream_leaves_the_others_alone(cli, pair, sql, tmp_p
     cli(f"{remedy.removeprefix('setu ')} {document}")
     cli(f"run {document}")
     assert sql(target, "SELECT id FROM u ORDER BY id") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("flags", ["--cursor id", "--cdc"])
+def test_a_target_that_lost_its_newest_half_is_refilled(cli, pair, sql, flags):
+    source, target = pair
+    cli(f"copy {source} {target} {flags}")
+    sql(target, "DELETE FROM t WHERE id > 150")
+    cli(f"copy {source} {target} {flags}")
+    assert sql(target, IDS) == [(300, 300, 1)]
+
+
+def test_setting_the_watermark_accepts_a_target_that_lost_rows(cli, pair, sql):
+    source, target = pair
+    copy = f"{source} {target} --cursor id --mode append"
+    cli(f"copy {copy}")
+    sql(target, "DELETE FROM t WHERE id > 290")
+    cli(f"copy {copy}", code=2)
+    cli(f"state set {source} {target} --stream t --watermark 300")
+    cli(f"copy {copy}")
+    sql(source, "INSERT INTO t VALUES (301, 0)")
+    cli(f"copy {copy}")
+    assert sql(target, IDS) == [(291, 291, 1)]
+
+
+def test_a_dump_of_an_older_snapshot_is_not_taken_for_a_refreshed_log(cli, pair, sql):
+    source, target = pair
+    command = f"copy {source} {target} --cdc --mode append"
+    sql(source, "ALTER TABLE t ADD price numeric DEFAULT 1.5")
+    cli(command)
+    sql(target, "CREATE TABLE dump AS TABLE t", "TRUNCATE t")
+    sql(source, "UPDATE t SET price = 2.5")
+    cli(f"{command} --full-refresh")
+    sql(target, "TRUNCATE t", "INSERT INTO t TABLE dump")
+    assert "--full-refresh" in cli(command, code=2).stderr

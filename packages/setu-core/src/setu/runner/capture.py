@@ -168,11 +168,10 @@ class Capture:
             copy = replace(self.stored.copy(plan.target.scope), **vars(mark), label=None)
             if mark.log_position and mark.log_position < (log.label or ""):
                 log = replace(log, prefix=f"{log.prefix}{log.label}-9-", label=None)
-            if (
-                _is_log(plan)
-                and copy.again
-                and (plan.found.has_rows or is_landing_table(plan, start.state))
-            ):
+            # An emptied log's new snapshot must not look like a dump of the old one.
+            emptied = copy.may_be_empty and plan.found.identity is not None
+            earlier = plan.found.has_rows or emptied or is_landing_table(plan, start.state)
+            if _is_log(plan) and copy.again and earlier:
                 log = replace(log, label=mark.log_position or log.label, copies=log.copies + 1)
                 copy.label = f"{log.prefix}{log.label or ''}-{log.copies:06}"
             # Whatever this one writes, the next must supersede.

@@ -35,6 +35,8 @@ class Provenance:
     landing_table: bool
     has_rows: bool
     """The target had rows when this was stored."""
+    accepted: bool = False
+    """The user has vouched for the target as it is, until the next run begins."""
 
 
 def provenance(session: Session, plan: Plan, state: State, has_rows: bool) -> Provenance:
@@ -59,9 +61,11 @@ def provenance(session: Session, plan: Plan, state: State, has_rows: bool) -> Pr
     )
 
 
-def recorded(session: Session, plan: Plan, state: State, has_rows: bool) -> Entries:
+def recorded(
+    session: Session, plan: Plan, state: State, has_rows: bool, accepted: bool = False
+) -> Entries:
     """The entry that stores today's provenance, unless it is stored already."""
-    entry = encode(provenance(session, plan, state, has_rows))
+    entry = encode(replace(provenance(session, plan, state, has_rows), accepted=accepted))
     return {} if state.entries.get(PROVENANCE) == entry else {PROVENANCE: entry}
 
 
@@ -213,7 +217,7 @@ def _loss(session: Session, plan: Plan, state: State, identity: str | None) -> s
         return "was emptied since the last run"
     if identity not in (None, "", found.identity) and not (earlier and checked):
         return "was replaced since the last run"
-    return _ask_sink(session, plan)
+    return None if earlier and earlier.accepted else _ask_sink(session, plan)
 
 
 def _ask_sink(session: Session, plan: Plan) -> str | None:

@@ -59,7 +59,8 @@ def set_watermark(
         stored = session.load(scopes)
         states = [State(stored.get(scope, {})) for scope in scopes]
         changes = [
-            _moved(plan, state, value) | recorded(session, plan, state, plan.found.has_rows)
+            _moved(plan, state, value)
+            | recorded(session, plan, state, plan.found.has_rows, accepted=True)
             for plan, state in zip(plans, states, strict=True)
         ]
         session.save(dict(zip(scopes, changes, strict=True)))

@@ -128,7 +128,14 @@ class Finder:
         plain = evidence if comparable else replace(evidence, columns=())
         if not evidence.keyed:  # nothing changes appended rows, so the latest tell all
             evidence = replace(evidence, commits=evidence.commits[:1])
-        return evidence.loss(self.read(plain, evidence.addresses), comparable)
+        found = self.read(plain, evidence.addresses)
+        # A cursor is known to grow. Another key may have its highest value in an old row.
+        least = 1 if layout.target.recency in [t.name for t in evidence.locator[:1]] else 2
+        if not evidence.keyed and evidence.lacks_highest(found, least):
+            found = self._present(evidence, evidence.addresses, "", "1 = 1")
+        if evidence.lacks_highest(found, least):
+            return "lacks the newest rows that were written to it"
+        return evidence.loss(found, comparable)
 
     def has_rows(self) -> bool:
         any_row = f"EXISTS (SELECT 1 FROM {self.session.rows_of(self.table)})"

@@ -96,6 +96,19 @@ class Evidence:
                 return "lacks the rows that were last written to it"
         return None
 
+    def lacks_highest(self, found: Found, least: int) -> bool:
+        """Whether `least` of the last inserts are gone from the top down, unlike in retention."""
+        inserts = next((commit.inserts for commit in self.commits if commit.inserts), [])
+        numbered = [(each.at[0], each.at in found) for each in inserts]
+        numbers = [(number, there) for number, there in numbered if isinstance(number, int)]
+        gone, left = ([n for n, there in numbers if there == each] for each in (False, True))
+        by_value = bool(left) and self.locator[0].by == "value"
+        if not by_value or (
+            least > 1 and inserts[0].at in found
+        ):  # the first is the newest by time
+            return False
+        return len(gone) >= least and min(gone) > max(left)
+
     def following(self, read: Sequence[Address], before: Found, after: Found) -> Evidence:
         """After a transaction that took the rows at the addresses `read` from one to the other."""
         known = set(read)
