@@ -41,6 +41,8 @@ class Sample:
     """The commit inserted it."""
     again: bool = False
     """An older copy of the table may hold the very same row, so finding it proves nothing."""
+    newest: bool = False
+    """It was its commit's latest by the cursor or a time column."""
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,7 @@ class Evidence:
         numbers = [(number, there) for number, there in numbered if isinstance(number, int)]
         gone, left = ([n for n, there in numbers if there == each] for each in (False, True))
         by_value = bool(left) and self.locator[0].by == "value"
-        if not by_value or (
-            least > 1 and inserts[0].at in found
-        ):  # the first is the newest by time
+        if not by_value or (least > 1 and any(s.newest and s.at in found for s in inserts)):
             return False
         return len(gone) >= least and min(gone) > max(left)
 

@@ -76,14 +76,15 @@ class Sampler:
 
     def commit(self, evidence: Evidence, found: Found | None) -> Evidence:
         """Add what was noted since the last call. `found` is None if it was not read back."""
-        inserts = [*(at for _, at in self._newest.values()), *self._last.get("insert", ())]
+        newest = [at for _, at in self._newest.values()]
+        inserts = [*newest, *self._last.get("insert", ())]
         samples: dict[Address, Sample] = {}
 
         def add(noted: Iterable[Address], new: bool) -> None:
             for at in noted:
                 digest = "" if found is None else found.get(at)
                 again = evidence.keyed and at in self._repeated
-                samples.setdefault(at, Sample(at, digest, new, again))
+                samples.setdefault(at, Sample(at, digest, new, again, at in newest))
 
         add(inserts, new=True)
         add([*self._last.get("update", ()), *self._last.get("delete", ())], new=False)
