@@ -239,3 +239,14 @@ def test_the_last_rows_are_found_from_the_end(table):
     cells = [[value.encode() for value in row] for row in table]
     packed = b"".join(b"\0\2" + b"".join(len(v).to_bytes(4, "big") + v for v in r) for r in cells)
     assert wire._last_tuples(packed, 2) == cells[-32:]
+
+
+@pytest.mark.parametrize("cursor", [None, "seq"])
+def test_a_lost_row_is_noticed_beside_an_equal_one(to, cursor):
+    copy = Copy(to, mode="append", cursor=cursor)
+    copy.run(Feed("t", [rows(range(3))], ()))
+    copy.dump()
+    copy.run(Feed("t", [rows([0, 1, 2, 2] if cursor else range(3))], ()))
+    assert copy.loss() is None
+    copy.restore()
+    assert copy.loss() == LACKS

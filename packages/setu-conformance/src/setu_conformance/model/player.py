@@ -105,7 +105,9 @@ class Player:
     def retain(self, n: int) -> None:
         """Delete the oldest rows, as a retention job does. That is no reason to stop."""
         rows = oracle.by_id(self._referee.target())
-        old = [id for id in (1, 2) if versions(rows[id]).keys() == {id}]
+        old = [
+            id for id in (1, 2) if versions(rows[id]).keys() == {id} and not _is_deleted(rows[id])
+        ]
         newer = any(group for id, group in rows.items() if id and 2 < id < _STRAY_IDS)
         if old[:1] == [1] and newer and not self._referee.unfinished:
             self._target.delete(old)
@@ -178,3 +180,8 @@ class Player:
 
     def replay(self, n: int) -> None:
         self._referee.replay()
+
+
+def _is_deleted(rows: oracle.Rows) -> bool:
+    """A change log's line for a delete is no old row."""
+    return any(row.get("_setu_op") == "delete" for row in rows)

@@ -59,6 +59,8 @@ def finish(
         if STAGED not in stored and not finder.has_rows():
             evidence = replace(evidence, rows=0)
     evidence = evidence.closing(run_of(layout))
+    if not (evidence.keyed or layout.target.replace):
+        evidence = _counting_repeats(finder, evidence, run_of(layout))
     if replaced and evidence.commits and _may_differ(finder, layout, evidence):
         found = (read or finder.read)(evidence, evidence.addresses)
         evidence = replace(evidence, findable=bool(found), commits=evidence.commits * bool(found))
@@ -75,6 +77,17 @@ def finish(
     if (content := evidence.encode()) != stored.get(ENTRY, empty.encode()):
         entries[ENTRY] = content
     return entries
+
+
+def _counting_repeats(finder: Finder, evidence: Evidence, run: str) -> Evidence:
+    """An older copy of the table has one of two equal rows, so only their number tells."""
+    if not evidence.commits or evidence.commits[0].run != run:
+        return evidence
+    last, *older = evidence.commits
+    known = {*evidence.earlier, *(sample.at for commit in older for sample in commit.samples)}
+    counts = finder.counts(evidence, [sample.at for sample in last.samples if sample.at in known])
+    samples = tuple(replace(each, copies=counts.get(each.at) or 1) for each in last.samples)
+    return replace(evidence, commits=(replace(last, samples=samples), *older), earlier=())
 
 
 def _may_differ(finder: Finder, layout: Layout, evidence: Evidence) -> bool:

@@ -133,6 +133,9 @@ class Finder:
         least = 1 if layout.target.recency in [t.name for t in evidence.locator[:1]] else 2
         if not evidence.keyed and evidence.lacks_highest(found, least):
             found = self._present(evidence, evidence.addresses, "", "1 = 1")
+        repeated = {s.at: s.copies for c in evidence.commits for s in c.samples if s.copies > 1}
+        short = {at for at, n in self.counts(evidence, list(repeated)).items() if n < repeated[at]}
+        found = {at: digest for at, digest in found.items() if at not in short}
         if evidence.lacks_highest(found, least):
             return "lacks the newest rows that were written to it"
         return evidence.loss(found, comparable)
@@ -185,6 +188,16 @@ class Finder:
             f" FROM {self.session.rows_of(self.table)}{hint} WHERE {within} AND {where}"
         )
         return {at: "" for at, flag in zip(wanted, row, strict=True) if flag}
+
+    def counts(self, evidence: Evidence, wanted: Sequence[Address]) -> dict[Address, int]:
+        if not wanted:
+            return {}
+        flags, where = self._search(evidence, wanted)
+        [row] = self.session.run(
+            f"SELECT {', '.join(f'SUM({flag})' for flag in flags)}"
+            f" FROM {self.session.rows_of(self.table)} WHERE {where}"
+        )
+        return {at: int(count or 0) for at, count in zip(wanted, row, strict=True)}
 
     def _digests(self, evidence: Evidence, wanted: Sequence[Address]) -> Found:
         flags, where = self._search(evidence, wanted)

@@ -43,6 +43,8 @@ class Sample:
     """An older copy of the table may hold the very same row, so finding it proves nothing."""
     newest: bool = False
     """It was its commit's latest by the cursor or a time column."""
+    copies: int = 1
+    """How many appended rows are at this address, where an earlier run wrote one there too."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Evidence:
     """Whether appended rows are stored as they were sent, which a trigger may prevent."""
     rows: int | None = None
     """How many a load that replaced all others has written, until the next run begins."""
+    earlier: tuple[Address, ...] = ()
+    """Of the appended rows that were sampled before this run began afresh."""
 
     @property
     def addresses(self) -> list[Address]:
@@ -160,7 +164,8 @@ class Evidence:
     def retiring(self) -> Evidence:
         """Where a table was wrong once, the same old copy would show again: so those are kept."""
         retired = _latest([*self.commits, *self.retired]) if self.keyed else ()
-        return replace(self, commits=(), retired=retired)
+        earlier = () if self.keyed else tuple(self.addresses) or self.earlier
+        return replace(self, commits=(), retired=retired, earlier=earlier)
 
     def closing(self, run: str) -> Evidence:
         """Make one commit of a run's, since its last part need not have had the newest rows."""
@@ -181,7 +186,7 @@ def decode(content: bytes | None) -> Evidence | None:
     version, *fields = json.loads(content)
     if version > FORMAT:
         raise setu.FatalError("the checkpoint was written by a newer Setu; upgrade to use it")
-    locator, keyed, valid_to, columns, *lists, findable, rows = fields
+    locator, keyed, valid_to, columns, *lists, findable, rows, earlier = fields
     commits, retired = (
         tuple(
             Commit(id, run, tuple(Sample(tuple(at), *rest) for at, *rest in samples))
@@ -191,7 +196,8 @@ def decode(content: bytes | None) -> Evidence | None:
     )
     terms = tuple(Term(*term) for term in locator)
     covered = tuple(map(tuple, columns))
-    return Evidence(terms, keyed, valid_to, covered, commits, retired, findable, rows)
+    before = tuple(map(tuple, earlier))
+    return Evidence(terms, keyed, valid_to, covered, commits, retired, findable, rows, before)
 
 
 def _latest(commits: Sequence[Commit]) -> tuple[Commit, ...]:
