@@ -222,3 +222,10 @@ def test_a_resumed_refresh_of_a_cursor_reads_on_to_the_present(world):
     add(world, 25)
     world.copy(**options)
     assert world.ids() == list(range(26))
+
+
+def test_a_column_that_left_is_remembered_through_an_edited_filter(world, steps):
+    world.copy(mode="upsert")
+    world.source.put("t", [{"id": n} for n in EVERY], key=("id",))
+    world.copy(mode="upsert", steps=[steps.keep(lambda row: row["id"] == 3)])
+    assert world.sink.tables["t"][-1] == {"id": 3, "word": None}

@@ -289,3 +289,13 @@ def test_a_captured_history_loses_no_version_to_a_repair_or_a_replay(
     versions = sql("out.db", "SELECT id, n FROM t ORDER BY id, valid_from")
     assert versions == [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3)]
     assert cli("rejects list --json").json["rejects"] == []
+
+
+def test_rows_that_only_lack_a_column_are_not_appended_again(cli, items, sql, folder):
+    copy = "sqlite:///in.db out.csv --cursor version --mode append"
+    cli(f"copy {copy}")
+    sql("in.db", "ALTER TABLE items RENAME COLUMN amount TO total")
+    assert (
+        "would be added twice" in cli(f"verify {copy} --settle-seconds 0 --repair", code=1).output
+    )
+    assert len((folder / "out.csv").read_text().splitlines()) == 101

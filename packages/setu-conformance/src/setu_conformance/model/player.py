@@ -127,6 +127,8 @@ class Player:
     def stray(self, n: int) -> None:
         """Add a row of somebody else's. That is no reason to stop."""
         id = _STRAY_IDS + n
+        if self._referee.unfinished and any("valid_from" in row for row in self._referee.target()):
+            return  # it would bear that run's own instant, and so be a version of no length
         if (like := self._target_id(n)) is not None and id not in oracle.by_id(
             self._referee.target()
         ):

@@ -25,6 +25,7 @@ from setu_conformance.values import Row
 
 REFRESH, RESTART = "--full-refresh", "--restart"
 _REMEDY = re.compile("--full-refresh|--restart|--allow-empty")
+_NO_ORDER = "has no order"
 _DROP = "drop it or name another target"
 
 
@@ -171,6 +172,9 @@ class Referee:
         command = replace(self._command(*flags), interruption=interruption or Interruption())
         while (outcome := self._start(command)) and outcome.status in (1, 2):
             refused = self._refusing and self._refused
+            if _NO_ORDER in outcome.message and all(r.get("seq") is None for r in self._source()):
+                self.writer.insert(0)  # without a schema, only a value gives the cursor its type
+                continue
             if not (self._may_stop or refused or not self._source()):
                 raise ModelError("it stopped for no reason", outcome.message)
             named = [flag for flag in _REMEDY.findall(outcome.message) if flag not in tried]

@@ -17,6 +17,7 @@ from setu.record.model import Stream
 from setu.registry.configured import ConfiguredSink
 from setu.runner.checkpoints import Entries, State, encode
 from setu.runner.plan import Plan, compile_chain, inspect, plan_stream
+from setu.runner.siblings import sibling_states
 from setu.spi.sink import KEYED_MODES
 
 if TYPE_CHECKING:
@@ -87,6 +88,9 @@ def recall(session: Session, plans: Iterable[Plan]) -> list[Plan]:
 
 
 def _recalled(session: Session, plan: Plan, state: State) -> Plan:
+    if plan.target.mode in KEYED_MODES and not state.entries:  # its filter may have been edited
+        names = dict.fromkeys(n for each in sibling_states(session, plan) for n in _names(each))
+        state = State({COLUMNS: encode(_Written(list(names)))})
     stream = with_departed(session.sink, plan, state)
     if stream is plan.stream:
         return plan

@@ -90,7 +90,7 @@ def _decide(session: Session, start: Start, run: Run | None) -> None:
         start.notices.append(f"{found.name} was dropped since the last run, so it starts afresh")
         return
     check_masks(session, plan, state)
-    if found.has_rows and not state.entries:
+    if not state.entries:
         check_siblings(session, plan)
     if mark and cursor and not options.full_refresh and not (run and _refreshes(run)):
         if mark.column != cursor:

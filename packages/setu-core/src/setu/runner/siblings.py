@@ -22,15 +22,19 @@ def _family(session: Session, plan: Plan, address: Address) -> tuple[str, str]:
     return whole, digest(["siblings", whole])
 
 
-def check_siblings(session: Session, plan: Plan) -> None:
-    """For a copy that has no state yet, and whose target has rows."""
-    if session.options.name:
-        return
+def sibling_states(session: Session, plan: Plan) -> list[State]:
+    """For a copy that has no state yet."""
+    if session.options.name or not plan.found.has_rows:
+        return []
     families = [_family(session, plan, each) for each in session.directory.addresses]
     indexes = session.load([index for _, index in families])
     scopes = [whole for whole, _ in families]
     scopes += (scope for entries in indexes.values() for scope in read_index(entries))
-    for state in map(State, session.load(scopes).values()):
+    return list(map(State, session.load(scopes).values()))
+
+
+def check_siblings(session: Session, plan: Plan) -> None:
+    for state in sibling_states(session, plan):
         check_masks(session, plan, state)
         appends = plan.target.mode == "append" and plan.options.cursor and state.watermark
         if (appends or session.options.cdc) and not plan.full_refresh:

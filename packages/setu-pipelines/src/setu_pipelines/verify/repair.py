@@ -78,6 +78,9 @@ def _add_missing(comparison: Comparison, tally: Tally, only: str, host: setu.Hos
         return None
     if findings is None:
         return "too much differs to repair; copy it again with --full-refresh"
+    columns = comparison.columns
+    if result.extra and not columns.key and any(p.theirs is None for p in columns.pairs.values()):
+        return "the rows lack a column, and would be added twice; copy again with --full-refresh"
     absent = {key: finding for key, finding in findings.items() if not finding.theirs}
     if not absent:
         return only
