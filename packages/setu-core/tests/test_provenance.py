@@ -229,3 +229,15 @@ def test_a_column_that_left_is_remembered_through_an_edited_filter(world, steps)
     world.source.put("t", [{"id": n} for n in EVERY], key=("id",))
     world.copy(mode="upsert", steps=[steps.keep(lambda row: row["id"] == 3)])
     assert world.sink.tables["t"][-1] == {"id": 3, "word": None}
+
+
+def test_a_staged_load_starts_again_if_one_of_its_columns_is_no_longer_planned(world):
+    crash(world, mode="overwrite")
+    world.source.put("t", [{"id": n} for n in EVERY], key=("id",))
+    assert world.copy(mode="overwrite").rows_written == 25
+
+
+def test_an_edited_filter_is_noticed_before_the_first_run_has_finished(world, steps):
+    crash(world, mode="append", cursor="id")
+    with pytest.raises(setu.ConfigError, match="under another filter"):
+        world.copy(mode="append", cursor="id", steps=[steps.keep(lambda row: True)])

@@ -162,6 +162,8 @@ class Promise:
                 olds += [next(self._options(id, each, then)) for each in olds]
             for each in olds:
                 yield from self._options(id, each, now)
+            if self.raced:  # then `now` came after its last start
+                yield from olds[1:]
 
     def _fits(self, found: Rows, wanted: Rows) -> bool:
         if not self.repeats:

@@ -54,6 +54,8 @@ class Run:
     """Which server, and which generation of the table, it read."""
     finished_at: str | None = None
     lost_rows: bool = False
+    staged_columns: list[str] = field(default_factory=list)
+    """Of a load that is to replace the target's rows, which takes only the columns then planned."""
     mirrors: bool | None = None
     """As `StreamPlan.mirrors`."""
     cdc: bool = False

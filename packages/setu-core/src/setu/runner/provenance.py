@@ -238,6 +238,8 @@ def check_unfinished(session: Session, plan: Plan, state: State, run: Run) -> st
         reason = f"the source is not the server that run {run.id} read"
     elif _differ(run.source.get("generation"), now["generation"]):
         reason = f"the source table was emptied, altered or rewritten since run {run.id} read it"
+    elif written and not landed and set(run.staged_columns) - set(plan.target.stream.schema.names):
+        reason = f"the source no longer shows a column that run {run.id} has staged"
     elif watched and run.lost_rows:
         reason = f"{found.name} lost rows while run {run.id} was writing to it"
     elif watched and written and landed and not found.has_rows:

@@ -36,7 +36,8 @@ def sibling_states(session: Session, plan: Plan) -> list[State]:
 def check_siblings(session: Session, plan: Plan) -> None:
     for state in sibling_states(session, plan):
         check_masks(session, plan, state)
-        appends = plan.target.mode == "append" and plan.options.cursor and state.watermark
+        had_cursor = state.watermark or (state.run and state.run.signature["cursor"])
+        appends = plan.target.mode == "append" and plan.options.cursor and had_cursor
         if (appends or session.options.cdc) and not plan.full_refresh:
             raise ConfigError(
                 f"{plan.found.name} has rows from this source under another filter or query; "

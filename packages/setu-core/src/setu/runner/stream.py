@@ -192,6 +192,7 @@ class StreamRun:
             session.sink.plugin.create_or_migrate_schema(self.target)
             found = inspect(session.sink, self.target)
         self.run.identity, self.run.staged = found.identity, found.has_staging
+        self.run.staged_columns = plan.target.stream.schema.names if plan.target.replace else []
         self.run.source = self.run.source or source_version(session, plan)
         if not plan.target.replace:  # else the old rows stay until the end, and so does theirs
             entries |= recorded(session, plan, self.state, found.has_rows)
