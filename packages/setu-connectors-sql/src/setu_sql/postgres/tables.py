@@ -265,6 +265,18 @@ def tail(session: Session, table: Table) -> str | None:
     return f"ctid >= {start}" if session.connection.info.server_version >= 140000 else None
 
 
+def never_emptied(session: Session, table: Table) -> bool:
+    """TRUNCATE gives a table a new file. DELETE takes its first row, and is soon counted."""
+    relation = f"{session.database.literal(session.table(table.name))}::regclass"
+    [(untouched,)] = session.run(
+        f"SELECT pg_catalog.pg_relation_filenode({relation}) = {relation}"
+        f" AND pg_catalog.pg_stat_get_tuples_deleted({relation}) = 0"
+        f" AND pg_catalog.has_table_privilege({relation}, 'SELECT')"
+    )
+    first = f"SELECT 1 FROM {session.rows_of(table)} WHERE ctid = '(0,1)'"
+    return bool(untouched and session.run(first))
+
+
 def _build_key(session: Session, table: TableName, key: Sequence[str]) -> None:
     session.run(
         f"ALTER TABLE {session.table(table)} ADD PRIMARY KEY ({session.database.names(key)})"

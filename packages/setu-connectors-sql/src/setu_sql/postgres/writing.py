@@ -70,6 +70,7 @@ def sink(config: PostgresSinkConfig) -> SqlSink:
             typed=lambda text, column: f"{text}::{column.plain_type}",
             binary="pg_catalog.decode('{}', 'hex')".format,
             tail=tables.tail,
+            never_emptied=tables.never_emptied,
             undecodable=(psycopg.DataError,),
         ),
         locks=lambda: SessionLocks(

@@ -159,6 +159,8 @@ class Lookup:
     remainder: Callable[[str, int], str] = "MOD({}, {})".format
     first: Callable[[int], str] = "LIMIT {:d}".format
     """What ends a SELECT after this many rows, in any order."""
+    never_emptied: Callable[[Session, Table], bool] = lambda session, table: False
+    """True if that can be told without counting its rows."""
     tail: Callable[[Session, Table], str | None] = lambda session, table: None
     """A condition that reaches the table's last rows without a scan."""
     undecodable: tuple[type[Exception], ...] = ()

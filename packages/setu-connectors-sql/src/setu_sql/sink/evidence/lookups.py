@@ -146,7 +146,7 @@ class Finder:
         return bool(self.session.run(question)[0][0])
 
     def has_fewer(self, rows: int) -> bool:
-        if not rows:
+        if not rows or self.dialect.lookup.never_emptied(self.session, self.table):
             return False
         table, limit = self.session.rows_of(self.table), self.dialect.lookup.first(rows)
         first = f"SELECT 1 AS n FROM {table} {limit}"
