@@ -132,7 +132,7 @@ class SqlSink:
             table, changed = finalize(self._dialect, session, layout, discard, spare)
             finder = Finder(self._dialect, session, table)
             keeps_rows = table.ours if table.keeps_rows is None else table.keeps_rows
-            if keeps_rows and finder.has_fewer(request.least_rows):
+            if keeps_rows and finder.was_emptied(layout, request):
                 raise setu.LostRowsError(
                     f"{layout.name} lost rows while they were being loaded; add --full-refresh to "
                     "copy everything again, or --landing-table once if they are removed on purpose"

@@ -70,6 +70,7 @@ class PartRun:
         self._index, self._part = index, part
         self._log = f"{stream.run.load}/{stream.scope}/{index}"
         self._closed = False
+        self._first_row: pa.RecordBatch | None = None
         self._seen: list[pa.Table] = []
         self._tail, self._spared = Tail(), SparedKeys(stream.plan)
         self._settling = bool(stream.ledger and stream.ledger.frozen.winners_part is not None)
@@ -188,6 +189,8 @@ class PartRun:
         with self._session.writing(self._plan.name):
             if item.wired is None:
                 written = write_rows(writer, rows, Batch(rows.data, parents=parents))
+                if written and self._first_row is None:
+                    self._first_row = rows.data.take([0])
             else:
                 written = len(item.wired)
                 taken = not written or cast(WireWriter, writer).write_wire(item.wired)
@@ -235,5 +238,7 @@ class PartRun:
         if not session.in_destination:
             session.save({stream.scope: entries}, self._plan.name)
         self._part, self._seen, self._spare, self._tail = part, [], [], Tail()
+        if stream.first_row is None:
+            stream.first_row = self._first_row
         stream.tally.settle(self, committed=True)
         stream.committed(entries, done)

@@ -64,6 +64,7 @@ class StreamRun:
         self.unread: tuple[Iterator[Batch], Batch | None] | None = None
         self.reader = Reader(session.source)
         self.parts_left = 0
+        self.first_row: pa.RecordBatch | None = None
         self.left_stale = False
         """Whether rows were written before a column that the target has came to light."""
         self.by_wire = not session.options.trace
@@ -324,6 +325,7 @@ class StreamRun:
                 discard=bool(nothing_new and plan.found.identity),
                 spare_keys=self._spare_keys(),
                 least_rows=self._least_rows(),
+                first_row=self.first_row,
             )
             with session.writing(plan.name, "finalize"):
                 session.sink.plugin.finalize(request)

@@ -226,6 +226,8 @@ class FinalizeRequest:
     """Keys of quarantined rows, which `delete_missing` must count as present."""
     least_rows: int = 0
     """The target has fewer only if it was emptied during the load: raise `LostRowsError` then."""
+    first_row: pa.RecordBatch | None = None
+    """One of the first of those to be committed, if it was decoded. Finding it spares a count."""
 
 
 @runtime_checkable

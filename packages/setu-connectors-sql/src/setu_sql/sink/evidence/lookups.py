@@ -145,12 +145,27 @@ class Finder:
         question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{self.session.database.no_table}"
         return bool(self.session.run(question)[0][0])
 
-    def has_fewer(self, rows: int) -> bool:
-        if not rows or self.dialect.lookup.never_emptied(self.session, self.table):
+    def was_emptied(self, layout: Layout, request: setu.FinalizeRequest) -> bool:
+        """During the load. Its rows are counted only if nothing cheaper rules that out."""
+        rows, first = request.least_rows, request.first_row
+        if not rows or (first is not None and self._has_key(layout, first)):
+            return False
+        if self.dialect.lookup.never_emptied(self.session, self.table):
             return False
         table, limit = self.session.rows_of(self.table), self.dialect.lookup.first(rows)
         first = f"SELECT 1 AS n FROM {table} {limit}"
         return int(self.session.run(f"SELECT COUNT(*) FROM ({first}) f")[0][0]) < rows
+
+    def _has_key(self, layout: Layout, row: pa.RecordBatch) -> bool:
+        evidence, key = blank(self.dialect, layout, self.table), layout.target.stream.key
+        matched, arrays = match(list(key), self.table)[0], {}
+        names = [column.name for column in matched.values()]
+        if not (layout.target.unique and evidence.locator and self.table.is_indexed(names)):
+            return False
+        for name, column in matched.items():
+            arrays[column.name], _ = self.dialect.types.prepare(row.field(name), row[name], column)
+        wanted = [at for at in addresses(evidence, pa.RecordBatch.from_pydict(arrays)) if at]
+        return bool(wanted and self._present(evidence, wanted, "", "1 = 1"))
 
     def _count(self) -> int:
         return int(
