@@ -33,11 +33,11 @@ def days(save, sql, postgres_url, monkeypatch):
 def test_a_backfill_copies_its_range_and_leaves_the_watermark(days, cli, sql, cursor, span):
     days(cursor=cursor)
     cli("run p")
-    sql("out.db", "DELETE FROM t")
+    sql("out.db", "DELETE FROM t WHERE id < 7")
     before = cli("state show p --json"), cli("state show --json")
     done = cli(f"backfill p {span} --json")
     assert done == {"windows": 3, "done": 3, "done_before": 0, "rows_written": 5}
-    assert sql("out.db", "SELECT id FROM t ORDER BY id") == [(n,) for n in range(2, 7)]
+    assert sql("out.db", "SELECT id FROM t ORDER BY id") == [(n,) for n in range(2, 11)]
     assert (cli("state show p --json"), cli("state show --json")) == before
     assert cli("run p --json")["rows_written"] == 0
 
