@@ -164,6 +164,8 @@ class Promise:
                 yield from self._options(id, each, now)
             if self.raced:  # then `now` came after its last start
                 yield from olds[1:]
+                if not same(earlier[-1], now):  # it may have moved past the window before its turn
+                    yield old
 
     def _fits(self, found: Rows, wanted: Rows) -> bool:
         if not self.repeats:
