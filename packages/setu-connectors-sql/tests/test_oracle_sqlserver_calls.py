@@ -124,20 +124,16 @@ class StandIn:
             return setu.copy(source, sink, setu.Options(retries=0, **options), host)
 
     def assert_pinned(self, name):
-        """Each statement once, in no order, without what differs from run to run."""
+        """Every statement, in order, without what differs from run to run."""
         for sql in self.log:
             if re.match(r"\s*(SELECT|INSERT|UPDATE|DELETE|MERGE|CREATE)", sql):
                 sql = re.sub(r"(?<=[( ]):(?=\d)", ":p", sql)  # it knows only named parameters
                 tree = sqlglot.parse_one(sql, read="oracle" if self.kind == "oracle" else "tsql")
                 assert not isinstance(tree, sqlglot.exp.Command), sql
         changing = r"(?<![A-Za-z0-9])(0x)?[0-9a-f]{12,}|\d{4}-\d\d-\d\d [\d:.]+(?= \+00)"
-        lines = {re.sub(changing, "…", " ".join(sql.split())) for sql in self.log}
-        lines = {
-            line
-            for line in lines
-            if not re.search(r"_setu_checkpoints. (\(.*VALUES \(N|WHERE)", line)
-        }
-        text = "".join(f"{line}\n" for line in sorted(lines))
+        text = "".join(re.sub(changing, "…", " ".join(sql.split())) + "\n" for sql in self.log)
+        # Which entries a checkpoint has is the core's affair.
+        text = re.sub(r"(?m)(_setu_checkpoints. \(.*VALUES (?=\(N)|entry IN ).*$", r"\1…", text)
         path = Path(__file__).parent / "snapshots" / f"{self.kind}_{name}.sql"
         if not path.exists():
             path.write_text(text, "utf-8")
