@@ -89,7 +89,7 @@ def test_what_is_read_as_text_keeps_its_value(types, spelling, sent, expected, s
         types.field("c", spelling), pa.array([*sent, None], "large_string")
     )
     assert setu.to_text(values).to_pylist() == [*expected, None]
-    assert setu.is_spelled(field) == spelled
+    assert setu.is_text_fallback(field) == spelled
 
 
 @pytest.mark.parametrize(("name", "empty"), [("CLOB", ""), ("BLOB", b"")])

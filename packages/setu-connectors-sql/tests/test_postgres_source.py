@@ -149,7 +149,7 @@ def test_decimals_keep_their_digits_at_every_precision_and_scale(db, source):
         for row in rows:
             copy.write_row(row)
     [batch] = source.plugin.read(request(source))
-    assert not any(map(setu.is_spelled, batch.data.schema))
+    assert not any(map(setu.is_text_fallback, batch.data.schema))
     assert [list(map(Decimal, row.values())) for row in batch.data.to_pylist()] == rows
 
 

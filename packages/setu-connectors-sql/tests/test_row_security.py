@@ -5,6 +5,7 @@ import secrets
 import pytest
 
 import setu
+import setu.host
 from testbed.server import PASSWORD
 
 HIDE = "ALTER TABLE s ENABLE ROW LEVEL SECURITY", "CREATE POLICY few ON s USING (id <= 10)"
@@ -47,4 +48,4 @@ def test_hidden_rows_stop_a_comparison(to_postgres, to_sqlite, reader):
         to_sqlite.sink() as sink,
         pytest.raises(setu.ConfigError, match="public.s: row-level security"),
     ):
-        setu.rehearse(source, sink, setu.Options(streams=["s"]))
+        setu.host.expected_rows(source, sink, setu.Options(streams=["s"]))

@@ -185,7 +185,7 @@ class Database(Plain, Store):
         if target.replace and not request.discard:
             self.tables[name] = staged
         if target.delete_missing:
-            spare = request.spare_keys.to_pylist() if request.spare_keys else []
+            spare = request.protected_keys.to_pylist() if request.protected_keys else []
             keep = self.present[target.scope] | {tuple(row.values()) for row in spare}
             self.tables[name] = [r for r in self.tables[name] if tuple(r[n] for n in key) in keep]
         self.at("after finalize")

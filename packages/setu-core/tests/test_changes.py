@@ -103,14 +103,14 @@ def marking(world):
     class Marking(type(world.source)):
         rewrites = 0
 
-        def mark_copies(self, request):
-            mark = setu.CopyMark(f"{len(self.log):03}", [len(self.log), self.rewrites])
+        def mark_snapshots(self, request):
+            mark = setu.SnapshotMark(f"{len(self.log):03}", [len(self.log), self.rewrites])
             return {stream.name: mark for stream in request.streams}
 
         def read_changes(self, request):
             at, rewrites = request.marks["t"].memo
             if rewrites != self.rewrites:
-                yield setu.Recopy("t", "it was rewritten")
+                yield setu.Resnapshot("t", "it was rewritten")
             for item in super().read_changes(request):
                 early = getattr(item, "stream", "") == "t" and item.log_positions[0].as_py()
                 if not early or early > f"{at:03}":

@@ -151,10 +151,10 @@ def test_a_source_that_declares_no_columns_takes_them_from_its_rows(world):
 def test_a_spelled_value_reaches_only_a_sink_that_takes_it(world, steps, takes):
     price = pa.field("price", pa.decimal128(5, 2))
     world.source.put("t", [{"id": 1}], schema=pa.schema([pa.field("id", pa.int64()), price]))
-    schema = pa.schema([pa.field("id", pa.int64()), setu.spelled(price)])
+    schema = pa.schema([pa.field("id", pa.int64()), setu.text_fallback(price)])
     data = pa.record_batch([[1, 2, 3], ["1.50", "NaN", "NaN"]], schema)
     world.source.read = lambda request: iter([setu.Batch(data)])
-    world.sink.found = {"takes_spelled": takes}
+    world.sink.found = {"accepts_text_fallback": takes}
     world.copy(steps=[steps.keep(lambda row: row["id"] < 3)])
     prices = [str(row["price"]) for row in world.sink.tables["t"]]
     assert prices == (["1.50", "NaN"] if takes else ["1.50"])

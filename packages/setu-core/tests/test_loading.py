@@ -8,9 +8,11 @@ import pytest
 from importlib_metadata import Distribution
 
 import setu
+import setu.host
 
 SPECS = """
 import setu
+import setu.host
 
 class Quiet:
     def __init__(self, config): pass
@@ -89,9 +91,9 @@ def the_failure():
 def test_a_broken_plugin_is_reported_with_its_distribution(install, code, saying):
     install("mmm-broken", code)
     registry, failure = the_failure()
-    assert failure.origin == setu.Origin("mmm-broken", "1.2")
+    assert failure.origin == setu.host.Origin("mmm-broken", "1.2")
     assert saying in failure.reason
-    with pytest.raises(setu.UnknownKindError, match="mmm-broken failed to load"):
+    with pytest.raises(setu.host.UnknownKindError, match="mmm-broken failed to load"):
         registry.source({"kind": "mine"})
 
 
@@ -107,7 +109,7 @@ def test_the_remains_of_other_distributions_do_no_harm(install):
     (install("unrelated") / "entry_points.txt").write_text("[console_scripts]\nno equals sign\n")
     registry = setu.Registry.discover()
     assert registry.failures == []
-    assert registry.origin(registry.spec("source", "late")) == setu.Origin("zzz-sound", "1.2")
+    assert registry.origin(registry.spec("source", "late")) == setu.host.Origin("zzz-sound", "1.2")
 
 
 def test_a_taken_kind_names_both_distributions_and_spares_the_other_specs(install):
@@ -153,7 +155,7 @@ def test_a_factory_that_is_not_there_blames_the_distribution(install, create):
 
 
 def test_a_url_without_a_connector_says_what_is_wanted():
-    with pytest.raises(setu.UnknownKindError) as caught:
+    with pytest.raises(setu.host.UnknownKindError) as caught:
         setu.Registry().source("Absent+driver://me:hunter2@host/db")
     assert caught.value.wanted == "absent"
     assert "hunter2" not in str(caught.value)

@@ -2,6 +2,7 @@ import pyarrow as pa
 import pytest
 
 import setu
+import setu.host
 
 
 def test_read_equals_written_plus_quarantined_plus_filtered(world, steps):
@@ -75,7 +76,7 @@ def test_held_rows_go_through_later_steps_in_one_commit(world, steps):
 
 def test_lineage_and_traces_lead_back_to_the_source(world, steps):
     stats = world.copy(steps=[steps.mask("word"), steps.twice()], trace=True)
-    assert stats.plans[0].lineage["word"] == setu.ColumnLineage(("word",), ("mask",), False)
+    assert stats.plans[0].lineage["word"] == setu.host.ColumnLineage(("word",), ("mask",), False)
     traced = next(event for event in world.events if isinstance(event, setu.Traced))
     assert traced.source.to_pylist()[:2] == [{"id": 0, "word": "***"}] * 2
     assert traced.target["copy"].to_pylist()[:2] == [0, 1]

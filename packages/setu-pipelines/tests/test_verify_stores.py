@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import setu
+import setu.host
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import build
 from setu_pipelines.running import run_pipeline
@@ -162,14 +163,14 @@ def test_exactly_the_planted_faults_are_found_and_repaired(place, pair, store):
 def test_postgres_reads_only_the_ranges_whose_hashes_differ(place, pair, monkeypatch):
     url, rows, read = place("postgres", ""), 12_000, []
     execute(url, ";".join(ROWS.format(name, rows) for name in ("big", "copied")))
-    original = setu.Rehearsal.read
+    original = setu.host.ExpectedRows.read
 
     def counting(self, position=None):
         for batch in original(self, position):
             read.append(len(batch))
             yield batch
 
-    monkeypatch.setattr(setu.Rehearsal, "read", counting)
+    monkeypatch.setattr(setu.host.ExpectedRows, "read", counting)
     monkeypatch.setattr(ranges, "FEW_ROWS", 100)
     ends = pair(url, url, "big", to="copied")
     found = ends.verify()

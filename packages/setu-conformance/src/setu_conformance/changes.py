@@ -90,14 +90,16 @@ class ChangeTests(LogHarness):
             logged = batches_of(log.read()[0])
         kept = {n + 1000 for n in ids_of(read)}
         fields = [field for batch in logged for field in batch.data.schema]
-        as_text = KINDS if any(map(setu.is_spelled, fields)) else self.as_text
+        as_text = KINDS if any(map(setu.is_text_fallback, fields)) else self.as_text
         assert_rows(
             rows_of(logged), replace(table, rows=[r for r in twins if r["id"] in kept]), as_text
         )
         assert len(rows_of(logged)) + sum(len(b.rejected) for b in logged) == len(twins)
         declared = {field.name: field.type for field in log.request.streams[0].schema}
         other = [f for f in fields if declared.get(f.name, f.type) != f.type]
-        assert all(map(setu.is_spelled, other)), f"the log has other types than a read: {other}"
+        assert all(map(setu.is_text_fallback, other)), (
+            f"the log has other types than a read: {other}"
+        )
 
     @when(_has_changes)
     def test_a_boundary_never_splits_a_transaction(self) -> None:
@@ -130,14 +132,16 @@ class ChangeTests(LogHarness):
             self.change(inserts(table, numbered([1]).rows))
             with log.open() as made:
                 source = made.plugin
-                marking = isinstance(source, setu.CopyMarker)
-                marks = cast(Any, source).mark_copies(log.request) if marking else {}
+                marking = isinstance(source, setu.SnapshotMarker)
+                marks = cast(Any, source).mark_snapshots(log.request) if marking else {}
             kept = {n: replace(m, memo=json.loads(json.dumps(m.memo))) for n, m in marks.items()}
             self.change(inserts(table, numbered([2]).rows))
             items, _ = log.read(marks=kept)
         batches = batches_of(items)
         assert ids_of(batches) == ([2] if marking else [1, 2]), "give just what follows the mark"
-        assert not [each for each in items if isinstance(each, setu.Recopy)], "nothing was altered"
+        assert not [each for each in items if isinstance(each, setu.Resnapshot)], (
+            "nothing was altered"
+        )
         for mark in marks.values():
             first = cast(Any, batches[0].log_positions)[0].as_py()
             assert mark.log_position < first, "`log_position` must sort before later changes"

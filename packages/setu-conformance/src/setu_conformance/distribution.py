@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import setu
+import setu.host
 from setu_conformance.suite import Suite
 
 # Setu's own dependencies may load more of themselves; a plugin's drivers may not.
@@ -53,7 +54,7 @@ class DistributionTests(Suite):
     def _packages(self) -> set[str]:
         return {module.partition(".")[0] for module in self._modules()}
 
-    def _owns(self, origin: setu.Origin) -> bool:
+    def _owns(self, origin: setu.host.Origin) -> bool:
         return _normal(origin.distribution) == _normal(self.distribution)
 
     def test_it_loads_and_offers_something(self) -> None:

@@ -15,7 +15,7 @@ from setu_conformance.values import Row, Table
 
 _PATIENCE_SECONDS = 30
 
-Item: TypeAlias = "setu.Batch | setu.Boundary | setu.Recopy"
+Item: TypeAlias = "setu.Batch | setu.Boundary | setu.Resnapshot"
 
 
 @dataclass(frozen=True)

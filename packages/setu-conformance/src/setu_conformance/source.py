@@ -109,7 +109,9 @@ class SourceTests(PositionTests, ChangeTests, HashTests, WireTests):
         rejected = [each for batch in batches for each in batch.rejected]
         assert all(each.reasons for each in rejected), "a rejected row needs a reason"
         assert not (rejected and case in KINDS), "ordinary values may not be refused"
-        spelled = any(setu.is_spelled(field) for batch in batches for field in batch.data.schema)
+        spelled = any(
+            setu.is_text_fallback(field) for batch in batches for field in batch.data.schema
+        )
         as_text = KINDS if spelled else self.as_text
         assert_rows(rows_of(batches), table, as_text, refused=len(rejected))
 

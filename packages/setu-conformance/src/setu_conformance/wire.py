@@ -49,7 +49,7 @@ class WireTests(SourceHarness):
         name, moved = self._pass_through(table)
         assert case != "text" or moved[0].wire is not None, "it declares the policy `wire`"
         copy = self._read(name)
-        spelled = any(setu.is_spelled(field) for batch in copy for field in batch.data.schema)
+        spelled = any(setu.is_text_fallback(field) for batch in copy for field in batch.data.schema)
         assert_rows(rows_of(copy), table, KINDS if spelled else self.as_text)
 
     @when(_wired)

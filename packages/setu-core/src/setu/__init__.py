@@ -1,6 +1,6 @@
 """Setu moves data between databases, files and APIs: exactly, once, and fast.
 
-Everything that a plugin or a host may use is named here.
+These names are for programs that copy, and for plugins. `setu.host` has what only a host needs.
 """
 
 from setu.record.columns import (
@@ -8,37 +8,32 @@ from setu.record.columns import (
     is_bytes,
     is_list,
     is_number,
-    is_spelled,
     is_text,
+    is_text_fallback,
     logical_type,
     native_type,
-    spelled,
+    text_fallback,
 )
+from setu.record.display import show_value, type_name
 from setu.record.fit import fit, fit_batch, kept_rows
 from setu.record.model import Batch, Operation, Position, Refusal, Rejected, Stream, Wire
 from setu.record.rows import dump_json, from_rows
 from setu.record.text import text_rows, to_json, to_text
 from setu.record.widen import widen, widen_schema
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step
-from setu.registry.loading import Origin, install_command
-from setu.registry.registry import Registry, UnknownKindError
+from setu.registry.loading import install_command
+from setu.registry.registry import Registry
 from setu.runner.copy import copy
 from setu.runner.delegated import copy_part
 from setu.runner.options import (
-    Claim,
     Host,
     Options,
-    PartJob,
     Quarantine,
-    RejectCloser,
-    RejectCounter,
     RejectLog,
     StreamOptions,
 )
-from setu.runner.preview import Preview, StagePreview, preview
-from setu.runner.rehearsal import LastRun, Rehearsal, rehearse
+from setu.runner.preview import preview
 from setu.runner.report import (
-    ColumnLineage,
     Committed,
     Event,
     Lag,
@@ -46,14 +41,18 @@ from setu.runner.report import (
     Progress,
     Started,
     Stats,
-    StreamPlan,
-    StreamState,
     StreamStats,
     Traced,
 )
 from setu.runner.state import purge_state, read_state, remove_changes, set_watermark
-from setu.runner.watchdog import watch_calls
-from setu.spi.changes import Boundary, ChangeRequest, ChangeSource, CopyMark, CopyMarker, Recopy
+from setu.spi.changes import (
+    Boundary,
+    ChangeRequest,
+    ChangeSource,
+    Resnapshot,
+    SnapshotMark,
+    SnapshotMarker,
+)
 from setu.spi.config import MASK, Config, Connection, Location, Secret, Url, redact, secrets_of
 from setu.spi.connector import Identifiable, Interruptible, SystemId
 from setu.spi.errors import (
@@ -123,8 +122,6 @@ __all__ = [
     "ChangeRequest",
     "ChangeSource",
     "Checkpoint",
-    "Claim",
-    "ColumnLineage",
     "Committed",
     "Committer",
     "Comparison",
@@ -133,8 +130,6 @@ __all__ = [
     "ConfiguredSink",
     "ConfiguredSource",
     "Connection",
-    "CopyMark",
-    "CopyMarker",
     "Definer",
     "Event",
     "FatalError",
@@ -147,7 +142,6 @@ __all__ = [
     "IncrementalSource",
     "Interruptible",
     "Lag",
-    "LastRun",
     "Location",
     "LostRowsError",
     "Mode",
@@ -156,12 +150,9 @@ __all__ = [
     "Operator",
     "OperatorSpec",
     "Options",
-    "Origin",
-    "PartJob",
     "PluginSpec",
     "Position",
     "Prepared",
-    "Preview",
     "Processed",
     "Progress",
     "Quarantine",
@@ -169,14 +160,11 @@ __all__ = [
     "RangeHasher",
     "RateLimited",
     "ReadRequest",
-    "Recopy",
     "Refusal",
     "Registry",
-    "Rehearsal",
-    "RejectCloser",
-    "RejectCounter",
     "RejectLog",
     "Rejected",
+    "Resnapshot",
     "ResourcePlanner",
     "ResumePlanner",
     "RowCounter",
@@ -184,17 +172,16 @@ __all__ = [
     "SetuError",
     "Sink",
     "SinkSpec",
+    "SnapshotMark",
+    "SnapshotMarker",
     "Source",
     "SourceSpec",
-    "StagePreview",
     "Started",
     "Stats",
     "Step",
     "Stream",
     "StreamFinalizer",
     "StreamOptions",
-    "StreamPlan",
-    "StreamState",
     "StreamStats",
     "SystemId",
     "Target",
@@ -205,7 +192,6 @@ __all__ = [
     "Traced",
     "Transactional",
     "TransientError",
-    "UnknownKindError",
     "Url",
     "VerbatimSource",
     "ViewDescriber",
@@ -228,8 +214,8 @@ __all__ = [
     "is_bytes",
     "is_list",
     "is_number",
-    "is_spelled",
     "is_text",
+    "is_text_fallback",
     "kept_rows",
     "logical_type",
     "native_type",
@@ -237,17 +223,17 @@ __all__ = [
     "purge_state",
     "read_state",
     "redact",
-    "rehearse",
     "remove_changes",
     "secrets_of",
     "select",
     "set_watermark",
-    "spelled",
+    "show_value",
     "suggest",
+    "text_fallback",
     "text_rows",
     "to_json",
     "to_text",
-    "watch_calls",
+    "type_name",
     "widen",
     "widen_schema",
 ]

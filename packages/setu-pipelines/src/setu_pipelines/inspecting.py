@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import PipelineError, explained, require_sound
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.running import RunRequest, require_allowed, run_pipeline
@@ -14,7 +15,7 @@ from setu_pipelines.workspace import Workspace
 
 def validate_pipeline(
     workspace: Workspace, pipeline: Pipeline, *, offline: bool = False
-) -> list[setu.StreamPlan]:
+) -> list[setu.host.StreamPlan]:
     """Plan it, or raise `PipelineError` with every problem. `offline` checks only the document."""
     if not offline:
         return run_pipeline(workspace, pipeline, RunRequest(dry_run=True)).plans
@@ -25,7 +26,7 @@ def validate_pipeline(
 
 def preview_pipeline(
     workspace: Workspace, pipeline: Pipeline, rows: int = 10, streams: Sequence[str] = ()
-) -> list[setu.Preview]:
+) -> list[setu.host.Preview]:
     """Each stream's first rows after each step. It needs no destination."""
     require_sound(workspace, pipeline)
     source = workspace.registry.source(pipeline.endpoints["source"])

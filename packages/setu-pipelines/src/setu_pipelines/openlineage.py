@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.store.journal import timestamp
 from setu_pipelines.workspace import Workspace
@@ -96,7 +97,7 @@ def _event(
     }
 
 
-def _input(column: str, of: setu.ColumnLineage) -> dict[str, Any]:
+def _input(column: str, of: setu.host.ColumnLineage) -> dict[str, Any]:
     how = {
         "type": "DIRECT",
         "subtype": "IDENTITY" if of.unchanged else "TRANSFORMATION",

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.store.locks import digest
 from setu_pipelines.workspace import Workspace
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _SEND_EVERY = 10.0
 
 
-def source_key(plan: setu.StreamPlan) -> tuple[str, ...]:
+def source_key(plan: setu.host.StreamPlan) -> tuple[str, ...]:
     """The source columns that the target's key is made of."""
     made_of = (plan.lineage[name].sources for name in plan.target.key if name in plan.lineage)
     return tuple(dict.fromkeys(name for sources in made_of for name in sources))
@@ -37,14 +38,16 @@ def spelled_flow(
     pipeline: Pipeline,
     source: setu.ConfiguredSource,
     sink: setu.ConfiguredSink,
-    plan: setu.StreamPlan,
+    plan: setu.host.StreamPlan,
 ) -> str:
     """The name under which Setu 0.1 stored a flow's rejects."""
     origin = pipeline.options.name or _selection(pipeline, source, plan)
     return digest(origin, plan.source.qualified_name, plan.location, sink.key_identity)
 
 
-def _selection(pipeline: Pipeline, source: setu.ConfiguredSource, plan: setu.StreamPlan) -> object:
+def _selection(
+    pipeline: Pipeline, source: setu.ConfiguredSource, plan: setu.host.StreamPlan
+) -> object:
     narrowing = [
         each.config.model_dump(exclude_defaults=True)
         for each in pipeline.settings_of(plan.source).steps
@@ -92,7 +95,7 @@ class StoredQuarantine:
         if watched := self._open_keys[stream]:
             watched.supersede(rows)
 
-    def _watch(self, plan: setu.StreamPlan) -> OpenKeys | None:
+    def _watch(self, plan: setu.host.StreamPlan) -> OpenKeys | None:
         """None where a row that is read again does not take the place of the one rejected."""
         cdc, key = self._pipeline.options.cdc, plan.source.key
         unique = bool(key) and plan.mode in setu.KEYED_MODES
@@ -118,10 +121,10 @@ class StoredQuarantine:
             whole_row=not (plan.source.key or plan.mode in setu.KEYED_MODES),
         )
 
-    def _is_landing_table(self, plan: setu.StreamPlan) -> bool:
+    def _is_landing_table(self, plan: setu.host.StreamPlan) -> bool:
         return self._pipeline.settings_of(plan.source).landing_table
 
-    def open_rejects(self, plan: setu.StreamPlan) -> Mapping[str, int]:
+    def open_rejects(self, plan: setu.host.StreamPlan) -> Mapping[str, int]:
         """A copy that reads only what is new still owes the rows that earlier runs left out.
 
         Any other run answers for its own read alone.
@@ -165,7 +168,7 @@ class StoredQuarantine:
             if self._request.follow and self._unsent and time.monotonic() >= self._send_at:
                 self._send_or_warn()
 
-    def _finish(self, stream: str, state: setu.StreamState | None) -> None:
+    def _finish(self, stream: str, state: setu.host.StreamState | None) -> None:
         """With no `state`, an earlier attempt finished the stream and may have died unheard."""
         plan = self._plan(stream)
         flow = self._flow(plan)
@@ -201,10 +204,10 @@ class StoredQuarantine:
                 )
                 self._request.observe(setu.Notice(message))
 
-    def _plan(self, stream: str) -> setu.StreamPlan:
+    def _plan(self, stream: str) -> setu.host.StreamPlan:
         return next(plan for plan in self._stats.plans if plan.source.qualified_name == stream)
 
-    def _flow(self, plan: setu.StreamPlan) -> str:
+    def _flow(self, plan: setu.host.StreamPlan) -> str:
         if self._request.replay_of:
             return f"replay-{self._request.replay_of}"
         return plan.state_key
@@ -225,7 +228,7 @@ class StoredQuarantine:
         if not self._workspace.state_url:
             (self._workspace.folder("flows") / flow).touch()
 
-    def _edition(self, plan: setu.StreamPlan) -> str:
+    def _edition(self, plan: setu.host.StreamPlan) -> str:
         """Two full reads of one edition read the same rows, mended or not."""
         return digest(_selection(self._pipeline, self._source, plan), plan.source.fingerprint)
 

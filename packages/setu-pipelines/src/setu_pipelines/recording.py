@@ -11,6 +11,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.store.journal import OvertakenError, Run, timestamp, write_entry
 from setu_pipelines.store.locks import file_lock
@@ -38,7 +39,7 @@ class Recorder:
         self._ends = source, destination
         self._attempt, self._started_at = secrets.token_hex(12), timestamp()
         self._stats: setu.Stats | None = None
-        self._states: dict[str, setu.StreamState] = {}
+        self._states: dict[str, setu.host.StreamState] = {}
         self._finished: dict[str, str] = {}
         self._began, self._due = time.monotonic(), 0.0
         self._warned = False
@@ -125,7 +126,7 @@ class Recorder:
             | {key: getattr(request, key) for key in ("full_refresh", "follow", "replay_of")},
         )
 
-    def _stream(self, stats: setu.StreamStats, plan: setu.StreamPlan) -> dict[str, Any]:
+    def _stream(self, stats: setu.StreamStats, plan: setu.host.StreamPlan) -> dict[str, Any]:
         state = None if self._request.replay_of else self._states.get(stats.stream)
         lineage = {name: vars(each) for name, each in plan.lineage.items()}
         return asdict(stats) | {
@@ -142,7 +143,7 @@ class Recorder:
         }
 
 
-def unasked_rejects(stats: setu.StreamStats, plan: setu.StreamPlan) -> int:
+def unasked_rejects(stats: setu.StreamStats, plan: setu.host.StreamPlan) -> int:
     return sum(each.rows_rejected for each in stats.stages if each.stage not in plan.validations)
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import PipelineError, explained, require_sound
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import Pipeline
@@ -37,7 +38,7 @@ class RunRequest:
     """Set it to stop at a batch boundary; the run can then be resumed."""
     replay_of: str | None = None
     """Set by a replay of rejects, to the flow that they were rejected from."""
-    delegate: Callable[[setu.PartJob], None] | None = None
+    delegate: Callable[[setu.host.PartJob], None] | None = None
     """Has parts copied elsewhere; see `setu.Host`."""
 
 

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.probing import resolve
 from setu_pipelines.running import connected
@@ -17,7 +18,7 @@ from setu_pipelines.workspace import Workspace
 
 def read_state(
     workspace: Workspace, pipeline: Pipeline, streams: Sequence[str] = ()
-) -> list[setu.StreamState]:
+) -> list[setu.host.StreamState]:
     host = setu.Host(checkpoints=LazyCheckpoints(workspace))
     with connected(workspace, pipeline) as (source, sink):
         return setu.read_state(source, sink, pipeline.narrowed(source, streams), host)
@@ -25,7 +26,7 @@ def read_state(
 
 def set_watermark(
     workspace: Workspace, pipeline: Pipeline, value: str | None, streams: Sequence[str] = ()
-) -> list[setu.StreamState]:
+) -> list[setu.host.StreamState]:
     """Drop any unfinished run, and have the next read from `value`, or from the start if None."""
     states = []
 

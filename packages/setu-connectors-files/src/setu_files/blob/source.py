@@ -112,7 +112,7 @@ class BlobSource:
 def _fitted(data: pa.RecordBatch, schema: pa.Schema, position: setu.Position) -> setu.Batch:
     """The rows in the stream's types, which may have widened since they were staged."""
     data = data.select([name for name in data.schema.names if name in schema.names])
-    spelled = {field.name: field for field in data.schema if setu.is_spelled(field)}
+    spelled = {field.name: field for field in data.schema if setu.is_text_fallback(field)}
     fitted, refused = setu.fit_batch(data, pa.schema(spelled.get(f.name, f) for f in schema))
     rows = setu.text_rows(data.take([each.index for each in refused])) if refused else []
     rejected = (setu.Rejected(row, each.reasons) for row, each in zip(rows, refused, strict=True))

@@ -34,7 +34,7 @@ SPECS = (
         policies=("parts", "resume"),
     ),
     setu.SinkSpec(
-        relays=True,
+        stages_streams=True,
         kind="blob",
         spi=1,
         display_name="Blob staging",

@@ -37,7 +37,7 @@ class Csv(Format):
         fields = []
         for field, array in zip(data.schema, data.columns, strict=True):
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-            number = setu.logical_type(field) == "decimal" or setu.is_spelled(field)
+            number = setu.logical_type(field) == "decimal" or setu.is_text_fallback(field)
             fields.append(self._field(array, setu.is_text(kind) and not number, data.num_columns))
         return pa.RecordBatch.from_arrays(fields, names=data.schema.names), []
 

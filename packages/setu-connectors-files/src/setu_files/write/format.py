@@ -51,7 +51,7 @@ class Format(ABC):
     suffix: str
     typed = False
     """Whether the file has column types. If not, it takes any value."""
-    takes_spelled = True
+    accepts_text_fallback = True
     compressible = True
     """Whether the whole file may be compressed, as a suffix such as .gz asks."""
     shared = False
@@ -132,7 +132,7 @@ def arranged(
 
     def stored(field: pa.Field) -> pa.Field:
         own = given.get(field.name, pa.field(field.name, pa.string()))
-        return field if typed and not setu.is_spelled(own) else own
+        return field if typed and not setu.is_text_fallback(own) else own
 
     return setu.fit_batch(data, pa.schema(map(stored, schema), schema.metadata))
 

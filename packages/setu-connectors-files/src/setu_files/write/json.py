@@ -137,7 +137,7 @@ def _values(field: pa.Field, array: pa.Array) -> pa.Array:
         documents = [_embedded(text) for text in array.to_pylist()]
         return pa.array(documents, pa.string())
     values = setu.to_json(array)
-    if logical == "decimal" or setu.is_spelled(field):
+    if logical == "decimal" or setu.is_text_fallback(field):
         text = setu.to_text(array)
         values = pc.if_else(pc.match_substring_regex(text, _NUMBER).fill_null(False), text, values)
     return values

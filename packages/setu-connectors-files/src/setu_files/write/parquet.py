@@ -38,7 +38,7 @@ class Parquet(Format):
     group_bytes: int = _GROUP_BYTES
     suffix = ".parquet"
     typed = True
-    takes_spelled = compressible = False
+    accepts_text_fallback = compressible = False
 
     def columns(self, schema: pa.Schema) -> pa.Schema:
         return pa.schema(map(_storable, schema), schema.metadata)

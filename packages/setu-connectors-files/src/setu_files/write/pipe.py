@@ -42,7 +42,7 @@ class PipeSink:
             identity=_NAME,
             guarantee="at-least-once",
             max_writers="one",
-            takes_spelled=True,
+            accepts_text_fallback=True,
         )
 
     def create_or_migrate_schema(self, target: setu.Target) -> None:

@@ -88,7 +88,7 @@ class FileSink(Ledger):
             has_rows=found.has_rows or len(files) > 1,
             has_staging=kept,
             max_writers="one per target",
-            takes_spelled=self.format.takes_spelled,
+            accepts_text_fallback=self.format.accepts_text_fallback,
             missing_columns=tuple(new.names[len(known) :]),
             widenings=tuple(
                 f"{old.name}: {old.type} to {wide.type}"

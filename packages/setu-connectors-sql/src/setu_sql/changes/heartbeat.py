@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import setu
 
-Item = setu.Batch | setu.Boundary | setu.Recopy
+Item = setu.Batch | setu.Boundary | setu.Resnapshot
 _SECONDS = 3.0
 
 

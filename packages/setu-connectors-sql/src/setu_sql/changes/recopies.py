@@ -21,7 +21,7 @@ class Recopies:
         self.reasons: dict[str, str] = {}
         self._until: dict[str, int] = {}
         """For each altered stream that has yet to be told of: how far its changes are given."""
-        self._revised: dict[str, setu.CopyMark] = {}
+        self._revised: dict[str, setu.SnapshotMark] = {}
 
     def memo(self, name: str) -> Any:
         return self.marks[name].memo if name in self.marks else None
@@ -29,7 +29,7 @@ class Recopies:
     def revise(self, name: str, memo: Any) -> None:
         self.marks[name] = self._revised[name] = replace(self.marks[name], memo=memo)
 
-    def revised(self) -> dict[str, setu.CopyMark]:
+    def revised(self) -> dict[str, setu.SnapshotMark]:
         revised, self._revised = self._revised, {}
         return revised
 
@@ -51,10 +51,10 @@ class Recopies:
     def waiting(self) -> bool:
         return bool(self._until)
 
-    def due(self, place: int) -> Iterator[setu.Recopy]:
+    def due(self, place: int) -> Iterator[setu.Resnapshot]:
         for name in [name for name, until in self._until.items() if until <= place]:
             del self._until[name]
-            yield setu.Recopy(name, self.reasons[name])
+            yield setu.Resnapshot(name, self.reasons[name])
 
 
 def next_look(began: float, seconds: float) -> float:

@@ -125,7 +125,7 @@ def _decode(field: pa.Field, sent: pa.Array) -> tuple[pa.Field, pa.Array]:
     try:
         if pa.types.is_time(field.type):
             times, misfits = setu.fit(text := sent.cast(pa.string()), field.type)
-            return (setu.spelled(field), text) if misfits else (field, times)
+            return (setu.text_fallback(field), text) if misfits else (field, times)
         return field, sent.cast(field.type)
     except pa.ArrowInvalid as error:
         raise setu.FatalError(

@@ -266,10 +266,10 @@ def _gather(link: Link, layout: Layout, work: TableName, request: setu.FinalizeR
         return Step(uuid, "exchange", layout.name)
     key = match(target.stream.key, table)[0]
     names, spared = [column.name for column in key.values()], None
-    if layout.tracks_keys and request.spare_keys:
+    if layout.tracks_keys and request.protected_keys:
         spared = work_name(layout.staging)
         tables.create(link, spared, list(key.values()), ())
-        for batch in request.spare_keys.select(list(key)).to_batches():
+        for batch in request.protected_keys.select(list(key)).to_batches():
             link.insert(named(spared), names, fitting_rows(_TYPES, batch, key)[0].columns)
     staging = _existing(link, layout.staging)
     for into, select in keyed.selects(layout, table, staging, spared and named(spared)):

@@ -136,9 +136,11 @@ def decode(field: pa.Field, sent: pa.Array, zero_dates: str) -> tuple[pa.Field, 
         if zero_dates == "null":
             return field, setu.fit(pc.if_else(zero, None, text), naive)[0].view(kind)
         text = pc.binary_join_element_wise(text, "Z", "") if naive != kind else text
-        return setu.spelled(field, "read it as NULL with the source option zero_dates=null"), text
+        return setu.text_fallback(
+            field, "read it as NULL with the source option zero_dates=null"
+        ), text
     fitted, misfits = setu.fit(text, kind)
-    return (setu.spelled(field), text) if misfits else (field, fitted)
+    return (setu.text_fallback(field), text) if misfits else (field, fitted)
 
 
 def _microseconds(text: pa.Array) -> pa.Array:

@@ -147,7 +147,7 @@ def decode(
     if type.name in ("NUMBER", "FLOAT"):
         text = _plain_digits(text)
         fitted, misfits = setu.fit(text, field.type)
-        return (setu.spelled(field), text) if misfits else (field, fitted)
+        return (setu.text_fallback(field), text) if misfits else (field, fitted)
     return field, text
 
 

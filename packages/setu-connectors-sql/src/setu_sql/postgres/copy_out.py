@@ -121,7 +121,7 @@ def expect(result: pq.abc.PGresult | None, status: pq.ExecStatus) -> None:
 
 
 def parse(buffer: bytearray, schema: pa.Schema) -> pa.RecordBatch:
-    """A column that holds a value its Arrow type lacks comes as `setu.spelled`."""
+    """A column that holds a value its Arrow type lacks comes as `setu.text_fallback`."""
     if len(buffer) == len(_FIRST_LINE):
         return pa.RecordBatch.from_pylist([], schema)
     read = csv.ReadOptions(
@@ -152,7 +152,7 @@ def parse(buffer: bytearray, schema: pa.Schema) -> pa.RecordBatch:
 
 def _spelled(field: pa.Field) -> pa.Field:
     if pa.types.is_decimal(field.type) or pa.types.is_temporal(field.type):
-        return setu.spelled(field)
+        return setu.text_fallback(field)
     raise setu.FatalError(
         f"{field.name}: the column's type changed during the run; give the same command again"
     ) from None

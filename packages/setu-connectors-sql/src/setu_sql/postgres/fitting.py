@@ -37,7 +37,11 @@ def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
         return _fit(array, target)
     if source == target:
         return array, []
-    if source and setu.is_spelled(field) and split(source)[0] == split(target)[0] != "numeric":
+    if (
+        source
+        and setu.is_text_fallback(field)
+        and split(source)[0] == split(target)[0] != "numeric"
+    ):
         # Arrow cannot hold these, so their precision is checked on the text.
         digits = 6 if split(target)[1] is None else split(target)[1]
         return array, failing(pc.match_substring_regex(array, rf"\.\d{{{digits}}}\d"))

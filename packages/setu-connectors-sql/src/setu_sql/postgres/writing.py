@@ -47,7 +47,7 @@ def sink(config: PostgresSinkConfig) -> SqlSink:
             column_type=columns.column_type,
             widened=columns.widened,
             prepare=fitting.prepare,
-            takes_spelled=True,
+            accepts_text_fallback=True,
             define=user_types.define,
             new_labels=user_types.new_labels,
         ),

@@ -105,7 +105,7 @@ class Types:
     Those rows are dropped before `load`, whatever they hold. The array may be of any type, null
     included; NULL in a NOT NULL column is checked by the caller. `values.py` has common checks.
     """
-    takes_spelled: bool = False
+    accepts_text_fallback: bool = False
     """Whether `prepare` takes spelled columns that come from the same kind of database."""
     define: Callable[[Session, Sequence[pa.Field]], None] = lambda session, fields: None
     """Create or extend the user-defined types that these fields' columns need."""

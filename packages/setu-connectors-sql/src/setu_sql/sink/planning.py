@@ -84,7 +84,7 @@ def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.Targ
         has_rows=has_rows,
         has_staging=has_staging,
         max_writers="one" if dialect.single_writer else "one per target" if ordered else "any",
-        takes_spelled=dialect.types.takes_spelled
+        accepts_text_fallback=dialect.types.accepts_text_fallback
         and any(setu.native_type(field, kind) for field in target.stream.schema),
         missing_columns=tuple(field.name for field in gap.missing),
         text_columns=tuple(name for name, column in gap.matched.items() if is_plain_text(column)),

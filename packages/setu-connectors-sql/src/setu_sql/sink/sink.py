@@ -128,7 +128,7 @@ class SqlSink:
                 checkpoints.store(session, checkpoint)
                 checkpoint = None
             entries = dict(checkpoint.entries) if checkpoint else {}
-            discard, spare = request.discard, request.spare_keys
+            discard, spare = request.discard, request.protected_keys
             table, changed = finalize(self._dialect, session, layout, discard, spare)
             finder = Finder(self._dialect, session, table)
             keeps_rows = table.ours if table.keeps_rows is None else table.keeps_rows

@@ -114,7 +114,7 @@ def _fetch(connection: Connection, select: Select) -> Generator[Fetched, None, N
 def _decode(field: pa.Field, sent: pa.Array) -> tuple[pa.Field, pa.Array]:
     """The width of a number follows the values of each batch."""
     fitted, misfits = setu.fit(sent, field.type)
-    return (setu.spelled(field), setu.to_text(sent)) if misfits else (field, fitted)
+    return (setu.text_fallback(field), setu.to_text(sent)) if misfits else (field, fitted)
 
 
 def _literal(field: pa.Field, text: str) -> str:

@@ -59,7 +59,7 @@ class Select:
 class Fetched(NamedTuple):
     data: pa.RecordBatch
     """May be empty, so that a run can stop while the server is silent. A column holding a value
-    that its Arrow type lacks comes as text, under `setu.spelled(field)`."""
+    that its Arrow type lacks comes as text, under `setu.text_fallback(field)`."""
     last: Key | None = None
     """The last row's key, where the canonical text of `data` would not find that row again."""
     wire: setu.Wire | None = None

@@ -48,7 +48,7 @@ def timestamps(field: pa.Field, text: pa.Array) -> tuple[pa.Field, pa.Array]:
             return field, text.cast(pa.timestamp(kind.unit)).view(kind)
         except pa.ArrowInvalid:  # a day that only the Julian calendar has
             pass
-    return setu.spelled(field), pc.binary_join_element_wise(text, "Z" if kind.tz else "", "")
+    return setu.text_fallback(field), pc.binary_join_element_wise(text, "Z" if kind.tz else "", "")
 
 
 def number(text: str) -> str:

@@ -58,7 +58,7 @@ def dialect(config: SqlserverSinkConfig) -> Dialect:
             column_type=columns.column_type,
             widened=columns.widened,
             prepare=fitting.prepare,
-            takes_spelled=True,
+            accepts_text_fallback=True,
         ),
         catalogue=Catalogue(
             describe=tables.describe,

@@ -10,7 +10,7 @@ Logical = Literal["decimal", "json", "uuid"]
 """The meaning of a text column: an exact number of any size, a JSON document, or a UUID."""
 
 _SYSTEM, _NATIVE = b"setu:system", b"setu:native"
-_LOGICAL, _SPELLED = b"setu:logical", b"setu:spelled"
+_LOGICAL, _FALLBACK = b"setu:logical", b"setu:spelled"
 
 
 def column(
@@ -44,23 +44,23 @@ def logical_type(field: pa.Field) -> Logical | None:
     return cast("Logical | None", _get(field, _LOGICAL))
 
 
-def spelled(field: pa.Field, remedy: str = "") -> pa.Field:
+def text_fallback(field: pa.Field, remedy: str = "") -> pa.Field:
     """The field for one batch that holds a value its Arrow type lacks (NaN, infinity, 24:00).
 
     In that batch the whole column travels as text. It is not a schema change: the runner hands
-    it to a sink that takes spelled columns, and otherwise rejects the rows that do not fit.
+    it to a sink that accepts such columns, and otherwise rejects the rows that do not fit.
     Their reason offers `remedy`, such as an option of the source.
     """
-    return field.with_type(pa.string()).with_metadata({**(field.metadata or {}), _SPELLED: remedy})
+    return field.with_type(pa.string()).with_metadata({**(field.metadata or {}), _FALLBACK: remedy})
 
 
 def remedy_of(field: pa.Field) -> str:
-    """What a user can do about a value of a spelled column."""
-    return _get(field, _SPELLED) or "read the column as text with --query"
+    """What a user can do about a value of a `text_fallback` column."""
+    return _get(field, _FALLBACK) or "read the column as text with --query"
 
 
-def is_spelled(field: pa.Field) -> bool:
-    return _get(field, _SPELLED) is not None
+def is_text_fallback(field: pa.Field) -> bool:
+    return _get(field, _FALLBACK) is not None
 
 
 def is_text(type: pa.DataType) -> bool:

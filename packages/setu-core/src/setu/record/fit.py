@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu.record.columns import is_bytes, is_list, is_spelled, is_text, remedy_of
+from setu.record.columns import is_bytes, is_list, is_text, is_text_fallback, remedy_of
 from setu.record.model import Refusal
 from setu.record.text import UNIT_DIGITS, map_values, to_text
 
@@ -65,7 +65,7 @@ def fit_batch(data: pa.RecordBatch, schema: pa.Schema) -> tuple[pa.RecordBatch, 
         array, misfits = fit(source, field.type)
         if misfits:
             own = data.schema.field(field.name)
-            odd = _ODD + remedy_of(own) if is_spelled(own) else ""
+            odd = _ODD + remedy_of(own) if is_text_fallback(own) else ""
             refuse(misfits, f"{field.name}: the value does not fit {field.type}{odd}")
         if not field.nullable and source.null_count:
             refuse(pc.indices_nonzero(source.is_null()).to_pylist(), f"{field.name}: is NULL")

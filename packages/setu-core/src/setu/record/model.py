@@ -40,19 +40,21 @@ class Stream:
     generation: str | None = field(default=None, compare=False)
     problems: tuple[str, ...] = ()
     """Reasons that it must not be copied or verified, each with its remedy."""
-    departed: frozenset[str] = frozenset()
+    dropped_columns: frozenset[str] = frozenset()
     """Columns that the runner has added, since it wrote them before the source lost them."""
 
     @property
     def qualified_name(self) -> str:
         return f"{self.namespace}.{self.name}" if self.namespace else self.name
 
-    def without_departed(self) -> Stream:
+    def without_dropped_columns(self) -> Stream:
         """As its source knows it."""
-        if not self.departed:
+        if not self.dropped_columns:
             return self
-        fields = [field for field in self.schema if field.name not in self.departed]
-        return replace(self, schema=pa.schema(fields, self.schema.metadata), departed=frozenset())
+        fields = [field for field in self.schema if field.name not in self.dropped_columns]
+        return replace(
+            self, schema=pa.schema(fields, self.schema.metadata), dropped_columns=frozenset()
+        )
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from setu.runner.provenance import check_incremental, is_landing_table, recorded
 from setu.runner.report import Notice, StreamState
 from setu.runner.resume import Start, was_dropped
 from setu.runner.session import Session
-from setu.spi.changes import ChangeRequest, ChangeSource, CopyMark, CopyMarker
+from setu.spi.changes import ChangeRequest, ChangeSource, SnapshotMark, SnapshotMarker
 from setu.spi.errors import ConfigError
 from setu.spi.sink import Target
 
@@ -62,10 +62,12 @@ class Capture:
 
     def request(self, log: Log | None) -> ChangeRequest:
         plans = self.plans.values()
-        marked = plans if log and isinstance(self.source, CopyMarker) else ()
+        marked = plans if log and isinstance(self.source, SnapshotMarker) else ()
         return ChangeRequest(
             name=self.stored.name,
-            streams=tuple(replace(p.stream.without_departed(), key=_source_key(p)) for p in plans),
+            streams=tuple(
+                replace(p.stream.without_dropped_columns(), key=_source_key(p)) for p in plans
+            ),
             position=Position(*log.position) if log else None,
             batch_rows=self._session.batch_rows,
             marks={plan.name: self.stored.copy(plan.target.scope).mark for plan in marked},
@@ -110,7 +112,7 @@ class Capture:
         if was_dropped(member["identity"], plan.found) and not is_landing_table(plan, state):
             return f"{plan.found.name} was dropped"
         reason = check_incremental(self._session, plan, state, member["identity"])
-        unmarked = isinstance(self.source, CopyMarker) and self.stored.copy(plan.target.scope)
+        unmarked = isinstance(self.source, SnapshotMarker) and self.stored.copy(plan.target.scope)
         if unmarked == Copy() and plan.target.evolve and plan.found.missing_columns:
             reason = reason or f"its column {plan.found.missing_columns[0]} was added"
         return reason or member.get("stale")
@@ -151,20 +153,20 @@ class Capture:
         tables = [(plan.stream.namespace, plan.stream.name) for plan in self.plans.values()]
         return replace(log, selection=logs.selection(self._session.options), tables=tables)
 
-    def mark(self, plans: Sequence[Plan]) -> Mapping[str, CopyMark]:
-        if not isinstance(self.source, CopyMarker):
+    def mark(self, plans: Sequence[Plan]) -> Mapping[str, SnapshotMark]:
+        if not isinstance(self.source, SnapshotMarker):
             return {}
         request, names = self.request(self.log), {plan.name for plan in plans}
         streams = tuple(each for each in request.streams if each.qualified_name in names)
         with self._session.reading(None, "plan"):
-            return self.source.mark_copies(replace(request, streams=streams))
+            return self.source.mark_snapshots(replace(request, streams=streams))
 
-    def begin(self, starts: Sequence[Start], marks: Mapping[str, CopyMark]) -> None:
+    def begin(self, starts: Sequence[Start], marks: Mapping[str, SnapshotMark]) -> None:
         """Note the snapshots that are about to start from their first row."""
         log, copies = self.log, {}
         for start in starts:
             plan = start.plan
-            mark = marks.get(plan.name, CopyMark())
+            mark = marks.get(plan.name, SnapshotMark())
             copy = replace(self.stored.copy(plan.target.scope), **vars(mark), label=None)
             if mark.log_position and mark.log_position < (log.label or ""):
                 log = replace(log, prefix=f"{log.prefix}{log.label}-9-", label=None)

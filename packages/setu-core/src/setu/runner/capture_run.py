@@ -21,7 +21,7 @@ from setu.runner.report import Notice
 from setu.runner.resume import Start
 from setu.runner.session import Halted, Session
 from setu.runner.tally import Tally
-from setu.spi.changes import CopyMarker
+from setu.spi.changes import SnapshotMarker
 from setu.spi.errors import AlreadyRunningError, ConfigError, FatalError
 from setu.spi.sink import Committer, WriteRequest
 
@@ -126,7 +126,7 @@ class CaptureRun:
             if starts:
                 self._copy(capture, starts)
         except (ConfigError, FatalError) as error:
-            altered = isinstance(capture.source, CopyMarker) and error.phase in (
+            altered = isinstance(capture.source, SnapshotMarker) and error.phase in (
                 None,
                 "plan",
                 "read",
@@ -192,7 +192,7 @@ class CaptureRun:
         session = self._session
         alone = any(plan.found.max_writers == "one" for plan in capture.plans.values())
         others = any(not member["fresh"] for member in capture.log.streams.values())
-        if alone or not (self._following and others and isinstance(capture.source, CopyMarker)):
+        if alone or not (self._following and others and isinstance(capture.source, SnapshotMarker)):
             self._snapshots.run(starts)
             return
         with ThreadPoolExecutor(1, "setu-snapshot") as pool:

@@ -170,7 +170,7 @@ def table_entries(prefix: str, tables: Sequence[pa.Table]) -> Entries:
     return entries
 
 
-class Forgetful:
+class MemoryCheckpointStore:
     """The store of a run that has nowhere to keep checkpoints. It lasts as long as the run."""
 
     def __init__(self) -> None:

@@ -76,7 +76,7 @@ def with_departed(sink: ConfiguredSink, plan: Plan, state: State) -> Stream:
 def _including(stream: Stream, names: list[str]) -> Stream:
     fields = [*stream.schema, *(pa.field(name, pa.null()) for name in names)]
     schema = pa.schema(fields, stream.schema.metadata)
-    return replace(stream, schema=schema, departed=stream.departed | set(names))
+    return replace(stream, schema=schema, dropped_columns=stream.dropped_columns | set(names))
 
 
 def recall(session: Session, plans: Iterable[Plan]) -> list[Plan]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from setu.record.columns import is_spelled, logical_type
+from setu.record.columns import is_text_fallback, logical_type
 from setu.record.model import Stream
 from setu.record.widen import widen_schema
 from setu.runner.plan import Plan
@@ -34,7 +34,9 @@ def conform(plan: Plan, data: pa.RecordBatch) -> pa.RecordBatch:
         return data
     fields, seen = {field.name: field for field in known}, []
     for field, array in zip(data.schema, data.columns, strict=True):
-        same = field.name in fields and (is_spelled(field) or fields[field.name].type == field.type)
+        same = field.name in fields and (
+            is_text_fallback(field) or fields[field.name].type == field.type
+        )
         if same or field.name in fields or field.type != pa.null():
             seen.append((fields[field.name] if same else field).with_nullable(array.null_count > 0))
     seen += (field.with_nullable(True) for field in known if field.name not in data.schema.names)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu.record.columns import is_spelled
+from setu.record.columns import is_text_fallback
 from setu.record.fit import fit_batch, kept_rows
 from setu.record.model import Batch, Refusal, Rejected, Stream
 from setu.record.text import text_rows
@@ -95,7 +95,7 @@ class Flow:
         self,
         chain: Chain,
         target: Stream,
-        takes_spelled: bool = False,
+        accepts_text_fallback: bool = False,
         watch: Callable[[str, pa.RecordBatch], None] = lambda stage, data: None,
     ) -> None:
         self.chain, self._target, self._watch = chain, target, watch
@@ -103,7 +103,9 @@ class Flow:
         """A limit has been reached, so there is no need to read on."""
         self._admitted: Counter[str] = Counter()
         untouched = set(chain.source.schema.names) - chain.used
-        self._may_stay_spelled = untouched if takes_spelled and not chain.stateful else set()
+        self._may_stay_spelled = (
+            untouched if accepts_text_fallback and not chain.stateful else set()
+        )
 
     def push(self, batch: Batch) -> Rows:
         source = batch.data
@@ -111,7 +113,9 @@ class Flow:
         rows = Rows(source, source, every, self.chain.sensitive, chain=self.chain)
         rows.untraced += map(self._hide, batch.rejected)
         spelled = [
-            f.name for f in source.schema if f.name in self._may_stay_spelled and is_spelled(f)
+            f.name
+            for f in source.schema
+            if f.name in self._may_stay_spelled and is_text_fallback(f)
         ]
         schema = self.chain.source.schema
         for name in spelled:  # the steps see NULLs; the text rejoins the rows after them
@@ -191,7 +195,9 @@ class Flow:
         """Give the rows the target's schema, less those with a NULL key or no column to go to."""
         data, schema = rows.data, self._target.schema
         for index, each in enumerate(schema):
-            if each.name in data.schema.names and is_spelled(own := data.schema.field(each.name)):
+            if each.name in data.schema.names and is_text_fallback(
+                own := data.schema.field(each.name)
+            ):
                 schema = schema.set(index, own.with_nullable(each.nullable))
         data, refused = fit_batch(data, schema)
         rows.reject("write", refused)

@@ -19,7 +19,7 @@ from setu.runner.flow import Flow, Rows
 from setu.runner.parent_changes import by_parent, changed_parents
 from setu.runner.plan import Plan
 from setu.runner.session import Session
-from setu.spi.changes import Boundary, Recopy
+from setu.spi.changes import Boundary, Resnapshot
 from setu.spi.connector import Interruptible
 from setu.spi.errors import TransientError
 
@@ -31,7 +31,7 @@ class Changes(NamedTuple):
     parents: pa.RecordBatch | None = None
 
 
-Item = Changes | Boundary | Recopy
+Item = Changes | Boundary | Resnapshot
 
 
 class LogReader:
@@ -53,13 +53,15 @@ class LogReader:
                     yield item
                 elif (plan := self._plans.get(item.stream or "")) is None:
                     continue
-                elif isinstance(item, Recopy):
+                elif isinstance(item, Resnapshot):
                     del self._plans[plan.name]
                     yield item
                 else:
                     if plan.name not in flows:
                         chain = stack.enter_context(closing(plan.new_chain()))
-                        flows[plan.name] = Flow(chain, plan.target.stream, plan.found.takes_spelled)
+                        flows[plan.name] = Flow(
+                            chain, plan.target.stream, plan.found.accepts_text_fallback
+                        )
                     yield from self._push(plan, flows[plan.name], item)
 
     def _push(self, plan: Plan, flow: Flow, batch: Batch) -> Iterator[Changes]:
@@ -79,7 +81,7 @@ class LogReader:
                 rows = push_changes(flow, None, piece, whole)
                 yield Changes(plan, piece, rows, changed_parents(plan, parent_key, piece, rows))
 
-    def _timed(self) -> Generator[Batch | Boundary | Recopy, None, None]:
+    def _timed(self) -> Generator[Batch | Boundary | Resnapshot, None, None]:
         self._asked_at = time.monotonic()
         items = iter(self._source.read_changes(self._request))
         try:

@@ -19,7 +19,7 @@ from setu.runner.checkpoints import WATERMARK, Entries, State, encode
 from setu.runner.keys import digest
 from setu.runner.options import Options
 from setu.runner.session import Session
-from setu.spi.changes import ChangeSource, CopyMark
+from setu.spi.changes import ChangeSource, SnapshotMark
 from setu.spi.errors import ConfigError
 from setu.spi.selection import select
 
@@ -78,8 +78,8 @@ class Copy:
     """The position of its rows in a change log."""
 
     @property
-    def mark(self) -> CopyMark:
-        return CopyMark(self.log_position, self.memo)
+    def mark(self) -> SnapshotMark:
+        return SnapshotMark(self.log_position, self.memo)
 
 
 @dataclass

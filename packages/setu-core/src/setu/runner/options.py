@@ -38,7 +38,7 @@ class StreamOptions:
     """Let an empty source delete every row in `merge`, or close every row in `scd2`."""
     landing_table: bool = False
     """The target's readers empty it, so appended rows that are gone are no loss. Remembered."""
-    mending: bool = False
+    repairing: bool = False
     """It only mends some rows of an earlier copy, so it need not be able to remove any."""
     sensitive: Sequence[str] = ()
     """Source columns to hide in rejects, beside those that a step masks."""
@@ -46,7 +46,7 @@ class StreamOptions:
 
 @dataclass(frozen=True)
 class Claim:
-    """A hold on a copy's stream, from `Rehearsal.claimed`."""
+    """A hold on a copy's stream, from `ExpectedRows.claimed`."""
 
     scope: str
     token: int

@@ -138,7 +138,7 @@ class PartRun:
     def _read(self, wire_formats: tuple[str, ...]) -> Generator[_Ready, None, None]:
         stream, plan = self._stream, self._plan
         with closing(plan.new_chain()) as chain, self._session.reading(plan.name):
-            flow = Flow(chain, plan.target.stream, plan.found.takes_spelled)
+            flow = Flow(chain, plan.target.stream, plan.found.accepts_text_fallback)
             request = replace(
                 stream.request(), position=self._part.start, wire_formats=wire_formats
             )

@@ -60,7 +60,9 @@ class Plan:
     def untouched(self) -> bool:
         """Whether nothing between source and sink looks at a value."""
         same = self.target.stream.schema.equals(self.stream.schema)
-        return same and not (self.chain.stages or self.options.cursor or self.stream.departed)
+        return same and not (
+            self.chain.stages or self.options.cursor or self.stream.dropped_columns
+        )
 
     @cached_property
     def takes_new_columns(self) -> bool:
@@ -99,10 +101,10 @@ class Plan:
 
     def request(self, batch_rows: int) -> ReadRequest:
         request = read_request(self.stream, self.chain, batch_rows, bool(self.options.cursor))
-        departed, wanted = self.stream.departed, request.columns or ()
+        departed, wanted = self.stream.dropped_columns, request.columns or ()
         return replace(
             request,
-            stream=self.stream.without_departed(),
+            stream=self.stream.without_dropped_columns(),
             columns=tuple(name for name in wanted if name not in departed) or None,
             others=bool(wanted) and (self.takes_new_columns or not departed.isdisjoint(wanted)),
         )
@@ -312,7 +314,7 @@ def _shape(
     """The target's name, key and mode, from the defaults and what the user gave."""
     out, notices = chain.output, []
     system = out.system or source.spec.kind
-    namespace = out.namespace if sink.spec.relays or system == sink.spec.kind else None
+    namespace = out.namespace if sink.spec.stages_streams or system == sink.spec.kind else None
     name = options.to or out.name
     if options.to and sink.spec.namespaces and "." in name:
         namespace, _, name = name.partition(".")
@@ -335,7 +337,7 @@ def _shape(
     replaces = mode == "overwrite" or (run.full_refresh and not history)
     shape = Stream(run.prefix + name, schema, namespace, key, estimated_rows=out.estimated_rows)
     target = Target(
-        stream=replace(shape, system=system) if sink.spec.relays else shape,
+        stream=replace(shape, system=system) if sink.spec.stages_streams else shape,
         mode=mode,
         scope=digest(None),
         started_at=datetime.now(UTC),

@@ -49,7 +49,7 @@ def stream_problems(
     if run.cdc:  # whatever its snapshot does, its changes come row by row
         each = with_parents(chain, replace(target, replace=False, delete_missing=False))
         yield from child_problems(sink, chain, each)
-    elif not options.mending:
+    elif not options.repairing:
         yield from child_problems(sink, chain, target)
     if run.follow is not None and not (options.cursor or run.cdc):
         yield "--follow needs --cursor or --cdc"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from setu.record.model import Batch, Position, Stream
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.runner.chain import Stage
-from setu.runner.checkpoints import WATERMARK, Forgetful, State
+from setu.runner.checkpoints import WATERMARK, MemoryCheckpointStore, State
 from setu.runner.choosing import chosen
 from setu.runner.departed import COLUMNS, with_departed
 from setu.runner.drift import Drift, conform
@@ -31,14 +31,14 @@ from setu.spi.sink import Committer, Mode, Transactional, WriteRequest
 _ROW = "_setu_row"
 
 
-def rehearse(
+def expected_rows(
     source: ConfiguredSource, sink: ConfiguredSink, options: Options, host: Host | None = None
-) -> list[Rehearsal]:
+) -> list[ExpectedRows]:
     """Plan each stream, and read its checkpoint. It touches nothing, and needs no right to."""
     found, problems = [], list[str]()
     for stream, settings in chosen(source, options):
         try:
-            found.append(Rehearsal(source, sink, options, stream, settings))
+            found.append(ExpectedRows(source, sink, options, stream, settings))
         except ConfigError as error:
             problems += (f"{stream.qualified_name}: {problem}" for problem in error.args)
     if problems:
@@ -57,7 +57,7 @@ def rehearse(
 
 def _storing(host: Host | None) -> Host:
     host = host or Host()
-    return replace(host, checkpoints=host.checkpoints or Forgetful())
+    return replace(host, checkpoints=host.checkpoints or MemoryCheckpointStore())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,7 @@ class LastRun:
     landing_table: bool
 
 
-class Rehearsal:
+class ExpectedRows:
     """One stream of a copy. Its cursor is left out, so `read` gives every row."""
 
     def __init__(
@@ -105,7 +105,7 @@ class Rehearsal:
     @property
     def plain(self) -> bool:
         """The source has every column, and the steps only choose and rename them."""
-        return self._plain and not self._plan.stream.departed
+        return self._plain and not self._plan.stream.dropped_columns
 
     @property
     def unique(self) -> bool:
@@ -132,7 +132,7 @@ class Rehearsal:
 
     def assume(self, mode: Mode, key: Sequence[str], cursor: str | None) -> None:
         """Take these for the settings that were not given, where they fit the stream."""
-        options, stream = self.options, self._plan.stream.without_departed()
+        options, stream = self.options, self._plan.stream.without_dropped_columns()
         known = set(key) <= set(self._plan.target.stream.schema.names)
         self.options = replace(
             options,
@@ -243,7 +243,7 @@ class Rehearsal:
             self.source.calling("read", plan.name),
             closing(plan.new_chain()) as chain,
         ):
-            flow = Flow(chain, plan.target.stream, plan.found.takes_spelled)
+            flow = Flow(chain, plan.target.stream, plan.found.accepts_text_fallback)
             batches = read_once(self.source, request)
             try:
                 while not flow.exhausted and (batch := next(batches, None)) is not None:
@@ -295,7 +295,7 @@ class Rehearsal:
         """
         run = replace(self.run, cdc=False, follow=None, full_refresh=False)
         options = replace(self.options, key=key, mode="scd2" if mode == "scd2" else "upsert")
-        options = replace(options, mending=True)
+        options = replace(options, repairing=True)
         plan = plan_stream(self.source, self.sink, run, self._plan.stream, options)
         with self._holding(host) as session:
             scope, sink = self._plan.target.scope, self.sink.plugin

@@ -22,7 +22,7 @@ from setu.runner.plan import Plan, inspect, plan_stream
 from setu.runner.report import Committed, Progress, Status, StreamState
 from setu.runner.session import Halted, Session
 from setu.runner.tally import Tally
-from setu.spi.changes import Boundary, CopyMark, Recopy
+from setu.spi.changes import Boundary, Resnapshot, SnapshotMark
 from setu.spi.errors import ConfigError, FatalError
 from setu.spi.sink import Committer, Target, WriteRequest
 
@@ -42,7 +42,7 @@ class _Epoch:
     newest: datetime | None = None
     applied: dict[str, str] = field(default_factory=dict)
     stale: dict[str, str] = field(default_factory=dict)
-    marks: dict[str, CopyMark] = field(default_factory=dict)
+    marks: dict[str, SnapshotMark] = field(default_factory=dict)
 
 
 class Replay:
@@ -206,7 +206,7 @@ class Replay:
             if item.caught_up and not (epoch.newest or epoch.applied or epoch.stale):
                 self._patience = SILENCE_SECONDS
                 self._lag.reached(None)
-        elif isinstance(item, Recopy):
+        elif isinstance(item, Resnapshot):
             epoch.at, epoch.stale[item.stream] = None, item.reason
         elif item is not None:
             epoch.at = None
@@ -218,7 +218,7 @@ class Replay:
             return False
         try:
             for stream in self._session.source.streams(revised) if revised else ():
-                planned = self._plans[stream.qualified_name].stream.without_departed()
+                planned = self._plans[stream.qualified_name].stream.without_dropped_columns()
                 if not set(stream.schema.names) <= set(planned.schema.names):
                     return True
         except ConfigError:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
-from setu.runner.checkpoints import Entries, Forgetful
+from setu.runner.checkpoints import Entries, MemoryCheckpointStore
 from setu.runner.keys import Address, Directory, digest
 from setu.runner.options import Host, Options
 from setu.runner.pacing import backoff, pause, read_ahead, throttle
@@ -43,7 +43,7 @@ class Session:
     ) -> None:
         self.source, self.sink, self.options, self.host = source, sink, options, host
         self.in_destination = not local and all(p.guarantee != "at-least-once" for p in plans)
-        self.store: Transactional = host.checkpoints or Forgetful()
+        self.store: Transactional = host.checkpoints or MemoryCheckpointStore()
         if self.in_destination and isinstance(sink.plugin, Transactional):
             self.store = sink.plugin
         elif host.checkpoints is None and any(plan.options.cursor for plan in plans):

@@ -323,8 +323,8 @@ class StreamRun:
                 target=target,
                 checkpoint=session.checkpoint(self.scope, entries) if together else None,
                 discard=bool(nothing_new and plan.found.identity),
-                spare_keys=self._spare_keys(),
-                least_rows=self._least_rows(),
+                protected_keys=self._spare_keys(),
+                min_rows=self._least_rows(),
                 first_row=self.first_row,
             )
             with session.writing(plan.name, "finalize"):

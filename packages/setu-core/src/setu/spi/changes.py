@@ -2,7 +2,7 @@
 
 The runner calls `check_changes`, `start_changes`, copies each stream with `read`, and then replays
 `read_changes` over the copy. The two may overlap, since a change carries its whole row. A source
-whose rows can change without a trace in its log is also a `CopyMarker`.
+whose rows can change without a trace in its log is also a `SnapshotMarker`.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from setu.record.model import Batch, Position, Stream
 
 
 @dataclass(frozen=True)
-class CopyMark:
+class SnapshotMark:
     """Where the log stood, and what a stream was like, just before its latest copy."""
 
     log_position: str = ""
@@ -35,8 +35,8 @@ class ChangeRequest:
     """What the destination has committed; None before the first start."""
     batch_rows: int = 65_536
     batch_bytes: int = 4 << 20
-    marks: Mapping[str, CopyMark] = field(default_factory=dict)
-    """For a `CopyMarker`, by qualified name. `read_changes` gets one for every stream."""
+    marks: Mapping[str, SnapshotMark] = field(default_factory=dict)
+    """For a `SnapshotMarker`, by qualified name. `read_changes` gets one for every stream."""
     histories: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The streams whose every change is kept (`scd2`, `append`), with the columns that are used.
 
@@ -55,12 +55,12 @@ class Boundary:
     """When the source committed the last change since the boundary before, if there was one."""
     retained_bytes: int | None = None
     """How much log the source is keeping for this reader."""
-    marks: Mapping[str, CopyMark] = field(default_factory=dict)
+    marks: Mapping[str, SnapshotMark] = field(default_factory=dict)
     """New marks, for streams that were altered in a way that needs no new copy."""
 
 
 @dataclass(frozen=True)
-class Recopy:
+class Resnapshot:
     """Rows of a stream have changed in a way that the log does not show, so it is copied again.
 
     The runner drops the stream's batches after this, and reads on to the next `Boundary`.
@@ -87,7 +87,7 @@ class ChangeSource(Protocol):
         returns, each change that a later `read` does not see must come from `read_changes`.
         """
 
-    def read_changes(self, request: ChangeRequest) -> Iterator[Batch | Boundary | Recopy]:
+    def read_changes(self, request: ChangeRequest) -> Iterator[Batch | Boundary | Resnapshot]:
         """Yield the changes after `request.position`, without end.
 
         A batch is of one `stream`, has `operations`, `log_positions` and `log_times`, and may span
@@ -110,14 +110,14 @@ class ChangeSource(Protocol):
 
 
 @runtime_checkable
-class CopyMarker(Protocol):
-    """A `ChangeSource` that may yield `Recopy`.
+class SnapshotMarker(Protocol):
+    """A `ChangeSource` that may yield `Resnapshot`.
 
     Its `read_changes` leaves out what happened to a stream before its mark, and so neither brings
     old shapes back nor asks twice for one copy.
     """
 
-    def mark_copies(self, request: ChangeRequest) -> Mapping[str, CopyMark]:
+    def mark_snapshots(self, request: ChangeRequest) -> Mapping[str, SnapshotMark]:
         """A mark for each of `request.streams`, which are about to be copied.
 
         Called after `start_changes`. Once it returns, a `read` sees every change before the mark.

@@ -89,8 +89,8 @@ class TargetPlan:
     guarantee: Guarantee | None = None
     """If weaker here than the spec declares. With at-least-once, the host keeps the checkpoints."""
     max_writers: Literal["any", "one per target", "one"] = "any"
-    takes_spelled: bool = False
-    """Whether the writer takes `spelled` columns, as well as the declared types."""
+    accepts_text_fallback: bool = False
+    """Whether the writer takes `text_fallback` columns, as well as the declared types."""
     missing_columns: tuple[str, ...] = ()
     """The stream's columns that the existing target lacks."""
     text_columns: tuple[str, ...] = ()
@@ -222,9 +222,9 @@ class FinalizeRequest:
     checkpoint: Checkpoint | None = None
     discard: bool = False
     """Drop the staging and leave the target's rows alone: an incremental run found nothing new."""
-    spare_keys: pa.Table | None = None
+    protected_keys: pa.Table | None = None
     """Keys of quarantined rows, which `delete_missing` must count as present."""
-    least_rows: int = 0
+    min_rows: int = 0
     """The target has fewer only if it was emptied during the load: raise `LostRowsError` then."""
     first_row: pa.RecordBatch | None = None
     """One of the first of those to be committed, if it was decoded. Finding it spares a count."""

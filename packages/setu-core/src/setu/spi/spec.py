@@ -79,7 +79,7 @@ class SinkSpec(ConnectorSpec):
     """Anything stronger needs `Transactional`."""
     namespaces: bool = False
     """Whether a dot in a target's name separates a namespace."""
-    relays: bool = False
+    stages_streams: bool = False
     """Whether it only stages streams, and so keeps their namespace and `Stream.system`."""
     changes: bool = False
     """Whether its writers apply operations, to several targets in one commit."""

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import setu
+import setu.host
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import (
     param_option,
@@ -135,7 +136,7 @@ def set_aside(count: int) -> str:
     )
 
 
-def _show_plan(plan: setu.StreamPlan) -> None:
+def _show_plan(plan: setu.host.StreamPlan) -> None:
     rows, key = plan.source.estimated_rows, ", ".join(plan.target.key)
     facts = [
         plan.mode,

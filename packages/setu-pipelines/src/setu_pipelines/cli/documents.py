@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import click
 
 import setu
+import setu.host
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import (
     json_option,
@@ -88,7 +89,7 @@ def preview(
             show()
 
 
-def _rows(stage: setu.StagePreview) -> list[dict[str, str | None]]:
+def _rows(stage: setu.host.StagePreview) -> list[dict[str, str | None]]:
     return [row for batch in stage.data.to_batches() for row in setu.text_rows(batch)]
 
 

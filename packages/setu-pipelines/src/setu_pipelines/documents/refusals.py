@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 import setu
+import setu.host
 from setu_pipelines.documents.definition import Where
 
 _DISTRIBUTIONS = {
@@ -22,7 +23,7 @@ _DISTRIBUTIONS = {
 def with_install_hint(error: setu.ConfigError) -> list[str]:
     """The error's problems, with the command to install the plugin if it is one of Setu's own."""
     problems = [str(problem) for problem in error.args]
-    if isinstance(error, setu.UnknownKindError):
+    if isinstance(error, setu.host.UnknownKindError):
         from importlib_metadata import Distribution
 
         for requirement, names in _DISTRIBUTIONS.items():

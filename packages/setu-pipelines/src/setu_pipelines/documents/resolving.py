@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import setu
+import setu.host
 from setu import secrets_of
 from setu_pipelines.documents.definition import Definition, Problem, Where
 from setu_pipelines.documents.references import REFERENCE, in_sql, in_text
@@ -209,7 +210,7 @@ class Resolver:
             self._limits.check_path(place[key])  # first, since telling its kind looks into it
         try:
             kind = kind or self.workspace.registry.locate(side, self.path(location)).kind
-        except setu.UnknownKindError as error:
+        except setu.host.UnknownKindError as error:
             if CONNECTION_NAME.fullmatch(location):
                 hint = "no saved connection has that name either; see `setu connections list`"
                 error.args = (*error.args[:-1], f"{error.args[-1]}; {hint}")

@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import explained, prepare
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import Pipeline
@@ -128,7 +129,7 @@ def _replay(
         with explained(pipeline, source):
             options = pipeline.narrowed(source, [name])
             [shape] = setu.preview(source, options, rows=0)
-            [rehearsal] = setu.rehearse(source, sink, options, host)
+            [rehearsal] = setu.host.expected_rows(source, sink, options, host)
         stream, settings = shape.stream, pipeline.settings_of(shape.stream)
         mode = settings.mode or recorded["mode"]
         if options.cdc and mode == "append":
@@ -197,8 +198,8 @@ def _replay(
 
 
 def _claim(
-    stack: ExitStack, rehearsal: setu.Rehearsal, host: setu.Host, *, any_source: bool
-) -> setu.Claim:
+    stack: ExitStack, rehearsal: setu.host.ExpectedRows, host: setu.Host, *, any_source: bool
+) -> setu.host.Claim:
     name, target = rehearsal.plan.source.qualified_name, rehearsal.plan.location
     changed = rehearsal.changed()
     if changed in ("other masks", "another mask key") or (
@@ -223,7 +224,7 @@ def _claim(
 
 
 def _pending(
-    rehearsal: setu.Rehearsal,
+    rehearsal: setu.host.ExpectedRows,
     stream: setu.Stream,
     found: Sequence[rejects.Reject],
     rows: Mapping[int, Row],
@@ -235,14 +236,16 @@ def _pending(
     return list(compress(present, (due for b in batches for due in pending(b.data).to_pylist())))
 
 
-def _is_by_key(shape: setu.Preview, settings: setu.StreamOptions, given: Sequence[str]) -> bool:
+def _is_by_key(
+    shape: setu.host.Preview, settings: setu.StreamOptions, given: Sequence[str]
+) -> bool:
     """Whether source rows with one key make one row in the target."""
     own = _source_key(shape, settings, ())
     return not given or set(_source_key(shape, settings, given)) == set(own)
 
 
 def _source_key(
-    shape: setu.Preview, settings: setu.StreamOptions, given: Sequence[str]
+    shape: setu.host.Preview, settings: setu.StreamOptions, given: Sequence[str]
 ) -> Sequence[str]:
     """A stream's `key` names target columns, which steps may have renamed; `given` names either."""
     names = shape.stream.schema.names
@@ -256,7 +259,7 @@ def _source_key(
     return [name if name in names else origins.get(name, name) for name in given]
 
 
-def _needed(shape: setu.Preview, settings: setu.StreamOptions) -> set[str]:
+def _needed(shape: setu.host.Preview, settings: setu.StreamOptions) -> set[str]:
     """The source columns that the steps read or that reach the target."""
     stream, needed = shape.stream, {name for of in shape.lineage.values() for name in of.sources}
     for step in settings.steps:
@@ -296,7 +299,7 @@ def _for_replay(
     settings: setu.StreamOptions,
     mode: setu.Mode,
     flow: str,
-    claim: setu.Claim | None,
+    claim: setu.host.Claim | None,
 ) -> Pipeline:
     options = replace(
         pipeline.options,
@@ -304,7 +307,7 @@ def _for_replay(
         name=f"replay of {flow}",
         max_rejects="100%",
         claim=claim,
-        mending=True,
+        repairing=True,
         to=settings.to,
         mode=_MODES.get(mode, mode),
         key=settings.key,
@@ -336,5 +339,5 @@ def _batches(rows: Sequence[Row], schema: pa.Schema) -> Iterator[setu.Batch]:
             text = pa.array([row.get(each.name) for row in rows[start : start + 10_000]], "string")
             typed, misfits = setu.fit(text, each.type)
             arrays.append(text if misfits else typed)
-            fields.append(setu.spelled(each) if misfits else each)
+            fields.append(setu.text_fallback(each) if misfits else each)
         yield setu.Batch(pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)))

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.replay.recovering import Row
 from setu_pipelines.store.journal import Run
@@ -27,7 +28,7 @@ OVERWRITTEN = (
 def contested(
     workspace: Workspace,
     pipeline: Pipeline,
-    rehearsal: setu.Rehearsal,
+    rehearsal: setu.host.ExpectedRows,
     run: Run,
     rows: Mapping[int, Row],
 ) -> list[int]:
@@ -54,7 +55,7 @@ def contested(
     return [id for id, key in zip(rows, keys, strict=True) if key in held]
 
 
-def _shared_since(workspace: Workspace, rehearsal: setu.Rehearsal, run: Run) -> bool:
+def _shared_since(workspace: Workspace, rehearsal: setu.host.ExpectedRows, run: Run) -> bool:
     plan = rehearsal.plan
     for later in runs_into(workspace.database, plan.target_key, rehearsal.sink.identity):
         if later.started_at <= run.started_at:

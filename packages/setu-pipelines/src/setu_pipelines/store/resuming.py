@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import setu
+import setu.host
 from setu_pipelines.store.database import Database
 from setu_pipelines.store.journal import FINISHED, OvertakenError, Run, timestamp
 from setu_pipelines.store.runs import recent_runs
@@ -33,7 +34,9 @@ def require_resumable(database: Database, run: Run) -> None:
         )
 
 
-def require_no_repeat(database: Database, run: Run, plans: Sequence[setu.StreamPlan] = ()) -> None:
+def require_no_repeat(
+    database: Database, run: Run, plans: Sequence[setu.host.StreamPlan] = ()
+) -> None:
     """Raise if going on with this unfinished run would append rows that a later one has.
 
     `plans` bring the destination's word on runs that this history has not heard of.

@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
+import setu.host
 from setu_pipelines.store.database import Database, Page
 from setu_pipelines.store.journal import FINISHED, Run, entries, read_entry, timestamp
 from setu_pipelines.store.locks import file_lock
@@ -80,7 +81,7 @@ def _continued(earlier: Run, run: Run) -> Run:
 
 
 def mirror_state(
-    database: Database, state: setu.StreamState, pipeline: str | None, destination: str
+    database: Database, state: setu.host.StreamState, pipeline: str | None, destination: str
 ) -> None:
     settle(database)
     with database.write() as connection:

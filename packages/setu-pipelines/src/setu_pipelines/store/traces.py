@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 import setu
+import setu.host
 from setu_pipelines.store.database import Database
 from setu_pipelines.store.journal import Run
 from setu_pipelines.store.tables import traces
@@ -24,7 +25,7 @@ class Trace:
 
 
 def keep_traces(
-    database: Database, run_id: str, plan: setu.StreamPlan, pairs: Iterable[tuple[Row, Row]]
+    database: Database, run_id: str, plan: setu.host.StreamPlan, pairs: Iterable[tuple[Row, Row]]
 ) -> None:
     shared = {"run_id": run_id, "stream": plan.source.qualified_name, "state_key": plan.state_key}
     rows = [shared | {"source": json.dumps(a), "target": json.dumps(b)} for a, b in pairs]

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+import setu.host
 from setu_pipelines.verify.columns import Columns, counterpart
 from setu_pipelines.verify.judging import Finding, Judge, Refused, Tally
 from setu_pipelines.verify.leftovers import Leftovers
@@ -27,7 +28,7 @@ _Tables = Generator[tuple[int, pa.Table], None, None]
 class Comparison:
     def __init__(
         self,
-        rehearsal: setu.Rehearsal,
+        rehearsal: setu.host.ExpectedRows,
         target: Target,
         request: VerifyRequest,
         refused: Refused,
@@ -125,7 +126,7 @@ class Comparison:
         return tally
 
     def our_rows(self, keys: Collection[str], **which: bool) -> Iterator[pa.RecordBatch]:
-        """The source's rows with these keys, as they are now. `which` is for `Rehearsal.read`."""
+        """The source's rows with these keys, as they are now. `which` is passed to `read`."""
         wanted = pa.array(keys, pa.string())
         for position in self._narrowed.ranges:
             with closing(self.rehearsal.read(position, **which)) as batches:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 import setu
+import setu.host
 from setu_pipelines.verify.columns import Columns, key_of
 from setu_pipelines.verify.leftovers import cancelled
 from setu_pipelines.verify.results import Sample, StreamResult
@@ -35,7 +36,7 @@ class Finding:
     """Those of `ours` that the destination refused."""
 
 
-def origins(plan: setu.StreamPlan, columns: Columns) -> dict[str, str]:
+def origins(plan: setu.host.StreamPlan, columns: Columns) -> dict[str, str]:
     """The source column of each column whose value can be seen in a reject."""
     plain = (name for name in columns.names if plan.lineage[name].unchanged)
     found = {name: plan.lineage[name].sources[0] for name in plain}
@@ -47,7 +48,7 @@ class Judge:
 
     def __init__(
         self,
-        plan: setu.StreamPlan,
+        plan: setu.host.StreamPlan,
         columns: Columns,
         refused: Refused,
         one_per_key: bool,

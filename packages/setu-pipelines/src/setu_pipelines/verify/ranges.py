@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import setu
+import setu.host
 from setu_pipelines.verify.columns import Columns
 from setu_pipelines.verify.targets import Target
 
@@ -24,7 +25,7 @@ class Narrowed:
 
 
 def narrow(
-    rehearsal: setu.Rehearsal, target: Target, columns: Columns, pause: Callable[[], None]
+    rehearsal: setu.host.ExpectedRows, target: Target, columns: Columns, pause: Callable[[], None]
 ) -> Narrowed | None:
     """None if the two sides cannot give the same hash."""
     plan, ours = rehearsal.plan, rehearsal.source.plugin

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import setu
+import setu.host
 from setu_pipelines.store.journal import FINISHED, Run
 from setu_pipelines.workspace import Workspace
 
@@ -31,7 +32,7 @@ class TargetRecord:
 
 
 def target_records(
-    workspace: Workspace, rehearsals: Sequence[setu.Rehearsal], *, others: bool
+    workspace: Workspace, rehearsals: Sequence[setu.host.ExpectedRows], *, others: bool
 ) -> list[TargetRecord]:
     """One pass over the history serves them all. `others`: look for other copies' writes too."""
     searches = [_Search(each) for each in rehearsals]
@@ -61,7 +62,7 @@ def wrote(stream: Mapping[str, Any]) -> bool:
 class _Search:
     """Goes back through the writes to one target, until earlier ones cannot matter."""
 
-    def __init__(self, rehearsal: setu.Rehearsal) -> None:
+    def __init__(self, rehearsal: setu.host.ExpectedRows) -> None:
         self.rehearsal, self.plan = rehearsal, rehearsal.plan
         self._record, self._others = TargetRecord(), list[tuple[Run, Mapping[str, Any]]]()
         if rehearsal.exists and (last := rehearsal.last_run):
@@ -100,7 +101,10 @@ class _Search:
 
 
 def _is_own(
-    rehearsal: setu.Rehearsal, plan: setu.StreamPlan, run: Run, stream: Mapping[str, Any]
+    rehearsal: setu.host.ExpectedRows,
+    plan: setu.host.StreamPlan,
+    run: Run,
+    stream: Mapping[str, Any],
 ) -> bool:
     """A filter changes the state key, and may be given only to compare a part of the rows."""
     if stream.get("state_key") == plan.state_key:
@@ -112,7 +116,7 @@ def _is_own(
     return same and (not filtered or (rehearsal.filtered and "state_key" not in stream))
 
 
-def _is_one_off(rehearsal: setu.Rehearsal, run: Run, stream: Mapping[str, Any]) -> bool:
+def _is_one_off(rehearsal: setu.host.ExpectedRows, run: Run, stream: Mapping[str, Any]) -> bool:
     """A first copy from the same source, which no pipeline goes on with."""
     first = stream["mode"] == "append" and stream.get("mirrors", False)
     return first and run.pipeline is None and run.source == rehearsal.source.identity

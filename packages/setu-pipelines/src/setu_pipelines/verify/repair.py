@@ -166,7 +166,7 @@ def _copy(
     rehearsal, plan = comparison.rehearsal, comparison.plan
     source, settings = rehearsal.source, rehearsal.options
     key = plan.target.key if mode == "append" else comparison.columns.key
-    settings = replace(settings, mode=mode, cursor=None, lookback=None, key=key, mending=True)
+    settings = replace(settings, mode=mode, cursor=None, lookback=None, key=key, repairing=True)
     name = plan.source.qualified_name
     if rows:
         held = replace(plan.target, name=plan.source.name, namespace=plan.source.namespace)

@@ -12,6 +12,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import explained
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.history import with_last_params
@@ -42,7 +43,7 @@ def verify_pipeline(
     request, began = request or VerifyRequest(), time.monotonic()
     pipeline = with_last_params(workspace, pipeline)
     host = setu.Host(cancel=request.cancel, checkpoints=LazyCheckpoints(workspace))
-    watch = partial(setu.watch_calls, tell=request.notify, halted=request.cancel.is_set)
+    watch = partial(setu.host.watch_calls, tell=request.notify, halted=request.cancel.is_set)
     with (
         connected(workspace, pipeline) as (source, sink),
         watch("source", source),
@@ -51,7 +52,7 @@ def verify_pipeline(
     ):
         with explained(pipeline, source):
             options = pipeline.narrowed(source, request.streams)
-            rehearsals = setu.rehearse(source, sink, options, host)
+            rehearsals = setu.host.expected_rows(source, sink, options, host)
         _check(rehearsals, request)
         found = Verification(
             id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
@@ -90,7 +91,7 @@ def verify_pipeline(
     return found
 
 
-def _check(rehearsals: Sequence[setu.Rehearsal], request: VerifyRequest) -> None:
+def _check(rehearsals: Sequence[setu.host.ExpectedRows], request: VerifyRequest) -> None:
     names = {name for each in rehearsals for name in each.plan.target.schema.names}
     problems = [
         f"there is no column {name!r} to ignore; {setu.suggest(name, names)}"
@@ -115,7 +116,7 @@ def _verify(
     pipeline: Pipeline,
     request: VerifyRequest,
     targets: Targets,
-    rehearsal: setu.Rehearsal,
+    rehearsal: setu.host.ExpectedRows,
     written: TargetRecord,
     host: setu.Host,
 ) -> StreamResult:
@@ -148,7 +149,7 @@ def _verify(
 
 def _retrying(
     compare: Callable[[], tuple[Comparison, Tally]],
-    rehearsal: setu.Rehearsal,
+    rehearsal: setu.host.ExpectedRows,
     request: VerifyRequest,
 ) -> tuple[Comparison, Tally]:
     failures = count()

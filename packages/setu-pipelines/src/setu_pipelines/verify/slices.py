@@ -7,13 +7,14 @@ from contextlib import ExitStack, suppress
 import pyarrow as pa
 
 import setu
+import setu.host
 from setu_pipelines.verify.columns import Columns
 
 
 class Slice(ExitStack):
     """Unless `wanted`, it is the whole target. `outside` counts the target rows left out."""
 
-    def __init__(self, rehearsal: setu.Rehearsal, wanted: bool) -> None:
+    def __init__(self, rehearsal: setu.host.ExpectedRows, wanted: bool) -> None:
         super().__init__()
         self.limited, self.outside = wanted and rehearsal.limited, 0
         self._shape = rehearsal.plan.target

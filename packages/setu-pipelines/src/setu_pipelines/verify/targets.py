@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 import setu
+import setu.host
 from setu_pipelines.verify.columns import counterpart
 
 _HISTORY = "valid_from", "valid_to"
@@ -42,7 +43,7 @@ class Targets(ExitStack):
         self._pieces = bool(endpoint.keys() & {"max_rows", "max_bytes"})
         self._shared: setu.ConfiguredSource | None = None
 
-    def open(self, rehearsal: setu.Rehearsal, exists: bool) -> Target:
+    def open(self, rehearsal: setu.host.ExpectedRows, exists: bool) -> Target:
         plan = rehearsal.plan
         if not exists:
             return Target(None, setu.Stream(plan.target.name, pa.schema([])), rehearsal)
@@ -58,7 +59,7 @@ class Targets(ExitStack):
             stream = _find(source := self._source(options | hints), plan)
         return Target(source, stream, rehearsal)
 
-    def _file(self, plan: setu.StreamPlan) -> dict[str, str]:
+    def _file(self, plan: setu.host.StreamPlan) -> dict[str, str]:
         """After a file's suffix, a location may name a place inside it, in brackets."""
         path = re.sub(rf"(?i)({self._suffixes}) \([^/]*\)$", r"\1", plan.location)
         folder, slash, name = path.rpartition("/")
@@ -86,7 +87,7 @@ def _corrections(ours: pa.Schema, theirs: pa.Schema) -> dict[str, Any]:
     return {"types": dict.fromkeys(misread[None], "text"), "json_fields": misread["json"]}
 
 
-def _find(source: setu.ConfiguredSource, plan: setu.StreamPlan) -> setu.Stream:
+def _find(source: setu.ConfiguredSource, plan: setu.host.StreamPlan) -> setu.Stream:
     """The sink's name for the target has its default namespace, which the plan's lacks."""
     names = plan.location, plan.target.qualified_name
     for name in names if source.spec.category != "file" else ():
@@ -108,7 +109,10 @@ class Target:
     """One stream's rows in the destination. It has no `source` if it does not exist."""
 
     def __init__(
-        self, source: setu.ConfiguredSource | None, stream: setu.Stream, rehearsal: setu.Rehearsal
+        self,
+        source: setu.ConfiguredSource | None,
+        stream: setu.Stream,
+        rehearsal: setu.host.ExpectedRows,
     ) -> None:
         self.source, self.stream, plan = source, stream, rehearsal.plan
         ours, theirs = plan.target.schema.names, stream.schema.names

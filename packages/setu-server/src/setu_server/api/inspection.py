@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline, build
 from setu_pipelines.inspecting import preview_pipeline, validate_pipeline
 from setu_pipelines.lineage import pipeline_lineage, run_lineage
@@ -80,7 +81,7 @@ class Preview(BaseModel):
 class StreamLineage(BaseModel):
     stream: str
     target: str
-    columns: dict[str, setu.ColumnLineage]
+    columns: dict[str, setu.host.ColumnLineage]
 
 
 class Lineage(BaseModel):
@@ -137,7 +138,7 @@ def _built(caller: Caller, draft: Draft) -> Pipeline:
     return caller.permitted(build(caller.workspace, definition, draft.params))
 
 
-def _stage(stage: setu.StagePreview) -> Stage:
+def _stage(stage: setu.host.StagePreview) -> Stage:
     return Stage(
         stage=stage.stage,
         columns=[

@@ -12,6 +12,7 @@ from typing import cast
 import pyarrow as pa
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.running import RunRequest
 from setu_pipelines.store.journal import FINISHED, Run
@@ -28,10 +29,10 @@ Connector = Callable[
 def check_target(
     workspace: Workspace,
     pipeline: Pipeline,
-    plans: list[setu.StreamPlan],
+    plans: list[setu.host.StreamPlan],
     span: Span,
     runs: Sequence[Run | None],
-    live: list[setu.StreamState],
+    live: list[setu.host.StreamState],
     connect: Connector,
     request: RunRequest,
 ) -> None:
@@ -67,7 +68,7 @@ def _require_kept(occupancy: Mapping[str, bool | None]) -> None:
 
 
 def _require_new(
-    occupancy: Mapping[str, bool | None], live: list[setu.StreamState], end: Bound
+    occupancy: Mapping[str, bool | None], live: list[setu.host.StreamState], end: Bound
 ) -> None:
     """Refuse to append what the target has, or what the live run will append."""
     anyway = "or give --allow-repeats to append them all the same"
@@ -88,7 +89,7 @@ def _require_new(
             )
 
 
-def require_same_masks(live: list[setu.StreamState]) -> None:
+def require_same_masks(live: list[setu.host.StreamState]) -> None:
     """A window has a state of its own, but its rows join those of the live run."""
     for state in live:
         if state.masks_changed:
@@ -106,9 +107,9 @@ def _occupied(
     request: RunRequest,
 ) -> dict[str, bool | None]:
     """By stream; None if the cursor cannot be read back. Each stream's first step is the range."""
-    every = setu.rehearse(source, sink, narrow.options)
+    every = setu.host.expected_rows(source, sink, narrow.options)
     found = {each.plan.source.qualified_name: None if each.exists else False for each in every}
-    watch = partial(setu.watch_calls, tell=request.observe, halted=request.cancel.is_set)
+    watch = partial(setu.host.watch_calls, tell=request.observe, halted=request.cancel.is_set)
     try:
         targets = Targets(workspace.registry, narrow.endpoints["destination"], sink, watch)
     except setu.ConfigError:
@@ -118,7 +119,7 @@ def _occupied(
         return found | {e.plan.source.qualified_name: _has_rows(targets, e) for e in existing}
 
 
-def _has_rows(targets: Targets, rehearsal: setu.Rehearsal) -> bool | None:
+def _has_rows(targets: Targets, rehearsal: setu.host.ExpectedRows) -> bool | None:
     plan, target = rehearsal.plan, targets.open(rehearsal, True)
     if target.source is None or not len(target.stream.schema):
         return False

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 import setu
+import setu.host
 from setu_pipelines.documents.model import duration
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.workspace import Workspace
@@ -65,7 +66,7 @@ def parse_bound(text: str) -> Bound:
 def narrowed(
     workspace: Workspace,
     pipeline: Pipeline,
-    plans: list[setu.StreamPlan],
+    plans: list[setu.host.StreamPlan],
     window: tuple[Bound, Bound],
 ) -> Pipeline:
     streams = {}

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import explained
 from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
 from setu_pipelines.running import RunRequest, require_enabled, run_between, unstarted
@@ -45,7 +46,9 @@ def execute(
             restart=job.options.get("restart", False),
         )
         if job.kind == "part":
-            parts.do_part(workspace, pipeline, job, request, setu.PartJob(**job.options["part"]))
+            parts.do_part(
+                workspace, pipeline, job, request, setu.host.PartJob(**job.options["part"])
+            )
             return Outcome("succeeded")
         if job.kind == "backfill":
             return _backfill(workspace, pipeline, job, request)
@@ -123,7 +126,7 @@ class _Attempt:
             clear(folder)
         return stats
 
-    def _prove(self, places: Mapping[str, proofs.Place], plans: list[setu.StreamPlan]) -> None:
+    def _prove(self, places: Mapping[str, proofs.Place], plans: list[setu.host.StreamPlan]) -> None:
         shapes, pinned = proofs.shapes_of(plans), self._options.get("proof")
         proofs.check_shapes(pinned or {}, shapes)
         if pinned is None:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 
 import setu
+import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.quarantine import StoredQuarantine
 from setu_pipelines.running import RunRequest, run_options
@@ -29,11 +30,11 @@ def may_spread(pipeline: Pipeline) -> bool:
 
 def delegate(
     workspace: Workspace, pipeline: Pipeline, job: Job, request: RunRequest
-) -> Callable[[setu.PartJob], None]:
+) -> Callable[[setu.host.PartJob], None]:
     """The run's own process keeps busy with one part, and offers the others."""
     at_home = threading.Lock()
 
-    def give(part: setu.PartJob) -> None:
+    def give(part: setu.host.PartJob) -> None:
         if at_home.acquire(blocking=False):
             try:
                 return do_part(workspace, pipeline, job, request, part)
@@ -51,7 +52,7 @@ def delegate(
 
 
 def do_part(
-    workspace: Workspace, pipeline: Pipeline, job: Job, request: RunRequest, part: setu.PartJob
+    workspace: Workspace, pipeline: Pipeline, job: Job, request: RunRequest, part: setu.host.PartJob
 ) -> None:
     options = replace(run_options(pipeline, request), run_id=part.run_id, restart=False)
     if rate := options.max_rows_per_second:

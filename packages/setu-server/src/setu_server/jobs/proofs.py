@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import setu
+import setu.host
 from setu_pipelines.store.locks import digest
 
 Place = Mapping[str, str | None]
@@ -37,7 +38,7 @@ def check_places(pinned: Mapping[str, Any], now: Mapping[str, Place]) -> None:
             raise _refusal(f"{side} is not the one")
 
 
-def shapes_of(plans: Sequence[setu.StreamPlan]) -> dict[str, str]:
+def shapes_of(plans: Sequence[setu.host.StreamPlan]) -> dict[str, str]:
     return {plan.source.qualified_name: plan.shape for plan in plans}
 
 

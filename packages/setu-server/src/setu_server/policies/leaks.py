@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import explained, prepare
 from setu_pipelines.documents.definition import Problem
 from setu_pipelines.documents.pipeline import Pipeline
@@ -52,7 +53,7 @@ class _Check:
     """Whether there may be others."""
 
     def leaks(
-        self, source: setu.ConfiguredSource, shape: setu.Preview, settings: setu.StreamOptions
+        self, source: setu.ConfiguredSource, shape: setu.host.Preview, settings: setu.StreamOptions
     ) -> Iterator[str]:
         stream = shape.stream
         origins, doubt = self._origins(source, stream)

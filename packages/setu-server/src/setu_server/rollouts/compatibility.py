@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import explained
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.running import connected
@@ -14,13 +15,13 @@ from setu_pipelines.workspace import Workspace
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Plans = Mapping[str, setu.StreamPlan]
+Plans = Mapping[str, setu.host.StreamPlan]
 """By source stream."""
 
 
 def plans_of(workspace: Workspace, pipeline: Pipeline) -> Plans:
     with connected(workspace, pipeline) as (source, sink), explained(pipeline, source):
-        plans = (each.plan for each in setu.rehearse(source, sink, pipeline.options))
+        plans = (each.plan for each in setu.host.expected_rows(source, sink, pipeline.options))
         return {plan.source.qualified_name: plan for plan in plans}
 
 

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import setu
+import setu.host
 from setu_pipelines.documents.checking import PipelineError, explained
 from setu_pipelines.documents.pipeline import Pipeline, build
 from setu_pipelines.running import connected
@@ -101,14 +102,14 @@ def redirected(
     )
 
 
-def _hidden(plan: setu.StreamPlan, other: setu.StreamPlan) -> list[str]:
+def _hidden(plan: setu.host.StreamPlan, other: setu.host.StreamPlan) -> list[str]:
     """The source columns of `plan` that only `other` hides, or that lead to a column it hides."""
     targets = {name for name, of in other.lineage.items() if other.sensitive & set(of.sources)}
     found = {each for name in targets & plan.lineage.keys() for each in plan.lineage[name].sources}
     return sorted((found | other.sensitive) & set(plan.source.schema.names) - plan.sensitive)
 
 
-def _masks(workspace: Workspace, plan: setu.StreamPlan, hidden: list[str]) -> list[setu.Step]:
+def _masks(workspace: Workspace, plan: setu.host.StreamPlan, hidden: list[str]) -> list[setu.Step]:
     columns = {name: "hash" for name, of in plan.lineage.items() if set(hidden) & set(of.sources)}
     key = secrets.token_hex(16)
     return [workspace.registry.step("mask", columns=columns, key=key)] if columns else []
@@ -118,7 +119,7 @@ def count_rows(workspace: Workspace, pipeline: Pipeline, cancel: threading.Event
     """For each stream, the rows that it would write or reject. Nothing is written."""
     counts: Counter[str] = Counter()
     with connected(workspace, pipeline) as (source, sink), explained(pipeline, source):
-        for each in setu.rehearse(source, sink, pipeline.options):
+        for each in setu.host.expected_rows(source, sink, pipeline.options):
             counts[name := each.plan.source.qualified_name] = 0
             for batch in each.read():
                 if cancel.is_set():

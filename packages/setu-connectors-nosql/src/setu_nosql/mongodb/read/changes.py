@@ -28,7 +28,7 @@ _LOOKUPS = 1000
 _NOTHING = bson.encode({})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-Item = setu.Batch | setu.Boundary | setu.Recopy
+Item = setu.Batch | setu.Boundary | setu.Resnapshot
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,11 +42,11 @@ class _Change:
     partial: bool = False
 
 
-def mark(hello: Mapping[str, Any], stream: setu.Stream) -> setu.CopyMark:
+def mark(hello: Mapping[str, Any], stream: setu.Stream) -> setu.SnapshotMark:
     """Its memo has the copy's tenure, until a position's anchor vouches for the copy."""
     start = oplog.after(oplog.head(hello, "majority"))
     memo = {"tenure": timeline.tenure(hello), "ids": columns.id_spelling(stream)}
-    return setu.CopyMark(oplog.place(start), memo)
+    return setu.SnapshotMark(oplog.place(start), memo)
 
 
 def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]) -> Iterator[Item]:
@@ -96,7 +96,7 @@ def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]
 
 def _vouch(
     server: Server, request: setu.ChangeRequest, hello: Mapping[str, Any]
-) -> tuple[Anchor, dict[str, setu.CopyMark], dict[str, str]]:
+) -> tuple[Anchor, dict[str, setu.SnapshotMark], dict[str, str]]:
     """The anchor to go on with, the marks that it now covers, and why to copy streams again."""
     anchor, tenure = Anchor.of(request.position), timeline.tenure(hello)
     holds = anchor.holds(server, tenure) if anchor else True
@@ -104,7 +104,7 @@ def _vouch(
         raise setu.FatalError(timeline.RESTORED)
     marks, doubtful = {}, {}
     for stream in request.streams:
-        mark = request.marks.get(stream.qualified_name, setu.CopyMark())
+        mark = request.marks.get(stream.qualified_name, setu.SnapshotMark())
         memo, ids = dict(mark.memo or {}), columns.id_spelling(stream)
         copied_in, earlier = memo.pop("tenure", None), memo.get("ids", ids)
         if copied_in != tenure and (copied_in is not None or not holds):
@@ -139,12 +139,12 @@ class _Pending:
         newest, self._newest = self._newest, None
         return None if newest is None else _EPOCH + timedelta(milliseconds=newest)
 
-    def recopy(self, name: str, reason: str) -> setu.Recopy:
+    def recopy(self, name: str, reason: str) -> setu.Resnapshot:
         """The stream's changes are left out from here on."""
         self._changes.pop(name, None)
-        return setu.Recopy(self._streams.pop(name).qualified_name, reason)
+        return setu.Resnapshot(self._streams.pop(name).qualified_name, reason)
 
-    def add(self, event: Mapping[str, Any]) -> Iterator[setu.Batch | setu.Recopy]:
+    def add(self, event: Mapping[str, Any]) -> Iterator[setu.Batch | setu.Resnapshot]:
         if (at := event["clusterTime"]) != self._time:
             self._time, self._step = at, 0
         kind, name = event["operationType"], event.get("ns", {}).get("coll")

@@ -184,7 +184,7 @@ class MongoSource:
         return request.position or oplog.position(start)
 
     @translated()
-    def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
+    def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
         hello = self._server.hello()
         return {stream.qualified_name: changes.mark(hello, stream) for stream in request.streams}
 

@@ -52,7 +52,7 @@ class MongoSink:
             has_rows=entry is not None and database[name].find_one({}, ["_id"]) is not None,
             has_staging=layout.staging(database, target) is not None,
             guarantee=None if self._server.replicated else "at-least-once",
-            takes_spelled=True,
+            accepts_text_fallback=True,
             missing_columns=layout.missing_columns(
                 declared.load(database, entry), target.stream.schema
             ),
@@ -89,7 +89,7 @@ class MongoSink:
     def finalize(self, request: setu.FinalizeRequest) -> None:
         target, checkpoint, database = request.target, request.checkpoint, self._state.database
         self._state.check(target)
-        if request.least_rows and self._has_lost(target.stream.name, request.least_rows):
+        if request.min_rows and self._has_lost(target.stream.name, request.min_rows):
             raise setu.LostRowsError(
                 f"{target.stream.name} lost rows while they were being loaded; add --full-refresh "
                 "to copy everything again, or --landing-table once if they are removed on purpose"
@@ -99,7 +99,7 @@ class MongoSink:
         elif target.delete_missing and not request.discard:
             spare = [
                 key
-                for keys in (request.spare_keys.to_batches() if request.spare_keys else ())
+                for keys in (request.protected_keys.to_batches() if request.protected_keys else ())
                 for key in rows.convert(
                     keys, target.stream.schema, self._as_text
                 ).documents.values()

@@ -71,7 +71,7 @@ class MongoWriter:
         converted = rows.convert(batch.data, place.target.stream.schema, self._as_text)
         documents, refused = converted.documents, converted.refused
         cursor = place.target.recency
-        ordered = cursor in batch.data.schema.names and not setu.is_spelled(
+        ordered = cursor in batch.data.schema.names and not setu.is_text_fallback(
             batch.data.schema.field(cursor)
         )
         self._cursors = (cursor, batch.data[cursor]) if cursor and ordered else None

@@ -32,7 +32,7 @@ class MysqlSource(SqlSource):
             places.await_commits(connection)
         return position
 
-    def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
+    def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
         with self._pool.borrow() as connection:
             return watch.marks(connection, request.streams)
 

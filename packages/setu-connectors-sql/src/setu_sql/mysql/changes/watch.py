@@ -25,12 +25,12 @@ _Columns = dict[str, tuple[str, bool]]
 """Each column's definition, and whether adding it gave old rows a value."""
 
 
-def marks(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, setu.CopyMark]:
+def marks(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, setu.SnapshotMark]:
     found = _columns(connection, streams)  # first: whatever alters a table after this is noticed
     file, offset = places.status(connection)[:2]
     places.await_commits(connection)
     return {
-        stream.qualified_name: setu.CopyMark(
+        stream.qualified_name: setu.SnapshotMark(
             places.label(file, offset), _memo(places.order(file, offset), found[stream.name])
         )
         for stream in streams

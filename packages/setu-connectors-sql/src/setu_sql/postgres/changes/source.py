@@ -56,7 +56,7 @@ class PostgresSource(SqlSource):
                 slots.await_writers(connection)  # what they wrote earlier is not published
         return replace(place or slots.Place(lsn, {}, [lsn, 0]), tables=tables).position
 
-    def mark_copies(self, request: setu.ChangeRequest) -> Mapping[str, setu.CopyMark]:
+    def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
         with self._pool.borrow() as connection:
             return watch.marks(connection, request)
 

@@ -236,8 +236,8 @@ def _typed(field: pa.Field, texts: pa.Array) -> tuple[pa.Field, pa.Array]:
         texts = pc.replace_substring_regex(texts, "[$,]", "")
     if pa.types.is_time(kind):
         times, misfits = setu.fit(texts, kind)
-        return (setu.spelled(field), texts) if misfits else (field, times)
+        return (setu.text_fallback(field), texts) if misfits else (field, times)
     try:
         return field, texts.cast(kind)
     except pa.ArrowInvalid:
-        return setu.spelled(field), texts
+        return setu.text_fallback(field), texts

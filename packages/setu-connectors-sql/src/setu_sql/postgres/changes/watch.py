@@ -16,7 +16,7 @@ from setu_sql.source.sessions import Pool
 _REPLACED = "it was replaced, renamed or taken out of the publication"
 
 
-def marks(connection: Connection, request: setu.ChangeRequest) -> dict[str, setu.CopyMark]:
+def marks(connection: Connection, request: setu.ChangeRequest) -> dict[str, setu.SnapshotMark]:
     name = slots.slot_name(request.name)
     members = slots.members(connection, name)
     wanted = [stream.qualified_name for stream in request.streams]
@@ -29,7 +29,7 @@ def marks(connection: Connection, request: setu.ChangeRequest) -> dict[str, setu
     [(lsn,)] = rows(connection, "SELECT (pg_catalog.pg_current_wal_insert_lsn() - '0/0')::int8")
     slots.await_writers_of(connection, [int(oid) for each in found.values() for oid in each.files])
     return {
-        table: setu.CopyMark(
+        table: setu.SnapshotMark(
             f"{lsn - 1:016X}",
             {"lsn": lsn, "horizon": horizon, "table": asdict(found[members[table].oid])},
         )

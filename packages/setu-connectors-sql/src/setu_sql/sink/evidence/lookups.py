@@ -147,7 +147,7 @@ class Finder:
 
     def was_emptied(self, layout: Layout, request: setu.FinalizeRequest) -> bool:
         """During the load. Its rows are counted only if nothing cheaper rules that out."""
-        rows, first = request.least_rows, request.first_row
+        rows, first = request.min_rows, request.first_row
         if not rows or (first is not None and self._has_key(layout, first)):
             return False
         if self.dialect.lookup.never_emptied(self.session, self.table):
