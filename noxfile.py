@@ -17,6 +17,7 @@ nox.options.default_venv_backend = "uv"
 nox.options.sessions = ["lint", "types", "imports", "tests", "wheels"]
 
 ROOT = Path(__file__).parent.resolve()
+TESTING = ROOT / "testing"
 # Files go in the order of `testpaths`, which has the longest first.
 IN_PARALLEL = ["-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"]
 ORDERS = ROOT / "examples/data/orders.csv"
@@ -80,9 +81,8 @@ def types(session: nox.Session) -> None:
     """Check the source with strict mypy."""
     install_workspace(session, "types", "tests", "bench", "breaks")
     sources = [package.folder / "src" / package.module for package in PACKAGES.values()]
-    session.run(
-        "mypy", *sources, "benchmarks", "soak", "testbed", "noxfile.py", "compatibility/breaks.py"
-    )
+    tools = [TESTING / name for name in ("benchmarks", "soak", "testbed")]
+    session.run("mypy", *sources, *tools, TESTING / "compatibility/breaks.py", "noxfile.py")
 
 
 @nox.session
@@ -129,7 +129,7 @@ def breaks(session: nox.Session) -> None:
     if len(session.posargs) != 1:
         session.error("name the commit to compare with: nox -s breaks -- COMMIT")
     session.install("--group=breaks")
-    session.run("python", "compatibility/breaks.py", session.posargs[0])
+    session.run("python", TESTING / "compatibility/breaks.py", session.posargs[0])
 
 
 @nox.session
@@ -157,7 +157,7 @@ def environment(session: nox.Session, name: str, *requirements: str | Path) -> P
 
 
 def try_alone(session: nox.Session, name: str, built: dict[str, Path]) -> None:
-    package, script = PACKAGES[name], ROOT / "testbed/installed_wheel.py"
+    package, script = PACKAGES[name], TESTING / "testbed/installed_wheel.py"
     needed = [built[each] for each in sorted(package.needs - {name})]
     python = environment(session, name, built[name], *needed) / "python"
     session.run(python, "-I", script, "use", name, external=True)
@@ -198,7 +198,7 @@ def try_bundle(session: nox.Session) -> None:
     programs = environment(session, "bundle", "pip")
     url = f"git+{Path('repository').resolve().as_uri()}"
     session.run(programs / "pip", "install", "--quiet", "--no-compile", url, external=True)
-    script = ROOT / "testbed/installed_wheel.py"
+    script = TESTING / "testbed/installed_wheel.py"
     bundled = sorted(PACKAGES.keys() - {"setu-domainpack-template"})
     session.run(programs / "python", "-I", script, "present", *bundled, external=True)
     session.run(programs / "setu", "copy", ORDERS, "sqlite:///shop.db", external=True)
@@ -218,7 +218,7 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time Setu beside its peers and the floor. See `nox -s bench -- --help`."""
-    session.env["UV_COMPILE_BYTECODE"] = "1"
+    session.env.update(PYTHONPATH=str(TESTING), UV_COMPILE_BYTECODE="1")
     install_workspace(session, "bench", "tests")
     session.run("python", "-m", "compileall", "-q", *ROOT.glob("packages/*/src"), silent=True)
     others = ["shapes", "changes", "scheduling", "console"]
@@ -234,4 +234,4 @@ def bench(session: nox.Session) -> None:
 def soak(session: nox.Session) -> None:
     """Kill real copies at random moments. See `nox -s soak -- --help`."""
     install_workspace(session, "servers")
-    session.run("python", "-m", "soak", *session.posargs)
+    session.run("python", "-m", "soak", *session.posargs, env={"PYTHONPATH": str(TESTING)})

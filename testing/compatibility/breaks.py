@@ -1,4 +1,4 @@
-"""Report what broke in the public API since a commit: `python compatibility/breaks.py COMMIT`."""
+"""Report what broke in the public API since a commit: `nox -s breaks -- COMMIT`."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import griffe
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def packages(root: Path) -> dict[str, griffe.Module]:
@@ -15,7 +15,7 @@ def packages(root: Path) -> dict[str, griffe.Module]:
     found = {}
     for marker in sorted(root.glob("packages/*/src/*/py.typed")):
         package = griffe.load(
-            marker.parent.name, search_paths=[marker.parents[1]], allow_inspection=False
+            marker.parent.name, search_paths=[marker.parents[2]], allow_inspection=False
         )
         assert isinstance(package, griffe.Module)
         for name, member in package.members.items():

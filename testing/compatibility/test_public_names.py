@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PACKAGES = sorted(each.parent.name for each in ROOT.glob("packages/*/src/*/py.typed"))
 
 

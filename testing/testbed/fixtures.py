@@ -126,7 +126,7 @@ def valkey_url() -> Iterator[str]:
 @pytest.fixture(scope="session")
 def shared_data() -> Path:
     """The folder with the public `chinook` and `csv-spectrum` data, which is not committed."""
-    default = Path(__file__).parents[2] / "shared" / "data"
+    default = Path(__file__).parents[3] / "shared" / "data"
     folder = Path(os.environ.get("SETU_TEST_DATA", default))
     if not folder.is_dir():
         pytest.skip("set SETU_TEST_DATA to a folder that holds chinook and csv-spectrum")
