@@ -81,7 +81,7 @@ def types(session: nox.Session) -> None:
     """Check the source with strict mypy."""
     install_workspace(session, "types", "tests", "bench", "breaks")
     sources = [package.folder / "src" / package.module for package in PACKAGES.values()]
-    tools = [TESTING / name for name in ("benchmarks", "soak", "testbed")]
+    tools = [TESTING / name for name in ("benchmarks", "soak", "testbed", "reference_pages.py")]
     session.run("mypy", *sources, *tools, TESTING / "compatibility/breaks.py", "noxfile.py")
 
 
@@ -212,7 +212,7 @@ def try_bundle(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """Regenerate the reference pages from the installed plugins and commands."""
     install_workspace(session)
-    session.run("python", "-m", "setu_pipelines.reference", "docs")
+    session.run("python", TESTING / "reference_pages.py")
 
 
 @nox.session

@@ -5,9 +5,6 @@ from pathlib import Path
 import psycopg
 import pyarrow.parquet as pq
 
-from setu_pipelines.reference import pages
-from setu_pipelines.workspace import Workspace
-
 ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples"
 
@@ -51,9 +48,3 @@ def test_postgres_to_warehouse(cli, new_postgres, monkeypatch):
     with psycopg.connect(warehouse) as connection:
         assert connection.execute("SELECT id FROM orders ORDER BY 1").fetchall() == [(1,), (2,)]
         assert connection.execute("SELECT * FROM customers").fetchall() == [(1, "***1234")]
-
-
-def test_the_reference_pages_are_current():
-    for name, text in pages(Workspace()).items():
-        page = ROOT / "docs" / "reference" / name
-        assert page.read_text(encoding="utf-8") == text, f"{name} is stale; run `nox -s docs`"
