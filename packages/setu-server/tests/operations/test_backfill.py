@@ -44,6 +44,7 @@ def test_a_backfill_copies_its_range_and_leaves_the_watermark(days, cli, sql, cu
 
 def test_a_stopped_backfill_resumes_without_repeating_rows(workspace, days, cli, sql):
     days(cursor="id", mode="append")
+    cli("state set p --watermark 10")
     request = RunRequest(cancel=threading.Event())
     pipeline = build(workspace, saved_definition(workspace, "p"))
     for _ in run_backfill(workspace, pipeline, Span("1", "10", "3"), request):
@@ -84,6 +85,7 @@ def test_a_backfill_is_the_same_one_however_its_url_is_spelled(
     days, cli, sql, postgres_url, monkeypatch
 ):
     days(cursor="id", mode="append")
+    cli("state set p --watermark 10")
     cli("backfill p --from 1 --to 5 --window 2")
     monkeypatch.setenv("SHOP", postgres_url + "?&"["?" in postgres_url] + "connect_timeout=9")
     assert cli("backfill p --from 1 --to 5 --window 2 --json")["done_before"] == 2
@@ -151,6 +153,16 @@ def test_a_backfill_appends_no_row_twice_unless_told_to(days, cli, sql, cursor, 
     cli(f"backfill p {span}")
     assert sql("out.db", "SELECT count(*), count(DISTINCT id) FROM t") == [(10, 10)]
     assert cli(f"backfill p {span} --run-id again --allow-repeats --json")["rows_written"] == 5
+
+
+def test_an_append_backfill_ends_where_the_first_run_will_begin(days, cli, sql):
+    days(cursor="id", mode="append")
+    assert "has no watermark yet" in cli("backfill p --from 1 --to 5 --window 2", 2)
+    cli("state set p --watermark 5")
+    assert "the live run will append" in cli("backfill p --from 1 --to 6 --window 2", 2)
+    cli("backfill p --from 1 --to 5 --window 2")
+    cli("run p")
+    assert sql("out.db", "SELECT id FROM t ORDER BY id") == [(n,) for n in range(1, 11)]
 
 
 def test_a_backfill_does_not_count_on_windows_whose_rows_are_gone(days, cli, sql):

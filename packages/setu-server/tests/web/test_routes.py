@@ -106,3 +106,15 @@ def test_schedules_backfills_and_alerts_are_worked_through_the_api(operator, wor
     assert operator.post(f"/api/alerts/{alert}/acknowledge").json()["acknowledged_by"] == "operator"
     assert operator.get("/api/alerts?status=open").json()["items"] == []
     assert "# TYPE setu_" in operator.get("/metrics").text
+
+
+def test_a_backfill_appends_rows_again_only_with_allow_repeats(operator, workspace, files):
+    text = "source: people.csv\ndestination: out.db\ndefaults: {mode: append, cursor: id}"
+    operator.put("/api/pipelines/people", json={"text": text}).raise_for_status()
+    operator.post("/api/pipelines/people/runs").raise_for_status()
+    work(workspace)
+    for allow_repeats, rows in (False, 3), (True, 4):
+        window = {"start": "1", "end": "2", "window": "1", "allow_repeats": allow_repeats}
+        operator.post("/api/pipelines/people/backfills", json=window).raise_for_status()
+        work(workspace)
+        assert target(files, "select count(*) from people") == [(rows,)]

@@ -23,6 +23,9 @@ class Backfill(Reasoned):
     start: str = Field(description="The first cursor value.")
     end: str = Field(description="The cursor value to stop before.")
     window: str = Field(description="How much each run covers: a time such as 1d, or a number.")
+    allow_repeats: bool = Field(
+        default=False, description="Append rows even if the target has them or will get them."
+    )
     params: dict[str, str] = Field(default={}, description="Values for the document's parameters.")
 
 

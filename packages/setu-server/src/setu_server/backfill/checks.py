@@ -73,13 +73,14 @@ def _require_new(
     """Refuse to append what the target has, or what the live run will append."""
     anyway = "or give --allow-repeats to append them all the same"
     for state in (state for state in live if state.stream in occupancy):
-        if (mark := state.watermark) and (
-            end > Decimal(mark) + 1
-            if isinstance(end, int)
-            else end > cast(datetime, parse_bound(mark))
-        ):
+        if (mark := state.watermark) is None:
             raise setu.ConfigError(
-                f"the live run will append the rows of {state.stream} above {mark} too; "
+                f"{state.stream} has no watermark yet, so its next run will append these rows too; "
+                f"run the pipeline first, set its watermark with `setu state set`, {anyway}"
+            )
+        if end > (Decimal(mark) if isinstance(end, int) else cast(datetime, parse_bound(mark))):
+            raise setu.ConfigError(
+                f"the live run will append the rows of {state.stream} from {mark} on too; "
                 f"end the range there, {anyway}"
             )
         if occupancy[state.stream] is not False:
