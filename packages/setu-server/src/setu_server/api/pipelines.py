@@ -18,8 +18,8 @@ from setu_pipelines.store.journal import Run
 from setu_server.api import documents
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 from setu_server.api.errors import refused_as
+from setu_server.api.redaction import visible_trials
 from setu_server.rollouts import store as rollouts
-from setu_server.rollouts.samples import shown_trials
 from setu_server.tables import schedules
 
 router = APIRouter(prefix="/pipelines", tags=["pipelines"])
@@ -122,7 +122,7 @@ def get_version(
 def list_trials(caller: Viewer, paging: Paging, name: str) -> Page[rollouts.Trial]:
     """How each version's shadow or canary went, newest first."""
     with refused_as(404):
-        found = shown_trials(caller.workspace, name)
+        found = visible_trials(caller, name)
     return paging.of(found, lambda each: f"{10**9 - each.version:09}")
 
 

@@ -14,6 +14,7 @@ from setu_pipelines.store import rejects
 from setu_pipelines.store.database import Page
 from setu_pipelines.store.runs import run_of_copy
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
+from setu_server.api.redaction import visible_rejects
 
 router = APIRouter(prefix="/rejects", tags=["rejects"])
 
@@ -60,9 +61,10 @@ def list_rejects(
     stream: str | None = None,
     status: Literal["open", "replayed", "discarded", "superseded"] = "open",
 ) -> Page[rejects.Reject]:
-    """Oldest first."""
+    """Oldest first, with `***` for each value that the caller may not see."""
     wanted: dict[str, Any] = {"pipeline": pipeline, "run_id": run_id, "stream": stream}
-    return rejects.list_rejects(caller.database, status=status, **wanted, **vars(paging))
+    page = rejects.list_rejects(caller.database, status=status, **wanted, **vars(paging))
+    return Page(visible_rejects(caller, page.items), page.next)
 
 
 @router.get("/counts")

@@ -12,6 +12,7 @@ from setu_pipelines.verify import StreamResult, VerifyRequest, verify_pipeline
 from setu_server.api import documents
 from setu_server.api.calling import Operator, Paging, Reasoned, Viewer
 from setu_server.api.errors import refused_as
+from setu_server.api.redaction import visible_verification
 
 router = APIRouter(tags=["verify"])
 
@@ -74,4 +75,5 @@ def list_verifications(
 @router.get("/verifications/{id}")
 def get_verification(caller: Viewer, id: str) -> Verification:
     with refused_as(404):
-        return Verification(**verifications.get_verification(caller.database, id))
+        found = verifications.get_verification(caller.database, id)
+    return Verification(**visible_verification(caller, found))

@@ -1,38 +1,44 @@
-"""Showing trials without the values that a later version holds sensitive."""
+"""Hides the sample rows of a trial once a later version masks a column."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import setu
-from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
+from setu_pipelines.documents.definition import Definition
+from setu_pipelines.documents.pipeline import saved_definition
 from setu_pipelines.workspace import Workspace
 from setu_server.rollouts.store import Trial, list_trials
 
 
 def shown_trials(workspace: Workspace, name: str) -> list[Trial]:
-    """Newest first. A trial's own two versions were seen to when it was made."""
+    """Newest first. A trial already masks what its own two versions declare."""
     latest, trials = saved_definition(workspace, name), list_trials(workspace.database, name)
-    earlier = [
-        each for each in trials if each.version != latest.version and "streams" in each.report
-    ]
-    if not (earlier and _hides_columns(build(workspace, latest))):
+    if not declares_masks(latest):
         return trials
-    return [_without_values(each) if each in earlier else each for each in trials]
+    return [each if each.version == latest.version else redact_trial(each) for each in trials]
 
 
-def _hides_columns(pipeline: Pipeline) -> bool:
-    every = map(pipeline.settings, pipeline.steps)
-    return any(s.sensitive or any(step.spec.kind == "mask" for step in s.steps) for s in every)
+def declares_masks(definition: Definition) -> bool:
+    """Read from the document, since a mask step whose key is not set here cannot be built."""
+    return bool(re.search(r"'(mask|sensitive)':", repr(definition.data)))
 
 
-def _without_values(trial: Trial) -> Trial:
-    """All of them, since that version may have given a sensitive column any name."""
+def redact_trial(trial: Trial) -> Trial:
+    if "streams" not in trial.report:
+        return trial
+    streams = redact_samples(trial.report["streams"])
+    return replace(trial, report=trial.report | {"streams": streams})
+
+
+def redact_samples(streams: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Masks every value, since another version may give a sensitive column any name."""
 
     def hidden(sample: dict[str, Any]) -> dict[str, Any]:
-        sides = "key", "source", "target"
-        return sample | {side: dict.fromkeys(sample[side], setu.MASK) for side in sides}
+        masks = {k: dict.fromkeys(sample[k], setu.MASK) for k in ("key", "source", "target")}
+        return sample | masks | {"reasons": []}
 
-    streams = [s | {"samples": list(map(hidden, s["samples"]))} for s in trial.report["streams"]]
-    return replace(trial, report=trial.report | {"streams": streams})
+    return [each | {"samples": list(map(hidden, each["samples"]))} for each in streams]
