@@ -123,3 +123,24 @@ def resumption(
     require_resumable(workspace.database, run)
     flags = {key: run.recipe[key] for key in ("full_refresh", "follow")}
     return pipeline_of(workspace, run, params, locations), RunRequest(run_id=run.run_id, **flags)
+
+
+def pipelines_with_rejects(
+    workspace: Workspace, *, pipeline: str | None, run_id: str | None, stream: str | None
+) -> list[Pipeline]:
+    from setu_pipelines.store import rejects
+    from setu_pipelines.store.runs import run_of_copy
+
+    database, found = workspace.database, []
+    which = {"pipeline": pipeline, "stream": stream} | rejects.of_run(database, run_id)
+    groups = rejects.count_rejects(database, "pipeline", "run_id", "flow", status="open", **which)
+    for group in {each["pipeline"]: each for each in groups}.values():
+        run = run_of_copy(database, group["run_id"], group["flow"])
+        try:
+            found.append(pipeline_of(workspace, run, current=True))
+        except setu.ConfigError:  # it is gone, so what it required at the time holds
+            found.append(pipeline_of(workspace, run))
+    return found
+
+
+pipeline_of_run = pipeline_of

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from setu_pipelines.running import RunRequest
     from setu_pipelines.workspace import Workspace
 
-__all__ = ["Hooks", "Limits", "Migrations", "hookimpl"]
+__all__ = ["Hooks", "Limits", "Migrations", "hookimpl", "load_hooks"]
 
 hookimpl = pluggy.HookimplMarker("setu.pipelines")
 hookspec = pluggy.HookspecMarker("setu.pipelines")

@@ -85,3 +85,6 @@ def _describe(source: setu.Source, stream: setu.Stream) -> dict[str, Any]:
         "cursors": [{"column": name, "advice": advice} for name, advice in cursors],
         "notes": [*stream.warnings, *stream.notes],
     }
+
+
+probe_connection = probe

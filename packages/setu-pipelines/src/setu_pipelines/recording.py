@@ -127,7 +127,8 @@ class Recorder:
         )
 
     def _stream(self, stats: setu.StreamStats, plan: setu.host.StreamPlan) -> dict[str, Any]:
-        state = None if self._request.replay_of else self._states.get(stats.stream)
+        tracked = self._request.track_state and not self._request.replay_of
+        state = self._states.get(stats.stream) if tracked else None
         lineage = {name: vars(each) for name, each in plan.lineage.items()}
         return asdict(stats) | {
             "state_key": plan.state_key,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -22,6 +22,7 @@ from setu_pipelines.store.lazy import LazyCheckpoints
 from setu_pipelines.workspace import Workspace
 
 Observer = Callable[[setu.Event], None]
+Ends = tuple[setu.ConfiguredSource, setu.ConfiguredSink]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,23 +41,33 @@ class RunRequest:
     """Set by a replay of rejects, to the flow that they were rejected from."""
     delegate: Callable[[setu.host.PartJob], None] | None = None
     """Has parts copied elsewhere; see `setu.Host`."""
+    connect: Callable[[Pipeline], AbstractContextManager[Ends]] | None = None
+    """Opens the source and the destination, in place of `connect`."""
+    track_state: bool = True
+    """Whether `setu state show` lists the run's streams."""
 
 
 @contextmanager
 def connected(
-    workspace: Workspace, pipeline: Pipeline
-) -> Iterator[tuple[setu.ConfiguredSource, setu.ConfiguredSink]]:
+    workspace: Workspace,
+    pipeline: Pipeline,
+    source: AbstractContextManager[setu.ConfiguredSource] | None = None,
+) -> Iterator[Ends]:
     """The pipeline's source and destination. Raises `ConfigError` with all its problems."""
-    require_sound(workspace, pipeline)
+    unset = [each for each in pipeline.unset if each.where != ("source",)]
+    endpoints = {key: each for key, each in pipeline.endpoints.items() if key != "source"}
+    require_sound(
+        workspace, replace(pipeline, unset=unset, endpoints=endpoints) if source else pipeline
+    )
     if "destination" not in pipeline.endpoints:
         message = "there is no destination; add `destination:` with a URL or a path"
         raise setu.ConfigError(str(pipeline.definition.problem((), message)))
     with (
-        workspace.registry.source(pipeline.endpoints["source"]) as source,
+        source or workspace.registry.source(pipeline.endpoints["source"]) as opened,
         workspace.registry.sink(pipeline.endpoints["destination"]) as sink,
     ):
-        require_allowed(workspace, pipeline, source)
-        yield source, sink
+        require_allowed(workspace, pipeline, opened)
+        yield opened, sink
 
 
 def require_allowed(
@@ -111,7 +122,9 @@ def run_pipeline(
         raise setu.ConfigError("a run id is up to 200 letters, digits and marks of _.:+@=-")
     with ExitStack() as stack:
         try:
-            source, sink = stack.enter_context(connected(workspace, pipeline))
+            source, sink = stack.enter_context(
+                (request.connect or partial(connected, workspace))(pipeline)
+            )
         except setu.SetuError:
             if not request.dry_run:
                 stack.enter_context(unstarted(workspace, pipeline, request))
@@ -207,3 +220,31 @@ def summary(stats: setu.Stats) -> dict[str, Any]:
             for stream, plan in zip(stats.streams, stats.plans, strict=True)
         ],
     }
+
+
+def run_part(
+    workspace: Workspace, pipeline: Pipeline, request: RunRequest, part: setu.host.PartJob
+) -> None:
+    options = replace(run_options(pipeline, request), run_id=part.run_id, restart=False)
+    if rate := options.max_rows_per_second:
+        options = replace(options, max_rows_per_second=rate / options.parallel)
+    host = setu.Host(
+        observe=request.observe, cancel=request.cancel, checkpoints=LazyCheckpoints(workspace)
+    )
+    with ExitStack() as stack:
+        try:
+            opening = request.connect or partial(connected, workspace)
+            source, sink = stack.enter_context(opening(pipeline))
+            planned = setu.copy(source, sink, replace(options, dry_run=True, restart=True), host)
+        except setu.ConfigError as error:  # the run could be planned, so this machine differs
+            cause = workspace.explain(error)
+            request.observe(setu.Notice(f"this worker leaves its part to the run: {cause}"))
+            return
+        quarantine = StoredQuarantine(workspace, pipeline, request, source, sink)
+        with quarantine.watching() as observe:
+            observe(setu.Started(planned))
+            setu.copy_part(source, sink, options, replace(host, quarantine=quarantine), part)
+
+
+connect = connected
+version_in_force = chosen_version

@@ -10,9 +10,10 @@ from typing import Any
 
 import setu
 from setu_pipelines.documents.checking import PipelineError
-from setu_pipelines.documents.definition import Definition
+from setu_pipelines.documents.definition import Definition, Problem, Where
 from setu_pipelines.documents.model import NAME
 from setu_pipelines.documents.pipeline import build
+from setu_pipelines.documents.refusals import located
 from setu_pipelines.documents.resolving import CONNECTION_NAME, Resolver, Side
 from setu_pipelines.store.connections import Connection, store_connection
 from setu_pipelines.store.journal import timestamp
@@ -81,3 +82,28 @@ def _refusals(workspace: Workspace, side: Side, options: Mapping[str, Any]) -> l
     except setu.ConfigError as error:
         problems += error.args
     return problems
+
+
+def check_connection(
+    workspace: Workspace, options: Mapping[str, Any], folder: Path, side: Side | None = None
+) -> dict[Where, str]:
+    refusals = []
+    sides: list[Side] = [side] if side else ["source", "sink"]
+    for each in sides:
+        resolver = Resolver(workspace, folder, {}, saved=False, limited=True)
+        try:
+            if (found := resolver.endpoint(each, options, ("",))) and not resolver.problems:
+                workspace.registry.configure(each, found, {})
+        except setu.ConfigError as error:
+            resolver.problems += located(error, ("",))
+        resolver.problems += (
+            (where, f"${{{name}}} has no value; have an admin allow that variable, and set it")
+            for where, name in resolver.unset
+        )
+        if not resolver.problems:
+            return {at[1:]: text for at, text in resolver.literal_secrets.items()}
+        refusals.append([Problem(workspace.redact(text), at[1:]) for at, text in resolver.problems])
+    raise PipelineError(min(refusals, key=len))
+
+
+LITERAL_SECRET_ERROR = WRITTEN_OUT

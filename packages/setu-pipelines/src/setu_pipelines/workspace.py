@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import setu
     from setu_pipelines.documents.model import Document
     from setu_pipelines.store.database import Database
+    from setu_pipelines.store.lazy import LazyCheckpoints
 
 
 class Workspace:
@@ -62,6 +64,30 @@ class Workspace:
         from setu_pipelines.documents.model import document_model
 
         return document_model(self.hook.setu_document_keys())
+
+    @cached_property
+    def _plain_model(self) -> type[Document]:
+        from setu_pipelines.documents.model import document_model
+
+        return document_model([dict.fromkeys(k, str) for k in self.hook.setu_document_keys()])
+
+    def model_for(self, data: Mapping[str, object]) -> type[Document]:
+        added = (key in data for keys in self.hook.setu_document_keys() for key in keys)
+        return self.document_model if any(added) else self._plain_model
+
+    @property
+    def store(self) -> Self:
+        return self
+
+    def checkpoints(self) -> LazyCheckpoints:
+        from setu_pipelines.store.lazy import LazyCheckpoints
+
+        return LazyCheckpoints(self)
+
+    def lock(self, name: str) -> AbstractContextManager[bool]:
+        from setu_pipelines.store.locks import file_lock
+
+        return self.database.lock(name) if self.state_url else file_lock(self.folder("locks"), name)
 
     @property
     def database(self) -> Database:

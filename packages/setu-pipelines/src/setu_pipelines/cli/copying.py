@@ -150,3 +150,6 @@ def _show_plan(plan: setu.host.StreamPlan) -> None:
     say(f"{plan.source.qualified_name} -> {plan.location}: {said}")
     for notice in plan.notices:
         say(f"  note: {notice}")
+
+
+with_progress = watched

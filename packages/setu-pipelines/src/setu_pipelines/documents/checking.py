@@ -122,3 +122,7 @@ def _paths(value: Any, word: str) -> Iterator[Where]:
             yield from [(key,)] if key == word else ((key, *at) for at in _paths(item, word))
     elif re.search(rf"(?<!\w){re.escape(word)}(?!\w)", str(value)):
         yield ()
+
+
+locate_errors = explained
+prepare_step = prepare

@@ -89,3 +89,6 @@ def from_file(path: Path) -> Definition:
         ) from None
     whole = path.absolute()
     return replace(from_text(text, str(path), whole.parent), path=whole)
+
+
+parse_definition = from_text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from datetime import timedelta
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -182,6 +183,11 @@ class Document(_Keys):
 def document_model(contributed: list[Mapping[str, Any]]) -> type[Document]:
     """`Document`, with the keys that other distributions add."""
     keys: dict[str, Any] = {
-        key: (kind | None, None) for each in contributed for key, kind in each.items()
+        key: ((resolve_name(kind) if isinstance(kind, str) else kind) | None, None)
+        for each in contributed
+        for key, kind in each.items()
     }
     return create_model("Document", __base__=Document, **keys) if keys else Document
+
+
+parse_duration = duration

@@ -128,3 +128,6 @@ class _Builder:
 def _text(event: Any) -> str:
     # JSON spells an emoji as two escapes, which the YAML scanner leaves apart.
     return str(event.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+
+
+parse_scalar = scalar

@@ -57,6 +57,10 @@ class Pipeline:
         path = self.definition.path
         return self.definition.saved_as or self.document.name or (path.stem if path else None)
 
+    def require_enabled(self) -> None:
+        if not self.document.enabled:
+            raise setu.ConfigError(f"{self.name} is disabled; set `enabled: true` to run it")
+
     def settings(self, selector: str | None) -> setu.StreamOptions:
         streams = self.options.streams
         return streams[selector] if selector and isinstance(streams, Mapping) else self.options
@@ -142,7 +146,7 @@ def build(
 ) -> Pipeline:
     """Check everything that can be checked without a network call."""
     params = dict(params or {})
-    model = workspace.document_model
+    model = workspace.model_for(definition.data)
     blank = {key for key in model.model_fields if definition.data.get(key) is None}
     raw = {key: value for key, value in definition.data.items() if key not in {"$schema", *blank}}
     declared = raw["params"] if isinstance(raw.get("params"), Mapping) else {}

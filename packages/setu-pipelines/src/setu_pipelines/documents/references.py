@@ -66,3 +66,6 @@ def in_sql(text: str, lookup: Lookup, *, any_dialect: bool = False) -> str:
 
 def _put(match: re.Match[str], lookup: Lookup, spell: Callable[[str], str]) -> str:
     return match[0][1:] if match[1] else spell(lookup(match[2]))
+
+
+expand_references = in_text

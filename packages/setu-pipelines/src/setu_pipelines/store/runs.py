@@ -220,3 +220,6 @@ def purge_runs(database: Database, before: datetime) -> int:
         connection.execute(traces.delete().where(traces.c.run_id.in_(old)))
         connection.execute(rejects.delete().where(rejects.c.run_id.in_(old)))
         return connection.execute(runs.delete().where(runs.c.run_id.in_(old))).rowcount
+
+
+refresh_runs = settle

@@ -116,6 +116,7 @@ class Target:
     ) -> None:
         self.source, self.stream, plan = source, stream, rehearsal.plan
         ours, theirs = plan.target.schema.names, stream.schema.names
+        self._planned = ours
         history = [counterpart(name, ours, theirs) for name in _HISTORY if name not in ours]
         key = {counterpart(name, ours, theirs) for name in plan.target.key}
         one_version = bool(stream.key) and set(stream.key) <= (key or set(ours))
@@ -124,6 +125,10 @@ class Target:
         scd2 = plan.mode == "scd2" or (self.versioned and rehearsal.options.mode is None)
         self.valid_to = history[1] if scd2 and history[1:] else None
         """For scd2: the column that is NULL in current rows."""
+
+    def column(self, name: str) -> str | None:
+        """The target's name for one of the plan's target columns, if it has that column."""
+        return counterpart(name, self._planned, self.stream.schema.names)
 
     def read(self, position: setu.Position | None) -> Generator[setu.Batch, None, None]:
         if self.source is not None and len(self.stream.schema):
@@ -142,3 +147,6 @@ class Target:
                 yield setu.Batch(data, rejected=batch.rejected)
         finally:
             getattr(batches, "close", lambda: None)()
+
+
+TargetReader = Targets

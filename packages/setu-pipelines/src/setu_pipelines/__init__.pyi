@@ -1,0 +1,15 @@
+from . import hooks as hooks
+from . import host as host
+from .documents.definition import Definition as Definition
+from .documents.definition import Problem as Problem
+from .documents.model import Document as Document
+from .documents.pipeline import Pipeline as Pipeline
+from .documents.pipeline import build as build
+from .documents.pipeline import find_definition as find_definition
+from .running import RunRequest as RunRequest
+from .running import run_pipeline as run_pipeline
+from .store.database import Database as Database
+from .verify import Verification as Verification
+from .verify import VerifyRequest as VerifyRequest
+from .verify import verify_pipeline as verify_pipeline
+from .workspace import Workspace as Workspace

@@ -1,0 +1,14 @@
+from .copying import EXIT_STATUS as EXIT_STATUS
+from .copying import with_progress as with_progress
+from .group import LazyCommand as LazyCommand
+from .group import main as main
+from .options import json_option as json_option
+from .options import paged as paged
+from .options import param_option as param_option
+from .options import reason_option as reason_option
+from .output import counted as counted
+from .output import say as say
+from .output import show as show
+from .output import show_json as show_json
+from .output import show_more as show_more
+from .output import show_table as show_table
