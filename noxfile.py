@@ -79,20 +79,23 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Check the source with strict mypy."""
-    install_workspace(session, "types", "tests", "bench", "breaks")
+    install_workspace(session, "types", "tests", "bench")
     sources = [package.folder / "src" / package.module for package in PACKAGES.values()]
-    tools = [TESTING / name for name in ("benchmarks", "soak", "testbed", "reference_pages.py")]
-    session.run("mypy", *sources, *tools, TESTING / "compatibility/breaks.py", "noxfile.py")
+    tools = "benchmarks", "soak", "testbed", "import_circles.py", "reference_pages.py"
+    sources += [TESTING / name for name in (*tools, "compatibility/breaks.py")]
+    session.run("mypy", *sources, "noxfile.py")
 
 
 @nox.session
 def imports(session: nox.Session) -> None:
-    """Hold the one-way arrows between packages and inside the core."""
+    """Hold the layers between packages and inside them, and allow no import circle."""
     watched = nox.project.load_toml()["tool"]["importlinter"]["root_packages"]
     if unwatched := {package.module for package in PACKAGES.values()} - set(watched):
         session.error(f"add {', '.join(unwatched)} to [tool.importlinter] in pyproject.toml")
     install_workspace(session, "imports", extras=False)
     session.run("lint-imports")
+    circular = {"setu", "setu_pipelines", "setu_server", "setu_sql"}
+    session.run("python", TESTING / "import_circles.py", *sorted(set(watched) - circular))
 
 
 @nox.session
@@ -128,7 +131,7 @@ def breaks(session: nox.Session) -> None:
     """Find breaks in the public API since a commit: `nox -s breaks -- COMMIT`."""
     if len(session.posargs) != 1:
         session.error("name the commit to compare with: nox -s breaks -- COMMIT")
-    session.install("--group=breaks")
+    install_workspace(session, "tests")
     session.run("python", TESTING / "compatibility/breaks.py", session.posargs[0])
 
 
