@@ -22,6 +22,7 @@ from setu.spi.spec import OperatorSpec, SinkSpec, SourceSpec
 
 _Spec = TypeVar("_Spec", SourceSpec, SinkSpec)
 _Plugin = TypeVar("_Plugin", Source, Sink)
+_Capability = TypeVar("_Capability")
 
 
 @contextmanager
@@ -59,6 +60,13 @@ class _Endpoint(Generic[_Spec, _Plugin]):
     config: Config
     plugin: _Plugin = field(repr=False)
     calls: Calls = field(default_factory=Calls, repr=False, compare=False, kw_only=True)
+    lacks: frozenset[type] = field(default=frozenset(), repr=False, kw_only=True)
+    """For a wrapper: capabilities whose methods it has, though the plugin behind it does not."""
+
+    def capability(self, protocol: type[_Capability]) -> _Capability | None:
+        """The plugin as `protocol`, if it has that capability. The only way to ask."""
+        offered = protocol not in self.lacks and self.spec.allows(protocol)
+        return self.plugin if offered and isinstance(self.plugin, protocol) else None
 
     @property
     def identity(self) -> str:
@@ -77,7 +85,7 @@ class _Endpoint(Generic[_Spec, _Plugin]):
     def identify(self) -> SystemId | None:
         """What the system says that it is, if the connector can ask."""
         with self.calling():
-            return self.plugin.identify() if isinstance(self.plugin, Identifiable) else None
+            return plugin.identify() if (plugin := self.capability(Identifiable)) else None
 
     @contextmanager
     def calling(self, phase: Phase | None = None, stream: str | None = None) -> Iterator[None]:
@@ -127,11 +135,11 @@ class ConfiguredSource(_Endpoint[SourceSpec, Source]):
         """The streams that a copy would read."""
         with self.calling():
             if query is not None:
-                if not isinstance(self.plugin, Definer):
+                if (definer := self.capability(Definer)) is None:
                     raise ConfigError(f"{self.spec.kind} takes no query; use --select and --where")
-                return [self.plugin.define(query)]
-            if isinstance(self.plugin, ResourcePlanner):
-                return self.plugin.resolve(selectors)
+                return [definer.define(query)]
+            if resolver := self.capability(ResourcePlanner):
+                return resolver.resolve(selectors)
             return select(self.plugin.discover(), selectors)
 
 
@@ -146,3 +154,13 @@ class Step:
     spec: OperatorSpec
     config: Config
     make: Callable[[], Operator] = field(repr=False)
+
+    @contextmanager
+    def operator(self) -> Iterator[Operator]:
+        """A new operator, which is closed afterwards if it has `close`."""
+        made = self.make()
+        try:
+            yield made
+        finally:
+            if close := getattr(made, "close", None):
+                close()

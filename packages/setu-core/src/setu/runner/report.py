@@ -145,6 +145,8 @@ class StreamState:
     masks_changed: bool = False
     """From `read_state`: today's masks or mask key are not those of the target's rows."""
     state_key: str = ""
+    window_start: str | None = None
+    """Where a cursor's next read begins: the watermark, less the look-back."""
 
 
 @dataclass(frozen=True)

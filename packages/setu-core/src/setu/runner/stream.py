@@ -51,6 +51,7 @@ def describe(plan: Plan, state: State) -> StreamState:
         cursor=mark.column if mark else None,
         watermark=mark.high if mark else None,
         state_key=plan.state_key,
+        window_start=mark.low if mark else None,
     )
 
 

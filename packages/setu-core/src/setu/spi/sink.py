@@ -1,8 +1,9 @@
 """What a sink implements. Only `Sink` and `Writer` are required; the rest are capabilities.
 
-Per stream the runner calls: `plan_target`, `claim`, `load`, `create_or_migrate_schema`; per part
-`open`, then `write` and `commit` in turns, then `close`; and last `finalize`. After a transient
-error or a schema change it closes every writer and starts again from `load`.
+For a job the runner calls `plan_target`, `claim` and `load`. For each target it then calls
+`create_or_migrate_schema`; per part `open`, `write` and `commit` in turns, and `close`; and
+`finalize`. Last comes `finalize_job`. After a transient error or a schema change it closes the
+target's writers and starts again from `load`.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -97,6 +98,8 @@ class TargetPlan:
     """The stream's columns that the existing target holds as plain text."""
     widenings: tuple[str, ...] = ()
     """A line for each column whose type `evolve` would change."""
+    depends_on: tuple[str, ...] = ()
+    """The `name`s of targets to finish first, if they are in the job. A cycle is cut anywhere."""
     problems: tuple[str, ...] = ()
     """Reasons that the copy cannot start, each with its remedy."""
 
@@ -138,8 +141,11 @@ class Sink(Protocol):
     def test(self) -> None:
         """Reach the system with the given credentials, or raise."""
 
-    def create_or_migrate_schema(self, target: Target) -> None:
-        """Make the target and its staging ready for the stream. Safe to repeat; never narrows."""
+    def create_or_migrate_schema(self, target: Target) -> TargetPlan | None:
+        """Make the target and its staging ready for the stream. Safe to repeat; never narrows.
+
+        To spare a call of `plan_target`, it may return `identity`, `has_rows` and `has_staging`.
+        """
 
     def open(self, request: WriteRequest) -> Writer: ...
 
@@ -152,6 +158,12 @@ class TargetPlanner(Protocol):
     """Without it, a target is taken to be always there, empty, and for one writer at a time."""
 
     def plan_target(self, target: Target) -> TargetPlan: ...
+
+
+@runtime_checkable
+class JobPlanner(Protocol):
+    def plan_targets(self, targets: Sequence[Target]) -> Sequence[TargetPlan]:
+        """What `plan_target` would give for each, from one look at the destination."""
 
 
 @runtime_checkable
@@ -237,3 +249,30 @@ class StreamFinalizer(Protocol):
 
         A sink that needs two steps records its intent first, and the next `claim` completes it.
         """
+
+
+@runtime_checkable
+class FinalizingWriter(Committer, Protocol):
+    """Spares a small table a commit. Used only for a target's one writer, before any `commit`."""
+
+    def finalize(self, request: FinalizeRequest) -> None:
+        """Do `commit` and the sink's `finalize` in one transaction. Only `close` follows."""
+
+
+@runtime_checkable
+class JobFinalizer(Protocol):
+    def finalize_job(self, targets: Sequence[Target]) -> None:
+        """Do what needs every target to be loaded, such as adding foreign keys.
+
+        The run closes only after this, so a crash leads to another call: be safe to repeat.
+        """
+
+
+@runtime_checkable
+class ReadBackSink(Protocol):
+    """A sink whose targets the source of its kind reads exactly only with more options."""
+
+    def read_options(
+        self, target: Stream, location: str, *, text: Sequence[str] = (), json: Sequence[str] = ()
+    ) -> Mapping[str, Any]:
+        """Those options. `text` and `json` name columns that a first read took for other types."""
