@@ -3,7 +3,9 @@
 These names are for programs that copy, and for plugins. `setu.host` has what only a host needs.
 """
 
+from setu.fencing import FencedStore, Manifest, PublishConflictError
 from setu.record.columns import (
+    TYPES_COLUMN,
     column,
     is_bytes,
     is_list,
@@ -120,6 +122,7 @@ __all__ = [
     "KEYED_MODES",
     "MASK",
     "SPI_VERSION",
+    "TYPES_COLUMN",
     "AlreadyRunningError",
     "Batch",
     "Boundary",
@@ -138,6 +141,7 @@ __all__ = [
     "Event",
     "FatalError",
     "FencedError",
+    "FencedStore",
     "FinalizeRequest",
     "FinalizingWriter",
     "Flusher",
@@ -151,6 +155,7 @@ __all__ = [
     "Lag",
     "Location",
     "LostRowsError",
+    "Manifest",
     "Mode",
     "Notice",
     "Operation",
@@ -162,6 +167,7 @@ __all__ = [
     "Prepared",
     "Processed",
     "Progress",
+    "PublishConflictError",
     "Quarantine",
     "RangeHash",
     "RangeHasher",

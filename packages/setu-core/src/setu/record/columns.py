@@ -9,6 +9,9 @@ import pyarrow as pa
 Logical = Literal["decimal", "json", "uuid"]
 """The meaning of a text column: an exact number of any size, a JSON document, or a UUID."""
 
+TYPES_COLUMN = "_setu_types"
+"""Holds what a record's other columns lose, such as its native types. See `VerbatimSource`."""
+
 _SYSTEM, _NATIVE = b"setu:system", b"setu:native"
 _LOGICAL, _FALLBACK = b"setu:logical", b"setu:spelled"
 
@@ -28,6 +31,14 @@ def column(
     if logical:
         metadata[_LOGICAL] = logical
     return pa.field(name, type, nullable, metadata or None)
+
+
+def retyped(field: pa.Field, type: pa.DataType, logical: Logical | None) -> pa.Field:
+    """The field with another type, and without the metadata that described the old one."""
+    stale = _SYSTEM, _NATIVE, _LOGICAL, _FALLBACK
+    kept = {key: value for key, value in (field.metadata or {}).items() if key not in stale}
+    meaning = {_LOGICAL: logical} if logical else {}
+    return pa.field(field.name, type, field.nullable, kept | meaning or None)
 
 
 def _get(field: pa.Field, key: bytes) -> str | None:

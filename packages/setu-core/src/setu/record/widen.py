@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from setu.record.columns import column, is_bytes, is_list, is_number, is_text, logical_type
+from setu.record.columns import is_bytes, is_list, is_number, is_text, logical_type, retyped
 from setu.record.text import UNIT_DIGITS
 
 
@@ -19,7 +19,7 @@ def widen(known: pa.Field, seen: pa.Field) -> pa.Field:
     if wide == known.type and (same_meaning or pa.types.is_null(seen.type)):
         return known.with_nullable(nullable)
     as_text = numbers and is_text(wide)
-    return column(known.name, wide, nullable=nullable, logical="decimal" if as_text else None)
+    return retyped(known, wide, "decimal" if as_text else None).with_nullable(nullable)
 
 
 def widen_schema(known: pa.Schema, seen: pa.Schema) -> pa.Schema:

@@ -57,6 +57,7 @@ def stream_problems(
         yield "--lookback needs --cursor"
     if options.cursor in chain.source.schema.names:
         yield from _cursor_problems(options, chain)
+        yield from _dedupe_problems(chain, target)
 
 
 def _change_problems(options: StreamOptions, chain: Chain, mode: Mode) -> Iterator[str]:
@@ -83,3 +84,15 @@ def _cursor_problems(options: StreamOptions, chain: Chain) -> Iterator[str]:
     for stage in chain.stages:
         if stage.prepared.needs_all_rows:
             yield f"step {stage.name} needs every row, so it cannot run with a cursor"
+
+
+def _dedupe_problems(chain: Chain, target: Target) -> Iterator[str]:
+    key = set(target.stream.key if target.mode in KEYED_MODES else ())
+    for stage in reversed(chain.stages):
+        columns = stage.prepared.dedupes_on
+        if columns is not None and not (key and key <= set(columns)):
+            yield (
+                f"step {stage.name} compares only the rows of one run, so a cursor could bring a "
+                "duplicate; upsert on the step's key and keep the last row, or use no cursor"
+            )
+        key = {each for name in key for each in stage.inputs(name)}

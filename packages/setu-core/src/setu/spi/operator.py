@@ -41,6 +41,11 @@ class Prepared:
     """It wants no more than this many input rows, after which the runner stops reading."""
     fingerprint: str | None = None
     """Changes with a secret that shapes its output, such as a key, and does not reveal it."""
+    dedupes_on: Sequence[str] | None = None
+    """It drops rows that repeat these columns; empty if a later row may not stand for an earlier.
+
+    Across runs only the target's key can do that, so a cursor needs a key among these columns.
+    """
     fans_out: bool = False
     """It makes several rows of one, so a keyed mode removes those that a row no longer gives."""
     position: str | None = None

@@ -149,10 +149,12 @@ class RowCounter(Protocol):
 
 @runtime_checkable
 class VerbatimSource(Protocol):
-    def verbatim(self, stream: Stream, columns: Collection[str]) -> Stream:
+    def verbatim(self, stream: Stream, columns: Collection[str] | None) -> Stream:
         """The stream as whole native records, with `columns` beside them, for a sink of its kind.
 
         Asked for only when no step changes, drops or hides a column. May be given its own result.
+        Otherwise, and for staging, `columns` is None: give every column, and `TYPES_COLUMN` with
+        what they lose of each record. That holds no value, so it is safe beside a mask.
         """
 
 
