@@ -40,6 +40,7 @@ def compute(sql):
         ("i / f", 14.0),
         ("z <> 0 AND i // z > 0", False),
         ("CASE WHEN z = 0 THEN 0 ELSE i / z END", D(0)),
+        ("(i > 0 AND z = 0)::INT", 1),
         ("s::DECIMAL(4,2)", D("1.50")),
         ("try_cast(s AS INT)", None),
         ("j ->> 'b'", "1.5"),
@@ -147,11 +148,34 @@ def test_quotients_round_like_exact_fractions(run):
     assert copied.column("out") == list(map(rounded, a, b))
 
 
-def test_only_a_quotient_that_setu_rounds_is_warned_of(prepare):
-    [warning] = prepare(ROW, compute("d / i")).stream.warnings
-    assert warning.startswith("out: quotients are rounded to 16 places")
-    for sql in "round(d / i, 2)", "d / 100", "f / i":
-        assert prepare(ROW, compute(sql)).stream.warnings == ()
+@pytest.mark.parametrize(
+    ("sql", "value"),
+    [
+        ("i / 1073741824", Fraction(7, 2**30)),
+        ("i / (1024 * 1024 * 1024)", Fraction(7, 2**30)),
+        ("i / (i * 65536)", Fraction(1, 2**16)),
+        ("round(i / (i * 131072), 17)", Fraction(1, 2**17)),
+        ("i * 0.00000000000000000001 / i", Fraction(1, 10**20)),
+        ("z / (i * 300000000000000)", 0),
+        ("(i / (i * 300000000000000000))::DOUBLE", 1 / 3e17),
+        ("floor((i * 100000000000000000 - 1) / (i * 100000000000000000))", 0),
+        ("floor(-i / 3)", -3),
+        ("ceil(i / 300000000000000000)", 1),
+        ("ceil(i / -3)", -2),
+        ("trunc(-i * 2 / 3, 2)", Fraction(-466, 100)),
+    ],
+)
+def test_a_quotient_loses_nothing_that_was_asked_for(run, sql, value):
+    assert run(ROW, compute(sql)).column("out") == [value]
+
+
+def test_a_quotient_that_16_places_would_damage_rejects_its_row(run, prepare):
+    data = {"a": [1, 1, -1, 1, 1, 3], "b": [3, 2**17, 5**17, 3 * 10**10, 3 * 10**11, -3 * 2**17]}
+    copied = run(data, compute("a / b"))
+    assert copied.column("out") == [D("0.3333333333333333"), D("0.0000000000333333")]
+    assert [int(each.row["b"]) for each in copied.rejects] == [2**17, 5**17, 3 * 10**11, -3 * 2**17]
+    assert "more than 16 decimal places" in copied.reasons[0][0]
+    assert prepare(data, compute("a / b")).stream.warnings == ()
 
 
 def test_numbers_of_no_declared_size_are_numbers(run):

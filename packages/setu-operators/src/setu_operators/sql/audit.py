@@ -102,6 +102,8 @@ def _type(node: Node) -> str:
             return f"{name(details['child_type'])}[]"
         return str(details.get("alias") or kind["id"])
 
+    if node.get("expression_class") == "BOUND_CONJUNCTION":  # the plan gives it no type
+        return "BOOLEAN"
     return name(node.get("return_type") or node["value"]["type"])
 
 

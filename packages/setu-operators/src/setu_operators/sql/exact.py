@@ -8,7 +8,7 @@ from decimal import Context, Decimal, Inexact
 from functools import reduce
 
 import setu
-from setu_operators.sql import scope, syntax
+from setu_operators.sql import engine, scope, syntax
 from setu_operators.sql.syntax import Node, arguments, build, constant, function, render
 
 COMPARISONS = {
@@ -22,6 +22,16 @@ COMPARISONS = {
 FLOATS = "FLOAT", "DOUBLE"
 PLACES = 16
 """Decimal places of a quotient, where the expression does not say how many to keep."""
+MIN_DIGITS = 6
+"""The fewest significant digits to which such a quotient may be rounded."""
+_MAX_PLACES = 30
+_ROUNDINGS = {
+    "round": "(2 * a + sign(a) * abs(b)) // (2 * b)",  # a half goes away from zero
+    "trunc": "a // b",
+    "floor": "a // b - (a % b <> 0 AND sign(a) <> sign(b))::INT",
+    **dict.fromkeys(["ceil", "ceiling"], "a // b + (a % b <> 0 AND sign(a) = sign(b))::INT"),
+}
+"""Each rounding function of the quotient of the integers a and b."""
 _CHOOSERS = {"greatest", "least", "if", "ifnull", "list_value", "CASE_EXPR", "OPERATOR_COALESCE"}
 _TAKES_TEXT = {"||", "concat", "OPERATOR_CAST", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
 _JSON_READERS = {"->>", "json_extract", "json_extract_string", "json_value"}
@@ -73,8 +83,8 @@ class Rewriter:
         self.long_type = f"DECIMAL(38,{9 if multiplies else 20})"
         self._done: dict[tuple[int, bool], tuple[Node, Node]] = {}
         self.read_long = False
-        self.rounded = False
-        """Whether it had to choose the places of a quotient."""
+        self.quotient_places: int | None = None
+        """The places that it chose for a quotient, if it had to."""
 
     def rewrite(self, node: Node, parent: str = "") -> Node:
         # Remembered, or trying each division as a fraction first would take exponential time.
@@ -90,11 +100,12 @@ class Rewriter:
                 return node
             self.read_long = True
             return build(exact_cast(render(node), "VARCHAR", self.long_type))
-        if name in ("round", *COMPARISONS) and (whole := self._without_division(node, name)):
+        if name in (*_ROUNDINGS, *COMPARISONS) and (whole := self._without_division(node, name)):
             return whole
+        if name == "OPERATOR_CAST" and (divided := self._as_float(node)):
+            return divided
         if _divides(node) and (fraction := self._fraction(node)):
-            self.rounded = True
-            return build(self._rounded(*fraction, PLACES))
+            return self._quotient(*fraction)
         done = syntax.map_children(node, lambda child: self.rewrite(child, name))
         if name == "OPERATOR_CAST":
             return self._cast(done)
@@ -125,7 +136,7 @@ class Rewriter:
         kind = self._type(node)
         if not kind.startswith("DECIMAL(38" if name in _CHOOSERS else "DECIMAL(18"):
             return node
-        most = max(scale_of(self._type(child)) or 0 for child in syntax.children(node))
+        most = max(map(self._scale, syntax.children(node)))
 
         def widened(child: Node) -> Node:
             scale = scale_of(self._type(child))
@@ -179,27 +190,64 @@ class Rewriter:
         operands = syntax.children(node)
         if not any(map(_divides, operands)):
             return None
-        if name == "round":
+        if name in _ROUNDINGS:
             places = constant(operands[1], "INTEGER") if operands[1:] else "0"
-            if places is None or not 0 <= int(places) <= 30:
+            if places is None or not 0 <= int(places) <= _MAX_PLACES:
                 return None
             fraction = self._fraction(operands[0])
-            return build(self._rounded(*fraction, int(places))) if fraction else None
+            return build(self._rounded(*fraction, int(places), name)) if fraction else None
         fraction = self._fraction(build(" - ".join(f"({render(each)})" for each in operands)))
         if fraction is None:
             return None
         signs = (f"(({sql} > 0)::INT - ({sql} < 0)::INT)" for sql in map(render, fraction))
         return build(f"{' // '.join(signs)} {COMPARISONS[name]} 0")
 
-    def _rounded(self, above: Node, below: Node, places: int) -> str:
-        """The quotient, with a half rounded away from zero as round() does."""
-        shift = places + (scale_of(self._type(below)) or 0) - (scale_of(self._type(above)) or 0)
+    def _as_float(self, cast: Node) -> Node | None:
+        """A quotient that is cast to a float, divided as floats so that a small one has digits."""
+        kind = self._type(cast | {"child": build("NULL")})
+        if kind not in FLOATS or not _divides(cast["child"]):
+            return None
+        if (fraction := self._fraction(cast["child"])) is None:
+            return None
+        above, below = (f"CAST({render(each)} AS DOUBLE)" for each in fraction)
+        return cast | {"child": build(f"{above} / {below}")}
+
+    def _quotient(self, above: Node, below: Node) -> Node:
+        """A quotient whose places the expression leaves open.
+
+        The row fails if rounding would cut a quotient that a decimal can hold exactly, or leave
+        fewer than `MIN_DIGITS` significant digits.
+        """
+        if syntax.is_constant(below):
+            factor = _reciprocal_of(Decimal(engine.ask(f"SELECT {render(below)}") or 0), 38)
+            if factor and PLACES < self._scale(above) + self._scale(build(factor)) <= _MAX_PLACES:
+                return self._combine(above, "*", build(factor))
+        places = min(max(PLACES, self._scale(above) - self._scale(below)), _MAX_PLACES)
+        self.quotient_places = places
+        a, b = self._integers(above, below, places)
+        small = f"abs({a} // {b}) < {10 ** (MIN_DIGITS - 1)}"
+        ends_later = f"{10 ** (38 - places)} % ({b} // gcd({a}, {b})) = 0"
+        damaged = f"CASE WHEN {small} OR {ends_later} THEN {a} % {b} <> 0 END"
+        return build(
+            _failing(damaged, self._rounded(above, below, places), f"DECIMAL(38,{places})")
+        )
+
+    def _rounded(self, above: Node, below: Node, places: int, how: str = "round") -> str:
+        integers = dict(zip("ab", self._integers(above, below, places), strict=True))
+        whole = re.sub(r"\b[ab]\b", lambda name: integers[name[0]], _ROUNDINGS[how])
+        return f"CAST({whole} AS DECIMAL(38,0)) * {Decimal(1).scaleb(-places):f}"
+
+    def _integers(self, above: Node, below: Node, places: int) -> tuple[str, str]:
+        """SQL for two integers whose quotient is that of these nodes, times 10 ** `places`."""
+        shift = places + self._scale(below) - self._scale(above)
         a, b = (
             f"(CAST(replace(CAST({render(node)} AS VARCHAR), '.', '') AS HUGEINT) * {10**power})"
             for node, power in ((above, max(shift, 0)), (below, max(-shift, 0)))
         )
-        whole = f"CAST((2 * {a} + sign({a}) * abs({b})) // (2 * {b}) AS DECIMAL(38,0))"
-        return f"{whole} * {Decimal(1).scaleb(-places):f}"
+        return a, b
+
+    def _scale(self, node: Node) -> int:
+        return scale_of(self._type(node)) or 0
 
     def _read_json(self, node: Node) -> Node:
         """DuckDB reads a JSON fraction as a float. Fail where that did not print as written."""
@@ -232,10 +280,13 @@ def _divides(node: Node) -> bool:
 
 def _reciprocal(node: Node) -> str | None:
     """One over a constant such as 100 or 2.5, where that is a short decimal."""
-    number = Decimal(constant(node, "INTEGER", "NUMERIC") or 0)
+    return _reciprocal_of(Decimal(constant(node, "INTEGER", "NUMERIC") or 0), 10)
+
+
+def _reciprocal_of(number: Decimal, digits: int) -> str | None:
     if not number or abs(number.adjusted()) > 18:
         return None
     try:
-        return f"{Context(prec=10, traps=[Inexact]).divide(1, number):f}"
+        return f"{Context(prec=digits, traps=[Inexact]).divide(1, number):f}"
     except Inexact:
         return None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Annotated
 
@@ -17,7 +17,7 @@ from setu_operators.columns import is_long_number, shortest_digits
 from setu_operators.reasons import Reasons
 from setu_operators.sql import engine, pushdown, sandbox, scope, syntax
 from setu_operators.sql.audit import audit, check_text
-from setu_operators.sql.exact import PLACES, Rewriter
+from setu_operators.sql.exact import MIN_DIGITS, Rewriter
 from setu_operators.sql.syntax import Node
 
 Sql = Annotated[str, Field(json_schema_extra={"x-setu-sql": True})]
@@ -45,8 +45,6 @@ class Expression:
     """What DuckDB runs; None if the expression is just a column."""
     causes: str = _CAUSES
     sandboxed: bool = False
-    rounded: bool = False
-    """Whether it holds a quotient whose places the user did not choose."""
     terms: Sequence[setu.Comparison | None] = ()
     """What AND joins in it, if it is a condition: comparisons with constants, and None."""
 
@@ -116,13 +114,6 @@ def compile_condition(text: str, schema: pa.Schema) -> Expression:
     return expression
 
 
-def with_warnings(stream: setu.Stream, columns: Iterable[tuple[str, Expression]]) -> setu.Stream:
-    """`stream`, warning of the columns that Setu rounds."""
-    names = ", ".join(dict.fromkeys(name for name, each in columns if each.rounded))
-    warning = f"{names}: quotients are rounded to {PLACES} places; choose others with round(x, 2)"
-    return replace(stream, warnings=(*stream.warnings, warning)) if names else stream
-
-
 @lru_cache(maxsize=512)
 def _compile(text: str, columns: bytes) -> Expression:
     schema = pa.ipc.read_schema(pa.py_buffer(columns))
@@ -152,6 +143,11 @@ def _compile(text: str, columns: bytes) -> Expression:
         sized = tree["class"] == "CAST" or syntax.function(tree) in ("round", "trunc")
         if pa.types.is_decimal(field.type) and not sized:
             field = setu.column("", pa.string(), logical="decimal")
+    if places := rewriter.quotient_places:
+        causes += (
+            f"; or a quotient that needs more than {places} decimal places to be exact, or to keep "
+            f"{MIN_DIGITS} digits (say how many places to keep, as in round(a / b, 4))"
+        )
     sandboxed = sandbox.is_needed(tree)
     terms = [] if sandboxed else pushdown.terms(tree, inputs)
-    return Expression(text, tree, inputs, field, sql, causes, sandboxed, rewriter.rounded, terms)
+    return Expression(text, tree, inputs, field, sql, causes, sandboxed, terms)

@@ -14,7 +14,7 @@ from setu_operators.columns import Problems, comparable, reshaped
 from setu_operators.reasons import Reasons
 from setu_operators.spool import MemoryMib, Spool, spill_folder, spilling
 from setu_operators.sql import engine
-from setu_operators.sql.expression import Expression, Sql, with_warnings
+from setu_operators.sql.expression import Expression, Sql
 from setu_operators.sql.grouping import ROW, Grouping
 
 _BATCH_ROWS = 16_384
@@ -60,9 +60,8 @@ class Aggregate:
         nullable = any(field.nullable for field in self._keys.values())
         output = reshaped(stream, fields, () if nullable else keys)
         self._schema = output.schema
-        rounded = [(value.label, value.expression) for value in grouping.values.values()]
         return setu.Prepared(
-            with_warnings(output, [*rounded, *self._results.items()]),
+            output,
             derived={name: self._sources(each) for name, each in self._results.items()},
             reads=keys,
             stateful=True,

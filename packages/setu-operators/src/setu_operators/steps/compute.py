@@ -10,7 +10,7 @@ from pydantic import Field
 import setu
 from setu_operators.columns import with_arrays, with_fields
 from setu_operators.reasons import Reasons
-from setu_operators.sql.expression import Sql, with_warnings
+from setu_operators.sql.expression import Sql
 from setu_operators.sql.projection import Projection
 
 
@@ -30,7 +30,6 @@ class Compute:
         texts = {name: str(text) for name, text in self._config.columns.items()}
         self._projection = Projection(texts, stream.schema)
         output = with_fields(stream, self._projection.fields.values())
-        output = with_warnings(output, self._projection.expressions.items())
         self._schema = output.schema
         return setu.Prepared(output, derived=self._projection.sources, reads=())
 

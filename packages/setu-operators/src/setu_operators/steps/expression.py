@@ -11,7 +11,7 @@ import setu
 from setu_operators.columns import Problems, no_column, reshaped, with_arrays
 from setu_operators.reasons import Reasons
 from setu_operators.sql import engine, scope, syntax
-from setu_operators.sql.expression import Sql, with_warnings
+from setu_operators.sql.expression import Sql
 from setu_operators.sql.projection import Projection
 
 
@@ -47,7 +47,7 @@ class Reshape:
         output = reshaped(stream, self._projection.fields.values(), key)
         self._schema = output.schema
         return setu.Prepared(
-            with_warnings(output, expressions.items()),
+            output,
             derived={name: sources[name] for name in sources if name not in carried},
             renamed={new: old for new, old in carried.items() if new != old},
             reads=[*dict.fromkeys([*carried.values(), *self._named])],
