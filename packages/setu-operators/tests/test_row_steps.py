@@ -191,7 +191,7 @@ def test_lookup_matches_values_across_types(run, lookup):
         ("id,word\n1,a\n1,b\n", "repeat an earlier id"),
         ("id,text\n1,a\n", "already is a column 'text'"),
         ("ids,word\n1,a\n", "in the reference: there is no column 'id'; did you mean 'ids'"),
-        ("id,word\none,a\n", "no value of the reference's id fits int64"),
+        ("id,word\none,a\n", "no value of the reference's id fits bigint"),
         ("id,word\n1,a\n2,b\n3,c\n", "more than 2 rows"),
     ],
 )

@@ -94,6 +94,53 @@ def test_aggregate_is_refused_with_a_cursor(run):
         run(SALES, aggregate("count(*)", "n"), cursor="n")
 
 
+@pytest.fixture
+def deduped_events(registry, sql, tmp_path):
+    """Adds an event with the same email as all before it, copies, and gives the target's rows."""
+    source, target = tmp_path / "in.db", tmp_path / "out.db"
+    sql(source, "CREATE TABLE t (id integer PRIMARY KEY, email text)")
+
+    def add_and_copy(keep, **options):
+        sql(source, "INSERT INTO t (email) VALUES ('a'), ('a')")
+        steps = [registry.step("dedupe", key=["email"], keep=keep)]
+        with registry.source(f"sqlite:///{source}") as a, registry.sink(f"sqlite:///{target}") as b:
+            setu.copy(a, b, setu.Options(steps=steps, cursor="id", **options))
+        return sql(target, "SELECT id, email FROM t")
+
+    return add_and_copy
+
+
+def test_dedupe_holds_across_runs_when_the_target_has_its_key(deduped_events):
+    assert deduped_events("last", key=["email"]) == [(2, "a")]
+    assert deduped_events("last", key=["email"]) == [(4, "a")]
+
+
+@pytest.mark.parametrize(
+    ("keep", "options"),
+    [("last", {}), ("last", {"mode": "append", "key": ["email"]}), ("first", {"key": ["email"]})],
+    ids=["another key", "append", "the first would be replaced"],
+)
+def test_dedupe_is_refused_where_a_later_run_could_undo_it(deduped_events, keep, options):
+    with pytest.raises(setu.ConfigError, match="step dedupe compares only the rows of one run"):
+        deduped_events(keep, **options)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"select": {"columns": ["n"]}},
+        {"expression": {"select": "n"}},
+        {"expression": {"select": "*"}},
+        {"dedupe": {}},
+        {"validate": {"json_schema": {"maxProperties": 1}}},
+    ],
+    ids=str,
+)
+def test_a_step_passes_native_types_on_and_does_not_look_at_them(run, step):
+    rows = [{"n": 1, setu.TYPES_COLUMN: types} for types in (b"a", b"b")]
+    assert run(pa.RecordBatch.from_pylist(rows), step).rows == rows[: 1 if "dedupe" in step else 2]
+
+
 @pytest.mark.parametrize(
     "value",
     [uuid.UUID(int=5), b"\x00\xff", dt.datetime(2024, 1, 2, tzinfo=dt.UTC), dt.timedelta(1), [1]],

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 import setu
-from setu_operators.columns import reshaped
+from setu_operators.columns import with_schema
 
 MAX_BYTES = 1 << 30
 
@@ -23,15 +23,15 @@ Position = Annotated[
 ]
 
 
-def fanned_stream(
+def fan_out_stream(
     stream: setu.Stream, column: str, fields: Sequence[pa.Field], position: str | None
 ) -> setu.Stream:
     """The stream with these fields, after `column` has been turned into rows."""
     if position is None:
-        return reshaped(stream, fields, ())
+        return with_schema(stream, fields, ())
     names = {field.name for field in fields} - {column}
     key = (*stream.key, position) if stream.key and names >= set(stream.key) else ()
-    return reshaped(stream, [*fields, pa.field(position, pa.int64(), nullable=False)], key)
+    return with_schema(stream, [*fields, pa.field(position, pa.int64(), nullable=False)], key)
 
 
 def fan_out(lists: pa.Array, others: pa.RecordBatch) -> tuple[pa.Array, pa.Array, pa.Array]:

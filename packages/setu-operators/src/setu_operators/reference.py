@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 import setu
-from setu_operators.columns import Problems, key_text
-from setu_operators.convert import convert
+from setu_operators.columns import key_text
+from setu_operators.conversion import convert
+from setu_operators.problems import Problems
 
 MAX_ROWS = 1_000_000
 MAX_BYTES = 256 << 20
@@ -37,8 +38,8 @@ class Reference:
             array, misfits = convert(self.data[name], self.data.field(name), target)
             if misfits and array.null_count == len(array) and not pa.types.is_null(target.type):
                 raise setu.ConfigError(
-                    f"no value of the reference's {name} fits {target.type}, the type of "
-                    f"{target.name}; check the key, or add a cast step"
+                    f"no value of the reference's {name} fits {setu.type_name(target.type)}, "
+                    f"the type of {target.name}; check the key, or add a cast step"
                 )
             keys[f"key{len(keys)}"] = array
         rows, *arrays = pa.record_batch(keys).drop_null().columns
@@ -65,8 +66,8 @@ def read_reference(
         raise setu.ConfigError(f"the reference has {len(streams)} streams; set stream: {hint}")
     found, problems = streams[0], Problems()
     names = tuple(dict.fromkeys([*key, *(found.schema.names if columns is None else columns)]))
-    problems.known(names, found.schema)
-    problems.report()
+    problems.check_exist(names, found.schema)
+    problems.raise_if_any()
     schema = pa.schema(map(found.schema.field, names))
     pieces, rows, size = [], 0, 0
     for batch in source.plugin.read(setu.ReadRequest(stream=found, columns=names)):
@@ -84,6 +85,6 @@ def read_reference(
             )
     fitted = [setu.fit_batch(piece, schema) for piece in pieces]
     problems.extend(why for _, refused in fitted for each in refused for why in each.reasons)
-    problems.report()
+    problems.raise_if_any()
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, each.type) for each in schema], schema=schema)
     return Reference(pa.concat_batches([empty, *(data for data, _ in fitted)]), key)

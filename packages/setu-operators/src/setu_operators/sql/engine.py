@@ -1,4 +1,7 @@
-"""The only door to DuckDB: connections that reach neither files nor the network."""
+"""DuckDB connections that can reach neither files nor the network.
+
+DuckDB is imported on first use, since loading it would slow every command's start.
+"""
 
 from __future__ import annotations
 
@@ -20,11 +23,11 @@ SECONDS = 30
 """How long one expression may take over one batch."""
 
 
-class RowError(setu.FatalError):
-    """Some row failed. DuckDB's own message is left behind, since it quotes the row."""
+class EvaluationError(setu.FatalError):
+    """Some row failed. DuckDB's own message is dropped, since it quotes the row."""
 
 
-class RunawayError(setu.FatalError):
+class LimitError(setu.FatalError):
     """A query passed the limit of time or of memory."""
 
 
@@ -58,7 +61,7 @@ def _database(process: int) -> DuckDBPyConnection:
 
 
 @contextmanager
-def planning() -> Iterator[DuckDBPyConnection]:
+def planning_connection() -> Iterator[DuckDBPyConnection]:
     """A connection for work that sees no rows, so that DuckDB's messages are safe to show."""
     import duckdb
 
@@ -76,9 +79,9 @@ def summary(message: str) -> str:
     return f"{first}; did you mean {near[1]!r}?" if near else first
 
 
-def ask(query: str, *parameters: Any) -> Any:
+def scalar(query: str, *parameters: Any) -> Any:
     """The one value of a query that reads no rows."""
-    with planning() as connection:
+    with planning_connection() as connection:
         return connection.execute(query, parameters).fetchall()[0][0]
 
 
@@ -91,9 +94,9 @@ def project(sql: str, data: pa.RecordBatch) -> pa.Array:
         with _database(os.getpid()).cursor() as connection:
             return connection.from_arrow(data).project(sql).to_arrow_table()[0].combine_chunks()
     except (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError):
-        failure = RunawayError()
+        failure = LimitError()
     except (duckdb.Error, pa.ArrowException) as error:
-        failure = RowError(type(error).__name__)
+        failure = EvaluationError(type(error).__name__)
     raise failure
 
 

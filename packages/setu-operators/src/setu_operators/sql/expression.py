@@ -1,4 +1,4 @@
-"""One SQL expression, checked against a schema and worked out for each row."""
+"""One SQL expression, checked against a schema and evaluated for each row."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 import setu
-from setu_operators.columns import is_long_number, shortest_digits
-from setu_operators.reasons import Reasons
-from setu_operators.sql import engine, pushdown, sandbox, scope, syntax
-from setu_operators.sql.audit import audit, check_text
-from setu_operators.sql.exact import MIN_DIGITS, Rewriter
+from setu_operators.columns import is_unbounded_decimal, strip_trailing_zeros
+from setu_operators.rejects import Rejects
+from setu_operators.sql import bindings, engine, pushdown, sandbox, syntax
+from setu_operators.sql.checks import check_plan, check_text
+from setu_operators.sql.rewriter import MIN_DIGITS, Rewriter
 from setu_operators.sql.syntax import Node
 
 Sql = Annotated[str, Field(json_schema_extra={"x-setu-sql": True})]
@@ -46,18 +46,18 @@ class Expression:
     causes: str = _CAUSES
     sandboxed: bool = False
     terms: Sequence[setu.Comparison | None] = ()
-    """What AND joins in it, if it is a condition: comparisons with constants, and None."""
+    """The terms that AND joins, if it is a condition. One that is no plain comparison is None."""
 
     @property
     def columns(self) -> list[str]:
-        return [field.name for field in self.inputs.values() if field is not scope.NOW]
+        return [field.name for field in self.inputs.values() if field is not bindings.NOW]
 
     @property
     def comparisons(self) -> list[setu.Comparison]:
-        """What holds for every row that it is true of."""
+        """The comparisons that every row meets for which the condition is true."""
         return list(filter(None, self.terms))
 
-    def evaluate(self, data: pa.RecordBatch, reasons: Reasons, label: str) -> pa.Array:
+    def evaluate(self, data: pa.RecordBatch, rejects: Rejects, label: str) -> pa.Array:
         """A value for each row. A row that fails gets NULL, and a reason starting with `label`."""
         if not data.num_rows:
             return pa.nulls(0, self.field.type)
@@ -66,37 +66,37 @@ class Expression:
             return reduce(pc.and_kleene, tests)
         arrays = {}
         for name, field in self.inputs.items():
-            if field is scope.NOW:
+            if field is bindings.NOW:
                 arrays[name] = pa.repeat(pa.scalar(dt.datetime.now(dt.UTC), field.type), len(data))
                 continue
-            kind = scope.carrier(field) if self.sql else field.type
+            kind = bindings.input_type(field) if self.sql else field.type
             arrays[name], misfits = setu.fit(data[field.name], kind)
-            reasons.add(misfits, f"{label}: {field.name} holds a value that {kind} lacks")
+            rejects.add(misfits, f"{label}: {field.name} does not fit {setu.type_name(kind)}")
         if self.sql is None:
             return next(iter(arrays.values()))
         batch = pa.record_batch(arrays or {"_": pa.repeat(True, data.num_rows)})
         try:
             values = self._project(self.sql, batch)
-        except engine.RowError:
+        except engine.EvaluationError:
             # TRY gives NULL for a failure; the struct tells that from a NULL result.
             boxed = self._project(f"TRY({{'value': {self.sql}}})", batch)
-            reasons.where(boxed.is_null(), f"{label}: {self.text} failed: {self.causes}")
+            rejects.where(boxed.is_null(), f"{label}: {self.text} failed: {self.causes}")
             values = boxed.flatten()[0]
         if setu.logical_type(self.field) == "decimal":
-            return shortest_digits(setu.to_text(values))
+            return strip_trailing_zeros(setu.to_text(values))
         return values.cast(self.field.type)
 
     def _project(self, sql: str, batch: pa.RecordBatch) -> pa.Array:
-        apart = self.sandboxed or sandbox.is_needed_for(sql, batch)
+        isolated = self.sandboxed or sandbox.is_needed_for(sql, batch)
         try:
-            return (sandbox if apart else engine).project(sql, batch)
-        except engine.RunawayError:
+            return (sandbox if isolated else engine).project(sql, batch)
+        except engine.LimitError:
             raise setu.FatalError(
                 f"{self.text} was stopped: it took more than {engine.SECONDS} seconds or "
                 f"{sandbox.MEMORY >> 20:,} MiB for one batch; make it build less for each row"
             ) from None
-        except engine.RowError as error:
-            error.args = (f"{self.text} could not be worked out ({error.args[0]}); simplify it",)
+        except engine.EvaluationError as error:
+            error.args = (f"{self.text} could not be evaluated ({error.args[0]}); simplify it",)
             raise
 
 
@@ -109,7 +109,7 @@ def compile_expression(text: str, schema: pa.Schema) -> Expression:
 def compile_condition(text: str, schema: pa.Schema) -> Expression:
     expression = compile_expression(text, schema)
     if expression.field.type != pa.bool_():
-        kind = expression.field.type
+        kind = setu.type_name(expression.field.type)
         raise setu.ConfigError(f"{text!r} gives {kind}, not true or false; compare it to something")
     return expression
 
@@ -117,16 +117,20 @@ def compile_condition(text: str, schema: pa.Schema) -> Expression:
 @lru_cache(maxsize=512)
 def _compile(text: str, columns: bytes) -> Expression:
     schema = pa.ipc.read_schema(pa.py_buffer(columns))
-    tree, inputs = scope.resolve(syntax.parse(text), schema)
+    tree, inputs = bindings.resolve(syntax.parse(text), schema)
     if len(tree.get("column_names", ())) == 1:
         return Expression(text, tree, inputs, next(iter(inputs.values())), None)
     check_text(tree)
-    source = scope.table((name, scope.carrier(field)) for name, field in inputs.items())
-    rewriter = Rewriter(source, [n for n, field in inputs.items() if is_long_number(field)], tree)
+    source = bindings.from_item(
+        (name, bindings.input_type(field)) for name, field in inputs.items()
+    )
+    rewriter = Rewriter(
+        source, [n for n, field in inputs.items() if is_unbounded_decimal(field)], tree
+    )
     sql = syntax.render(rewriter.rewrite(tree))
-    audit(sql, source)
+    check_plan(sql, source)
     try:
-        kind = scope.type_of(f"TRY({sql})", source)
+        kind = bindings.type_of(f"TRY({sql})", source)
     except setu.ConfigError as error:
         if "volatile" not in str(error):
             raise
@@ -136,9 +140,11 @@ def _compile(text: str, columns: bytes) -> Expression:
         ) from None
     if kind.endswith("HUGEINT"):
         sql, kind = f"CAST({sql} AS DECIMAL(38,0))", "DECIMAL(38,0)"
-    field, causes = scope.result_field("", kind), _CAUSES
-    if rewriter.read_long:
-        causes += f" (numbers of no declared size are read as {rewriter.long_type}; a cast step "
+    field, causes = bindings.result_field("", kind), _CAUSES
+    if rewriter.read_unbounded:
+        causes += (
+            f" (numbers of no declared size are read as {rewriter.unbounded_type}; a cast step "
+        )
         causes += "before this one can choose another)"
         sized = tree["class"] == "CAST" or syntax.function(tree) in ("round", "trunc")
         if pa.types.is_decimal(field.type) and not sized:

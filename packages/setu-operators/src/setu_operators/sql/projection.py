@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from setu_operators.columns import Problems
-from setu_operators.reasons import Reasons
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
 from setu_operators.sql.expression import Expression, compile_expression
 
 
@@ -21,7 +21,7 @@ class Projection:
         """The input columns behind each name."""
         problems, added = Problems(), dict[str, list[str]]()
         for name, text in texts.items():
-            with problems.noting(name):
+            with problems.collect(name):
                 self.expressions[name] = expression = compile_expression(text, schema)
                 self.fields[name] = expression.field.with_name(name)
                 sources = (each for used in expression.columns for each in added.get(used, [used]))
@@ -30,12 +30,12 @@ class Projection:
                 # One that failed stands as NULL, so that its users are not blamed for it.
                 schema = schema.append(self.fields.get(name, pa.field(name, "null")))
                 added[name] = self.sources.get(name, [])
-        problems.report()
+        problems.raise_if_any()
 
-    def evaluate(self, data: pa.RecordBatch, reasons: Reasons) -> dict[str, pa.Array]:
+    def evaluate(self, data: pa.RecordBatch, rejects: Rejects) -> dict[str, pa.Array]:
         arrays = {}
         for name, expression in self.expressions.items():
-            arrays[name] = expression.evaluate(data, reasons, name)
+            arrays[name] = expression.evaluate(data, rejects, name)
             if name not in data.schema.names:
                 data = data.append_column(name, arrays[name])
         return arrays

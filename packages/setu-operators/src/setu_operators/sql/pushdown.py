@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 import setu
-from setu_operators.columns import is_long_number
-from setu_operators.sql import engine, scope, syntax
-from setu_operators.sql.exact import COMPARISONS
+from setu_operators.columns import is_unbounded_decimal
+from setu_operators.sql import bindings, engine, syntax
+from setu_operators.sql.rewriter import COMPARISONS
 from setu_operators.sql.syntax import Node
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -21,7 +21,7 @@ def terms(tree: Node, inputs: Mapping[str, pa.Field]) -> list[setu.Comparison | 
 
     Empty if a row could fail the condition: a source that left the row out would hide a reject.
     """
-    if any(map(is_long_number, inputs.values())) or not syntax.is_infallible(tree):
+    if any(map(is_unbounded_decimal, inputs.values())) or not syntax.is_infallible(tree):
         return []
 
     def comparison(column: Node, operator: Any, value: Node) -> setu.Comparison | None:
@@ -59,10 +59,10 @@ def _scalar(node: Node, field: pa.Field) -> pa.Scalar | None:
     if "/" in map(syntax.function, syntax.walk(node)) or "COLLATE" in sql:
         return None
     if syntax.constant(node, "STRING") is not None:
-        sql = f"CAST({sql} AS {scope.type_of('value', scope.table([('value', kind)]))})"
+        sql = f"CAST({sql} AS {bindings.type_of('value', bindings.from_item([('value', kind)]))})"
     try:
         value = engine.project(sql, pa.record_batch({"_": [True]}))
-    except engine.RowError:
+    except engine.EvaluationError:
         return None
     if setu.is_text(value.type) != plain_text or types.is_floating(value.type):
         return None

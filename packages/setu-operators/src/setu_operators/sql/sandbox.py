@@ -1,4 +1,4 @@
-"""A separate process for the expressions that can run away.
+"""A separate process for the expressions whose time or memory has no bound.
 
 DuckDB checks its limits only between function calls, and does not count the strings and lists that
 a call builds. A process can be held to a size, and killed.
@@ -10,6 +10,7 @@ import atexit
 import os
 import pickle
 import re
+import resource
 import subprocess
 import sys
 import threading
@@ -101,7 +102,7 @@ def project(sql: str, data: pa.RecordBatch) -> pa.Array:
     assert worker.stdout is not None
     timer = threading.Timer(engine.SECONDS, worker.kill)
     timer.start()
-    result = engine.RunawayError()
+    result = engine.LimitError()
     try:
         with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
             pickle.dump((sql, data), worker.stdin)
@@ -109,7 +110,7 @@ def project(sql: str, data: pa.RecordBatch) -> pa.Array:
             result = pickle.load(worker.stdout)
     finally:
         timer.cancel()
-        if isinstance(result, engine.RunawayError):
+        if isinstance(result, engine.LimitError):
             _end(worker)
         else:
             _idle(os.getpid()).put(worker)
@@ -121,8 +122,6 @@ def project(sql: str, data: pa.RecordBatch) -> pa.Array:
 def serve(memory: int) -> None:
     """The worker. It ends when its parent closes the pipe."""
     if sys.platform == "linux":
-        import resource
-
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     while True:
         try:

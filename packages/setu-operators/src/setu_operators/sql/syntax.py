@@ -82,12 +82,12 @@ def render(node: Node) -> str:
 
 @lru_cache(maxsize=256)
 def _deserialized(document: str) -> str:
-    return str(engine.ask("SELECT json_deserialize_sql(?)", document)).removeprefix("SELECT ")
+    return str(engine.scalar("SELECT json_deserialize_sql(?)", document)).removeprefix("SELECT ")
 
 
 def serialized(query: str) -> Node:
     try:
-        parsed: Node = json.loads(engine.ask("SELECT json_serialize_sql(?)", query))
+        parsed: Node = json.loads(engine.scalar("SELECT json_serialize_sql(?)", query))
     except RecursionError:
         raise setu.ConfigError(_TOO_DEEP) from None
     return parsed

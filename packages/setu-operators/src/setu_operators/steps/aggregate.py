@@ -10,12 +10,13 @@ import pyarrow as pa
 from pydantic import Field
 
 import setu
-from setu_operators.columns import Problems, comparable, reshaped
-from setu_operators.reasons import Reasons
-from setu_operators.spool import MemoryMib, Spool, spill_folder, spilling
+from setu_operators.columns import normalized, with_schema
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
+from setu_operators.spill import MemoryMib, SpillFile, spill_errors, spill_folder
 from setu_operators.sql import engine
+from setu_operators.sql.aggregates import ROW, AggregatePlan
 from setu_operators.sql.expression import Expression, Sql
-from setu_operators.sql.grouping import ROW, Grouping
 
 _BATCH_ROWS = 16_384
 
@@ -36,29 +37,29 @@ class Aggregate:
     def __init__(self, config: AggregateConfig) -> None:
         self._config = config
         self._results: dict[str, Expression] = {}
-        self._spool: Spool | None = None
+        self._spill: SpillFile | None = None
         self._rows = 0
         self._open = ExitStack()
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems = self._config, Problems()
-        problems.known(config.group_by, stream.schema)
-        problems.distinct([*config.group_by, *config.columns])
+        problems.check_exist(config.group_by, stream.schema)
+        problems.check_distinct([*config.group_by, *config.columns])
         keys = [name for name in dict.fromkeys(config.group_by) if name in stream.schema.names]
-        self._grouping = grouping = Grouping(stream.schema)
+        self._plan = plan = AggregatePlan(stream.schema)
         for name, text in config.columns.items():
-            with problems.noting(name):
-                self._results[name] = grouping.add(name, text, keys)
-        problems.report()
+            with problems.collect(name):
+                self._results[name] = plan.add(name, text, keys)
+        problems.raise_if_any()
         self._keys = {f"key#{n}": stream.schema.field(name) for n, name in enumerate(keys)}
-        self._spooled = pa.schema(
+        self._spill_schema = pa.schema(
             {ROW: pa.int64()}
             | {name: _key_type(field.type) for name, field in self._keys.items()}
-            | {name: value.type for name, value in grouping.values.items()}
+            | {name: value.type for name, value in plan.values.items()}
         )
         fields = [*self._keys.values(), *(e.field.with_name(n) for n, e in self._results.items())]
         nullable = any(field.nullable for field in self._keys.values())
-        output = reshaped(stream, fields, () if nullable else keys)
+        output = with_schema(stream, fields, () if nullable else keys)
         self._schema = output.schema
         return setu.Prepared(
             output,
@@ -69,45 +70,47 @@ class Aggregate:
         )
 
     def _sources(self, result: Expression) -> list[str]:
-        totals = self._grouping.totals
+        totals = self._plan.totals
         behind = (totals[n].sources if n in totals else [n] for n in result.columns)
         return list(dict.fromkeys(name for names in behind for name in names))
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        reasons, start = Reasons(), self._rows
+        rejects, start = Rejects(), self._rows
         self._rows += data.num_rows
         arrays = [pa.arange(start, self._rows)]
         for field in self._keys.values():
-            array = comparable(data[field.name], field)
+            array = normalized(data[field.name], field)
             arrays.append(array if _key_type(field.type) == field.type else setu.to_text(array))
-        for value in self._grouping.values.values():
-            given = value.expression.evaluate(data, reasons, value.label)
+        for value in self._plan.values.values():
+            given = value.expression.evaluate(data, rejects, value.label)
             array, misfits = setu.fit(given, value.type)
-            reasons.add(misfits, f"{value.label}: the value does not fit {value.type}")
+            rejects.add(
+                misfits, f"{value.label}: the value does not fit {setu.type_name(value.type)}"
+            )
             arrays.append(array)
-        done = reasons.settle(pa.RecordBatch.from_arrays(arrays, schema=self._spooled))
-        self._opened_spool().write(done.data)
+        done = rejects.apply(pa.RecordBatch.from_arrays(arrays, schema=self._spill_schema))
+        self._open_spill().write(done.data)
         empty = pa.RecordBatch.from_arrays(
             [pa.nulls(0, field.type) for field in self._schema], schema=self._schema
         )
         return setu.Processed(empty, pa.arange(0, 0), done.refused)
 
-    def _opened_spool(self) -> Spool:
-        if self._spool is None:
-            self._spool = Spool(self._spooled)
-            self._open.callback(self._spool.close)
-        return self._spool
+    def _open_spill(self) -> SpillFile:
+        if self._spill is None:
+            self._spill = SpillFile(self._spill_schema)
+            self._open.callback(self._spill.close)
+        return self._spill
 
     def flush(self) -> Iterator[pa.RecordBatch]:
-        totals = self._grouping.totals
+        totals = self._plan.totals
         for groups in self._groups():
             keys = {f.name: setu.fit(groups[own], f.type)[0] for own, f in self._keys.items()}
             data = pa.record_batch(
-                keys | {ROW + "#": groups[0]} | {n: t.fitted(groups[n]) for n, t in totals.items()}
+                keys | {ROW + "#": groups[0]} | {n: t.result(groups[n]) for n, t in totals.items()}
             )
-            reasons = Reasons()
-            results = [each.evaluate(data, reasons, name) for name, each in self._results.items()]
-            if refused := reasons.refused:
+            rejects = Rejects()
+            results = [each.evaluate(data, rejects, name) for name, each in self._results.items()]
+            if refused := rejects.refused:
                 raise setu.FatalError(
                     f"{refused[0].reasons[0]}; work it out in a compute step after this one, "
                     "which can reject a group"
@@ -119,16 +122,16 @@ class Aggregate:
         import duckdb
 
         keys = list(map(engine.identifier, self._keys))
-        totals = (f"{t.sql} AS {engine.identifier(n)}" for n, t in self._grouping.totals.items())
+        totals = (f"{t.sql} AS {engine.identifier(n)}" for n, t in self._plan.totals.items())
         query = f"SELECT {', '.join(['count(*)', *keys, *totals])} FROM spool"
         query += f" GROUP BY {', '.join(keys)} ORDER BY {', '.join(keys)}" if keys else ""
-        with spilling():
+        with spill_errors():
             folder = self._open.enter_context(spill_folder("setu-aggregate-"))
         limit = f"{self._config.memory_mib}MiB"
         connection = engine.connect(temp_directory=folder, memory_limit=limit)
         self._open.callback(connection.close)
         try:
-            connection.register("spool", self._opened_spool().read())
+            connection.register("spool", self._open_spill().read())
             yield from connection.sql(query).to_arrow_reader(_BATCH_ROWS)
             return
         except (duckdb.Error, OSError, pa.ArrowException) as error:

@@ -11,9 +11,10 @@ from pydantic import Field, model_validator
 
 import setu
 from setu_operators import type_names
-from setu_operators.columns import Problems, with_arrays, with_fields
-from setu_operators.convert import NUMBER, convert
-from setu_operators.reasons import Reasons
+from setu_operators.columns import with_arrays, with_fields
+from setu_operators.conversion import NUMBER, convert
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
 from setu_operators.shorthand import shorthand
 from setu_operators.sql import engine
 from setu_operators.sql.expression import Expression, compile_expression
@@ -63,19 +64,19 @@ class Cast:
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         problems, fields, one_to_one = Problems(), [], []
         for name, how in self._config.columns.items():
-            if not problems.known([name], stream.schema):
+            if not problems.check_exist([name], stream.schema):
                 continue
             old, new = stream.schema.field(name), type_names.named_field(name, how.type)
             fields.append(new.with_nullable(old.nullable))
             if how.format:
-                with problems.noting(name):
+                with problems.collect(name):
                     self._parsers[name] = self._parser(old, new, how.format)
             # The texts 1 and 1.0 are two keys, and one number.
             from_text = setu.is_text(old.type) and not setu.logical_type(old)
             to_text = setu.is_text(new.type) and setu.logical_type(new) != "uuid"
             if not (how.round or how.format) and (to_text or not from_text):
                 one_to_one.append(name)
-        problems.report()
+        problems.raise_if_any()
         output = with_fields(stream, fields, one_to_one)
         self._schema = output.schema
         return setu.Prepared(output, derived={f.name: [f.name] for f in fields}, reads=())
@@ -89,18 +90,18 @@ class Cast:
         return parser
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        reasons, arrays = Reasons(), {}
+        rejects, arrays = Rejects(), {}
         for name, how in self._config.columns.items():
             array, field = data[name], self._schema.field(name)
             if how.format:
-                array = self._parsers[name].evaluate(data, reasons, name)
+                array = self._parsers[name].evaluate(data, rejects, name)
                 unread = pc.and_(array.is_null(), data[name].is_valid())
-                reasons.where(unread, f"{name}: the value is not in the format {how.format}")
+                rejects.where(unread, f"{name}: the value is not in the format {how.format}")
             if how.round:
                 array = _rounded(array, getattr(field.type, "scale", 0), _ROUNDINGS[how.round])
             arrays[name], misfits = convert(array, data.field(name), field)
-            reasons.add(misfits, f"{name}: the value does not fit {how.type}")
-        return reasons.settle(with_arrays(data, arrays, self._schema))
+            rejects.add(misfits, f"{name}: the value does not fit {how.type}")
+        return rejects.apply(with_arrays(data, arrays, self._schema))
 
 
 def _rounded(array: pa.Array, places: int, rounding: str) -> pa.Array:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 import setu
 from setu_operators.columns import with_arrays, with_fields
-from setu_operators.reasons import Reasons
+from setu_operators.rejects import Rejects
 from setu_operators.sql.expression import Sql
 from setu_operators.sql.projection import Projection
 
@@ -34,9 +34,9 @@ class Compute:
         return setu.Prepared(output, derived=self._projection.sources, reads=())
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        reasons = Reasons()
-        arrays = self._projection.evaluate(data, reasons)
-        return reasons.settle(with_arrays(data, arrays, self._schema))
+        rejects = Rejects()
+        arrays = self._projection.evaluate(data, rejects)
+        return rejects.apply(with_arrays(data, arrays, self._schema))
 
 
 SPEC = setu.OperatorSpec(

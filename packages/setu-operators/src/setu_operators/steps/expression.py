@@ -8,9 +8,10 @@ import pyarrow as pa
 from pydantic import Field
 
 import setu
-from setu_operators.columns import Problems, no_column, reshaped, with_arrays
-from setu_operators.reasons import Reasons
-from setu_operators.sql import engine, scope, syntax
+from setu_operators.columns import value_columns, with_arrays, with_schema
+from setu_operators.problems import Problems, no_column
+from setu_operators.rejects import Rejects
+from setu_operators.sql import bindings, engine, syntax
 from setu_operators.sql.expression import Sql
 from setu_operators.sql.projection import Projection
 
@@ -22,20 +23,22 @@ class ExpressionConfig(setu.Config):
     )
 
 
-class Reshape:
+class SelectList:
     def __init__(self, config: ExpressionConfig) -> None:
         self._config = config
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         problems, names = Problems(), stream.schema.names
         self._named: list[str] = []
-        items = list(self._items(names, problems))
-        problems.distinct(name for name, _ in items)
+        items = list(self._items(value_columns(stream.schema), problems))
+        problems.check_distinct(name for name, _ in items)
         if not items and not problems:
             problems.append("no column would be left; keep at least one")
-        with problems.noting():
+        if setu.TYPES_COLUMN in names:
+            items.append((setu.TYPES_COLUMN, setu.TYPES_COLUMN))
+        with problems.collect():
             self._projection = Projection(dict(items), stream.schema)
-        problems.report()
+        problems.raise_if_any()
         expressions, sources = self._projection.expressions, self._projection.sources
         carried = {
             name: each.columns[0]
@@ -44,7 +47,7 @@ class Reshape:
         }
         now_called = {old: new for new, old in reversed(carried.items())}
         key = [now_called[n] for n in stream.key] if now_called.keys() >= set(stream.key) else []
-        output = reshaped(stream, self._projection.fields.values(), key)
+        output = with_schema(stream, self._projection.fields.values(), key)
         self._schema = output.schema
         return setu.Prepared(
             output,
@@ -61,7 +64,7 @@ class Reshape:
             elif item["alias"]:
                 yield item["alias"], syntax.render(item)
             elif path := item.get("column_names"):
-                own = scope.find(path[0], names) if len(path) == 1 else None
+                own = bindings.find(path[0], names) if len(path) == 1 else None
                 yield own or path[-1], syntax.render(item)
             else:
                 problems.append(f"{syntax.render(item)} has no name; add AS and a name")
@@ -74,7 +77,7 @@ class Reshape:
             return
 
         def column(written: str) -> str:
-            if (name := scope.find(written, names)) is None:
+            if (name := bindings.find(written, names)) is None:
                 problems.append(no_column(written, names))
                 return written
             self._named.append(name)
@@ -88,17 +91,17 @@ class Reshape:
                 yield renamed.get(name, name), replaced.get(name, engine.identifier(name))
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        reasons = Reasons()
-        arrays = self._projection.evaluate(data, reasons)
-        return reasons.settle(with_arrays(data, arrays, self._schema))
+        rejects = Rejects()
+        arrays = self._projection.evaluate(data, rejects)
+        return rejects.apply(with_arrays(data, arrays, self._schema))
 
 
 SPEC = setu.OperatorSpec(
     kind="expression",
     spi=1,
     display_name="Expression",
-    description="Reshape the row with a SQL select list. Only the listed columns remain.",
+    description="SelectList the row with a SQL select list. Only the listed columns remain.",
     config=ExpressionConfig,
-    create=Reshape,
+    create=SelectList,
     rejects=True,
 )

@@ -6,7 +6,7 @@ import pyarrow as pa
 from pydantic import Field
 
 import setu
-from setu_operators.reasons import Reasons
+from setu_operators.rejects import Rejects
 from setu_operators.sql.expression import Sql, compile_condition
 
 
@@ -30,8 +30,8 @@ class Filter:
         )
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        reasons = Reasons()
-        return reasons.settle(data, self._condition.evaluate(data, reasons, "where"))
+        rejects = Rejects()
+        return rejects.apply(data, self._condition.evaluate(data, rejects, "where"))
 
 
 SPEC = setu.OperatorSpec(

@@ -8,10 +8,11 @@ import pyarrow as pa
 from pydantic import Field
 
 import setu
-from setu_operators import documents
-from setu_operators.columns import Problems, reshaped, with_arrays
-from setu_operators.fan_out import Position, fan_out, fanned_stream
-from setu_operators.reasons import Reasons
+from setu_operators import json_values
+from setu_operators.columns import with_arrays, with_schema
+from setu_operators.fan_out import Position, fan_out, fan_out_stream
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
 
 _FOR_OBJECTS = "take the members of a JSON object with a jsonextract step"
 
@@ -32,12 +33,12 @@ class Flatten:
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems, schema = self._config, Problems(), stream.schema
-        problems.known(config.columns, schema)
+        problems.check_exist(config.columns, schema)
         structs = [field.name for field in schema if pa.types.is_struct(field.type)]
         self._chosen = [name for name in schema.names if name in (config.columns or structs)]
         lists = [name for name in self._chosen if name not in structs]
         problems.extend(
-            f"{name} is {schema.field(name).type}, not a struct, list or JSON; "
+            f"{name} is {setu.type_name(schema.field(name).type)}, not a struct, list or JSON; "
             "cast it to json, or use a split step"
             for name in lists
             if _item(schema.field(name)) is None
@@ -48,7 +49,7 @@ class Flatten:
             problems.append(f"no column is a struct; name a list in columns, or {_FOR_OBJECTS}")
         if config.position and not lists:
             problems.append("position goes with a list; name one in columns")
-        problems.report()
+        problems.raise_if_any()
         self._list = lists[0] if lists else None
         fields, derived = [], {}
         for field in schema:
@@ -60,12 +61,14 @@ class Flatten:
                 fields.append(member)
                 derived[member.name] = [field.name]
         if self._list:
-            output = fanned_stream(stream, self._list, fields, config.position)
+            output = fan_out_stream(stream, self._list, fields, config.position)
             derived |= {config.position: [self._list]} if config.position else {}
         else:
-            output = reshaped(stream, fields, () if {*stream.key} & {*self._chosen} else stream.key)
-        problems.distinct(output.schema.names)
-        problems.report()
+            output = with_schema(
+                stream, fields, () if {*stream.key} & {*self._chosen} else stream.key
+            )
+        problems.check_distinct(output.schema.names)
+        problems.raise_if_any()
         self._schema = output.schema
         return setu.Prepared(
             output,
@@ -84,11 +87,11 @@ class Flatten:
             yield from self._members(member.with_name(name), values)
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        reasons, taken, arrays = Reasons(), None, {}
+        rejects, taken, arrays = Rejects(), None, {}
         if self._list:
-            lists = _lists(data[self._list], data.field(self._list), reasons)
+            lists = _lists(data[self._list], data.field(self._list), rejects)
             item, others = _item(data.field(self._list)), data.drop_columns([self._list])
-            if refused := reasons.refused:
+            if refused := rejects.refused:
                 kept = setu.kept_rows(len(lists), refused)
                 lists, others = lists.take(kept), others.take(kept)
             taken, items, positions = fan_out(lists, others)
@@ -100,7 +103,7 @@ class Flatten:
         for name in self._chosen:
             if name != self._list:
                 arrays |= {f.name: a for f, a in self._members(data.field(name), data[name])}
-        return setu.Processed(with_arrays(data, arrays, self._schema), taken, reasons.refused)
+        return setu.Processed(with_arrays(data, arrays, self._schema), taken, rejects.refused)
 
 
 def _item(field: pa.Field) -> pa.Field:
@@ -113,21 +116,21 @@ def _item(field: pa.Field) -> pa.Field:
     return kind.value_field.with_name(field.name) if setu.is_list(kind) else None
 
 
-def _lists(array: pa.Array, field: pa.Field, reasons: Reasons) -> pa.Array:
+def _lists(array: pa.Array, field: pa.Field, rejects: Rejects) -> pa.Array:
     if pa.types.is_map(field.type):
         return array.cast(pa.list_(_item(field).type))
     if setu.is_list(field.type):
         return array
     lists: list[list[str | None] | None] = []
-    for index, value in enumerate(documents.load(array)):
+    for index, value in enumerate(json_values.load(array)):
         if isinstance(value, list):
             lists.append([None if item is None else setu.dump_json(item) for item in value])
             continue
         lists.append(None)
-        if value is documents.INVALID:
-            reasons.add([index], f"{field.name}: {documents.NOT_JSON}")
+        if value is json_values.INVALID:
+            rejects.add([index], f"{field.name}: {json_values.NOT_JSON}")
         elif value is not None:
-            reasons.add([index], f"{field.name}: is not a JSON array; {_FOR_OBJECTS}")
+            rejects.add([index], f"{field.name}: is not a JSON array; {_FOR_OBJECTS}")
     return pa.array(lists, pa.list_(pa.string()))
 
 

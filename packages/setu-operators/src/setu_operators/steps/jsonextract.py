@@ -10,10 +10,11 @@ import pyarrow as pa
 from pydantic import Field, model_validator
 
 import setu
-from setu_operators import documents, type_names
-from setu_operators.columns import Problems, with_arrays, with_fields
-from setu_operators.convert import convert
-from setu_operators.reasons import Reasons
+from setu_operators import json_values, type_names
+from setu_operators.columns import with_arrays, with_fields
+from setu_operators.conversion import convert
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
 from setu_operators.shorthand import shorthand
 
 _SEGMENT = re.compile(
@@ -50,29 +51,29 @@ class JsonExtract:
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems = self._config, Problems()
-        problems.known([config.column], stream.schema)
-        problems.report()
+        problems.check_exist([config.column], stream.schema)
+        problems.raise_if_any()
         fields = (type_names.named_field(name, how.type) for name, how in config.columns.items())
         output = with_fields(stream, fields)
         self._schema = output.schema
         return setu.Prepared(output, derived={n: [config.column] for n in config.columns}, reads=())
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        config, reasons, arrays = self._config, Reasons(), {}
-        loaded = documents.load(data[config.column])
-        broken = (index for index, each in enumerate(loaded) if each is documents.INVALID)
-        reasons.add(broken, f"{config.column}: {documents.NOT_JSON}")
+        config, rejects, arrays = self._config, Rejects(), {}
+        loaded = json_values.load(data[config.column])
+        broken = (index for index, each in enumerate(loaded) if each is json_values.INVALID)
+        rejects.add(broken, f"{config.column}: {json_values.NOT_JSON}")
         for name, how in config.columns.items():
             values, field = loaded, self._schema.field(name)
             for segment in _segments(how.path):
                 values = [_member(value, segment) for value in values]
-            spell = setu.dump_json if setu.logical_type(field) == "json" else _text
-            texts = [None if v is None or v is documents.INVALID else spell(v) for v in values]
+            render = setu.dump_json if setu.logical_type(field) == "json" else _text
+            texts = [None if v is None or v is json_values.INVALID else render(v) for v in values]
             text = pa.array(texts, pa.string())
-            source = field if spell is setu.dump_json else pa.field(name, pa.string())
+            source = field if render is setu.dump_json else pa.field(name, pa.string())
             arrays[name], misfits = convert(text, source, field)
-            reasons.add(misfits, f"{name}: the value at {how.path} does not fit {how.type}")
-        return reasons.settle(with_arrays(data, arrays, self._schema))
+            rejects.add(misfits, f"{name}: the value at {how.path} does not fit {how.type}")
+        return rejects.apply(with_arrays(data, arrays, self._schema))
 
 
 def _segments(path: str) -> list[str | int]:

@@ -10,9 +10,10 @@ import pyarrow as pa
 from pydantic import Field, model_validator
 
 import setu
-from setu_operators.columns import Problems, key_text, with_arrays, with_fields
-from setu_operators.reasons import Reasons
+from setu_operators.columns import key_text, with_arrays, with_fields
+from setu_operators.problems import Problems
 from setu_operators.reference import Reference, read_reference
+from setu_operators.rejects import Rejects
 
 
 class LookupConfig(setu.Config):
@@ -60,10 +61,10 @@ class Lookup:
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems = self._config, Problems()
-        problems.known(self._key, stream.schema)
-        with problems.noting("in the reference"):
+        problems.check_exist(self._key, stream.schema)
+        with problems.collect("in the reference"):
             reference = self._reference()
-        problems.report()
+        problems.raise_if_any()
         data = reference.data
         rest = [name for name in data.schema.names if name not in reference.key]
         self._columns = _pairs(config.columns or rest)
@@ -73,9 +74,9 @@ class Lookup:
             for name, theirs in self._columns.items()
             if name in stream.schema.names
         )
-        with problems.noting():
+        with problems.collect():
             reference.index(pa.schema(map(stream.schema.field, self._key)))
-        problems.report()
+        problems.raise_if_any()
         added = (data.field(t).with_name(n).with_nullable(True) for n, t in self._columns.items())
         output = with_fields(stream, added)
         self._schema = output.schema
@@ -98,7 +99,7 @@ class Lookup:
         return config.loaded[0]
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        keys, reasons = data.select(list(self._key)), Reasons()
+        keys, rejects = data.select(list(self._key)), Rejects()
         try:
             reference = self._reference()
             index = reference.index(keys.schema)
@@ -108,16 +109,18 @@ class Lookup:
         found = pa.array(map(index.get, encoded.dictionary.to_pylist()), pa.int64())
         rows = found.take(encoded.indices)
         if self._config.missing == "reject":
-            reasons.where(rows.is_null(), f"{', '.join(self._key)}: has no match in the reference")
+            rejects.where(rows.is_null(), f"{', '.join(self._key)}: has no match in the reference")
         arrays = {}
         for name, theirs in self._columns.items():
             if theirs not in reference.data.schema.names:
                 raise setu.FatalError(f"the reference no longer has {theirs!r}; run this again")
             kind = self._schema.field(name).type
             arrays[name], misfits = setu.fit(reference.data[theirs].take(rows), kind)
-            reasons.add(misfits, f"{name}: the reference's new value does not fit {kind}")
+            rejects.add(
+                misfits, f"{name}: the reference's new value does not fit {setu.type_name(kind)}"
+            )
         keep = rows.is_valid() if self._config.missing == "drop" else None
-        return reasons.settle(with_arrays(data, arrays, self._schema), keep)
+        return rejects.apply(with_arrays(data, arrays, self._schema), keep)
 
 
 def _pairs(names: list[str] | dict[str, str]) -> dict[str, str]:

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 import setu
-from setu_operators.columns import Problems, with_arrays, with_fields
+from setu_operators.columns import with_arrays, with_fields
+from setu_operators.problems import Problems
 from setu_operators.shorthand import shorthand
 
 Method = Literal["redact", "partial", "hash"]
@@ -61,8 +62,8 @@ class Mask:
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         columns, problems = self._config.columns, Problems()
-        problems.known(columns, stream.schema)
-        problems.report()
+        problems.check_exist(columns, stream.schema)
+        problems.raise_if_any()
         fields = (pa.field(n, pa.string(), stream.schema.field(n).nullable) for n in columns)
         output = with_fields(stream, fields, [n for n in columns if columns[n].method == "hash"])
         self._schema = output.schema
@@ -100,7 +101,7 @@ class Mask:
 
 
 def _stored_key() -> str:
-    import platformdirs
+    import platformdirs  # here, for start-up time
 
     home = Path(os.environ.get("SETU_HOME") or platformdirs.user_data_dir("setu")).expanduser()
     path = home / "mask.key"

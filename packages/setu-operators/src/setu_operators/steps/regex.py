@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 import setu
-from setu_operators.columns import Problems, with_arrays, with_fields
+from setu_operators.columns import with_arrays, with_fields
 from setu_operators.patterns import compile_pattern
-from setu_operators.reasons import Reasons
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
 from setu_operators.sql import engine
 from setu_operators.sql.expression import compile_expression
 
@@ -49,11 +50,11 @@ class Regex:
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems, texts = self._config, Problems(), dict[str, str]()
-        problems.known([config.column], stream.schema)
-        problems.distinct(config.into)
-        with problems.noting():
+        problems.check_exist([config.column], stream.schema)
+        problems.check_distinct(config.into)
+        with problems.collect():
             texts = self._extraction() if config.replace is None else self._replacement()
-        problems.report()
+        problems.raise_if_any()
         schema = pa.schema({"text": pa.string()})
         self._results = {n: compile_expression(t, schema) for n, t in texts.items()}
         output = with_fields(stream, (pa.field(name, pa.string()) for name in texts))
@@ -88,13 +89,13 @@ class Regex:
         return {name: f"regexp_replace(text, {pattern}, {replace}, 'g')"}
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        config, reasons = self._config, Reasons()
+        config, rejects = self._config, Rejects()
         text = pa.record_batch({"text": setu.to_text(data[config.column])})
         if config.required:
             missed = pc.invert(pc.match_substring_regex(text[0], config.pattern))
-            reasons.where(missed, f"{config.column}: does not match {config.pattern}")
-        arrays = {name: each.evaluate(text, reasons, name) for name, each in self._results.items()}
-        return reasons.settle(with_arrays(data, arrays, self._schema))
+            rejects.where(missed, f"{config.column}: does not match {config.pattern}")
+        arrays = {name: each.evaluate(text, rejects, name) for name, each in self._results.items()}
+        return rejects.apply(with_arrays(data, arrays, self._schema))
 
 
 SPEC = setu.OperatorSpec(

@@ -6,7 +6,8 @@ import pyarrow as pa
 from pydantic import Field
 
 import setu
-from setu_operators.columns import Problems, reshaped
+from setu_operators.columns import value_columns, with_schema
+from setu_operators.problems import Problems
 
 
 class SelectConfig(setu.Config):
@@ -24,11 +25,11 @@ class Select:
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems = self._config, Problems()
         named = [*(config.columns or ()), *config.drop, *config.rename]
-        problems.known(named, stream.schema)
-        chosen = stream.schema.names if config.columns is None else config.columns
+        problems.check_exist(named, stream.schema)
+        chosen = value_columns(stream.schema) if config.columns is None else config.columns
         self._kept = [name for name in chosen if name not in config.drop]
         self._names = [config.rename.get(name, name) for name in self._kept]
-        problems.distinct(self._names)
+        problems.check_distinct(self._names)
         problems.extend(
             f"{name!r} is renamed but not kept; keep it under its old name"
             for name in config.rename
@@ -36,12 +37,15 @@ class Select:
         )
         if not self._kept:
             problems.append("no column would be left; keep at least one")
-        problems.report()
+        problems.raise_if_any()
+        if setu.TYPES_COLUMN in stream.schema.names:
+            self._kept.append(setu.TYPES_COLUMN)
+            self._names.append(setu.TYPES_COLUMN)
         names = dict(zip(self._kept, self._names, strict=True))
         fields = (stream.schema.field(old).with_name(new) for old, new in names.items())
         key = [names[name] for name in stream.key] if names.keys() >= set(stream.key) else []
         renamed = {new: old for old, new in names.items() if new != old}
-        return setu.Prepared(reshaped(stream, fields, key), renamed=renamed, reads=named)
+        return setu.Prepared(with_schema(stream, fields, key), renamed=renamed, reads=named)
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
         kept = data.select(self._kept)

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 import setu
-from setu_operators.columns import Problems, with_arrays, with_fields
-from setu_operators.fan_out import Position, fan_out, fanned_stream
+from setu_operators.columns import with_arrays, with_fields
+from setu_operators.fan_out import Position, fan_out, fan_out_stream
+from setu_operators.problems import Problems
 
 
 class SplitConfig(setu.Config):
@@ -44,17 +45,17 @@ class Split:
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems = self._config, Problems()
-        problems.known([config.column], stream.schema)
+        problems.check_exist([config.column], stream.schema)
         if config.rows:
             piece = pa.field(config.rows, pa.string())
             fields = [piece if each.name == config.column else each for each in stream.schema]
-            output = fanned_stream(stream, config.column, fields, config.position)
+            output = fan_out_stream(stream, config.column, fields, config.position)
             made = list(filter(None, [config.rows, config.position]))
-            problems.distinct(output.schema.names)
+            problems.check_distinct(output.schema.names)
         else:
             output = with_fields(stream, (pa.field(name, pa.string()) for name in config.columns))
-            problems.distinct(made := config.columns)
-        problems.report()
+            problems.check_distinct(made := config.columns)
+        problems.raise_if_any()
         self._schema = output.schema
         derived, fans_out = {name: [config.column] for name in made}, bool(config.rows)
         return setu.Prepared(output, derived, reads=(), fans_out=fans_out, position=config.position)

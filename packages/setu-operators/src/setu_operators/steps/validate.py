@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 from pydantic import Field, StrictBool, StrictInt, StrictStr, model_validator
 
 import setu
-from setu_operators.columns import Problems
 from setu_operators.patterns import compile_pattern
-from setu_operators.reasons import Reasons
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
 from setu_operators.sql import engine
 from setu_operators.sql.expression import Expression, Sql, compile_condition
 
 if TYPE_CHECKING:
-    from setu_operators.row_schema import RowSchema
+    from setu_operators.json_schema import RowValidator
 
 Value = StrictBool | StrictInt | StrictStr | Decimal | dt.date | dt.datetime
 
@@ -65,27 +65,27 @@ class Validate:
     def __init__(self, config: ValidateConfig) -> None:
         self._config = config
         self._conditions: list[tuple[Expression, str, str]] = []
-        self._row_schema: RowSchema | None = None
+        self._validator: RowValidator | None = None
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         config, problems = self._config, Problems()
         reads = [*config.required, *config.ranges, *config.patterns, *config.allowed]
-        problems.known(reads, stream.schema)
+        problems.check_exist(reads, stream.schema)
         for name, pattern in config.patterns.items():
-            with problems.noting(name):
+            with problems.collect(name):
                 compile_pattern(pattern)
         for name, sql, failure in self._rules(stream.schema):
-            with problems.noting(name):
+            with problems.collect(name):
                 condition = compile_condition(sql, stream.schema)
                 label = name or ", ".join(condition.columns) or "the row"
                 self._conditions.append((condition, label, failure))
                 reads += condition.columns
         if config.json_schema:
-            from setu_operators.row_schema import RowSchema
+            from setu_operators.json_schema import RowValidator
 
-            with problems.noting("json_schema"):
-                self._row_schema = RowSchema(config.json_schema)
-        problems.report()
+            with problems.collect("json_schema"):
+                self._validator = RowValidator(config.json_schema)
+        problems.raise_if_any()
         return setu.Prepared(stream, reads=None if config.json_schema else [*dict.fromkeys(reads)])
 
     def _rules(self, schema: pa.Schema) -> Iterator[tuple[str, str, str]]:
@@ -104,19 +104,19 @@ class Validate:
             yield "", check, f"fails the check {check}"
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        reasons = Reasons()
+        rejects = Rejects()
         for name in self._config.required:
-            reasons.where(data[name].is_null(), f"{name}: is required")
+            rejects.where(data[name].is_null(), f"{name}: is required")
         for name, pattern in self._config.patterns.items():
             matches = pc.match_substring_regex(setu.to_text(data[name]), rf"\A(?:{pattern})\z")
-            reasons.where(pc.invert(matches), f"{name}: does not match {pattern}")
+            rejects.where(pc.invert(matches), f"{name}: does not match {pattern}")
         for condition, label, failure in self._conditions:
-            reasons.where(
-                pc.invert(condition.evaluate(data, reasons, label)), f"{label}: {failure}"
+            rejects.where(
+                pc.invert(condition.evaluate(data, rejects, label)), f"{label}: {failure}"
             )
-        if self._row_schema:
-            self._row_schema.check(data, reasons)
-        return reasons.settle(data)
+        if self._validator:
+            self._validator.check(data, rejects)
+        return rejects.apply(data)
 
 
 def _sql(value: Value) -> str:

@@ -1,4 +1,4 @@
-"""Reading DuckDB's bound plan for what the text does not show: hidden casts, and macros."""
+"""Checks that an expression is exact and row-wise, in its text and in DuckDB's bound plan."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import setu
-from setu_operators.columns import Problems
 from setu_operators.patterns import compile_pattern
-from setu_operators.sql import engine, exact, syntax
+from setu_operators.problems import Problems
+from setu_operators.sql import engine, rewriter, syntax
 from setu_operators.sql.syntax import Node
 
 _OUTSIDE_THE_ROW = re.compile(
@@ -29,10 +29,10 @@ def check_text(tree: Node) -> None:
             compile_pattern(syntax.constant(syntax.arguments(node)[1], "STRING") or "")
 
 
-def audit(sql: str, source: str, *, grouped: bool = False) -> None:
+def check_plan(sql: str, source: str, *, grouped: bool = False) -> None:
     """Raise `ConfigError` unless `sql` is exact and, if not `grouped`, depends on one row only."""
     query = f"SELECT {sql} FROM {source}"
-    plan = json.loads(engine.ask("SELECT json_serialize_plan(?, optimize := false)", query))
+    plan = json.loads(engine.scalar("SELECT json_serialize_plan(?, optimize := false)", query))
     if plan["error"]:
         raise setu.ConfigError(engine.summary(plan["error_message"]))
     written = {_span(n) for n in _objects(syntax.serialized(query)) if n.get("class") == "CAST"}
@@ -49,16 +49,16 @@ def audit(sql: str, source: str, *, grouped: bool = False) -> None:
             problems.append(f"{name}() does not depend on the row alone; for the time, use now()")
         elif _FLOAT_AGGREGATES.fullmatch(name):
             takes_decimals = '"DECIMAL"' in json.dumps(node["children"][0].get("return_type"))
-            if takes_decimals and _type(node) in exact.FLOATS:
+            if takes_decimals and _type(node) in rewriter.FLOATS:
                 problems.append("this would turn a list of decimals into a float; cast it first")
         elif name == "__cast":
             child = node["children"][0]
             asked = _span(node) in written and _span(node) != _span(child)
             start, length = _span(node)
             text = query.encode()[start : start + length].decode(errors="ignore")
-            with problems.noting():
+            with problems.collect():
                 _check_cast(node, text if 0 < len(text) < 60 else "a value", asked)
-    problems.report()
+    problems.raise_if_any()
 
 
 def _check_cast(node: Node, text: str, asked: bool) -> None:
@@ -66,21 +66,23 @@ def _check_cast(node: Node, text: str, asked: bool) -> None:
     source, target = _type(child), _type(node)
     fixed = child["expression_class"] == "BOUND_CONSTANT"
     if fixed and source == "VARCHAR" and not node["function_data"]["try_cast"]:
-        if exact.scale_of(target) is not None or target.startswith(("DATE", "TIME", "BOOL")):
+        if rewriter.scale_of(target) is not None or target.startswith(("DATE", "TIME", "BOOL")):
             value = engine.literal(child["value"].get("value", ""))
-            check = f"SELECT TRY({exact.exact_cast(value, source, target)}) IS NULL"
+            check = f"SELECT TRY({rewriter.exact_cast(value, source, target)}) IS NULL"
             if target == "DATE" and not asked:  # DuckDB would drop the time of day
                 check += f" OR regexp_matches({value}, '\\d[ T].*[1-9]')"
-            if not child["value"]["is_null"] and value != "'inexact'" and engine.ask(check):
+            if not child["value"]["is_null"] and value != "'inexact'" and engine.scalar(check):
                 raise setu.ConfigError(f"{value} is not a value of type {target}; correct it")
     elif asked and not target.endswith("[]") and not target.startswith(("STRUCT", "MAP")):
         return
-    elif source.startswith("DECIMAL") and target in exact.FLOATS and not fixed:
+    elif source.startswith("DECIMAL") and target in rewriter.FLOATS and not fixed:
         raise setu.ConfigError(
             f"{text} is an exact number that would become a float here; "
             "if that is meant, cast it with ::DOUBLE"
         )
-    elif source == "VARCHAR" and (exact.scale_of(target) is not None or target in exact.FLOATS):
+    elif source == "VARCHAR" and (
+        rewriter.scale_of(target) is not None or target in rewriter.FLOATS
+    ):
         raise setu.ConfigError(
             f"{text} is text, used as a number; put the other side in quotes, or add a cast"
         )
@@ -89,8 +91,10 @@ def _check_cast(node: Node, text: str, asked: bool) -> None:
 
 
 def _drops_places(source: str, target: str) -> bool:
-    places = exact.scale_of(target)
-    return places is not None and (source in exact.FLOATS or (exact.scale_of(source) or 0) > places)
+    places = rewriter.scale_of(target)
+    return places is not None and (
+        source in rewriter.FLOATS or (rewriter.scale_of(source) or 0) > places
+    )
 
 
 def _type(node: Node) -> str:

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_operators import documents
+from setu_operators import json_values
 
 NUMBER = r"^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?$"
 
@@ -15,17 +15,17 @@ def convert(array: pa.Array, source: pa.Field, target: pa.Field) -> tuple[pa.Arr
     """`array` as `target`, and the indices of the values that do not fit, which become NULL."""
     logical = setu.logical_type(target)
     if logical in (None, setu.logical_type(source)):
-        hopeless = _hopeless(array, target.type)
-        if hopeless is None or not hopeless.true_count:
+        obvious = _obvious_misfits(array, target.type)
+        if obvious is None or not obvious.true_count:
             return setu.fit(array, target.type)
-        fitted, misfits = setu.fit(pc.if_else(hopeless, None, array), target.type)
-        return fitted, [*pc.indices_nonzero(hopeless).to_pylist(), *misfits]
+        fitted, misfits = setu.fit(pc.if_else(obvious, None, array), target.type)
+        return fitted, [*pc.indices_nonzero(obvious).to_pylist(), *misfits]
     if logical == "uuid":
         ids, misfits = setu.fit(array, pa.uuid())
         return setu.to_text(ids), misfits
     if logical == "json":
-        text = documents.json_text(array)
-        fits = pa.array([v is not documents.INVALID for v in documents.load(text)], pa.bool_())
+        text = json_values.json_text(array)
+        fits = pa.array([v is not json_values.INVALID for v in json_values.load(text)], pa.bool_())
     else:
         text = setu.to_text(array)
         fits = pc.match_substring_regex(text, f"{NUMBER}|^(NaN|-?Infinity)$").fill_null(True)
@@ -33,7 +33,7 @@ def convert(array: pa.Array, source: pa.Field, target: pa.Field) -> tuple[pa.Arr
     return pc.if_else(fits, text, None), misfits
 
 
-def _hopeless(array: pa.Array, to: pa.DataType) -> pa.Array | None:
+def _obvious_misfits(array: pa.Array, to: pa.DataType) -> pa.Array | None:
     """True for the usual misfits. `fit` finds each by halving, which is slow if there are many."""
     types, source = pa.types, array.type
     from_text, places = source == pa.string(), getattr(to, "scale", 0)

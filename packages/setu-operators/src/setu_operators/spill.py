@@ -1,4 +1,4 @@
-"""Rows set aside until the end of a stream."""
+"""Temporary files for rows that are held until the end of a stream."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MemoryMib = Annotated[
 
 
 @contextmanager
-def spilling(failure: type[Exception] = OSError) -> Iterator[None]:
+def spill_errors(failure: type[Exception] = OSError) -> Iterator[None]:
     try:
         yield
     except (OSError, failure) as error:
@@ -47,22 +47,22 @@ def spill_folder(prefix: str) -> Iterator[str]:
         yield folder
 
 
-class Spool:
+class SpillFile:
     """Batches in a file that has no name, so that not even a killed run leaves them behind."""
 
     def __init__(self, schema: pa.Schema) -> None:
-        with spilling():
+        with spill_errors():
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
             self._writer = pa.ipc.new_stream(self._file, schema, options=options)
 
     def write(self, data: pa.RecordBatch) -> None:
-        with spilling():
+        with spill_errors():
             self._writer.write_batch(data)
 
     def read(self) -> pa.RecordBatchReader:
         """Called once, after the last write."""
-        with spilling():
+        with spill_errors():
             self._writer.close()
             self._file.seek(0)
             return pa.ipc.open_stream(self._file)

@@ -1,4 +1,4 @@
-"""Rewriting an expression wherever DuckDB would round, or go through a float, unasked."""
+"""Rewrites the parts of an expression in which DuckDB would silently round, or use a float."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from decimal import Context, Decimal, Inexact
 from functools import reduce
 
 import setu
-from setu_operators.sql import engine, scope, syntax
+from setu_operators.sql import bindings, engine, syntax
 from setu_operators.sql.syntax import Node, arguments, build, constant, function, render
 
 COMPARISONS = {
@@ -32,7 +32,7 @@ _ROUNDINGS = {
     **dict.fromkeys(["ceil", "ceiling"], "a // b + (a % b <> 0 AND sign(a) = sign(b))::INT"),
 }
 """Each rounding function of the quotient of the integers a and b."""
-_CHOOSERS = {"greatest", "least", "if", "ifnull", "list_value", "CASE_EXPR", "OPERATOR_COALESCE"}
+_COMMON_TYPE = {"greatest", "least", "if", "ifnull", "list_value", "CASE_EXPR", "OPERATOR_COALESCE"}
 _TAKES_TEXT = {"||", "concat", "OPERATOR_CAST", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
 _JSON_READERS = {"->>", "json_extract", "json_extract_string", "json_value"}
 
@@ -73,16 +73,16 @@ def _failing(condition: str, sql: str, kind: str) -> str:
 class Rewriter:
     """Makes expressions over the FROM item `source` exact, or raises `ConfigError`.
 
-    The columns in `long_numbers` are text. Their digits are not known beforehand, so they get as
+    The columns in `unbounded` are text. Their digits are not known beforehand, so they get as
     many decimal places as 38 digits leave room for.
     """
 
-    def __init__(self, source: str, long_numbers: Collection[str], tree: Node) -> None:
-        self._source, self._long_numbers = source, long_numbers
+    def __init__(self, source: str, unbounded: Collection[str], tree: Node) -> None:
+        self._source, self._unbounded = source, unbounded
         multiplies = any(function(node) in ("*", "/") for node in syntax.walk(tree))
-        self.long_type = f"DECIMAL(38,{9 if multiplies else 20})"
+        self.unbounded_type = f"DECIMAL(38,{9 if multiplies else 20})"
         self._done: dict[tuple[int, bool], tuple[Node, Node]] = {}
-        self.read_long = False
+        self.read_unbounded = False
         self.quotient_places: int | None = None
         """The places that it chose for a quotient, if it had to."""
 
@@ -96,10 +96,10 @@ class Rewriter:
     def _rewrite(self, node: Node, parent: str) -> Node:
         name = function(node) or node["type"]
         if node["class"] == "COLUMN_REF":
-            if node["column_names"][0] not in self._long_numbers or parent in _TAKES_TEXT:
+            if node["column_names"][0] not in self._unbounded or parent in _TAKES_TEXT:
                 return node
-            self.read_long = True
-            return build(exact_cast(render(node), "VARCHAR", self.long_type))
+            self.read_unbounded = True
+            return build(exact_cast(render(node), "VARCHAR", self.unbounded_type))
         if name in (*_ROUNDINGS, *COMPARISONS) and (whole := self._without_division(node, name)):
             return whole
         if name == "OPERATOR_CAST" and (divided := self._as_float(node)):
@@ -113,14 +113,14 @@ class Rewriter:
             return _in_order(done)
         if name in ("/", "//", "divide"):
             return self._divide(done)
-        if name in ("*", "+", "-") or name in _CHOOSERS:
+        if name in ("*", "+", "-") or name in _COMMON_TYPE:
             return self._widen(done, name)
         return self._read_json(done) if name in _JSON_READERS else done
 
     def _type(self, node: Node) -> str:
-        """Empty inside a lambda, whose parameters have no type here; the audit covers those."""
+        """Empty inside a lambda, whose parameters have no type here; `check_plan` covers those."""
         try:
-            return scope.type_of(render(node), self._source)
+            return bindings.type_of(render(node), self._source)
         except setu.ConfigError:
             return ""
 
@@ -134,7 +134,7 @@ class Rewriter:
     def _widen(self, node: Node, name: str) -> Node:
         """DuckDB caps arithmetic at 18 digits, and drops places to unite two 38-digit types."""
         kind = self._type(node)
-        if not kind.startswith("DECIMAL(38" if name in _CHOOSERS else "DECIMAL(18"):
+        if not kind.startswith("DECIMAL(38" if name in _COMMON_TYPE else "DECIMAL(18"):
             return node
         most = max(map(self._scale, syntax.children(node)))
 
@@ -142,7 +142,7 @@ class Rewriter:
             scale = scale_of(self._type(child))
             if scale is None:
                 return child
-            places = most if name in _CHOOSERS else scale
+            places = most if name in _COMMON_TYPE else scale
             return build(f"CAST({render(child)} AS DECIMAL(38,{places}))")
 
         return syntax.map_children(node, widened)
@@ -219,7 +219,7 @@ class Rewriter:
         fewer than `MIN_DIGITS` significant digits.
         """
         if syntax.is_constant(below):
-            factor = _reciprocal_of(Decimal(engine.ask(f"SELECT {render(below)}") or 0), 38)
+            factor = _reciprocal_of(Decimal(engine.scalar(f"SELECT {render(below)}") or 0), 38)
             if factor and PLACES < self._scale(above) + self._scale(build(factor)) <= _MAX_PLACES:
                 return self._combine(above, "*", build(factor))
         places = min(max(PLACES, self._scale(above) - self._scale(below)), _MAX_PLACES)
@@ -271,7 +271,7 @@ def _in_order(node: Node) -> Node:
 
 
 def _divides(node: Node) -> bool:
-    """Whether `node` is arithmetic with a division in it that might not come out."""
+    """Whether `node` is arithmetic with a division in it whose digits might not end."""
     name, operands = function(node), arguments(node)
     if name == "/" and not _reciprocal(operands[1]):
         return True

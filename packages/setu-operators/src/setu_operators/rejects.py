@@ -1,4 +1,4 @@
-"""Gathering every reason for which the rows of one batch are refused."""
+"""The rejected rows of one batch, each with all its reasons."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import setu
 
 
-class Reasons:
+class Rejects:
     def __init__(self) -> None:
         self._rows: dict[int, dict[str, None]] = {}
 
@@ -19,7 +19,7 @@ class Reasons:
             self._rows.setdefault(index, {})[reason] = None
 
     def where(self, mask: pa.Array, reason: str) -> None:
-        """Refuse the rows for which `mask` is true."""
+        """Reject the rows for which `mask` is true."""
         if mask.true_count:
             self.add(pc.indices_nonzero(mask).to_pylist(), reason)
 
@@ -27,8 +27,8 @@ class Reasons:
     def refused(self) -> list[setu.Refusal]:
         return [setu.Refusal(index, tuple(self._rows[index])) for index in sorted(self._rows)]
 
-    def settle(self, data: pa.RecordBatch, keep: pa.Array | None = None) -> setu.Processed:
-        """`data`, a row for each input row, less the refused and those not true in `keep`."""
+    def apply(self, data: pa.RecordBatch, keep: pa.Array | None = None) -> setu.Processed:
+        """Remove the rejected rows, and those not true in `keep`, from a result for every row."""
         refused = self.refused
         if not refused and (keep is None or keep.true_count == len(keep)):
             return setu.Processed(data)

@@ -15,17 +15,18 @@ import referencing
 from referencing.exceptions import Unresolvable
 
 import setu
-from setu_operators import documents
-from setu_operators.columns import Problems
+from setu_operators import json_values
+from setu_operators.columns import value_columns
 from setu_operators.patterns import compile_pattern
-from setu_operators.reasons import Reasons
+from setu_operators.problems import Problems
+from setu_operators.rejects import Rejects
 
 SECONDS_PER_ROW = 5
 _DATA_KEYWORDS = "const", "enum", "default", "examples"
 _NAMING_KEYWORDS = "properties", "$defs", "definitions", "dependentSchemas"
 
 
-class RowSchema:
+class RowValidator:
     """Raises `ConfigError` for a schema that is not valid, or not safe."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
@@ -39,7 +40,7 @@ class RowSchema:
         self._deadline = 0.0
         problems = Problems()
         self._inspect(exact, problems)
-        problems.report()
+        problems.raise_if_any()
         references = {"$ref", "$dynamicRef", "$recursiveRef"} & draft.VALIDATORS.keys()
         keywords = {name: self._timed(draft.VALIDATORS[name]) for name in references}
         keywords |= {"pattern": self._pattern, "multipleOf": _multiple_of}
@@ -63,7 +64,7 @@ class RowSchema:
             elif keyword in ("$ref", "$dynamicRef") and not str(value).startswith("#"):
                 problems.append(f"{value} is outside the schema; copy it into $defs")
             elif keyword == "pattern" and isinstance(value, str):
-                with problems.noting():
+                with problems.collect():
                     self._patterns[value] = compile_pattern(value)
             elif keyword in _NAMING_KEYWORDS and isinstance(value, dict):
                 self._inspect(list(value.values()), problems)
@@ -84,14 +85,15 @@ class RowSchema:
 
         return timed
 
-    def check(self, data: pa.RecordBatch, reasons: Reasons) -> None:
+    def check(self, data: pa.RecordBatch, rejects: Rejects) -> None:
         """Each row is an object. NULL columns are left out of it, so `required` refuses them."""
-        columns = {f.name: documents.load(_as_json(data[f.name], f)) for f in data.schema}
+        data = data.select(value_columns(data.schema))
+        columns = {f.name: json_values.load(_as_json(data[f.name], f)) for f in data.schema}
         for index in range(data.num_rows):
             row = {n: values[index] for n, values in columns.items() if values[index] is not None}
-            broken = [f"{n}: {documents.NOT_JSON}" for n in row if row[n] is documents.INVALID]
+            broken = [f"{n}: {json_values.NOT_JSON}" for n in row if row[n] is json_values.INVALID]
             for reason in broken or self._failures(row):
-                reasons.add([index], reason)
+                rejects.add([index], reason)
 
     def _failures(self, row: dict[str, Any]) -> list[str]:
         self._deadline = time.monotonic() + SECONDS_PER_ROW

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 import setu
-from setu_operators.columns import Problems, is_long_number, no_column
+from setu_operators.columns import is_unbounded_decimal
+from setu_operators.problems import Problems, no_column
 from setu_operators.sql import engine, syntax
 from setu_operators.sql.syntax import Node
 
@@ -34,7 +35,7 @@ def find(name: str, names: list[str]) -> str | None:
 
 
 def resolve(tree: Node, schema: pa.Schema) -> tuple[Node, dict[str, pa.Field]]:
-    """`tree` with its names settled, and the columns that it uses by those names, `NOW` too."""
+    """`tree` with its names resolved, and the columns that it uses by those names, `NOW` too."""
     used: dict[str, pa.Field] = {}
     problems = Problems()
     names = schema.names
@@ -73,7 +74,7 @@ def resolve(tree: Node, schema: pa.Schema) -> tuple[Node, dict[str, pa.Field]]:
         return node
 
     resolved = visit(tree, frozenset())
-    problems.report()
+    problems.raise_if_any()
     return resolved, used
 
 
@@ -91,11 +92,11 @@ def _as_call(node: Node) -> Node:
     return node | plain | {"arguments": [first, *node["arguments"]]}
 
 
-def carrier(field: pa.Field) -> pa.DataType:
+def input_type(field: pa.Field) -> pa.DataType:
     """The Arrow type in which a column goes to DuckDB with nothing lost."""
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    if is_long_number(field) or pa.types.is_null(kind):
-        return pa.string() if is_long_number(field) else kind
+    if is_unbounded_decimal(field) or pa.types.is_null(kind):
+        return pa.string() if is_unbounded_decimal(field) else kind
     if pa.types.is_decimal(kind) and not 0 <= kind.scale <= kind.precision:
         return pa.decimal128(38, min(max(kind.scale, 0), 38))
     if pa.types.is_duration(kind):
@@ -103,10 +104,10 @@ def carrier(field: pa.Field) -> pa.DataType:
     return pa.float64() if pa.types.is_float16(kind) else kind
 
 
-def table(columns: Iterable[tuple[str, pa.DataType]]) -> str:
+def from_item(columns: Iterable[tuple[str, pa.DataType]]) -> str:
     """A FROM item with these columns, to bind expressions against."""
     schema = pa.schema(list(columns) or [("_", pa.bool_())])
-    with engine.planning() as connection:
+    with engine.planning_connection() as connection:
         types = connection.from_arrow(schema.empty_table()).types
     items = (
         f"CAST(NULL AS {kind}) AS {engine.identifier(name)}"
@@ -117,7 +118,7 @@ def table(columns: Iterable[tuple[str, pa.DataType]]) -> str:
 
 def type_of(sql: str, source: str) -> str:
     """The DuckDB type of `sql` over the FROM item `source`."""
-    with engine.planning() as connection:
+    with engine.planning_connection() as connection:
         return str(connection.sql(f"SELECT {sql} FROM {source}").types[0])
 
 
@@ -127,7 +128,7 @@ def result_field(name: str, kind: str) -> pa.Field:
         raise setu.ConfigError(f"{kind} has no exact form outside DuckDB; cast it to VARCHAR")
     if kind in ("JSON", "UUID"):
         return setu.column(name, pa.string(), logical="json" if kind == "JSON" else "uuid")
-    with engine.planning() as connection:
+    with engine.planning_connection() as connection:
         arrow = connection.sql(f"SELECT CAST(NULL AS {kind})").to_arrow_table().schema.types[0]
     if pa.types.is_dictionary(arrow) or pa.types.is_null(arrow):
         arrow = pa.string()
