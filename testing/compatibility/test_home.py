@@ -13,7 +13,8 @@ from compatibility import scenes
 from compatibility.folders import sql, thaw
 from setu_pipelines import Workspace
 from setu_pipelines.cli import main
-from setu_server.access.sealing import find_connection, unseal
+from setu_pipelines.store import unseal
+from setu_server.access.sealing import find_connection
 from setu_server.access.tokens import identify
 from setu_server.agent import wire
 from setu_server.agent.tasks import Grant
@@ -88,7 +89,7 @@ def test_tokens_and_sealed_secrets_still_open(opened):
     with Workspace() as workspace:
         assert identify(workspace.database, "setu_example").role == "viewer"
         assert agent_of(workspace.database, "setu_agent_example") == "branch"
-        options = unseal(workspace, find_connection(workspace, "shop").sealed)
+        options = unseal(workspace.home, find_connection(workspace, "shop").sealed)
         assert options == {"url": "postgresql://app:example@db.invalid/shop"}
 
 

@@ -11,9 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Database, Page
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.paging import having, newest_first
+from setu_pipelines.store import Database, Page, having, newest_first, timestamp
 from setu_server.tables import audit
 
 

@@ -17,9 +17,7 @@ from setu_pipelines.hooks import load_hooks
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from setu_pipelines.documents.definition import Definition
-    from setu_pipelines.documents.pipeline import Pipeline
-    from setu_pipelines.workspace import Workspace
+    from setu_pipelines import Definition, Pipeline, Workspace
     from setu_server.alerts.store import Alert
     from setu_server.audit import Actor
     from setu_server.jobs.queue import Job

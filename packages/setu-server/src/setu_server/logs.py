@@ -6,7 +6,7 @@ import logging
 
 from pythonjsonlogger.json import JsonFormatter
 
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 
 
 class _Redacting(JsonFormatter):

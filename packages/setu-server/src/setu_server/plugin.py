@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,9 +12,8 @@ from setu_pipelines.hooks import Migrations, hookimpl
 if TYPE_CHECKING:
     import click
 
-    from setu_pipelines.documents.pipeline import Pipeline
-    from setu_pipelines.running import Observer, RunRequest
-    from setu_pipelines.workspace import Workspace
+    import setu
+    from setu_pipelines import Pipeline, RunRequest, Workspace
 
 _COMMANDS = (
     ("serve", "services", "Run schedules and queued jobs, with the API and the console."),
@@ -37,9 +36,12 @@ def setu_migrations() -> Migrations:
 
 @hookimpl
 def setu_commands() -> Sequence[click.Command]:
-    from setu_server.cli import Deferred
+    from setu_pipelines.cli import LazyCommand
 
-    return [Deferred(*each) for each in _COMMANDS]
+    return [
+        LazyCommand(name, f"setu_server.cli.{module}:{name}", line)
+        for name, module, line in _COMMANDS
+    ]
 
 
 @hookimpl
@@ -78,7 +80,7 @@ def setu_check_pipeline(workspace: Workspace, pipeline: Pipeline) -> Sequence[st
 @hookimpl
 def setu_wrap_run(
     workspace: Workspace, pipeline: Pipeline, request: RunRequest
-) -> AbstractContextManager[Observer] | None:
+) -> AbstractContextManager[Callable[[setu.Event], None]] | None:
     live = pipeline.options.name in (None, pipeline.name)
     if not (pipeline.name and live and any(pipeline.settings(s).cursor for s in pipeline.steps)):
         return None

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import partial
 
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 from setu_server import environment
 from setu_server.hooks import Periodic, server_hooks
 from setu_server.jobs import leases

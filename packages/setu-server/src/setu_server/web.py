@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from fastapi import FastAPI
 
-from setu_pipelines.cli.output import say
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.cli import say
 from setu_server.access.tokens import first_link, link_to
 from setu_server.api import create_api
 from setu_server.console import mount_console

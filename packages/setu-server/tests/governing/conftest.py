@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from setu_pipelines import Workspace
 from setu_pipelines.cli import main
-from setu_pipelines.workspace import Workspace
 from setu_server.audit import Actor
 from setu_server.jobs import leases
 from setu_server.jobs.execution import execute
@@ -32,7 +32,7 @@ def _people(tmp_path, monkeypatch, sql):
 @pytest.fixture(scope="session")
 def _loaded(tmp_path_factory):
     with Workspace(tmp_path_factory.mktemp("empty")) as workspace:
-        workspace.state_url = None
+        workspace.store.state_url = None
         workspace.database.engine.dispose()
         return workspace
 

@@ -15,9 +15,8 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 import setu
-from setu_pipelines.documents.pipeline import build, find_definition
-from setu_pipelines.running import RunRequest, run_pipeline
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines import RunRequest, build, find_definition, run_pipeline
+from setu_pipelines.store import timestamp
 from setu_pipelines.store.runs import get_run, save_run
 from setu_server.alerts.patrol import Patrol
 from setu_server.alerts.store import list_alerts

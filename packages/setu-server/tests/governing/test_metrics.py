@@ -8,8 +8,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import setu
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.running import RunRequest, run_pipeline
+from setu_pipelines import RunRequest, build, run_pipeline
+from setu_pipelines.host import saved_definition
 from setu_pipelines.store.runs import purge_runs
 from setu_server.audit import Actor
 from setu_server.jobs.queue import enqueue

@@ -40,7 +40,7 @@ def test_a_shadow_reports_differences_and_waits_to_be_promoted(save, setu_, site
     assert (report["missing"], report["extra"], report["different"]) == (2, 0, 3)
     assert report["columns"] == ["people.email is dropped", "people.twice is new"]
     assert "amount=1   amount=2" in setu_("rollouts show p")
-    assert list(site.folder("trials").iterdir()) == []
+    assert list(site.store.folder("trials").iterdir()) == []
 
     setu_("rollouts promote p --reason intended")
     setu_("run p")

@@ -14,10 +14,9 @@ import uvicorn
 from click.testing import CliRunner
 from fastapi import FastAPI
 
+from setu_pipelines import Workspace
 from setu_pipelines.cli import main
-from setu_pipelines.documents.definition import from_text
-from setu_pipelines.saving import save_pipeline
-from setu_pipelines.workspace import Workspace
+from setu_pipelines.host import parse_definition, save_pipeline
 from setu_server.agent import dialing, routes, tokens
 from setu_server.agent.tasks import Grant
 from setu_server.audit import Actor
@@ -44,7 +43,7 @@ def save(workspace):
             "destination": "sqlite:///out.db",
             "defaults": {"mode": "append"},
         }
-        return save_pipeline(workspace, from_text(json.dumps(ends | keys)), name)
+        return save_pipeline(workspace, parse_definition(json.dumps(ends | keys)), name)
 
     return saving
 

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import setu
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.running import RunRequest, run_pipeline
+from setu_pipelines import RunRequest, build, run_pipeline
+from setu_pipelines.host import saved_definition
 from setu_server.backfill import Span, run_backfill
 
 
@@ -161,6 +161,18 @@ def test_an_append_backfill_ends_where_the_first_run_will_begin(days, cli, sql):
     cli("state set p --watermark 5")
     assert "the live run will append" in cli("backfill p --from 1 --to 6 --window 2", 2)
     cli("backfill p --from 1 --to 5 --window 2")
+    cli("run p")
+    assert sql("out.db", "SELECT id FROM t ORDER BY id") == [(n,) for n in range(1, 11)]
+
+
+def test_an_append_backfill_leaves_late_rows_in_the_lookback_to_the_live_run(
+    days, cli, sql, postgres_url
+):
+    days(cursor="id", mode="append", lookback=3)
+    sql(postgres_url, "DELETE FROM t WHERE id = 8")
+    cli("run p")
+    sql(postgres_url, "INSERT INTO t (id) VALUES (8)")
+    assert "the live run will append" in cli("backfill p --from 8 --to 9 --window 1", 2)
     cli("run p")
     assert sql("out.db", "SELECT id FROM t ORDER BY id") == [(n,) for n in range(1, 11)]
 

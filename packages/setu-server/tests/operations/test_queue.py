@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import setu
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines.store import timestamp
 from setu_pipelines.store.runs import find_run, get_run
 from setu_pipelines.store.tables import pipelines
 from setu_server.audit import Actor
@@ -119,7 +119,7 @@ def test_a_schedule_runs_by_itself_through_a_kill_a_cancel_and_an_edit(
 def test_an_outage_of_the_state_store_delays_a_job(workspace, save, sql, until):
     Path("in.csv").write_text("id\n" + "".join(f"{n}\n" for n in range(500)))
     with postgres.serve() as server:
-        workspace.state_url = server.url
+        workspace.store.state_url = server.url
         save(batch_rows=50, commit_seconds=0, max_rows_per_second=500)
         job = queue.enqueue(workspace, "p", ME)
         with background(workspace, slots=1):

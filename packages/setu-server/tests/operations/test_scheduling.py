@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import setu
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines.store import timestamp
 from setu_pipelines.store.tables import pipelines
 from setu_server.audit import Actor
 from setu_server.jobs import leases, queue

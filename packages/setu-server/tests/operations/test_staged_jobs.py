@@ -14,8 +14,9 @@ import pyarrow as pa
 import pytest
 
 import setu
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.store.locks import digest
+from setu_pipelines import build
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import digest
 from setu_server.agent import dialing
 from setu_server.agent.remote import Distant
 from setu_server.agent.tasks import Grant

@@ -4,7 +4,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 import setu
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 from setu_server.access.tokens import add_token
 from setu_server.api import create_api
 from setu_server.audit import Actor
@@ -59,6 +59,6 @@ def operator(holder):
 
 @pytest.fixture
 def files(workspace):
-    folder = workspace.folder("files")
+    folder = workspace.store.folder("files")
     (folder / "people.csv").write_text("id,name\n1,Ada\n2,\n3,Grace\n")
     return folder

@@ -8,11 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 import setu
-from setu_pipelines.documents.definition import from_text
-from setu_pipelines.documents.pipeline import build, saved_definition
+from setu_pipelines import build, run_pipeline
+from setu_pipelines.host import parse_definition, save_connection, save_pipeline, saved_definition
 from setu_pipelines.probing import resolve
-from setu_pipelines.running import run_pipeline
-from setu_pipelines.saving import save_connection, save_pipeline
 from setu_server.cli import access
 
 OUTSIDE = "outside what the server may use"
@@ -140,7 +138,7 @@ def test_a_pipeline_from_the_shell_is_trusted_but_not_its_edits_or_parameters(
     monkeypatch.setenv("OUT", f"{private}/out.db")
     text = "params: {FILE: private.csv, N: 1}\nsource: ${FILE}\ndestination: ${OUT}\n"
     text += "defaults: {limit: '${N}'}\n"
-    save_pipeline(workspace, from_text(text, folder=private), "p")
+    save_pipeline(workspace, parse_definition(text, folder=private), "p")
 
     def start(**params):
         return operator.post("/api/pipelines/p/runs", json={"params": params})

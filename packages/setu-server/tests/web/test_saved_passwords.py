@@ -13,12 +13,12 @@ from click.testing import CliRunner
 import setu_pipelines
 import setu_server
 from setu_conformance.passwords import passwords, shown_words, with_password
+from setu_pipelines import build
 from setu_pipelines.cli import main
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.history import pipeline_of
-from setu_pipelines.store.locks import digest
+from setu_pipelines.host import pipeline_of_run, saved_definition
+from setu_pipelines.store import digest, unseal
 from setu_pipelines.store.runs import get_run
-from setu_server.access.sealing import find_connection, unseal
+from setu_server.access.sealing import find_connection
 from setu_server.alerts import delivery
 from setu_server.policies.clearances import list_clearances
 
@@ -59,7 +59,9 @@ def test_the_api_keeps_and_gives_no_part_of_any_password(scheme, admin, workspac
             )
             if answer.is_success:
                 saved += 1
-                assert unseal(workspace, find_connection(workspace, "a").sealed) == {"url": url}
+                assert unseal(workspace.home, find_connection(workspace, "a").sealed) == {
+                    "url": url
+                }
             text = json.dumps({"source": url, "destination": "out.db"})
             refusal = admin.put("/api/pipelines/a", json={"text": text})
             assert refusal.status_code == 422
@@ -113,7 +115,7 @@ def old_store(request, workspace, monkeypatch):
     """A store of the first schema, with passwords wherever one could be left in clear."""
     home, url = workspace.home, f"sqlite:///{workspace.home}/state.db"
     if request.param == "postgres":
-        workspace.state_url = request.getfixturevalue("postgres_url")
+        workspace.store.state_url = request.getfixturevalue("postgres_url")
         monkeypatch.setenv("SETU_STATE_URL", workspace.state_url)
         url = workspace.state_url.replace("postgresql://", "postgresql+psycopg://")
     now, options = "2026-01-01T00:00:00+00:00", {"url": SPACED}
@@ -132,9 +134,9 @@ def old_store(request, workspace, monkeypatch):
         add("setu_audit", reason=f"moved to {SPACED}", details={"params": {"URL": SPACED}})
         add("setu_alerts", status="resolved", message=f"the run failed: {SPACED}")
         add("setu_notifiers", name="hook", url="https://a:Zqhook Zqword@hook.invalid/")
-    workspace.folder("locks")
+    workspace.store.folder("locks")
     entry = {"format": 1, "run": run_of("r2", home)}
-    (workspace.folder("journal") / "r2.json").write_text(json.dumps(entry))
+    (workspace.store.folder("journal") / "r2.json").write_text(json.dumps(entry))
 
 
 @pytest.mark.usefixtures("old_store")
@@ -155,10 +157,10 @@ def test_passwords_that_were_stored_in_clear_are_sealed(workspace, admin, monkey
     monkeypatch.setenv("ETL", "x")
     assert build(workspace, saved_definition(workspace, "p")).endpoints["source"]["url"] == SPACED
     for run_id in "r1", "r2":
-        again = pipeline_of(workspace, get_run(workspace.database, run_id))
+        again = pipeline_of_run(workspace, get_run(workspace.database, run_id))
         assert again.endpoints["source"]["url"] == SPACED
     shop = find_connection(workspace, "shop")
-    assert (unseal(workspace, shop.sealed), shop.limited) == ({"url": SPACED}, False)
+    assert (unseal(workspace.home, shop.sealed), shop.limited) == ({"url": SPACED}, False)
     assert list_clearances(workspace.database) == {"shop": "restricted"}
     sent = []
     monkeypatch.setattr(delivery, "_kind", lambda url: sent.append(url))

@@ -14,7 +14,7 @@ from typing import Literal
 from urllib.parse import unquote
 
 import setu
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 from setu_server import audit
 from setu_server.access.tables import allowed
 from setu_server.audit import Actor
@@ -40,7 +40,7 @@ class Allowance:
 
 def files_folder(workspace: Workspace) -> Path:
     """Always allowed, and where relative paths start."""
-    return workspace.folder("files")
+    return workspace.store.folder("files")
 
 
 def list_allowed(workspace: Workspace) -> list[Allowance]:

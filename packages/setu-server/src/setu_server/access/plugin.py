@@ -10,7 +10,7 @@ from setu_pipelines.hooks import Limits, hookimpl
 if TYPE_CHECKING:
     import click
 
-    from setu_pipelines.workspace import Workspace
+    from setu_pipelines import Workspace
 
 
 @hookimpl

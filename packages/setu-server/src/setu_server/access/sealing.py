@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import setu
-from setu_pipelines.documents.checking import PipelineError
-from setu_pipelines.documents.definition import Problem, Where, value_at
-from setu_pipelines.documents.references import REFERENCE
-from setu_pipelines.documents.refusals import located
-from setu_pipelines.documents.resolving import Resolver, Side
-from setu_pipelines.saving import check_name
-from setu_pipelines.store import sealing
-from setu_pipelines.store.connections import Connection, list_connections, store_connection
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Problem, Workspace
+from setu_pipelines.host import (
+    REFERENCE,
+    PipelineError,
+    Where,
+    check_connection,
+    check_name,
+    value_at,
+)
+from setu_pipelines.store import Connection, seal, timestamp, unseal
+from setu_pipelines.store.connections import list_connections, store_connection
 from setu_server.access.limits import files_folder
 
 # For free mappings, such as headers, whose schema cannot mark a secret.
@@ -33,15 +34,11 @@ def seal_connection(workspace: Workspace, name: str, options: Mapping[str, Any])
     """Add or replace it. Nothing is contacted."""
     check_name("connection", name)
     whole, folder = with_kept_secrets(workspace, name, options)
-    shown = check_connection(workspace, whole, folder)
-    sealed = sealing.seal(workspace.home, whole)
+    shown = _masked(whole, check_connection(workspace, whole, folder))
+    sealed = seal(workspace.home, whole)
     saved = Connection(name, shown, str(folder), timestamp(), sealed, limited=True)
     store_connection(workspace.database, saved, replace=True)
     return saved
-
-
-def unseal(workspace: Workspace, sealed: str) -> dict[str, Any]:
-    return dict(sealing.unseal(workspace.home, sealed))
 
 
 def with_kept_secrets(
@@ -62,31 +59,10 @@ def with_kept_secrets(
     for where in (where for where, text in given.items() if setu.MASK in text):
         if not (saved and saved.sealed) or moved or shown.get(where) != given[where]:
             raise PipelineError([Problem(f"type the secret again, in place of {setu.MASK}", where)])
-        value_at(whole, where[:-1])[where[-1]] = value_at(unseal(workspace, saved.sealed), where)
-    return whole, Path(saved.folder) if saved else files_folder(workspace)
-
-
-def check_connection(
-    workspace: Workspace, options: Mapping[str, Any], folder: Path, side: Side | None = None
-) -> dict[str, Any]:
-    """The options with their secrets masked. Raises unless they suit `side`, or either side."""
-    refusals = []
-    sides: list[Side] = [side] if side else ["source", "sink"]
-    for each in sides:
-        resolver = Resolver(workspace, folder, {}, saved=False, limited=True)
-        try:
-            if (found := resolver.endpoint(each, options, ("",))) and not resolver.problems:
-                workspace.registry.configure(each, found, {})
-        except setu.ConfigError as error:
-            resolver.problems += located(error, ("",))
-        resolver.problems += (
-            (where, f"${{{name}}} has no value; have an admin allow that variable, and set it")
-            for where, name in resolver.unset
+        value_at(whole, where[:-1])[where[-1]] = value_at(
+            unseal(workspace.home, saved.sealed), where
         )
-        if not resolver.problems:
-            return _masked(options, {at[1:]: text for at, text in resolver.literal_secrets.items()})
-        refusals.append([Problem(workspace.redact(text), at[1:]) for at, text in resolver.problems])
-    raise PipelineError(min(refusals, key=len))
+    return whole, Path(saved.folder) if saved else files_folder(workspace)
 
 
 def _masked(options: Mapping[str, Any], known: Mapping[Where, str]) -> dict[str, Any]:

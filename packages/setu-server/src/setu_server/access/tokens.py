@@ -13,10 +13,8 @@ from typing import Literal, get_args
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.documents.model import NAME
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.pipelines import ConflictError
+from setu_pipelines.host import NAME
+from setu_pipelines.store import ConflictError, Database, timestamp
 from setu_server import audit
 from setu_server.access.tables import links, sessions, tokens
 from setu_server.audit import Actor

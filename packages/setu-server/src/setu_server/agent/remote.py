@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any
 
 import setu
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.store.database import Database
+from setu_pipelines import Pipeline
+from setu_pipelines.store import Database
 from setu_server.agent import wire
 from setu_server.agent.tokens import absence, is_online
 from setu_server.jobs.pieces import hand_over
@@ -60,7 +60,7 @@ class AgentSource:
         self._database, self._job, self._cancel = database, job, cancel
         self._agent, self._connection = agent, connection
         self._queries: set[str | None] = set()
-        self._verbatim: dict[str, list[str]] = {}
+        self._verbatim: dict[str, list[str] | str] = {}
         self._horizons: dict[str, Mapping[str, Any]] = {}
         self._session = secrets.token_hex(8)
         self.place: Place = {}
@@ -111,8 +111,8 @@ class AgentSource:
         self._horizons[stream.qualified_name] = asked
         return found
 
-    def _whole_records(self, stream: setu.Stream, columns: Collection[str]) -> Any:
-        self._verbatim[stream.qualified_name] = sorted(columns)
+    def _whole_records(self, stream: setu.Stream, columns: Collection[str] | None) -> Any:
+        self._verbatim[stream.qualified_name] = "all" if columns is None else sorted(columns)
         return self._ask("stream", stream=self._named(stream))
 
     def _named(self, stream: setu.Stream) -> Mapping[str, Any]:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, HTTPException
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, Field
 
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 from setu_server import environment
 from setu_server.agent.tokens import agent_of
 from setu_server.jobs import leases

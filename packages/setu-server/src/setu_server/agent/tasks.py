@@ -5,14 +5,12 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 
 import setu
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import build
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Definition, Workspace, build
 from setu_server.agent import wire
 from setu_server.agent.sessions import Session, Sessions
 from setu_server.jobs.proofs import is_same_place, place_of
@@ -107,10 +105,9 @@ class Grant:
                 for f in stream.schema
             )
             stream = replace(stream, schema=pa.schema(fields, stream.schema.metadata))
-        if named["verbatim"] is not None:
-            stream = cast(setu.VerbatimSource, session.source.plugin).verbatim(
-                stream, named["verbatim"]
-            )
+        if (columns := named["verbatim"]) is not None:
+            plugin: Any = session.source.plugin
+            stream = plugin.verbatim(stream, None if columns == "all" else columns)
         return stream
 
     def _streams(

@@ -10,8 +10,7 @@ from datetime import UTC, datetime, timedelta
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines.store import Database, timestamp
 from setu_server import audit
 from setu_server.access.tokens import digest_of
 from setu_server.audit import Actor

@@ -7,18 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.documents.references import REFERENCE
-from setu_pipelines.documents.resolving import Resolver
-from setu_pipelines.saving import WRITTEN_OUT, check_name
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.sealing import unseal
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.host import LITERAL_SECRET_ERROR, REFERENCE, check_name, expand_references
+from setu_pipelines.store import Database, timestamp, unseal
 from setu_server import audit
 from setu_server.alerts.rules import Verdicts
 from setu_server.alerts.store import SHOWN, Alert, apply_verdicts
@@ -54,9 +49,9 @@ def save_notifier(workspace: Workspace, notifier: SavedNotifier, actor: Actor) -
     # Without the slash, an address in the query would read as the end of a login.
     written = [*setu.secrets_of(notifier.url.replace("?", "/?", 1))]
     if not all(map(REFERENCE.search, written)):
-        raise setu.ConfigError(WRITTEN_OUT)
-    url, resolver = _resolved(workspace, notifier.url)
-    if url or not resolver.unset:
+        raise setu.ConfigError(LITERAL_SECRET_ERROR)
+    url, unset = _expanded(workspace, notifier.url)
+    if url or not unset:
         _kind(url)
     with workspace.database.write() as connection:
         connection.execute(workspace.database.upsert(notifiers, vars(notifier)))
@@ -80,13 +75,18 @@ def find_notifier(database: Database, name: str) -> SavedNotifier:
     raise setu.ConfigError(f"{what}; save one with `setu notifiers add NAME URL`")
 
 
-def _resolved(workspace: Workspace, url: str) -> tuple[str, Resolver]:
-    """Only someone at a shell saves a notifier, so it may read any variable."""
-    resolver = Resolver(workspace, Path(), os.environ)
-    resolved = resolver.text(url.strip(), ())
-    for _, problem in resolver.problems:
-        raise setu.ConfigError(problem)
-    return resolved, resolver
+def _expanded(workspace: Workspace, url: str) -> tuple[str, list[str]]:
+    """The URL, and the variables in it that are not set. Any may be read: a shell user saved it."""
+    unset = []
+
+    def lookup(name: str) -> str:
+        if name not in os.environ:
+            unset.append(name)
+        return os.environ.get(name, "")
+
+    expanded = expand_references(url.strip(), lookup)
+    workspace.secrets.update(setu.secrets_of(expanded))
+    return expanded, unset
 
 
 def _kind(url: str) -> Notifier:
@@ -103,8 +103,8 @@ def send(workspace: Workspace, name: str, alert: Alert) -> str | None:
     try:
         saved = find_notifier(workspace.database, name)
         written = unseal(workspace.home, saved.sealed) if saved.sealed else saved.url
-        url, resolver = _resolved(workspace, written)
-        for _, variable in resolver.unset:
+        url, unset = _expanded(workspace, written)
+        for variable in unset:
             raise setu.ConfigError(f"${{{variable}}} has no value; set that environment variable")
         _kind(url).send(url, alert)
     except Exception as error:

@@ -6,11 +6,10 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.runs import settle
+from setu_pipelines import Workspace, build
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import refresh_runs, timestamp
 from setu_pipelines.store.tables import pipelines, runs, versions
-from setu_pipelines.workspace import Workspace
 from setu_server.alerts import rules
 from setu_server.alerts.delivery import deliver_due, report
 from setu_server.alerts.store import UNRESOLVED
@@ -41,7 +40,7 @@ class Patrol:
 
     def __call__(self, workspace: Workspace, now: datetime) -> None:
         database = workspace.database
-        settle(database)
+        refresh_runs(database)
         watched = database.rows(_watched())
         keys = [(row["name"], row["version"]) for row in watched]
         known = self._rules

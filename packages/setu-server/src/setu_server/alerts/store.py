@@ -8,9 +8,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Database, Page
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.paging import having, newest_first
+from setu_pipelines.store import Database, Page, having, newest_first, timestamp
 from setu_server import audit
 from setu_server.alerts.rules import Verdicts
 from setu_server.audit import Actor

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI
 
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 from setu_server.agent import routes as agent_routes
 from setu_server.api import (
     administration,

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
-from setu_pipelines.documents.model import NAME
-from setu_pipelines.store.database import Page
+from setu_pipelines.host import NAME
+from setu_pipelines.store import Page
 from setu_server import audit
 from setu_server.access import limits, tokens
 from setu_server.access.limits import Allowance

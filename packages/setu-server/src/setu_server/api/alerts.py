@@ -7,7 +7,7 @@ from typing import Literal
 from fastapi import APIRouter
 from fastapi.responses import Response
 
-from setu_pipelines.store.database import Page
+from setu_pipelines.store import Page
 from setu_server.alerts import store
 from setu_server.api.calling import Operator, Paging, Reasoned, Viewer
 from setu_server.api.errors import refused_as

@@ -10,9 +10,8 @@ from fastapi import Depends, HTTPException, Query, Request, Security
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.store.database import Database, Page
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, Workspace
+from setu_pipelines.store import Database, Page
 from setu_server import audit
 from setu_server.access.tokens import Role, Token
 from setu_server.api.errors import refused_as

@@ -8,9 +8,8 @@ from typing import Any, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from setu_pipelines.catalog import describe_plugin
-from setu_pipelines.documents.schema import document_schema
-from setu_pipelines.store.database import Page
+from setu_pipelines.host import describe_plugin, document_schema
+from setu_pipelines.store import Page
 from setu_server.api.calling import Paging, Viewer
 from setu_server.api.errors import refused_as
 

@@ -10,10 +10,8 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
 import setu
-from setu_pipelines.documents.resolving import Side
-from setu_pipelines.probing import describe_streams, probe
-from setu_pipelines.store import connections
-from setu_pipelines.store.database import Page
+from setu_pipelines.host import Side, check_connection, describe_streams, probe_connection
+from setu_pipelines.store import Page, connections
 from setu_server.access import sealing
 from setu_server.access.limits import files_folder
 from setu_server.api.calling import Admin, Body, Caller, Operator, Paging, Viewer
@@ -128,8 +126,8 @@ def test_connection(caller: Operator, test: Test) -> Tested:
         if test.replaces and not caller.token.has("admin"):
             raise HTTPException(403, "only an admin may try a saved secret with other options")
         given, folder = sealing.with_kept_secrets(workspace, test.replaces, given)
-        sealing.check_connection(workspace, given, folder, test.side)
-    return Tested(**probe(workspace, given, test.side, folder))
+        check_connection(workspace, given, folder, test.side)
+    return Tested(**probe_connection(workspace, given, test.side, folder))
 
 
 @router.post("/discover")

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import setu
-from setu_pipelines.documents.definition import Definition, from_text
-from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
+from setu_pipelines import Definition, Pipeline, build
+from setu_pipelines.host import parse_definition, saved_definition
 from setu_pipelines.store.pipelines import get_version
 from setu_server.access.limits import files_folder
 from setu_server.api.calling import Caller
@@ -37,7 +37,9 @@ def drafted(caller: Caller, text: str, name: str | None) -> Definition:
         if current.text == text:
             return saved_definition(caller.workspace, current.name, current.version)
         folder = Path(current.folder)
-    return replace(from_text(text, name or "the document", folder), saved_as=name, limited=True)
+    return replace(
+        parse_definition(text, name or "the document", folder), saved_as=name, limited=True
+    )
 
 
 def _check_params(caller: Caller, definition: Definition, params: Mapping[str, str]) -> None:

@@ -14,10 +14,9 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 import setu
-from setu_pipelines.documents.checking import PipelineError
-from setu_pipelines.documents.model import NAME
-from setu_pipelines.store.pipelines import ConflictError
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.host import NAME, PipelineError
+from setu_pipelines.store import ConflictError
 from setu_server.jobs.queue import JobStateError
 
 log = logging.getLogger(__name__)

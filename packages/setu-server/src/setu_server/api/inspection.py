@@ -7,9 +7,8 @@ from pydantic import BaseModel, Field
 
 import setu
 import setu.host
-from setu_pipelines.documents.pipeline import Pipeline, build
-from setu_pipelines.inspecting import preview_pipeline, validate_pipeline
-from setu_pipelines.lineage import pipeline_lineage, run_lineage
+from setu_pipelines import Pipeline, build
+from setu_pipelines.host import pipeline_lineage, preview_pipeline, run_lineage, validate_pipeline
 from setu_pipelines.store.runs import get_run
 from setu_server.api import documents
 from setu_server.api.calling import Body, Caller, Operator, Viewer

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from setu_pipelines.store.runs import settle
+from setu_pipelines.store import refresh_runs
 from setu_pipelines.store.tables import connections, pipelines, rejects, runs
 from setu_server.api.calling import Viewer
 from setu_server.tables import jobs
@@ -27,7 +27,7 @@ class Overview(BaseModel):
 @router.get("/overview")
 def get_overview(caller: Viewer) -> Overview:
     database = caller.database
-    settle(database)
+    refresh_runs(database)
     last = sa.select(runs.c.status).where(runs.c.pipeline == pipelines.c.name)
     last = last.order_by(runs.c.started_at.desc(), runs.c.run_id.desc()).limit(1)
     health = sa.select(pipelines.c.name, last.scalar_subquery().label("status"))

@@ -10,11 +10,9 @@ from fastapi import APIRouter, Path, Query
 from pydantic import BaseModel, Field
 
 import setu
-from setu_pipelines import saving
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.store import pipelines
-from setu_pipelines.store.database import Page
-from setu_pipelines.store.journal import Run
+from setu_pipelines import build, host
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import Page, Run, pipelines
 from setu_server.api import documents
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 from setu_server.api.errors import refused_as
@@ -86,7 +84,7 @@ def save_pipeline(caller: Operator, name: str, edit: Edit) -> PipelineDetail:
     definition = documents.drafted(caller, edit.text, name)
     if not caller.token.has("admin"):
         caller.permitted(build(caller.workspace, definition))
-    _, version, is_new = saving.save_pipeline(caller.workspace, definition, name, edit.base)
+    _, version, is_new = host.save_pipeline(caller.workspace, definition, name, edit.base)
     if is_new:
         caller.record("pipeline.save", name, edit.reason, version=version)
     return get_pipeline(caller, name)

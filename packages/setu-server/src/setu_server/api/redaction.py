@@ -15,11 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import setu
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import Pipeline, build, find_definition, saved_definition
-from setu_pipelines.store import pipelines, runs, tables
-from setu_pipelines.store.journal import Run
-from setu_pipelines.store.rejects import Reject
+from setu_pipelines import Definition, Pipeline, build, find_definition
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import Reject, Run, pipelines, runs, tables
 from setu_server.api.calling import Caller
 from setu_server.policies.permissions import permits
 from setu_server.rollouts.samples import declares_masks, redact_samples, redact_trial, shown_trials

@@ -8,11 +8,8 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 import setu
-from setu_pipelines.history import pipeline_of
-from setu_pipelines.replay import Replay, replay_rejects
-from setu_pipelines.store import rejects
-from setu_pipelines.store.database import Page
-from setu_pipelines.store.runs import run_of_copy
+from setu_pipelines.host import Replay, pipelines_with_rejects, replay_rejects
+from setu_pipelines.store import Page, rejects
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 from setu_server.api.redaction import visible_rejects
 
@@ -96,14 +93,6 @@ def _permitted(caller: Caller, chosen: Chosen) -> tuple[dict[str, Any], str]:
     if not (subject := chosen.pipeline or chosen.run_id):
         raise setu.ConfigError("say whose rejects; give a pipeline or a run_id")
     wanted = chosen.model_dump(include={"pipeline", "run_id", "stream"})
-    which = wanted | rejects.of_run(caller.database, chosen.run_id)
-    by = "pipeline", "run_id", "flow"
-    groups = rejects.count_rejects(caller.database, *by, status="open", **which)
-    for group in {each["pipeline"]: each for each in groups}.values():
-        run = run_of_copy(caller.database, group["run_id"], group["flow"])
-        try:
-            pipeline = pipeline_of(caller.workspace, run, current=True)
-        except setu.ConfigError:  # it is gone, so what it required at the time holds
-            pipeline = pipeline_of(caller.workspace, run)
+    for pipeline in pipelines_with_rejects(caller.workspace, **wanted):
         caller.permitted(pipeline)
     return wanted, subject

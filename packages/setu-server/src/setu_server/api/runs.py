@@ -7,9 +7,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
-from setu_pipelines.store import runs
-from setu_pipelines.store.database import Page
-from setu_pipelines.store.journal import FINISHED, Run
+from setu_pipelines.store import FINISHED, Page, Run, runs
 from setu_server.api import documents
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 from setu_server.jobs import queue

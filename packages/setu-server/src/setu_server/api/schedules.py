@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fastapi import APIRouter
 from pydantic import Field
 
-from setu_pipelines.store.database import Page
+from setu_pipelines.store import Page
 from setu_server.api import documents
 from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
 from setu_server.api.errors import refused_as

@@ -5,10 +5,9 @@ from __future__ import annotations
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from setu_pipelines.history import with_last_params
-from setu_pipelines.store import verifications
-from setu_pipelines.store.database import Page
-from setu_pipelines.verify import StreamResult, VerifyRequest, verify_pipeline
+from setu_pipelines import VerifyRequest, verify_pipeline
+from setu_pipelines.host import StreamResult, with_last_params
+from setu_pipelines.store import Page, verifications
 from setu_server.api import documents
 from setu_server.api.calling import Operator, Paging, Reasoned, Viewer
 from setu_server.api.errors import refused_as

@@ -10,17 +10,14 @@ from dataclasses import replace
 from functools import partial
 
 import setu
-from setu_pipelines.documents.checking import explained
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.running import RunRequest, connected, run_pipeline
-from setu_pipelines.store.lazy import LazyCheckpoints
-from setu_pipelines.store.locks import digest
-from setu_pipelines.store.runs import find_run, settle
-from setu_pipelines.store.tables import states
-from setu_pipelines.workspace import Workspace
+import setu.host
+from setu_pipelines import Pipeline, RunRequest, Workspace, run_pipeline
+from setu_pipelines.host import connect, locate_errors
+from setu_pipelines.store import digest
+from setu_pipelines.store.runs import find_run
 from setu_server import audit
 from setu_server.audit import Actor
-from setu_server.backfill.checks import Connector, check_target, require_same_masks
+from setu_server.backfill.checks import check_target, require_same_masks
 from setu_server.backfill.span import Bound, narrowed
 from setu_server.backfill.span import Span as Span
 from setu_server.interlock import alone
@@ -28,8 +25,6 @@ from setu_server.jobs.proofs import place_of
 from setu_server.jobs.queue import Job, admitted, new_job
 from setu_server.rollouts.store import in_force
 from setu_server.tables import jobs
-
-Runner = Callable[[Pipeline, RunRequest], setu.Stats]
 
 
 def queue_backfill(
@@ -64,36 +59,36 @@ def run_backfill(
     pipeline: Pipeline,
     span: Span,
     request: RunRequest,
-    run: Runner | None = None,
-    connect: Connector | None = None,
+    check_plans: Callable[[list[setu.host.StreamPlan]], None] = lambda plans: None,
 ) -> Iterator[tuple[tuple[Bound, Bound], setu.Stats | None]]:
     """Yields each window once it is done, with None if it succeeded before. Ends if cancelled.
 
     Without a run id in `request`, the same arguments name the same backfill, and so resume it.
     """
-    run = run or partial(run_pipeline, workspace)
     windows, selectors = span.windows(), _cursor_selectors(pipeline)
     streams = {selector: pipeline.settings(selector) for selector in selectors if selector}
     options = replace(pipeline.options, streams=streams or ())
     pipeline = replace(pipeline, options=options, steps={s: pipeline.steps[s] for s in selectors})
-    connect = connect or partial(connected, workspace)
-    with connect(pipeline) as (source, sink), explained(pipeline, source):
-        host = setu.Host(checkpoints=LazyCheckpoints(workspace))
+    opener = request.connect or partial(connect, workspace)
+    with opener(pipeline) as (source, sink), locate_errors(pipeline, source):
+        host = setu.Host(checkpoints=workspace.store.checkpoints())
         live = setu.read_state(source, sink, pipeline.options, host)
         require_same_masks(live)
         name = request.run_id or _name(workspace, pipeline, windows, source, sink)
     pipeline = replace(pipeline, options=replace(options, name=f"{pipeline.name} {name}"))
-    plans = run(pipeline, RunRequest(dry_run=True, cancel=request.cancel)).plans
+    dry_run = RunRequest(dry_run=True, cancel=request.cancel, connect=opener)
+    check_plans(plans := run_pipeline(workspace, pipeline, dry_run).plans)
     runs = [find_run(workspace.database, f"{name}-{n}") for n in range(1, len(windows) + 1)]
 
-    check_target(workspace, pipeline, plans, span, runs, live, connect, request)
+    check_target(workspace, pipeline, plans, span, runs, live, opener, request)
     for number, (window, earlier) in enumerate(zip(windows, runs, strict=True), 1):
         run_id, stats = f"{name}-{number}", None
         if not (earlier and earlier.status == "succeeded"):
             narrow = narrowed(workspace, pipeline, plans, window)
             with alone(workspace, pipeline.name or "") as is_alone:
                 narrow = replace(narrow, options=replace(narrow.options, keep_newer=not is_alone))
-                stats = _run_window(workspace, narrow, replace(request, run_id=run_id), run)
+                own = replace(request, run_id=run_id, track_state=False)
+                stats = run_pipeline(workspace, narrow, own)
             if stats.status == "cancelled":
                 return
         yield window, stats
@@ -128,20 +123,3 @@ def _cursor_selectors(pipeline: Pipeline) -> list[str | None]:
     }:
         raise setu.ConfigError(f"a backfill appends or upserts, and cannot write in mode {mode}")
     return found
-
-
-def _run_window(
-    workspace: Workspace, pipeline: Pipeline, request: RunRequest, run: Runner
-) -> setu.Stats:
-    keys: set[str] = set()
-
-    def observe(event: setu.Event) -> None:
-        request.observe(event)
-        if isinstance(event, setu.Committed):
-            keys.add(event.state.state_key)
-
-    try:
-        return run(pipeline, replace(request, observe=observe))
-    finally:  # so that the pipeline's state shows only the live watermark
-        settle(workspace.database)
-        workspace.database.change(states.delete().where(states.c.state_key.in_(keys)))

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
-from datetime import datetime
 from decimal import Decimal
 from functools import partial
-from typing import cast
+from typing import Any
 
 import pyarrow as pa
 
 import setu
 import setu.host
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.running import RunRequest
-from setu_pipelines.store.journal import FINISHED, Run
-from setu_pipelines.verify.columns import counterpart
-from setu_pipelines.verify.targets import Targets
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, RunRequest, Workspace
+from setu_pipelines.host import TargetReader
+from setu_pipelines.store import FINISHED, Run
 from setu_server.backfill.span import Bound, Span, narrowed, parse_bound
 
 Connector = Callable[
@@ -73,12 +69,13 @@ def _require_new(
     """Refuse to append what the target has, or what the live run will append."""
     anyway = "or give --allow-repeats to append them all the same"
     for state in (state for state in live if state.stream in occupancy):
-        if (mark := state.watermark) is None:
+        if (mark := state.window_start) is None:
             raise setu.ConfigError(
-                f"{state.stream} has no watermark yet, so its next run will append these rows too; "
+                f"the live run will append all rows of {state.stream}, as it has no watermark yet; "
                 f"run the pipeline first, set its watermark with `setu state set`, {anyway}"
             )
-        if end > (Decimal(mark) if isinstance(end, int) else cast(datetime, parse_bound(mark))):
+        first: Any = Decimal(mark) if isinstance(end, int) else parse_bound(mark)
+        if end > first:
             raise setu.ConfigError(
                 f"the live run will append the rows of {state.stream} from {mark} on too; "
                 f"end the range there, {anyway}"
@@ -112,7 +109,7 @@ def _occupied(
     found = {each.plan.source.qualified_name: None if each.exists else False for each in every}
     watch = partial(setu.host.watch_calls, tell=request.observe, halted=request.cancel.is_set)
     try:
-        targets = Targets(workspace.registry, narrow.endpoints["destination"], sink, watch)
+        targets = TargetReader(workspace.registry, narrow.endpoints["destination"], sink, watch)
     except setu.ConfigError:
         return found
     with targets:
@@ -120,12 +117,12 @@ def _occupied(
         return found | {e.plan.source.qualified_name: _has_rows(targets, e) for e in existing}
 
 
-def _has_rows(targets: Targets, rehearsal: setu.host.ExpectedRows) -> bool | None:
+def _has_rows(targets: TargetReader, rehearsal: setu.host.ExpectedRows) -> bool | None:
     plan, target = rehearsal.plan, targets.open(rehearsal, True)
     if target.source is None or not len(target.stream.schema):
         return False
     carried = (n for n, of in plan.lineage.items() if of.unchanged and of.sources == (plan.cursor,))
-    name = counterpart(next(carried, ""), plan.target.schema.names, target.stream.schema.names)
+    name = target.column(next(carried, ""))
     if name is None:
         return None
     field = plan.source.schema.field(plan.cursor).with_nullable(True)

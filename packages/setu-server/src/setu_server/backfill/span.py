@@ -10,9 +10,8 @@ import pyarrow as pa
 
 import setu
 import setu.host
-from setu_pipelines.documents.model import duration
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, Workspace
+from setu_pipelines.host import parse_duration
 
 MAX_WINDOWS = 10_000
 
@@ -37,7 +36,7 @@ class Span:
         if type(low) is not type(high):
             raise setu.ConfigError("give the start and the end both as numbers, or both as times")
         try:
-            step = int(self.window) if isinstance(low, int) else duration(self.window)
+            step = int(self.window) if isinstance(low, int) else parse_duration(self.window)
         except ValueError:
             example = "a number such as 100000" if isinstance(low, int) else "a time such as 1d"
             raise setu.ConfigError(f"the window {self.window!r} is not {example}") from None

@@ -8,12 +8,8 @@ from typing import Any
 
 import click
 
-from setu_pipelines.cli.options import (
-    json_option,
-    reason_option,
-)
-from setu_pipelines.cli.output import say, show, show_json, show_table
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.cli import json_option, reason_option, say, show, show_json, show_table
 
 _KIND = click.argument("kind", type=click.Choice(["path", "variable"]))
 

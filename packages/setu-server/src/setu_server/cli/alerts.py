@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from setu_pipelines.cli.options import (
+from setu_pipelines.cli import (
     json_option,
     paged,
     reason_option,
+    say,
+    show_json,
+    show_more,
+    show_table,
 )
-from setu_pipelines.cli.output import say, show_json, show_more, show_table
 
 if TYPE_CHECKING:
-    from setu_pipelines.workspace import Workspace
+    from setu_pipelines import Workspace
 
 
 @click.command("list")
@@ -133,7 +136,7 @@ def list_notifiers(workspace: Workspace, as_json: bool) -> None:
 def test_notifier(workspace: Workspace, name: str) -> None:
     """Send it a test alert."""
     import setu
-    from setu_pipelines.store.journal import timestamp
+    from setu_pipelines.store import timestamp
     from setu_server.alerts.delivery import find_notifier, send
     from setu_server.alerts.store import Alert
 

@@ -7,17 +7,21 @@ from typing import Any
 import click
 
 import setu
-from setu_pipelines.cli.copying import EXIT_STATUS, watched
-from setu_pipelines.cli.options import (
+from setu_pipelines import RunRequest, Workspace, build, find_definition
+from setu_pipelines.cli import (
+    EXIT_STATUS,
+    counted,
     json_option,
     paged,
     param_option,
     reason_option,
+    say,
+    show_json,
+    show_more,
+    show_table,
+    with_progress,
 )
-from setu_pipelines.cli.output import counted, say, show_json, show_more, show_table
-from setu_pipelines.documents.pipeline import build, find_definition
-from setu_pipelines.running import RunRequest, chosen_version
-from setu_pipelines.workspace import Workspace
+from setu_pipelines.host import version_in_force
 from setu_server import audit, environment
 from setu_server.audit import Actor
 from setu_server.backfill import Span, queue_backfill, run_backfill
@@ -158,13 +162,13 @@ def backfill(
         job = queue_backfill(workspace, name, Actor.local(), params=params, reason=reason, **ends)
         _report(job, as_json)
         return
-    definition = chosen_version(workspace, find_definition(workspace, name), params)
+    definition = version_in_force(workspace, find_definition(workspace, name), params)
     span, pipeline = Span(**ends), build(workspace, definition, params)
     workspace.hook.setu_check_caller(workspace=workspace, pipeline=pipeline)
     counts = {"windows": len(span.windows()), "done": 0, "done_before": 0, "rows_written": 0}
     subject, aside = pipeline.name or name, 0
     audit.record(workspace.database, Actor.local(), "backfill.start", subject, reason, **ends)
-    with watched(RunRequest(run_id=run_id)) as request:
+    with with_progress(RunRequest(run_id=run_id)) as request:
         for (low, high), stats in run_backfill(workspace, pipeline, span, request):
             counts["done"] += 1
             if stats is None:

@@ -7,13 +7,17 @@ from typing import Any
 
 import click
 
-from setu_pipelines.cli.options import (
+from setu_pipelines import Workspace
+from setu_pipelines.cli import (
     json_option,
     paged,
     reason_option,
+    say,
+    show,
+    show_json,
+    show_more,
+    show_table,
 )
-from setu_pipelines.cli.output import say, show, show_json, show_more, show_table
-from setu_pipelines.workspace import Workspace
 from setu_server.agent import tokens
 from setu_server.audit import Actor, list_audit
 from setu_server.scheduling import schedules as stored

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from setu_pipelines.cli.options import (
+from setu_pipelines.cli import (
     json_option,
     param_option,
     reason_option,
+    say,
+    show,
+    show_json,
+    show_table,
 )
-from setu_pipelines.cli.output import say, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from setu_pipelines.workspace import Workspace
+    from setu_pipelines import Workspace
 
 
 @click.group()
@@ -100,7 +103,8 @@ def try_rollout(context: click.Context, name: str, params: dict[str, str], as_js
     """Try the latest version now, or again. The exit status is 1 if it fails."""
     import threading
 
-    from setu_pipelines.documents.pipeline import build, saved_definition
+    from setu_pipelines import build
+    from setu_pipelines.host import saved_definition
     from setu_server.audit import Actor
     from setu_server.policies.permissions import check_actor
     from setu_server.rollouts.store import in_force
@@ -122,7 +126,8 @@ def try_rollout(context: click.Context, name: str, params: dict[str, str], as_js
 @click.pass_obj
 def promote(workspace: Workspace, name: str, reason: str) -> None:
     """Put the latest version in force, after a shadow or in spite of a failed trial."""
-    from setu_pipelines.documents.pipeline import build, saved_definition
+    from setu_pipelines import build
+    from setu_pipelines.host import saved_definition
     from setu_server.audit import Actor
     from setu_server.policies.permissions import check_actor
     from setu_server.rollouts import store

@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 
 import setu
-from setu_pipelines.cli.output import say
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.cli import say
 from setu_server import environment
 from setu_server.logs import start_logging
 

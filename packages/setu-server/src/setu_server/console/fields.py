@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from nicegui import ui
 
-from setu_pipelines.documents.parsing import scalar
+from setu_pipelines.host import parse_scalar
 from setu_server.console.client import Json
 from setu_server.console.widgets import box, sentence, text
 
@@ -143,7 +143,7 @@ class Single:
         if self._types & {None, "object"} and typed.startswith(("{", "[")):
             with suppress(ValueError):
                 return json.loads(typed)
-        return typed if (value := scalar(typed.strip())) is None else value
+        return typed if (value := parse_scalar(typed.strip())) is None else value
 
     def mark(self, where: Where, message: str | None) -> bool:
         self.control.error = message and sentence(message)

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 import setu
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 from setu_server.jobs.leases import startable
 from setu_server.jobs.processes import drain
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
 import setu
 import setu.host
-from setu_pipelines.documents.checking import explained
-from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
-from setu_pipelines.running import RunRequest, require_enabled, run_between, unstarted
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, RunRequest, Workspace, build, run_pipeline
+from setu_pipelines.host import run_part, saved_definition
 from setu_server import backfill
 from setu_server.agent.remote import AgentAway
 from setu_server.audit import Actor
@@ -30,6 +28,10 @@ from setu_server.tables import jobs
 log = logging.getLogger(__name__)
 
 
+class _NotStarted(Exception):
+    """The agent is offline. Not a `SetuError`, which would leave a failed run in the history."""
+
+
 def execute(
     workspace: Workspace, job: Job, cancel: threading.Event, *, spread: bool = False
 ) -> Outcome:
@@ -37,29 +39,9 @@ def execute(
     try:
         pipeline = _pinned(workspace, job)
         job = replace(job, version=pipeline.definition.version)
-        request = RunRequest(
-            run_id=job.id,
-            cancel=cancel,
-            observe=partial(_log_notice, job),
-            full_refresh=job.options.get("full_refresh", False),
-            follow=job.options.get("follow", False),
-            restart=job.options.get("restart", False),
-        )
-        if job.kind == "part":
-            parts.do_part(
-                workspace, pipeline, job, request, setu.host.PartJob(**job.options["part"])
-            )
-            return Outcome("succeeded")
-        if job.kind == "backfill":
-            return _backfill(workspace, pipeline, job, request)
-        if spread and parts.may_spread(pipeline):
-            request = replace(request, delegate=parts.delegate(workspace, pipeline, job, request))
-        stats = _Attempt(workspace, job, cancel).run(pipeline, request)
-        if stats.status == "cancelled":
-            return Outcome("cancelled")
-        return finished(stats.rows_set_aside, f"--run {stats.run_id}")
-    except AgentAway as away:
-        return Outcome("retry", away.args[0])
+        return _Attempt(workspace, job, cancel).run(pipeline, spread)
+    except (AgentAway, _NotStarted) as offline:
+        return Outcome("retry", offline.args[0])
     except Exception as error:
         return failure(workspace, error)
 
@@ -71,7 +53,7 @@ def _pinned(workspace: Workspace, job: Job) -> Pipeline:
         definition = server_hooks().setu_job_definition(workspace=workspace, job=job)
     definition = definition or saved_definition(workspace, job.pipeline, job.version)
     pipeline = build(workspace, definition, job.params)
-    require_enabled(pipeline)
+    pipeline.require_enabled()
     if job.version is None:
         if job.permissions is not None:  # another version may have come into force meanwhile
             actor = Actor(job.actor, frozenset(job.permissions))
@@ -81,88 +63,104 @@ def _pinned(workspace: Workspace, job: Job) -> Pipeline:
 
 
 class _Attempt:
-    """The runs of one attempt: one, or one for each window of a backfill."""
+    """Runs a job through `run_pipeline`, and holds it to the copy that its first attempt made."""
 
     def __init__(self, workspace: Workspace, job: Job, cancel: threading.Event) -> None:
         self._workspace, self._job, self._cancel = workspace, job, cancel
         self._options, self._failures = dict(job.options), job.failures
+        self._places: Mapping[str, proofs.Place] = {}
+        self._stats: setu.Stats | None = None
 
-    def connect(self, pipeline: Pipeline) -> AbstractContextManager[Ends]:
+    def run(self, pipeline: Pipeline, spread: bool) -> Outcome:
+        workspace, job = self._workspace, self._job
+        flags = {key: job.options.get(key, False) for key in ("full_refresh", "follow", "restart")}
+        for_parts = RunRequest(
+            run_id=job.id,
+            cancel=self._cancel,
+            observe=partial(_log_notice, job),
+            connect=self._open,
+            **flags,
+        )
+        if job.kind == "part":
+            run_part(workspace, pipeline, for_parts, setu.host.PartJob(**job.options["part"]))
+            return Outcome("succeeded")
+        request = replace(for_parts, observe=self._observe, connect=self._connect)
+        if job.kind == "backfill":
+            return self._backfill(pipeline, request)
+        if spread and parts.may_spread(pipeline):
+            request = replace(request, delegate=parts.delegate(workspace, pipeline, job, for_parts))
+        stats = run_pipeline(workspace, pipeline, request)
+        if stats.status == "cancelled":
+            return Outcome("cancelled")
+        return finished(stats.rows_set_aside, f"--run {stats.run_id}")
+
+    def _backfill(self, pipeline: Pipeline, request: RunRequest) -> Outcome:
+        span = backfill.Span(**self._options["span"])
+        count, done, aside = len(span.windows()), 0, 0
+        windows = backfill.run_backfill(self._workspace, pipeline, span, request, self._pin)
+        for done, (_, stats) in enumerate(windows, 1):
+            aside += stats.rows_set_aside if stats else 0
+            self._save(result={"windows": count, "done": done})
+        return finished(aside, self._job.pipeline) if done == count else Outcome("cancelled")
+
+    def _open(self, pipeline: Pipeline) -> AbstractContextManager[Ends]:
         return opened(self._workspace, pipeline, self._job, self._cancel)
 
-    def run(self, pipeline: Pipeline, request: RunRequest) -> setu.Stats:
-        workspace = self._workspace
-
-        def observe(event: setu.Event) -> None:
-            request.observe(event)
-            if isinstance(event, setu.Started) and self._job.kind == "run":
-                self._prove(places, event.stats.plans)
-            if isinstance(event, setu.Committed) and self._options.pop("restart", False):
-                self._save()  # it has taken effect, so a later attempt must resume
-            if isinstance(event, setu.Lag) and self._failures:
-                self._failures = 0  # a job without end is judged by its failures in a row
-                self._save(failures=0)
-
+    @contextmanager
+    def _connect(self, pipeline: Pipeline) -> Iterator[Ends]:
+        self._stats = None
         with ExitStack() as stack:
             try:
-                source, sink = stack.enter_context(self.connect(pipeline))
-                places = {"source": proofs.place_of(source), "destination": proofs.place_of(sink)}
+                source, sink = ends = stack.enter_context(self._open(pipeline))
+                self._places = {
+                    "source": proofs.place_of(source),
+                    "destination": proofs.place_of(sink),
+                }
                 if pinned := self._options.get("proof"):
-                    proofs.check_places(pinned, places)
+                    proofs.check_places(pinned, self._places)
                     if self._job.kind == "run":
-                        proofs.check_shapes(pinned, _shapes(workspace, pipeline, source, sink))
-            except AgentAway:
-                raise
-            except setu.SetuError:
-                if not request.dry_run:  # so that a run that cannot start is seen in the history
-                    stack.enter_context(unstarted(workspace, pipeline, request))
-                raise
-            with explained(pipeline, source):
-                watched = replace(request, observe=observe)
-                stats = run_between(workspace, pipeline, watched, source, sink)
-        if request.dry_run:  # a backfill's plan, whose windows each have a step more
-            self._prove(places, stats.plans)
-        elif stats.status != "cancelled" and (folder := unsealed_folder(pipeline)):
+                        self._pin(self._fresh_plans(pipeline, ends))
+            except AgentAway as offline:
+                raise _NotStarted(*offline.args) from None
+            yield ends
+        finished_run = self._stats and self._stats.status != "cancelled"
+        if finished_run and (folder := unsealed_folder(pipeline)):
             clear(folder)
-        return stats
 
-    def _prove(self, places: Mapping[str, proofs.Place], plans: list[setu.host.StreamPlan]) -> None:
-        shapes, pinned = proofs.shapes_of(plans), self._options.get("proof")
-        proofs.check_shapes(pinned or {}, shapes)
-        if pinned is None:
-            self._options["proof"] = {**places, "shapes": shapes}
+    def _fresh_plans(self, pipeline: Pipeline, ends: Ends) -> list[setu.host.StreamPlan]:
+        """Ignores stored state, since the run's own refusal of it would fail the job for good."""
+        request = RunRequest(
+            dry_run=True, restart=True, full_refresh=True, connect=lambda _: nullcontext(ends)
+        )
+        try:
+            return run_pipeline(self._workspace, pipeline, request).plans
+        except setu.ConfigError:  # the run raises it too
+            return []
+
+    def _pin(self, plans: list[setu.host.StreamPlan]) -> None:
+        """Store what the first attempt copies, or check that this one copies the same."""
+        shapes = proofs.shapes_of(plans)
+        if pinned := self._options.get("proof"):
+            proofs.check_shapes(pinned, shapes)
+        else:
+            self._options["proof"] = {**self._places, "shapes": shapes}
             self._save()
 
-    def _save(self, **more: int) -> None:
-        change = jobs.update().where(held(self._job)).values(options=self._options, **more)
+    def _observe(self, event: setu.Event) -> None:
+        _log_notice(self._job, event)
+        if isinstance(event, setu.Started):
+            self._stats = event.stats
+            if self._job.kind == "run":  # a backfill's windows each have one more step
+                self._pin(event.stats.plans)
+        if isinstance(event, setu.Committed) and self._options.pop("restart", False):
+            self._save()  # the restart has taken effect, so a later attempt must resume
+        if isinstance(event, setu.Lag) and self._failures:
+            self._failures = 0  # only consecutive failures count against a continuous job
+            self._save(failures=0)
+
+    def _save(self, **columns: object) -> None:
+        change = jobs.update().where(held(self._job)).values(options=self._options, **columns)
         self._workspace.database.change(change)
-
-
-def _shapes(
-    workspace: Workspace,
-    pipeline: Pipeline,
-    source: setu.ConfiguredSource,
-    sink: setu.ConfiguredSink,
-) -> dict[str, str]:
-    """Planned as if afresh, since the run's own refusal of its state would end the job."""
-    afresh = RunRequest(dry_run=True, restart=True, full_refresh=True)
-    try:
-        return proofs.shapes_of(run_between(workspace, pipeline, afresh, source, sink).plans)
-    except setu.ConfigError:  # the run meets it too, and tells it better
-        return {}
-
-
-def _backfill(workspace: Workspace, pipeline: Pipeline, job: Job, request: RunRequest) -> Outcome:
-    span, attempt = backfill.Span(**job.options["span"]), _Attempt(workspace, job, request.cancel)
-    count, done, aside = len(span.windows()), 0, 0
-    windows = backfill.run_backfill(
-        workspace, pipeline, span, request, attempt.run, attempt.connect
-    )
-    for done, (_, stats) in enumerate(windows, 1):
-        aside += stats.rows_set_aside if stats else 0
-        progress = {"windows": count, "done": done}
-        workspace.database.change(jobs.update().where(held(job)).values(result=progress))
-    return finished(aside, job.pipeline) if done == count else Outcome("cancelled")
 
 
 def _log_notice(job: Job, event: setu.Event) -> None:

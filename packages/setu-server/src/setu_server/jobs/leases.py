@@ -15,11 +15,9 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.locks import digest
+from setu_pipelines import Workspace
+from setu_pipelines.store import Database, digest, timestamp
 from setu_pipelines.store.tables import pipelines
-from setu_pipelines.workspace import Workspace
 from setu_server import environment
 from setu_server.hooks import server_hooks
 from setu_server.jobs.outcomes import Outcome

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import setu
-from setu_pipelines.store.journal import OvertakenError
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.store import OvertakenError
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import setu
 import setu.host
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.quarantine import StoredQuarantine
-from setu_pipelines.running import RunRequest, run_options
-from setu_pipelines.store.lazy import LazyCheckpoints
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, RunRequest, Workspace
+from setu_pipelines.host import run_part
 from setu_server.jobs.pieces import hand_over
 from setu_server.jobs.queue import Job
-from setu_server.jobs.sources import opened
 from setu_server.policies.settings import policy_of
 
 PATIENCE = 2.0
@@ -37,7 +32,7 @@ def delegate(
     def give(part: setu.host.PartJob) -> None:
         if at_home.acquire(blocking=False):
             try:
-                return do_part(workspace, pipeline, job, request, part)
+                return run_part(workspace, pipeline, request, part)
             finally:
                 at_home.release()
         options = {**job.options, "part": asdict(part)}
@@ -45,30 +40,7 @@ def delegate(
             workspace.database, job, "part", options, request.cancel, patient=lambda s: s < PATIENCE
         )
         if done is None and not request.cancel.is_set():
-            do_part(workspace, pipeline, job, request, part)
+            run_part(workspace, pipeline, request, part)
         return None
 
     return give
-
-
-def do_part(
-    workspace: Workspace, pipeline: Pipeline, job: Job, request: RunRequest, part: setu.host.PartJob
-) -> None:
-    options = replace(run_options(pipeline, request), run_id=part.run_id, restart=False)
-    if rate := options.max_rows_per_second:
-        options = replace(options, max_rows_per_second=rate / options.parallel)
-    host = setu.Host(
-        observe=request.observe, cancel=request.cancel, checkpoints=LazyCheckpoints(workspace)
-    )
-    with ExitStack() as stack:
-        try:
-            source, sink = stack.enter_context(opened(workspace, pipeline, job, request.cancel))
-            planned = setu.copy(source, sink, replace(options, dry_run=True, restart=True), host)
-        except setu.ConfigError as error:  # the run could be planned, so this machine differs
-            cause = workspace.explain(error)
-            request.observe(setu.Notice(f"this worker leaves its part to the run: {cause}"))
-            return
-        quarantine = StoredQuarantine(workspace, pipeline, request, source, sink)
-        with quarantine.watching() as observe:
-            observe(setu.Started(planned))
-            setu.copy_part(source, sink, options, replace(host, quarantine=quarantine), part)

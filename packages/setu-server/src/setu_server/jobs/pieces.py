@@ -11,8 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import setu
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines.store import Database, timestamp
 from setu_server.jobs.queue import OPEN, Job, find_job, stop
 from setu_server.tables import jobs
 

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import setu
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
 from setu_server import environment
 from setu_server.jobs import leases
 from setu_server.jobs.execution import execute

@@ -7,7 +7,7 @@ from typing import Any
 
 import setu
 import setu.host
-from setu_pipelines.store.locks import digest
+from setu_pipelines.store import digest
 
 Place = Mapping[str, str | None]
 """Digests of what a system says that it is, and of the location that it was reached at."""

@@ -11,15 +11,10 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.documents.checking import PipelineError
-from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
-from setu_pipelines.running import require_enabled
-from setu_pipelines.store.database import Database, Page
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.paging import having, newest_first
-from setu_pipelines.store.resuming import require_resumable
+from setu_pipelines import Pipeline, Workspace, build
+from setu_pipelines.host import PipelineError, saved_definition
+from setu_pipelines.store import Database, Page, having, newest_first, require_resumable, timestamp
 from setu_pipelines.store.runs import find_run
-from setu_pipelines.workspace import Workspace
 from setu_server import audit
 from setu_server.audit import Actor
 from setu_server.hooks import server_hooks
@@ -101,7 +96,7 @@ def admitted(
     # A version that awaits its trial may take new parameters, or mend the one in force.
     if pipeline.problems and named.problems:
         raise PipelineError(pipeline.problems)
-    require_enabled(named)
+    named.require_enabled()
     stored = named.storable_params.items() & pipeline.storable_params.items()
     if hidden := [key for key in params if (key, params[key]) not in stored]:
         raise setu.ConfigError(

@@ -10,10 +10,8 @@ from functools import partial
 from typing import Any
 
 import setu
-from setu_pipelines.documents.checking import require_sound
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.running import connected, require_allowed
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, Workspace
+from setu_pipelines.host import connect
 from setu_server import environment
 from setu_server.agent.remote import AgentSource, Distant, connection_of
 from setu_server.agent.tokens import require_agent
@@ -56,9 +54,27 @@ def opened(
             )
         )
 
+    @contextmanager
+    def through_agent(agent: str, connection: str) -> Iterator[setu.ConfiguredSource]:
+        require_agent(workspace.database, agent)
+        if root is None:
+            raise setu.ConfigError(
+                "an agent hands rows over in blob storage; set SETU_STAGING_URL where jobs run"
+            )
+        remote = AgentSource(workspace.database, job, agent, connection, cancel)
+        with (
+            staging(remote, remote.extract, None) as plugin,
+            registry.source({"kind": "blob", "path": root}) as blobs,
+        ):
+            spec = replace(
+                blobs.spec, kind=remote.kind, policies=("parts", "cursor"), datasets=True
+            )
+            where = f"{remote.kind} {connection} at {agent}"
+            yield Distant(spec, blobs.config, plugin, where, remote.place)
+
     agent = getattr(pipeline.document, "agent", None)
     if agent is None:
-        with connected(workspace, pipeline) as (source, sink):
+        with connect(workspace, pipeline) as (source, sink):
             if root is None or pipeline.options.cdc:
                 yield source, sink
                 return
@@ -67,23 +83,5 @@ def opened(
                 yield replace(source, plugin=plugin), sink
         return
 
-    connection = connection_of(pipeline)
-    unset = [each for each in pipeline.unset if each.where != ("source",)]
-    endpoints = {key: each for key, each in pipeline.endpoints.items() if key != "source"}
-    require_sound(workspace, replace(pipeline, unset=unset, endpoints=endpoints))
-    require_agent(workspace.database, agent)
-    if root is None:
-        raise setu.ConfigError(
-            "an agent hands rows over in blob storage; set SETU_STAGING_URL where jobs run"
-        )
-    remote = AgentSource(workspace.database, job, agent, connection, cancel)
-    with (
-        staging(remote, remote.extract, None) as plugin,
-        registry.source({"kind": "blob", "path": root}) as blobs,
-        registry.sink(endpoints["destination"]) as sink,
-    ):
-        spec = replace(blobs.spec, kind=remote.kind)
-        where = f"{remote.kind} {connection} at {agent}"
-        source = Distant(spec, blobs.config, plugin, where, remote.place)
-        require_allowed(workspace, pipeline, source)
-        yield source, sink
+    with connect(workspace, pipeline, through_agent(agent, connection_of(pipeline))) as ends:
+        yield ends

@@ -13,10 +13,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.runs import settle
+from setu_pipelines import Workspace
+from setu_pipelines.store import Database, refresh_runs
 from setu_pipelines.store.tables import pipelines, rejects, runs, versions
-from setu_pipelines.workspace import Workspace
 from setu_server.alerts.store import UNRESOLVED
 from setu_server.jobs.queue import OPEN
 from setu_server.metrics.ledger import BEHIND_SINCE, BUCKETS
@@ -71,7 +70,7 @@ class _Stored(Collector):
         self._database = database
 
     def collect(self) -> Iterator[Metric]:
-        settle(self._database)
+        refresh_runs(self._database)
         yield from self._totals()
         for name, (about, which, by) in _COUNTS.items():
             gauge = GaugeMetricFamily(f"setu_{name}", about, labels=[each.name for each in by])

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 
 import setu
-from setu_pipelines.store.database import Database
+from setu_pipelines.store import Database
 from setu_server.policies.settings import Budget
 from setu_server.policies.tables import samples
 

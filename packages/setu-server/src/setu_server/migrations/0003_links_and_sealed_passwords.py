@@ -1,12 +1,15 @@
 """Sign-in links; and no password or masked value in clear in what the server keeps."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import context, op
 
-from setu_pipelines.store.scrubbing import Row, rewrite, scrub, scrubbed
+from setu_pipelines.store import rewrite, scrub, scrubbed, seal
 
 revision = "0003"
 down_revision = "0002"
+Row = dict[str, Any]
 
 
 def upgrade() -> None:
@@ -50,8 +53,6 @@ def _notifier(row: Row) -> Row | None:
     url = row["url"].replace("?", "/?", 1)
     if (shown := scrubbed(url)) == url:
         return None
-    from setu_pipelines.store.sealing import seal
-
     return {"url": shown, "sealed": seal(context.config.attributes["home"], row["url"])}
 
 

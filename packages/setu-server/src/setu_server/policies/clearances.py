@@ -7,11 +7,9 @@ import shlex
 from typing import get_args
 
 import setu
-from setu_pipelines.documents.definition import Problem
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.store.connections import Connection, list_connections
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.locks import digest
+from setu_pipelines import Pipeline, Problem
+from setu_pipelines.store import Connection, Database, digest
+from setu_pipelines.store.connections import list_connections
 from setu_server import audit
 from setu_server.audit import Actor
 from setu_server.policies.settings import Level, policy_of

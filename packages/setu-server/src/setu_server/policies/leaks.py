@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 import setu
 import setu.host
-from setu_pipelines.documents.checking import explained, prepare
-from setu_pipelines.documents.definition import Problem
-from setu_pipelines.documents.pipeline import Pipeline
+from setu_pipelines import Pipeline, Problem
+from setu_pipelines.host import locate_errors, prepare_step
 from setu_server.policies.masking import masked_names, remedy
 from setu_server.policies.settings import policy_of
 
@@ -24,7 +23,7 @@ def masking_problems(
     sensitive = policy_of(pipeline.document).sensitive
     named = {name.casefold() for name in sensitive}
     check = _Check(registry, masked_names(sensitive), named)
-    with explained(pipeline, source):
+    with locate_errors(pipeline, source):
         shapes = setu.preview(source, pipeline.options, rows=0)
         found = [
             f"{shape.stream.qualified_name}: {leak}"
@@ -64,7 +63,7 @@ class _Check:
         at_source, hidden = set(origins), set(settings.sensitive)
         read = {*stream.key, settings.cursor or ""}
         for step in settings.steps:
-            prepared = prepare(step, stream)
+            prepared = prepare_step(step, stream)
             read.update(stream.schema.names if prepared.reads is None else prepared.reads)
             read.update(prepared.renamed.values(), *prepared.derived.values())
             hidden.update(prepared.masks)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 
 import setu
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, Workspace
 from setu_server.access.tokens import identify
 from setu_server.audit import SCHEDULER, Actor
 from setu_server.policies.settings import policy_of

@@ -15,11 +15,7 @@ if TYPE_CHECKING:
     import click
 
     import setu
-    from setu_pipelines.documents.definition import Definition, Problem
-    from setu_pipelines.documents.model import Document
-    from setu_pipelines.documents.pipeline import Pipeline
-    from setu_pipelines.running import RunRequest
-    from setu_pipelines.workspace import Workspace
+    from setu_pipelines import Definition, Document, Pipeline, Problem, RunRequest, Workspace
 
 
 @hookimpl
@@ -110,7 +106,7 @@ def setu_choose_version(
     if "rollout" not in definition.data:
         return None
     import setu
-    from setu_pipelines.documents.pipeline import build
+    from setu_pipelines import build
     from setu_server.audit import Actor
     from setu_server.rollouts.store import in_force
     from setu_server.rollouts.trying import choose_version

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING
 from setu_server.hooks import Periodic, hookimpl
 
 if TYPE_CHECKING:
-    from setu_pipelines.documents.definition import Definition
-    from setu_pipelines.documents.pipeline import Pipeline
-    from setu_pipelines.workspace import Workspace
+    from setu_pipelines import Definition, Pipeline, Workspace
     from setu_server.audit import Actor
     from setu_server.jobs.queue import Job
 
@@ -42,7 +40,7 @@ def setu_job_definition(workspace: Workspace, job: Job) -> Definition | None:
     import logging
     import threading
 
-    from setu_pipelines.documents.pipeline import saved_definition
+    from setu_pipelines.host import saved_definition
     from setu_server.audit import Actor
 
     latest = saved_definition(workspace, job.pipeline)

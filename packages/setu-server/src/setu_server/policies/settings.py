@@ -16,7 +16,8 @@ from pydantic import (
     model_validator,
 )
 
-from setu_pipelines.documents.model import ANY_CASE, Document, Names, duration
+from setu_pipelines import Document
+from setu_pipelines.host import ANY_CASE, Names, parse_duration
 
 Level = Literal["public", "internal", "confidential", "restricted"]
 
@@ -26,7 +27,7 @@ def _off(value: Any) -> bool:
 
 
 def _time(value: Any) -> timedelta | Literal[False]:
-    return False if _off(value) else duration(str(value))
+    return False if _off(value) else parse_duration(str(value))
 
 
 def _share(value: Any) -> float | Literal[False]:

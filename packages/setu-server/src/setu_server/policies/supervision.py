@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import setu
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.running import RunRequest
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, RunRequest, Workspace
 from setu_server.alerts import rules
 from setu_server.alerts.delivery import report
 from setu_server.jobs.queue import find_job

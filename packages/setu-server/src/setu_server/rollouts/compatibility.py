@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING
 
 import setu
 import setu.host
-from setu_pipelines.documents.checking import explained
-from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.running import connected
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, Workspace
+from setu_pipelines.host import connect, locate_errors
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -20,7 +18,7 @@ Plans = Mapping[str, setu.host.StreamPlan]
 
 
 def plans_of(workspace: Workspace, pipeline: Pipeline) -> Plans:
-    with connected(workspace, pipeline) as (source, sink), explained(pipeline, source):
+    with connect(workspace, pipeline) as (source, sink), locate_errors(pipeline, source):
         plans = (each.plan for each in setu.host.expected_rows(source, sink, pipeline.options))
         return {plan.source.qualified_name: plan for plan in plans}
 

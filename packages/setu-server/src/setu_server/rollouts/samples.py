@@ -8,9 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 import setu
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import saved_definition
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Definition, Workspace
+from setu_pipelines.host import saved_definition
 from setu_server.rollouts.store import Trial, list_trials
 
 

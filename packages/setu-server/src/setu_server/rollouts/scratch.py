@@ -13,11 +13,9 @@ from dataclasses import replace
 
 import setu
 import setu.host
-from setu_pipelines.documents.checking import PipelineError, explained
-from setu_pipelines.documents.pipeline import Pipeline, build
-from setu_pipelines.running import connected
-from setu_pipelines.store.locks import digest
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Pipeline, Workspace, build
+from setu_pipelines.host import PipelineError, connect, locate_errors
+from setu_pipelines.store import digest
 from setu_server.policies.caps import capped
 from setu_server.policies.clearances import clearance_problems
 from setu_server.policies.settings import policy_of
@@ -39,7 +37,7 @@ def scratch_target(
 ) -> Iterator[Mapping[str, object]]:
     """The saved connection, if it is cleared for the data; by default a temporary SQLite file."""
     if connection is None:
-        folder = workspace.folder("trials") / digest(pipeline.name)
+        folder = workspace.store.folder("trials") / digest(pipeline.name)
         shutil.rmtree(folder, ignore_errors=True)  # a killed trial leaves it behind
         folder.mkdir()
         try:
@@ -118,7 +116,7 @@ def _masks(workspace: Workspace, plan: setu.host.StreamPlan, hidden: list[str]) 
 def count_rows(workspace: Workspace, pipeline: Pipeline, cancel: threading.Event) -> dict[str, int]:
     """For each stream, the rows that it would write or reject. Nothing is written."""
     counts: Counter[str] = Counter()
-    with connected(workspace, pipeline) as (source, sink), explained(pipeline, source):
+    with connect(workspace, pipeline) as (source, sink), locate_errors(pipeline, source):
         for each in setu.host.expected_rows(source, sink, pipeline.options):
             counts[name := each.plan.source.qualified_name] = 0
             for batch in each.read():
@@ -132,8 +130,8 @@ def run_scratch(workspace: Workspace, pipeline: Pipeline, cancel: threading.Even
     """Under the version's own caps, whose stop is not the caller's."""
     stop = threading.Event()
     with (
-        connected(workspace, pipeline) as (source, sink),
-        explained(pipeline, source),
+        connect(workspace, pipeline) as (source, sink),
+        locate_errors(pipeline, source),
         capped(policy_of(pipeline.document), stop) as watch,
     ):
 

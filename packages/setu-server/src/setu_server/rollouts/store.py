@@ -6,12 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import setu
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines import Definition, Workspace, build
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import Database, timestamp
 from setu_pipelines.store.pipelines import get_version
-from setu_pipelines.workspace import Workspace
 from setu_server import audit
 from setu_server.alerts.store import apply_verdicts
 from setu_server.audit import Actor

@@ -9,13 +9,18 @@ from functools import cached_property
 from typing import Any
 
 import setu
-from setu_pipelines.documents.checking import PipelineError
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import Pipeline, build
-from setu_pipelines.running import RunRequest, run_pipeline
+from setu_pipelines import (
+    Definition,
+    Pipeline,
+    RunRequest,
+    VerifyRequest,
+    Workspace,
+    build,
+    run_pipeline,
+    verify_pipeline,
+)
+from setu_pipelines.host import PipelineError
 from setu_pipelines.store.pipelines import list_pipelines
-from setu_pipelines.verify import VerifyRequest, verify_pipeline
-from setu_pipelines.workspace import Workspace
 from setu_server.alerts.delivery import report
 from setu_server.audit import Actor
 from setu_server.policies.permissions import permits

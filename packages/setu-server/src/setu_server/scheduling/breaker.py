@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlalchemy as sa
 
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines.store import timestamp
 from setu_server import audit
 from setu_server.jobs.queue import Job
 from setu_server.tables import schedules

@@ -7,18 +7,18 @@ as it was read. So any number of schedulers can run, and die anywhere.
 from __future__ import annotations
 
 import logging
+import os
 from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.documents.pipeline import Pipeline, build, saved_definition
-from setu_pipelines.documents.resolving import Resolver
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.store.locks import digest
+from setu_pipelines import Pipeline, Workspace, build
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import digest, timestamp
 from setu_pipelines.store.tables import pipelines, versions
-from setu_pipelines.workspace import Workspace
+from setu_server.access.limits import Limits
 from setu_server.audit import SCHEDULER
 from setu_server.jobs.leases import exclusively
 from setu_server.jobs.queue import OPEN, Job, placement
@@ -46,10 +46,13 @@ def refusals(workspace: Workspace, pipeline: Pipeline) -> list[str]:
         trigger, definition = trigger_of(settings.given()), pipeline.definition
     except ValueError as error:
         return [f"schedule: {error}"]
-    resolver = Resolver(workspace, definition.folder, {}, limited=definition.limited)
-    for path in trigger.paths():
-        resolver.allowed_path(path, ())
-    found = [f"schedule: {message}" for _, message in resolver.problems]
+    found = []
+    for path in trigger.paths() if definition.limited else ():
+        whole = path if "://" in path else str(definition.folder / os.path.expanduser(path))
+        try:
+            Limits(workspace).check_path(whole)
+        except setu.ConfigError as error:
+            found.append(f"schedule: {error}")
     found += trigger.problems(workspace, pipeline.name or "")
     if settings.params:
         tried = build(workspace, pipeline.definition, settings.params)

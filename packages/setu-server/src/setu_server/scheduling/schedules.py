@@ -9,10 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Page
+from setu_pipelines import Workspace
+from setu_pipelines.store import Page
 from setu_pipelines.store.pipelines import get_version
 from setu_pipelines.store.tables import pipelines
-from setu_pipelines.workspace import Workspace
 from setu_server import audit
 from setu_server.audit import Actor
 from setu_server.scheduling.scheduler import sync

@@ -11,8 +11,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from setu_pipelines.documents.model import Names, duration
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.host import Names, parse_duration
 from setu_server.hooks import hookimpl
 
 
@@ -110,7 +110,7 @@ def _zone(name: str) -> str:
 
 
 def _interval(text: str) -> str:
-    if duration(text) < timedelta(seconds=1):
+    if parse_duration(text) < timedelta(seconds=1):
         raise ValueError("give a time of at least 1s")
     return text
 
@@ -163,10 +163,10 @@ class Every(Trigger):
     every: Interval = Field(description="An interval such as 90s or 2h, counted from saving.")
 
     def first(self, saved_at: datetime) -> datetime:
-        return saved_at + duration(self.every)
+        return saved_at + parse_duration(self.every)
 
     def look(self, look: Look) -> Seen:
-        step = duration(self.every)
+        step = parse_duration(self.every)
         tick = look.due + (look.now - look.due) // step * step
         return Seen(tick + step, tick)
 
@@ -181,7 +181,7 @@ class After(Trigger):
     )
 
     def look(self, look: Look) -> Seen:
-        from setu_pipelines.store.journal import timestamp
+        from setu_pipelines.store import timestamp
         from setu_pipelines.store.runs import list_runs
 
         memory = look.memory or {name: ["", timestamp(look.due)] for name in self.after}
@@ -202,7 +202,8 @@ class After(Trigger):
         import sqlalchemy as sa
 
         from setu import suggest
-        from setu_pipelines.documents.pipeline import build, saved_definition
+        from setu_pipelines import build
+        from setu_pipelines.host import saved_definition
         from setu_pipelines.store.tables import pipelines
 
         saved = {row["name"] for row in workspace.database.rows(sa.select(pipelines.c.name))}
@@ -235,7 +236,7 @@ class Files(Trigger):
         known = set(memory["fired"]) & set(present)
         fires = present == memory["last"] and len(known) < len(set(present))
         memory = {"last": present, "fired": present if fires else sorted(known)}
-        return Seen(look.now + duration(self.poll), look.now if fires else None, memory)
+        return Seen(look.now + parse_duration(self.poll), look.now if fires else None, memory)
 
     def describe(self) -> str:
         return f"on files in {self.files}"
@@ -254,7 +255,7 @@ class Files(Trigger):
 
         from fsspec.core import url_to_fs
 
-        from setu_pipelines.store.locks import digest
+        from setu_pipelines.store import digest
 
         local = os.path.join(glob.escape(folder), os.path.expanduser(self.files))
         files, pattern = url_to_fs(self.files if "://" in self.files else local)

@@ -16,8 +16,7 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Database
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines.store import Database, timestamp
 from setu_server.tables import OPEN, jobs, staging
 
 log = logging.getLogger(__name__)

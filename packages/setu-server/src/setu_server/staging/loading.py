@@ -17,7 +17,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import setu
-from setu_pipelines.store.locks import digest
+from setu_pipelines.store import digest
 from setu_server.staging import unsealed
 from setu_server.staging.areas import Area, remove
 from setu_server.staging.extracting import Parts

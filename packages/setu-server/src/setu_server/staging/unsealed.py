@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import setu
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import saved_definition
-from setu_pipelines.store.locks import digest
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Definition, Workspace
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import digest
 from setu_server.staging.sealing import rejected
 from setu_server.tables import OPEN, jobs
 

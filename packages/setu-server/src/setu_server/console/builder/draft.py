@@ -13,7 +13,7 @@ from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
 
 import setu
-from setu_pipelines.documents.definition import from_text
+from setu_pipelines.host import parse_definition
 from setu_server.console.client import Json, Refusal
 
 
@@ -25,7 +25,7 @@ class Draft:
     def data(self) -> Json:
         """Raises `Refusal` if the text is not a document."""
         try:
-            return dict(from_text(self.text).data) if self.text.strip() else {}
+            return dict(parse_definition(self.text).data) if self.text.strip() else {}
         except setu.ConfigError as error:
             raise Refusal(422, str(error)) from None
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from nicegui import ui
 
-from setu_pipelines.documents.model import NAME
+from setu_pipelines.host import NAME
 from setu_server.console.builder.draft import Draft
 from setu_server.console.builder.editor import document_editor
 from setu_server.console.builder.streams import StreamPanel

@@ -7,7 +7,7 @@ from functools import partial
 
 from nicegui import ui
 
-from setu_pipelines.documents.resolving import CONNECTION_NAME
+from setu_pipelines.host import CONNECTION_NAME
 from setu_server.console.client import Json, Refusal, Visit, at
 from setu_server.console.fields import Context, choice, styled
 from setu_server.console.forms import Form
