@@ -12,7 +12,7 @@ import pytest
 
 import setu
 from setu_conformance.memory import Feed
-from setu_files.write import shelf
+from setu_files.write import staging
 
 REGISTRY = setu.Registry.discover()
 
@@ -96,16 +96,16 @@ def test_an_object_put_back_stops_the_run(s3_bucket):
 
 
 def test_an_append_waits_for_another_that_is_moving_its_object(s3_bucket, monkeypatch):
-    path, move = f"{s3_bucket.url}/o.csv", shelf.Bucket.move
+    path, move = f"{s3_bucket.url}/o.csv", staging.BucketStaging.move
     run(path, 1)
 
     def overtaken(*args):
-        monkeypatch.setattr(shelf.Bucket, "move", move)
+        monkeypatch.setattr(staging.BucketStaging, "move", move)
         with suppress(setu.TransientError):
             run(path, 1, name="other", run_id="1")
         move(*args)
 
-    monkeypatch.setattr(shelf.Bucket, "move", overtaken)
+    monkeypatch.setattr(staging.BucketStaging, "move", overtaken)
     run(path, 2)
     run(path, 1, name="other", run_id="1")
     with s3_bucket.filesystem().open_input_stream(f"{s3_bucket.name}/o.csv") as file:
@@ -139,20 +139,56 @@ def test_staged_rows_that_were_damaged_are_written_again(tmp_path):
 def test_files_lost_just_before_they_were_published_are_written_again(
     tmp_path, monkeypatch, damage
 ):
-    move = shelf.Disk.move
+    move = staging.DiskStaging.move
 
     def only_the_first(self, name, path):
         if not path.endswith("1.csv"):
             raise OSError("the disk went away")
         move(self, name, path)
 
-    monkeypatch.setattr(shelf.Disk, "move", only_the_first)
+    monkeypatch.setattr(staging.DiskStaging, "move", only_the_first)
     with pytest.raises(setu.FatalError):
         append(batches(), path := tmp_path / "o.csv", max_rows=1)
     monkeypatch.undo()
     damage(staged(tmp_path)[0])
     append(batches(), path, max_rows=1)
     assert ids(*sorted(tmp_path.glob("*.csv"))) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("overwrite", [1, 2]), ("append", [9, 1, 2])])
+def test_a_retry_after_a_failed_move_publishes_the_rows_once(tmp_path, monkeypatch, mode, expected):
+    def fails_once(*args):
+        monkeypatch.undo()
+        raise setu.TransientError("the connection was lost")
+
+    (path := tmp_path / "o.csv").write_text("id\n9\n")
+    monkeypatch.setattr(staging.DiskStaging, "move", fails_once)
+    run(path, 2, cursor=None, mode=mode, retries=1)
+    assert ids(path) == expected
+
+
+def test_an_object_copied_before_a_crash_is_known_after_another_append(s3_bucket, monkeypatch):
+    async def crash(*args, **kwargs):
+        raise setu.FatalError("the process dies here")
+
+    path = f"{s3_bucket.url}/o.csv"
+    with monkeypatch.context() as patch:
+        patch.setattr("s3fs.S3FileSystem._rm_file", crash)
+        with pytest.raises(setu.FatalError, match="dies"):
+            run(path, 2)
+    run(path, 1, name="other", cursor=None)
+    run(path, 2)
+    with s3_bucket.filesystem().open_input_stream(f"{s3_bucket.name}/o.csv") as file:
+        assert file.read() == b"id\n1\n2\n1\n"
+
+
+def test_a_sheet_that_another_copy_replaced_is_a_loss_only_to_its_own_copy(tmp_path):
+    run(path := tmp_path / "o.xlsx", 3)
+    run(path, 3, name="second", to="second")
+    run(path, 2, name="other", cursor=None, mode="overwrite")
+    assert run(path, 4, name="second", to="second").rows_written == 1
+    with pytest.raises(setu.ConfigError, match="lost rows"):
+        run(path, 4)
 
 
 def rewrite(path, ids):

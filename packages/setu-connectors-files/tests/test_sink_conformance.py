@@ -17,10 +17,6 @@ from pyarrow.fs import FileSelector, LocalFileSystem
 
 from setu_conformance import KINDS, SinkTests
 
-ANY_REWRITE_IS_A_LOSS = {
-    "test_a_checker_tells_lost_rows_from_deleted_old_ones": "it is not searched for its rows"
-}
-
 
 class Folder:
     suffix = ""
@@ -110,7 +106,6 @@ class TestParquetInS3(Variant, InBucket, TestParquet):
 
 class TestExcel(Folder, SinkTests):
     kind, suffix, as_text = "excel", ".xlsx", KINDS
-    gaps = ANY_REWRITE_IS_A_LOSS
 
     def parse(self, content):
         rows = openpyxl.load_workbook(io.BytesIO(content)).active.values
@@ -123,7 +118,6 @@ class TestExcel(Folder, SinkTests):
 
 class TestBlob(Folder, SinkTests):
     kind, as_text = "blob", frozenset({"json"})
-    gaps = ANY_REWRITE_IS_A_LOSS
 
     def options(self, name):
         return {"path": self.url, "max_rows": 25, **self.settings}
@@ -141,6 +135,6 @@ class TestBlob(Folder, SinkTests):
 
 
 class TestBlobAsParquet(Variant, TestBlob):
-    only, kinds = "cancelled|values|mid_stream", KINDS
-    settings, gaps = {"file_format": "parquet"}, {}
+    only, kinds = "cancelled|values|mid_stream|checker", KINDS
+    settings = {"file_format": "parquet"}
     parse = TestParquet.parse

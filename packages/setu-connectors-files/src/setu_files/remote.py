@@ -1,4 +1,4 @@
-"""An object store's fsspec file system, whose calls another thread can end."""
+"""An object store's fsspec file system, with conditional writes, whose calls can be interrupted."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ import setu
 
 _Tasks = WeakSet["asyncio.Task[Any]"]
 _CALLERS_TASKS: ContextVar[_Tasks | None] = ContextVar("tasks", default=None)
+_VERSION_FIELDS = {"s3": "ETag", "gs": "generation", "az": "etag"}
 
 
 @cache
@@ -39,6 +40,7 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
 class FileSystem:
     def __init__(self, scheme: str, login: Mapping[str, Any]) -> None:
         self._loop, self._tasks, self._cancellations = _loop(os.getpid()), _Tasks(), 0
+        self._scheme = scheme
         self._fs = fsspec.filesystem(
             scheme, loop=self._loop, skip_instance_cache=True, use_listings_cache=False, **login
         )
@@ -48,6 +50,32 @@ class FileSystem:
 
     def open(self, path: str, mode: str = "rb", **options: Any) -> _File:
         return _File(self, self.call(self._fs.open, path, mode, **options))
+
+    def read_version(self, path: str) -> tuple[bytes, str]:
+        """An object's content, and a version that is never newer than that content."""
+        version = self.info(path)[_VERSION_FIELDS[self._scheme]]
+        return bytes(self.cat_file(path, start=0)), version  # with a start, s3fs asks for no size
+
+    def write_if(self, path: str, content: bytes, version: str | None) -> bool:
+        """Write the object only if it is still at `version` or, given None, does not exist."""
+        condition: dict[str, Any]
+        if version is None:
+            condition = {"mode": "create"}
+        elif self._scheme == "s3":
+            condition = {"IfMatch": version}
+        elif self._scheme == "gs":
+            condition = {"if_generation_match": version}
+        else:
+            from azure.core import MatchConditions
+
+            condition = {"etag": version, "match_condition": MatchConditions.IfNotModified}
+        try:
+            self.pipe_file(path, content, **condition)
+        except Exception as error:
+            if _is_conflict(error):
+                return False
+            raise
+        return True
 
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """fsspec answers a cancelled call with None, which must not pass for a result."""
@@ -66,6 +94,17 @@ class FileSystem:
                 self._loop.call_soon(task.cancel)  # once it has begun, or its caller waits for ever
 
         self._loop.call_soon_threadsafe(cancel)
+
+
+def _is_conflict(error: Exception) -> bool:
+    """Whether a conditional write found the object changed, created or deleted."""
+    response = getattr(error.__cause__, "response", None)
+    s3_code = response.get("Error", {}).get("Code") if isinstance(response, dict) else None
+    return (
+        isinstance(error, FileExistsError)
+        or s3_code in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+        or getattr(error, "status_code", None) == 412
+    )
 
 
 class _File(io.BufferedIOBase):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import codecs
 import os
 import re
+import zipfile
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 import setu
-from setu_files.storage import STANDARD, StorageConfig, split_name
+from setu_files.compression import split_name
+from setu_files.storage import STANDARD, StorageConfig
 
 _TYPE = re.compile(
     r"text|integer|float|boolean|date|time|timestamp|timestamptz"
@@ -166,12 +168,9 @@ def _claims(config: type[ReadConfig], location: str) -> bool:
         return config is CsvConfig
     location = os.path.expanduser(location.removeprefix("file://"))
     names: list[str] = []
-    if split_name(location)[2] == "zip":
-        import zipfile
-
-        if zipfile.is_zipfile(location):
-            with zipfile.ZipFile(location) as archive:
-                names = archive.namelist()
+    if split_name(location)[2] == "zip" and zipfile.is_zipfile(location):
+        with zipfile.ZipFile(location) as archive:
+            names = archive.namelist()
     for _, folders, files in os.walk(location.removesuffix("*")):
         if "setu-blob.json" in files:
             return False

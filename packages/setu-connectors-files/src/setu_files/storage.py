@@ -18,14 +18,9 @@ from urllib.parse import unquote, urlsplit
 from pydantic import Field, field_validator, model_validator
 
 import setu
-from setu_files.unpacking import decompressed
+from setu_files.compression import decompressed, split_name
 
 STANDARD = "-"
-COMPRESSIONS = {
-    **dict.fromkeys((".gz", ".gzip"), "gzip"),
-    **dict.fromkeys((".zst", ".zstd"), "zstd"),
-    **{f".{name}": name for name in ("bz2", "lz4", "xz", "zip")},
-}
 
 _SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az"}
 _OPTIONS = {
@@ -112,17 +107,8 @@ def handles(location: str) -> bool:
     return scheme_of(location).lower() in ("", "file", *_SCHEMES)
 
 
-def split_name(path: str) -> tuple[str, str, str | None]:
-    """The stem, lower-case format suffix and compression: ("a", ".csv", "gzip") for x/a.CSV.gz."""
-    stem, suffix = posixpath.splitext(posixpath.basename(path))
-    compression = COMPRESSIONS.get(suffix.lower())
-    if compression:
-        stem, suffix = posixpath.splitext(stem)
-    return stem, suffix.lower(), compression
-
-
 @contextmanager
-def translated(path: str) -> Iterator[None]:
+def translate_errors(path: str) -> Iterator[None]:
     """Turn what the operating system or an object store raises into a `SetuError` about `path`."""
     try:
         yield
@@ -221,7 +207,7 @@ class Storage:
 
     def stat(self, path: str) -> File | None:
         """None unless `path` is a file."""
-        with translated(path):
+        with translate_errors(path):
             try:
                 if self.scheme:
                     info = self.fs.info(path)
@@ -233,7 +219,7 @@ class Storage:
         return None if os.path.isdir(path) else File(path, found.st_size, found.st_mtime, version)
 
     def is_folder(self, path: str) -> bool:
-        with translated(path):
+        with translate_errors(path):
             return bool(self.fs.isdir(path)) if self.scheme else os.path.isdir(path)
 
     def files(self, suffixes: Sequence[str] = ()) -> list[File]:
@@ -265,7 +251,7 @@ class Storage:
     def glob(self, folder: str, pattern: str) -> list[File]:
         """The files that match `pattern` under `folder`, which is taken literally."""
         folder = folder.rstrip("/") + "/"
-        with translated(folder):
+        with translate_errors(folder):
             if self.scheme:
                 infos = self.fs.glob(folder + pattern, detail=True).values()
                 found = [self._remote(info) for info in infos if info["type"] == "file"]
@@ -285,7 +271,7 @@ class Storage:
     @contextmanager
     def open_raw(self, path: str, read_ahead: bool = True) -> Iterator[BinaryIO]:
         """The stored bytes, seekable unless they come from a pipe. Errors are translated."""
-        with translated(path):
+        with translate_errors(path):
             if path == STANDARD:
                 yield sys.stdin.buffer
             else:
@@ -296,10 +282,5 @@ class Storage:
     @contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:
         """The content, decompressed as the suffix says. Errors are translated."""
-        compression = split_name(path)[2]
-        with self.open_raw(path) as raw:
-            if compression is None:
-                yield raw
-            else:
-                with decompressed(raw, compression, path) as file:
-                    yield file
+        with self.open_raw(path) as raw, decompressed(raw, path) as file:
+            yield file

@@ -164,7 +164,7 @@ class FencedStore(ABC):
 
     def __complete(self, scope: str, token: int | None, pending: Manifest) -> None:
         def close(changes: Mapping[str, str | None], **fields: Any) -> None:
-            closed = partial(_apply, changes=changes, intent=None, **fields)
+            closed: _Change = partial(_apply, changes=changes, intent=None, **fields)
             self.__update(scope, token, lambda m: closed(m) if m.intent == pending.intent else m)
 
         intent = dict(pending.intent or {})
@@ -191,7 +191,7 @@ class FencedStore(ABC):
     def __read(self, scope: str, token: int | None) -> tuple[Manifest, Any]:
         name, stored = f"the manifest {scope} in {self.__location}", self.read_manifest(scope)
         try:
-            fields = json.loads(stored[0]) if stored else {"version": _FORMAT}
+            fields: Json = json.loads(stored[0]) if stored else {"version": _FORMAT}
             if (format := fields.pop("version")) > _FORMAT:
                 raise FatalError(f"a newer Setu wrote {name}; upgrade this one")
             if format == 1 and (intent := fields["intent"]):  # it had all entries, not changes

@@ -7,11 +7,13 @@ import json
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import pyarrow as pa
 from pydantic import Field
 
 import setu
 from setu_files.storage import File, Storage
-from setu_files.write.ledger import Stored, unpack_schema
+from setu_files.write import parquet
+from setu_files.write.state import Stored, unpack_schema
 
 NAME = "manifest.json"
 VERSION = 1
@@ -24,13 +26,13 @@ class Blob(Stored):
     sha256: str
 
 
-class Manifest(Stored):
+class StreamManifest(Stored):
     name: str
     namespace: str | None
     system: str | None
     key: tuple[str, ...]
     columns: str
-    """The packed schema. A file may lack a column of it, or hold one narrower or spelled."""
+    """The packed schema. A file may lack a column of it, or hold one narrower or as text."""
     files: tuple[Blob, ...]
 
     @property
@@ -53,7 +55,7 @@ class Manifest(Stored):
         return json.dumps(whole, indent=1).encode()
 
     @classmethod
-    def decode(cls, file: BinaryIO) -> Manifest:
+    def decode(cls, file: BinaryIO) -> StreamManifest:
         """Raises `ValueError` with the end of a sentence about the file."""
         try:
             whole = json.load(file)
@@ -69,15 +71,21 @@ class Manifest(Stored):
         return found
 
 
-def load(storage: Storage, path: str) -> Manifest:
+def batches(file: BinaryIO, name: str) -> Iterator[pa.RecordBatch]:
+    """The rows of the staged file that has this name."""
+    found = parquet.batches(file) if name.endswith(".parquet") else pa.ipc.open_stream(file)
+    return (data for data in found if len(data))
+
+
+def load(storage: Storage, path: str) -> StreamManifest:
     with storage.open_raw(path) as file:
         try:
-            return Manifest.decode(file)
+            return StreamManifest.decode(file)
         except ValueError as error:
             raise setu.FatalError(f"{path} {error}; stage the stream again") from None
 
 
-def staged(storage: Storage) -> Iterator[tuple[File, Manifest]]:
+def find(storage: Storage) -> Iterator[tuple[File, StreamManifest]]:
     """Each stream in the folder."""
     for file in storage.glob(storage.path, f"*/{NAME}"):
         yield file, load(storage, file.path)

@@ -15,11 +15,10 @@ import pyarrow as pa
 
 import setu
 from setu_files.blob import manifest
-from setu_files.blob.manifest import Blob, Manifest
-from setu_files.storage import STANDARD, Storage, StorageConfig, translated
-from setu_files.write.ledger import Ledger
-from setu_files.write.parquet import batches
-from setu_files.write.shelf import BLOCK
+from setu_files.blob.manifest import Blob, StreamManifest
+from setu_files.storage import STANDARD, Storage, StorageConfig
+from setu_files.write.staging import BLOCK
+from setu_files.write.store import FileStore
 
 
 class BlobSource:
@@ -31,10 +30,10 @@ class BlobSource:
         self._storage = Storage(config)
 
     @cached_property
-    def _staged(self) -> dict[str, tuple[str, Manifest]]:
+    def _staged(self) -> dict[str, tuple[str, StreamManifest]]:
         found = {
             each.stream().qualified_name: (posixpath.dirname(file.path), each)
-            for file, each in manifest.staged(self._storage)
+            for file, each in manifest.find(self._storage)
         }
         if not found:
             raise setu.ConfigError(f"nothing is staged in {self._storage.path}; check the path")
@@ -57,10 +56,8 @@ class BlobSource:
 
     def _is_incomplete(self) -> bool:
         """Whether a stream that has no manifest yet is on its way."""
-        ledger = Ledger(self._storage, self._storage.path.rstrip("/"))
-        with translated(self._storage.path):
-            scopes = [name[:-5] for name in ledger.shelf.names() if name.endswith(".json")]
-        return any((staged := ledger.manifest(each).staged) and staged.fresh for each in scopes)
+        store = FileStore(self._storage, self._storage.path.rstrip("/"))
+        return any(each and each.fresh for each in map(store.staged, store.list_manifests()))
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         files = self._staged[request.stream.qualified_name][1].files
@@ -90,8 +87,7 @@ class BlobSource:
 
     def _batches(self, path: str, blob: Blob) -> Iterator[pa.RecordBatch]:
         with self._checked(path, blob) as file:
-            found = batches(file) if path.endswith(".parquet") else pa.ipc.open_stream(file)
-            yield from (data for data in found if len(data))
+            yield from manifest.batches(file, path)
 
     @contextmanager
     def _checked(self, path: str, blob: Blob) -> Iterator[Any]:

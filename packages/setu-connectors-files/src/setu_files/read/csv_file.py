@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_files.compression import split_name
 from setu_files.read import shapes
 from setu_files.read.arrivals import file_source
 from setu_files.read.content import UTF8, Content, Piece, Table, assemble, match_names, refused_text
@@ -22,7 +23,6 @@ from setu_files.read.decisions import Decision, Survey, decide, proven_marks
 from setu_files.read.source import FileSource
 from setu_files.sinks import FORMULA
 from setu_files.sources import CsvConfig
-from setu_files.storage import split_name
 
 _Columns = Mapping[str, int]
 """A file's columns by their name in the table."""

@@ -22,8 +22,8 @@ from setu_files.read.arrivals import file_source
 from setu_files.read.content import Content, Table
 from setu_files.read.source import FileSource
 from setu_files.sources import CsvConfig, ExcelConfig, GridConfig
-from setu_files.storage import StorageConfig, translated
-from setu_files.write.cells import OWN_SHEET
+from setu_files.storage import StorageConfig, translate_errors
+from setu_files.write.excel_cells import OWN_SHEET
 
 _MAX_ROWS = 1_048_576
 _UNCALCULATED = re.compile(
@@ -125,7 +125,7 @@ def _as_csv(content: Content, sheet: Any, mark: str, scratch: str, own: bool) ->
     In Setu's `own` sheets, an empty row is a row of NULLs and an empty text is the empty string.
     """
     with (
-        translated(scratch),
+        translate_errors(scratch),
         tempfile.TemporaryFile(dir=scratch) as ragged,
         tempfile.NamedTemporaryFile(dir=scratch, delete=False) as grid,
     ):

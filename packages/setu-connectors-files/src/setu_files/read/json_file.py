@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 import setu
+from setu_files.compression import split_name
 from setu_files.read.arrivals import file_source
 from setu_files.read.content import (
     Content,
@@ -30,7 +31,6 @@ from setu_files.read.json_records import Number, Repeats, Span, dump, values_in
 from setu_files.read.json_survey import Column, JsonFile, as_record, is_text, survey
 from setu_files.read.source import FileSource
 from setu_files.sources import JsonConfig
-from setu_files.storage import split_name
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 

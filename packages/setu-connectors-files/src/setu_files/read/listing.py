@@ -10,8 +10,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 import setu
+from setu_files.compression import split_name
 from setu_files.sources import is_hidden
-from setu_files.storage import STANDARD, File, Storage, split_name
+from setu_files.storage import STANDARD, File, Storage
 
 _PART = re.compile(r"(part|data)[-_.]\d|[^/]+=[^/]*/")
 """How Spark, Hive and Arrow name the pieces of one table."""

@@ -16,10 +16,11 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 import setu
+from setu_files.compression import split_name
 from setu_files.read.content import FREE_BYTES, Bounded, Content, Piece, Table
 from setu_files.read.listing import groups, partitions, relative_path
 from setu_files.sources import ReadConfig
-from setu_files.storage import STANDARD, File, Storage, StorageConfig, split_name, translated
+from setu_files.storage import STANDARD, File, Storage, StorageConfig, translate_errors
 
 Scan = Callable[[Sequence[Content], Any, str], Table]
 """Takes the files of one stream, the options, and a scratch folder that lasts until `close`."""
@@ -250,7 +251,7 @@ class FileSource:
         if key not in self._spooled:
             with (
                 stream() as opened,
-                translated(self._folder()),
+                translate_errors(self._folder()),
                 tempfile.NamedTemporaryFile(dir=self._folder(), delete=False) as copy,
             ):
                 shutil.copyfileobj(opened, copy, 1 << 20)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, TextIO
@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_files.compression import split_name
 from setu_files.sinks import FORMULA, CsvSinkConfig
-from setu_files.storage import split_name
-from setu_files.write.format import Format, Found, Merge, respell, text_bytes
+from setu_files.write.format import ExistingFile, Format, Merge, Record, match_case, text_bytes
 from setu_files.write.pipe import text_sink
 
 _SEPARATORS = ",;\t|"
@@ -33,6 +33,9 @@ class Csv(Format):
     escape_formulas: bool
     suffix = ".csv"
 
+    def read_options(self, text_columns: Sequence[str]) -> dict[str, object]:
+        return {**super().read_options(text_columns), "header": True, "keep_blank_rows": True}
+
     def prepare(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
         fields = []
         for field, array in zip(data.schema, data.columns, strict=True):
@@ -45,32 +48,32 @@ class Csv(Format):
         out.write(f"{self._header(schema.names)}\n".encode())
         return _Encoder(out, self.delimiter)
 
-    def inspect(self, file: BinaryIO, stream: setu.Stream) -> Found:
+    def inspect(self, file: BinaryIO, stream: setu.Stream) -> ExistingFile:
         try:
             with _text(file) as text:
                 records = self._records(text)
                 _, names = next(records, ("", None))
                 has_rows = next(records, None) is not None
         except (UnicodeError, csv.Error) as error:
-            return Found(True, problem=f"is not CSV in UTF-8 ({error})")
+            return ExistingFile(True, problem=f"is not CSV in UTF-8 ({error})")
         if names is None:
-            return Found()
+            return ExistingFile()
         ours = {self._shown(name): name for name in stream.schema.names}
         names = [
             ours.get(name.strip(), ours.get(name, name)) if name not in ours else ours[name]
             for name in names
         ]
         if len(set(names)) < len(names):
-            return Found(True, problem="has a header that repeats a name")
-        if not set(respell(stream.schema.names, names)) & set(names):
-            return Found(
+            return ExistingFile(True, problem="has a header that repeats a name")
+        if not set(match_case(stream.schema.names, names)) & set(names):
+            return ExistingFile(
                 True,
                 problem=f"has none of these columns in its first line, cut at {self.delimiter!r} "
                 "(the destination option delimiter)",
             )
-        return Found(has_rows, pa.schema((name, pa.string()) for name in names))
+        return ExistingFile(has_rows, pa.schema((name, pa.string()) for name in names))
 
-    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
+    def records(self, file: BinaryIO) -> Iterator[Record]:
         try:
             with _text(file) as text:
                 records = self._records(text)

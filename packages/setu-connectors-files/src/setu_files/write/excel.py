@@ -22,10 +22,10 @@ from openpyxl.utils.escape import unescape
 
 import setu
 from setu_files.sinks import FileSinkConfig
-from setu_files.write import cells
-from setu_files.write.format import Format, Found, Merge, text_bytes
-from setu_files.write.shelf import BLOCK
+from setu_files.write import excel_cells as cells
+from setu_files.write.format import ExistingFile, Format, Merge, Opener, Record, text_bytes
 from setu_files.write.sink import FileSink
+from setu_files.write.staging import BLOCK
 
 _ROWS, _NAME_LENGTH = 1_048_575, 31
 _HEAD = (
@@ -61,6 +61,9 @@ class Excel(Format):
     def label(self, path: str, stream: setu.Stream) -> str:
         return f"{path} (sheet {sheet_name(stream)})" if self.shared else path
 
+    def read_options(self, text_columns: Sequence[str]) -> dict[str, object]:
+        return {**super().read_options(text_columns), "header": True, "keep_blank_rows": True}
+
     def prepare(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
         return cells.rows(data)
 
@@ -70,20 +73,32 @@ class Excel(Format):
     def seal(self, file: BinaryIO, ends: Sequence[int], rows: int) -> bool:
         return False
 
-    def inspect(self, file: BinaryIO, stream: setu.Stream) -> Found:
+    def inspect(self, file: BinaryIO, stream: setu.Stream) -> ExistingFile:
         with closing(_Workbook(file)) as book:
             name = sheet_name(stream)
-            if problem := book.obstacle(name):
-                return Found(True, problem=problem, precious=len(book.names) > 1 or book.ours)
+            if problem := book.problem(name):
+                return ExistingFile(
+                    True, problem=problem, blocks_overwrite=len(book.names) > 1 or book.ours
+                )
             if name not in book.names:
-                return Found(absent=True)
+                return ExistingFile(absent=True)
             first = list(islice(book.rows(name), 2))
-        return Found(len(first) > 1, pa.schema((each, pa.string()) for each in _texts(first[0])))
+        return ExistingFile(
+            len(first) > 1, pa.schema((each, pa.string()) for each in _texts(first[0]))
+        )
+
+    def records(self, file: BinaryIO) -> Iterator[Record]:
+        return map(cells.by_column, file)
+
+    def published_records(self, open: Opener, path: str, stream: setu.Stream) -> Iterator[Record]:
+        with open(path) as file, closing(_Workbook(file)) as book:
+            if book.ours and (name := sheet_name(stream)) in book.names:
+                yield from map(cells.by_column, islice(book.rows(name), 1, None))
 
     def merge(self, merge: Merge, out: BinaryIO) -> None:
         name, replace = sheet_name(merge.target.stream), merge.target.replace
         with closing(_Workbook(merge.base)) as book:
-            problem = merge.base and book.obstacle(name)
+            problem = merge.base and book.problem(name)
             if problem and (len(book.names) > 1 or book.ours or not replace):
                 raise setu.FatalError(f"{merge.path} {problem}; write to another path")
             kept = [] if problem else book.names
@@ -123,7 +138,7 @@ class _Workbook:
         except (BadZipFile, KeyError, ElementTree.ParseError):
             self.ours = False
 
-    def obstacle(self, name: str) -> str | None:
+    def problem(self, name: str) -> str | None:
         """Why the sheet cannot be added, or added to."""
         if not (self.names and self.ours):
             return _FOREIGN if self.names else "is not an Excel workbook"

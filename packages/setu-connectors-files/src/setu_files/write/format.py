@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -12,6 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+
+Opener = Callable[[str], AbstractContextManager[BinaryIO]]
+Record = Mapping[str, object]
 
 
 class Encoder(Protocol):
@@ -22,14 +26,13 @@ class Encoder(Protocol):
 
 
 @dataclass(frozen=True)
-class Found:
+class ExistingFile:
     """What a file already holds. `problem` says why rows cannot be added to it."""
 
     has_rows: bool = False
     schema: pa.Schema | None = None
     problem: str | None = None
-    precious: bool = False
-    """Whether the problem also forbids an overwrite."""
+    blocks_overwrite: bool = False
     absent: bool = False
     """Whether the file holds only other streams."""
 
@@ -62,6 +65,10 @@ class Format(ABC):
     def label(self, path: str, stream: setu.Stream) -> str:
         return path
 
+    def read_options(self, text_columns: Sequence[str]) -> dict[str, object]:
+        """The options with which the format's source reads such a file back exactly."""
+        return {} if self.typed else {"types": dict.fromkeys(text_columns, "text")}
+
     def columns(self, schema: pa.Schema) -> pa.Schema:
         """The schema as the format can store it."""
         return schema
@@ -75,7 +82,7 @@ class Format(ABC):
         return data, []
 
     @abstractmethod
-    def inspect(self, file: BinaryIO, stream: setu.Stream) -> Found: ...
+    def inspect(self, file: BinaryIO, stream: setu.Stream) -> ExistingFile: ...
 
     @abstractmethod
     def encoder(self, out: BinaryIO, schema: pa.Schema) -> Encoder: ...
@@ -84,18 +91,20 @@ class Format(ABC):
         """Complete a piece that was flushed at `ends`. True if it will do as an output file."""
         return True
 
-    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
-        """A file's rows, whichever program wrote it; or none, for a format that cannot say.
+    @abstractmethod
+    def records(self, file: BinaryIO) -> Iterator[Record]:
+        """The rows of what an encoder wrote. Raises `ValueError` where it is damaged."""
 
-        Raises `ValueError` where it is damaged.
-        """
-        return iter(())
+    def published_records(self, open: Opener, path: str, stream: setu.Stream) -> Iterator[Record]:
+        """The same for the stream's rows at `path`, whichever program wrote them."""
+        with open(path) as file:
+            yield from self.records(file)
 
     @abstractmethod
     def merge(self, merge: Merge, out: BinaryIO) -> None: ...
 
 
-def respell(names: Sequence[str], known: Sequence[str]) -> list[str]:
+def match_case(names: Sequence[str], known: Sequence[str]) -> list[str]:
     """`names`, each in the letter case of the one `known` name that it alone matches."""
     if set(names) <= set(known):
         return list(names)
@@ -112,9 +121,9 @@ def respell(names: Sequence[str], known: Sequence[str]) -> list[str]:
     return [spelling.get(name, name) for name in names]
 
 
-def evolved(known: pa.Schema, stream: pa.Schema, typed: bool) -> pa.Schema:
+def evolve_schema(known: pa.Schema, stream: pa.Schema, typed: bool) -> pa.Schema:
     """`known`, able to hold `stream`'s rows."""
-    names = respell(stream.names, known.names)
+    names = match_case(stream.names, known.names)
     seen = pa.schema(field.with_name(name) for field, name in zip(stream, names, strict=True))
     if not typed:
         return pa.schema([*known, *(f for f in seen if f.name not in known.names)], known.metadata)
@@ -122,11 +131,11 @@ def evolved(known: pa.Schema, stream: pa.Schema, typed: bool) -> pa.Schema:
     return pa.schema((f if f.name in names else f.with_nullable(True) for f in wide), wide.metadata)
 
 
-def arranged(
+def align_batch(
     data: pa.RecordBatch, schema: pa.Schema, typed: bool
 ) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
     """The rows with `schema`'s columns, and its types if `typed`; and those that do not fit."""
-    names = respell(data.schema.names, schema.names)
+    names = match_case(data.schema.names, schema.names)
     given = {name: field.with_name(name) for name, field in zip(names, data.schema, strict=True)}
     data = pa.RecordBatch.from_arrays(data.columns, schema=pa.schema(given.values()))
 
@@ -137,7 +146,7 @@ def arranged(
     return setu.fit_batch(data, pa.schema(map(stored, schema), schema.metadata))
 
 
-def refusing(
+def refuse_rows(
     data: pa.RecordBatch, reasons: Mapping[str, pa.Array]
 ) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
     """The rows for which no reason's mask is true, and a refusal for each of the others."""

@@ -6,7 +6,7 @@ import codecs
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_files.compression import split_name
 from setu_files.sinks import JsonSinkConfig
-from setu_files.storage import split_name
-from setu_files.write.format import Format, Found, Merge, text_bytes
+from setu_files.write.format import ExistingFile, Format, Merge, Record, text_bytes
 from setu_files.write.pipe import text_sink
-from setu_files.write.shelf import BLOCK, copy_bytes
+from setu_files.write.staging import BLOCK, copy_bytes
 
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$"
 _OPEN, _CLOSE = b"[", b"\n]\n"
@@ -45,15 +45,15 @@ class JsonLines(Format):
     def encoder(self, out: BinaryIO, schema: pa.Schema) -> _Encoder:
         return _Encoder(out, "", "\n")
 
-    def inspect(self, file: BinaryIO, stream: setu.Stream) -> Found:
+    def inspect(self, file: BinaryIO, stream: setu.Stream) -> ExistingFile:
         first = next((line for line in file if line.removeprefix(_BOM).strip()), None)
         if first is None:
-            return Found()
+            return ExistingFile()
         if not _is_object(first):
-            return Found(True, problem="does not have one JSON object on each line")
-        return Found(True)
+            return ExistingFile(True, problem="does not have one JSON object on each line")
+        return ExistingFile(True)
 
-    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
+    def records(self, file: BinaryIO) -> Iterator[Record]:
         """Of an array too."""
         decode, text = codecs.getincrementaldecoder("utf-8-sig")().decode, ""
         while block := file.read(max(BLOCK, len(text))):
@@ -86,12 +86,12 @@ class JsonArray(JsonLines):
         file.write(_CLOSE)
         return True
 
-    def inspect(self, file: BinaryIO, stream: setu.Stream) -> Found:
+    def inspect(self, file: BinaryIO, stream: setu.Stream) -> ExistingFile:
         start = re.match(rb"\s*\[\s*([{\]])", file.read(BLOCK).removeprefix(_BOM))
         if start is None:
             hint = "(for one object a line, set the destination option lines=true)"
-            return Found(True, problem=f"is not a JSON array of objects {hint}")
-        return Found(start[1] == b"{")
+            return ExistingFile(True, problem=f"is not a JSON array of objects {hint}")
+        return ExistingFile(start[1] == b"{")
 
     def merge(self, merge: Merge, out: BinaryIO) -> None:
         tail = _OPEN + b"]"

@@ -7,7 +7,7 @@ offsets. Sealing adds one footer that lists them all; readers never look at the 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 import setu
 from setu_files.sinks import ParquetSinkConfig
-from setu_files.write.format import Format, Found, Merge
+from setu_files.write.format import ExistingFile, Format, Merge, Record
 from setu_files.write.sink import FileSink
 
 KEY = b"setu:key"
@@ -49,12 +49,12 @@ class Parquet(Format):
         metadata = {k: v for k, v in (schema.metadata or {}).items() if k not in stale}
         return schema.with_metadata(metadata | ({KEY: json.dumps(list(key))} if key else {}))
 
-    def inspect(self, file: BinaryIO, stream: setu.Stream) -> Found:
+    def inspect(self, file: BinaryIO, stream: setu.Stream) -> ExistingFile:
         try:
             found = pq.ParquetFile(file)
         except pa.ArrowInvalid as error:
-            return Found(True, problem=f"is not a Parquet file ({error})")
-        return Found(found.metadata.num_rows > 0, found.schema_arrow)
+            return ExistingFile(True, problem=f"is not a Parquet file ({error})")
+        return ExistingFile(found.metadata.num_rows > 0, found.schema_arrow)
 
     def encoder(self, out: BinaryIO, schema: pa.Schema) -> _Encoder:
         return _Encoder(self, out, schema)
@@ -72,7 +72,7 @@ class Parquet(Format):
         # A slow source leaves many tiny row groups, which are cheap to encode again as one.
         return rows // len(ends) >= _SMALL_GROUP_ROWS or ends[-1] // len(ends) >= _SMALL_GROUP_BYTES
 
-    def records(self, file: BinaryIO) -> Iterator[Mapping[str, object]]:
+    def records(self, file: BinaryIO) -> Iterator[Record]:
         return (row for data in batches(file) for row in setu.text_rows(data))
 
     def merge(self, merge: Merge, out: BinaryIO) -> None:
@@ -98,7 +98,7 @@ def batches(file: Any) -> Iterator[pa.RecordBatch]:
             yield from found.iter_batches(min(rows + 1, 16_384), [number], use_threads=False)
 
 
-class _Outlet:
+class _MutableOutput:
     """A file that can pretend to write. The real one is closed by its owner."""
 
     closed = False
@@ -146,10 +146,10 @@ class _Encoder:
         return writer
 
     def _begin(self, sample: pa.Table) -> pq.ParquetWriter:
-        outlet, start = _Outlet(self._out), self._out.tell()
-        outlet.mute = start > 0
+        output, start = _MutableOutput(self._out), self._out.tell()
+        output.mute = start > 0
         # Buffered, because each call into Python waits for the reading thread to yield the GIL.
-        self._stream = pa.BufferedOutputStream(pa.PythonFile(outlet, "w"), 8 << 20)
+        self._stream = pa.BufferedOutputStream(pa.PythonFile(output, "w"), 8 << 20)
         writer = pq.ParquetWriter(
             self._stream,
             self._schema,
@@ -163,7 +163,7 @@ class _Encoder:
         while (gap := start - self._stream.tell()) > 0:
             self._stream.write(filler[:gap])
         self._stream.flush()
-        outlet.mute = False
+        output.mute = False
         return writer
 
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 import setu
 from setu_files.sinks import FileSinkConfig
-from setu_files.storage import STANDARD, translated
-from setu_files.write.format import Encoder, Format, arranged, evolved
+from setu_files.storage import STANDARD, translate_errors
+from setu_files.write.format import Encoder, Format, align_batch, evolve_schema
 from setu_files.write.sink import FileSink
 
 _NAME = "standard output"
@@ -51,7 +51,7 @@ class PipeSink:
             with _writing():
                 self._encoder = self._format.encoder(sys.stdout.buffer, self._schema)
         elif target.evolve:
-            wider = evolved(self._schema, target.stream.schema, typed=False)
+            wider = evolve_schema(self._schema, target.stream.schema, typed=False)
             if self._has_header and (new := wider.names[len(self._schema) :]):
                 raise setu.FatalError(
                     f"the column {new[0]} came after the header was printed; write to a file, "
@@ -75,7 +75,7 @@ class _PipeWriter:
         self._format, self._schema, self._encoder = format, schema, encoder
 
     def write(self, batch: setu.Batch) -> setu.Written:
-        data, refused = arranged(batch.data, self._schema, typed=False)
+        data, refused = align_batch(batch.data, self._schema, typed=False)
         if data.num_rows:
             with _writing():
                 self._encoder.write(self._format.prepare(data)[0])
@@ -87,7 +87,7 @@ class _PipeWriter:
 
 @contextmanager
 def _writing() -> Iterator[None]:
-    with translated(_NAME):
+    with translate_errors(_NAME):
         try:
             yield
             sys.stdout.buffer.flush()

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from openpyxl.utils import get_column_letter
 
 import setu
-from setu_files.write.format import refusing
+from setu_files.write.format import refuse_rows
 
-# Another program that saves the workbook drops the comment, which also gives the layout's version.
+# Another program that saves the workbook drops the comment, which also gives the paths's version.
 OWN_SHEET = b'<?xml version="1.0" encoding="UTF-8" standalone="yes"?><!--setu 1-->'
 ROW_NUMBER = "\0"
 """Stands for the row's number, which is known only when the sheet is put together."""
@@ -64,7 +64,12 @@ def rows(data: pa.RecordBatch) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
         if (value := _value(field, array, text)) is not None:
             cell = pc.coalesce(_join(_start(number), value, "</v></c>"), cell)
         cells.append(cell.fill_null(""))
-    return refusing(pa.record_batch({"cells": _join(*cells, "\n")}), too_long)
+    return refuse_rows(pa.record_batch({"cells": _join(*cells, "\n")}), too_long)
+
+
+def by_column(line: bytes) -> dict[str, str]:
+    """The XML of each cell in a row's line, by its column's letters."""
+    return dict(re.findall(r'<c r="([A-Z]+)[^"]*"(.*?)</c>', line.decode()))
 
 
 def _value(field: pa.Field, array: pa.Array, text: pa.Array) -> pa.Array | None:

@@ -8,8 +8,9 @@ import re
 from dataclasses import dataclass
 
 import setu
+from setu_files.compression import split_name
 from setu_files.sinks import is_folder
-from setu_files.storage import File, Storage, split_name
+from setu_files.storage import File, Storage
 
 _STREAM = "{stream}"
 
@@ -21,17 +22,18 @@ def file_name(stream: setu.Stream) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Each stream goes to `pattern` under `root`, or to numbered files of that name if `cut`."""
+class OutputPaths:
+    """Each stream goes to `pattern` under `root`, or to numbered files of that name if
+    `numbered`."""
 
     root: str
     pattern: str
-    cut: bool
+    numbered: bool
 
     @classmethod
-    def of(cls, path: str, suffix: str, cut: bool) -> Layout:
+    def of(cls, path: str, suffix: str, numbered: bool) -> OutputPaths:
         if is_folder(path):
-            return cls(path.rstrip("/"), _STREAM + suffix, cut)
+            return cls(path.rstrip("/"), _STREAM + suffix, numbered)
         folder, name = posixpath.split(path)
         if name.count("*") > 1 or "*" in folder:
             raise setu.ConfigError(
@@ -40,16 +42,24 @@ class Layout:
             )
         whole = f"{folder.rstrip('/')}/{name.replace('*', _STREAM)}"
         root = whole.partition(_STREAM)[0].rpartition("/")[0]
-        return cls(root, whole[len(root) + 1 :], cut)
+        return cls(root, whole[len(root) + 1 :], numbered)
 
     def path(self, stream: setu.Stream) -> str:
         return f"{self.root}/{self.pattern.replace(_STREAM, file_name(stream))}"
+
+    def source_path(self, stream: setu.Stream) -> str:
+        """A source's path for the stream's files."""
+        if not self.numbered:
+            return self.path(stream)
+        head, tail = _halves(self.path(stream))
+        folder, stem = posixpath.split(head)
+        return posixpath.join(folder, f"{glob.escape(stem)}.[0-9]*{tail}")
 
     def existing(self, storage: Storage, stream: setu.Stream) -> list[File]:
         """The target's files, oldest first."""
         path = self.path(stream)
         files = [file] if (file := storage.stat(path)) else []
-        if self.cut:
+        if self.numbered:
             folder, name = posixpath.split(path)
             near = storage.glob(folder, glob.escape(split_name(name)[0]) + ".[0-9]*")
             files += [file for file in near if _number(path, file.path)]
@@ -62,7 +72,7 @@ class Layout:
     def names(self, stream: setu.Stream, count: int, after: list[File]) -> list[str]:
         """The paths of `count` files that follow the files `after`."""
         path = self.path(stream)
-        if not self.cut:
+        if not self.numbered:
             return [path]
         head, tail = _halves(path)
         first = 1 + max((_number(path, file.path) for file in after), default=0)

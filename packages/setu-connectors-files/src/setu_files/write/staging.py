@@ -1,4 +1,4 @@
-"""The hidden folder beside a destination, on a disk or in an object store.
+"""The hidden `.setu` folder beside a destination, on a disk or in an object store.
 
 Names are relative to that folder. Callers translate errors.
 """
@@ -11,12 +11,12 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import FileLock, Timeout
 
 import setu
 from setu_files.storage import Storage
@@ -40,83 +40,72 @@ def checksum(file: BinaryIO, size: int, value: int = 0) -> int:
     return value
 
 
-class Disk:
+class DiskStaging:
     """Work is done in place and made durable by fsync. Locks die with their process."""
 
     def __init__(self, root: str) -> None:
         self.path = f"{root}/{FOLDER}"
-        self._threads = threading.Lock()
-        self._held: dict[str, BaseFileLock] = {}
+        self._threads = threading.RLock()
+        self._lock = FileLock(f"{self.path}/lock", thread_local=False)
 
     def local(self, name: str) -> Path:
-        """Where to work on a file before `keep` or `keep_range`."""
+        """Where to work on a file before `persist` or `persist_range`."""
         path = Path(self.path, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """One holder at a time in the whole folder, for short steps."""
-        with self._threads, FileLock(self.local("lock")):
+        """One holder at a time in the whole folder, for short steps. It is reentrant."""
+        os.makedirs(self.path, exist_ok=True)
+        with self._threads, self._lock:
             yield
 
-    def hold(self, scope: str) -> None:
-        with self.locked():
-            if scope not in self._held:
-                lock = FileLock(self.local(f"{scope}.lock"), thread_local=False)
-                try:
-                    lock.acquire(blocking=False)
-                except Timeout:
-                    raise setu.AlreadyRunningError from None
-                self._held[scope] = lock
-
-    def let_go(self, scope: str) -> None:
-        if lock := self._held.pop(scope, None):
+    @contextmanager
+    def lock_scope(self, scope: str) -> Iterator[None]:
+        lock = FileLock(self.local(f"{scope}.lock"), thread_local=False)
+        try:
+            with self.locked():
+                lock.acquire(blocking=False)
+        except Timeout:
+            raise setu.AlreadyRunningError from None
+        try:
+            yield
+        finally:
             with self.locked():
                 lock.release()
                 Path(lock.lock_file).unlink(missing_ok=True)
 
-    @contextmanager
-    def idle(self, scope: str) -> Iterator[None]:
-        """Hold a scope for a moment. Raises `AlreadyRunningError` if anyone else does, or we do."""
-        if scope in self._held:
-            raise setu.AlreadyRunningError
-        self.hold(scope)
-        try:
-            yield
-        finally:
-            self.let_go(scope)
-
-    def tag(self, name: str) -> str | None:
-        """What `write` needs to know that nobody wrote meanwhile. Take it before reading."""
-        return None
-
-    def read(self, name: str) -> bytes | None:
+    def read(self, name: str) -> tuple[bytes, object] | None:
+        """A small file's content, and the version that `write` asks for."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            return Path(self.path, name).read_bytes()
+            return (content := Path(self.path, name).read_bytes()), content
         return None
 
-    def write(self, name: str, content: bytes, after: str | None) -> bool:
-        """Replace the content atomically; false if another writer came first. Call it `locked`."""
-        aside = self.local(f"{name}.new")
-        try:
-            aside.write_bytes(content)
-            _sync(aside)
-            aside.replace(aside.with_suffix(""))
-        finally:
-            aside.unlink(missing_ok=True)
-        _sync(aside.parent)
+    def write(self, name: str, content: bytes, version: object) -> bool:
+        """Replace it atomically if it is still at `version`, which is None for a new file."""
+        with self.locked():
+            if (self.read(name) or (None, None))[1] != version:
+                return False
+            aside = self.local(f"{name}.new")
+            try:
+                aside.write_bytes(content)
+                _sync(aside)
+                aside.replace(aside.with_suffix(""))
+            finally:
+                aside.unlink(missing_ok=True)
+            _sync(aside.parent)
         return True
 
     def names(self) -> list[str]:
         return os.listdir(self.path) if os.path.isdir(self.path) else []
 
-    def keep(self, name: str) -> None:
+    def persist(self, name: str) -> None:
         _sync(path := self.local(name))
         _sync(path.parent)
 
-    def keep_range(self, name: str, start: int, end: int) -> None:
-        self.keep(name)
+    def persist_range(self, name: str, start: int, end: int) -> None:
+        self.persist(name)
 
     def trim(self, name: str, size: int) -> None:
         """Give back the space of what was never committed."""
@@ -151,11 +140,10 @@ class Disk:
             Path(path).unlink(missing_ok=True)
 
     def close(self) -> None:
-        for scope in list(self._held):
-            self.let_go(scope)
+        pass
 
 
-class Bucket:
+class BucketStaging:
     """The same for an object store. Work is done in a temporary folder and uploaded.
 
     A store has no lock that dies with a process, so the later of two runs fences the earlier.
@@ -179,54 +167,29 @@ class Bucket:
     def locked(self) -> threading.RLock:
         return self._threads
 
-    def hold(self, scope: str) -> None:
-        pass
+    def lock_scope(self, scope: str) -> AbstractContextManager[None]:
+        return nullcontext()
 
-    def let_go(self, scope: str) -> None:
-        pass
-
-    @contextmanager
-    def idle(self, scope: str) -> Iterator[None]:
-        yield
-
-    def tag(self, name: str) -> str | None:
+    def read(self, name: str) -> tuple[bytes, object] | None:
         with suppress(FileNotFoundError):
-            return str(self._storage.fs.info(f"{self.path}/{name}").get("ETag", ""))
+            found: tuple[bytes, object] = self._storage.fs.read_version(f"{self.path}/{name}")
+            return found
         return None
 
-    def read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError):
-            # Given a start, s3fs does not ask for the size first.
-            return bytes(self._storage.fs.cat_file(f"{self.path}/{name}", start=0))
-        return None
-
-    def write(self, name: str, content: bytes, after: str | None) -> bool:
-        condition = {"IfMatch": after} if after else {"mode": "create"}
-        try:
-            self._storage.fs.pipe_file(
-                f"{self.path}/{name}",
-                content,
-                **(condition if self._storage.scheme == "s3" else {}),
-            )
-        except OSError as error:
-            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-            lost = code in ("PreconditionFailed", "ConditionalRequestConflict")
-            if lost or isinstance(error, FileExistsError):
-                return False
-            raise
-        return True
+    def write(self, name: str, content: bytes, version: object) -> bool:
+        return bool(self._storage.fs.write_if(f"{self.path}/{name}", content, version))
 
     def names(self) -> list[str]:
         return [file.path.rpartition("/")[2] for file in self._storage.glob(self.path, "*")]
 
-    def keep(self, name: str) -> None:
+    def persist(self, name: str) -> None:
         self._storage.fs.put_file(str(self.local(name)), f"{self.path}/{name}")
 
-    def keep_range(self, name: str, start: int, end: int) -> None:
+    def persist_range(self, name: str, start: int, end: int) -> None:
         with open(self.local(name), "rb") as file, open(self.local(f"{name}.{end}"), "wb") as out:
             file.seek(start)
             copy_bytes(file, out, end - start)
-        self.keep(f"{name}.{end}")
+        self.persist(f"{name}.{end}")
         os.unlink(out.name)
 
     def trim(self, name: str, size: int) -> None:
@@ -248,8 +211,14 @@ class Bucket:
                 copy_bytes(file, out, end - start)
 
     def move(self, name: str, path: str) -> None:
-        self._storage.fs.cp_file(f"{self.path}/{name}", path)
-        self._storage.fs.rm_file(f"{self.path}/{name}")
+        fs, staged = self._storage.fs, f"{self.path}/{name}"
+        if self._storage.scheme == "az":  # its copy may still be under way when the call returns
+            fs.get_file(staged, local := str(self.local(f"{name}.copy")))
+            fs.put_file(local, path)
+            os.unlink(local)
+        else:
+            fs.cp_file(staged, path)
+        fs.rm_file(staged)
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -263,13 +232,11 @@ class Bucket:
             work.cleanup()
 
 
-Shelf = Disk | Bucket
+Staging = DiskStaging | BucketStaging
 
 
 def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
