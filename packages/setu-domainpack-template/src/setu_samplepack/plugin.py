@@ -30,6 +30,7 @@ def setu_plugins() -> list[setu.PluginSpec]:
             create="setu_samplepack.sink:FolderSink",
             location="path",
             schemes=("samplepack",),
+            guarantee="repeatable",
         ),
         setu.OperatorSpec(
             kind="samplepack-iban",
