@@ -1,6 +1,6 @@
 """Fails if modules, or folders, of a package import each other in a circle: `nox -s imports`.
 
-Imports inside functions, under TYPE_CHECKING and in the stub of a lazy `__init__` all count.
+Imports inside functions, under TYPE_CHECKING and in the stub of a lazy module all count.
 import-linter's `acyclic_siblings` would miss the stubs, and any circle through an `__init__`.
 """
 
@@ -23,11 +23,12 @@ def imports_of(package: str) -> Imports:
     spec = find_spec(package)
     assert spec is not None
     folder = Path(str(spec.origin)).parent
-    for stub in folder.rglob("__init__.pyi"):
-        module = ".".join(stub.parent.relative_to(folder.parent).parts)
+    for stub in folder.rglob("*.pyi"):
+        parent = ".".join(stub.parent.relative_to(folder.parent).parts)
+        module = parent if stub.stem == "__init__" else f"{parent}.{stub.stem}"
         for node in ast.walk(ast.parse(stub.read_bytes())):
             if isinstance(node, ast.ImportFrom):
-                base = resolve_name("." * node.level + (node.module or ""), module)
+                base = resolve_name("." * node.level + (node.module or ""), parent)
                 names = (f"{base}.{each.name}" for each in node.names)
                 imports[module] |= {n if n in imports else base for n in names} & imports.keys()
     return imports

@@ -248,6 +248,31 @@ class Sink(Client):
         return len(old)
 
 
+class OneCommitWriter(Writer):
+    def finalize(self, request):
+        with self.sink.system.transaction():
+            self.sink.save([request.checkpoint])
+            self.store()
+            self.sink.finalize(request)
+
+
+class JobSink(Sink):
+    """With the capabilities that make a job of many tables cheap."""
+
+    writer = OneCommitWriter
+
+    def plan_targets(self, targets):
+        return [self.plan_target(target) for target in targets]
+
+    def create_or_migrate_schema(self, target):
+        super().create_or_migrate_schema(target)
+        return self.plan_target(target)
+
+    def finalize_job(self, targets):
+        for target in targets:
+            self.system.tables[target.stream.name].sort(key=repr)
+
+
 class PlainSink(Client):
     """Only the base methods, and its own writer."""
 

@@ -8,8 +8,8 @@ import pytest
 
 import setu
 from setu import Operation
-from setu_conformance.applying import ApplyingTests
-from setu_conformance.changes import ChangeTests
+from setu_conformance.sink.changes import ChangeSinkTests
+from setu_conformance.source.changes import ChangeSourceTests
 
 from .reference import SINK, SOURCE, Harness, Sink, Source
 
@@ -111,11 +111,11 @@ def sink_spec(writer):
     return replace(SINK, create=ChangeSink, modes=("merge",), changes=True)
 
 
-class TestSource(LogHarness, ChangeTests):
+class TestSource(LogHarness, ChangeSourceTests):
     spec = source_spec(LogSource)
 
 
-class TestSink(Harness, ApplyingTests):
+class TestSink(Harness, ChangeSinkTests):
     spec = sink_spec(ChangeWriter)
 
 

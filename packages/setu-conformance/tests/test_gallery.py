@@ -21,6 +21,8 @@ from .reference import (
     SOURCE,
     Config,
     Harness,
+    JobSink,
+    OneCommitWriter,
     Sink,
     Source,
     Total,
@@ -339,6 +341,31 @@ class LetsTwoRunsIn(Sink):
     def claim(self, scopes):
         self.system.held.clear()
         return super().claim(scopes)
+
+
+@caught_by("test_planning_touches_nothing_and_sees_the_target", saying="in the order asked")
+class PlansTargetsInAnotherOrder(JobSink):
+    def plan_targets(self, targets):
+        return super().plan_targets(targets[::-1])
+
+
+@caught_by("test_planning_touches_nothing_and_sees_the_target", saying="otherwise than plan_target")
+class CallsEveryPreparedTargetEmpty(JobSink):
+    def create_or_migrate_schema(self, target):
+        return replace(super().create_or_migrate_schema(target), has_rows=False)
+
+
+@caught_by("test_a_stale_writer_cannot_replace_a_small_table", saying="DID NOT RAISE")
+class FinalizesWithoutFencing(OneCommitWriter):
+    def finalize(self, request):
+        self.store()
+        self.sink.finalize(replace(request, checkpoint=None))
+
+
+@caught_by("test_finishing_a_job_again_changes_no_row", saying="safe to repeat")
+class AddsRowsWheneverAJobEnds(JobSink):
+    def finalize_job(self, targets):
+        self.system.tables[targets[0].stream.name] *= 2
 
 
 @caught_by(CAPABILITIES, saying="Transactional")

@@ -6,7 +6,7 @@ import pytest
 
 import setu
 from setu_conformance.model.sequences import Scenario, Setup
-from setu_conformance.model.sinks import ModelTests
+from setu_conformance.sink.model import ModelTests
 
 from .reference import SINK, Harness, Sink, Writer
 

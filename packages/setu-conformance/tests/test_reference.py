@@ -1,5 +1,7 @@
 """The kit asks nothing that a correct plugin cannot give."""
 
+from dataclasses import replace
+
 from setu_conformance import OperatorTests, SinkTests, SourceTests
 
 from . import reference
@@ -11,6 +13,10 @@ class TestSource(reference.Harness, SourceTests):
 
 class TestSink(reference.Harness, SinkTests):
     spec = reference.SINK
+
+
+class TestJobSink(reference.Harness, SinkTests):
+    spec = replace(reference.SINK, create=reference.JobSink)
 
 
 class TestPlainSink(reference.Harness, SinkTests):

@@ -16,7 +16,7 @@ from setu_conformance.model.rig import (
     MODES,
     Command,
     Outcome,
-    Shape,
+    Transforms,
 )
 from setu_conformance.model.sequences import STEPS, Model, Setup
 from soak.model import files, mongodb, sql
@@ -174,7 +174,7 @@ class Rig:
         if "document" not in self._setup.traits:
             reads = {"cursor": ["--cursor=seq"], "log": ["--cdc"]}.get(mode.reads, [])
             return [source, target, f"--stream={name}", f"--mode={mode.writes}", *reads]
-        steps = _first_steps(self._setup) + _steps(command.shape)
+        steps = _first_steps(self._setup) + _steps(command.transforms)
         stream: dict[str, Any] = {"mode": mode.writes, "steps": steps}
         stream |= {"cursor": "seq"} if mode.reads == "cursor" else {}
         document = {"source": source, "destination": target, "streams": {name: stream}}
@@ -184,14 +184,14 @@ class Rig:
         return [str(self._document)]
 
 
-def _steps(shape: Shape) -> list[dict[str, Any]]:
-    steps: list[dict[str, Any]] = [{"filter": {"where": KEPT_BY_FILTER}}] * shape.filtered
-    steps += [{"compute": {"columns": COMPUTED}}] * shape.computed
-    return steps + [{"mask": {"columns": {"note": "hash"}}}] * bool(shape.mask_key)
+def _steps(transforms: Transforms) -> list[dict[str, Any]]:
+    steps: list[dict[str, Any]] = [{"filter": {"where": KEPT_BY_FILTER}}] * transforms.filtered
+    steps += [{"compute": {"columns": COMPUTED}}] * transforms.computed
+    return steps + [{"mask": {"columns": {"note": "hash"}}}] * bool(transforms.mask_key)
 
 
 def _environment(command: Command) -> dict[str, str]:
-    return {"SETU_MASK_KEY": command.shape.mask_key or ""}
+    return {"SETU_MASK_KEY": command.transforms.mask_key or ""}
 
 
 def _respelled(url: str, form: int) -> str:

@@ -135,10 +135,10 @@ class Sqlite(Database):
     def execute(self, statement: str, values: Sequence[Any] = ()) -> list[Row]:
         self.connection.close()
         self.connection = self.store.connect()
-        spelled = [str(each) if isinstance(each, Decimal | datetime) else each for each in values]
+        urls = [str(each) if isinstance(each, Decimal | datetime) else each for each in values]
         try:
             with self.connection:
-                return super().execute(statement, spelled)
+                return super().execute(statement, urls)
         finally:
             self.connection.close()
 

@@ -42,10 +42,10 @@ import pytest
 pytest.register_assert_rewrite(*(f"{__name__}.{each.name}" for each in iter_modules(__path__)))
 
 from setu_conformance.distribution import DistributionTests  # noqa: E402
-from setu_conformance.log import Change  # noqa: E402
 from setu_conformance.operator import Example, OperatorTests  # noqa: E402
-from setu_conformance.sink import SinkTests  # noqa: E402
-from setu_conformance.source import SourceTests  # noqa: E402
+from setu_conformance.sink.suite import SinkTests  # noqa: E402
+from setu_conformance.source.change_log import Change  # noqa: E402
+from setu_conformance.source.suite import SourceTests  # noqa: E402
 from setu_conformance.values import KINDS, SAMPLES, Table  # noqa: E402
 
 __all__ = [

@@ -81,22 +81,22 @@ class Crash:
             self._reach("at mirror")
 
     def _guard(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
             if self.fired and name not in _ALLOWED_AFTERWARDS:
                 self._fire()
             step = "closing save" if name == "save" and _closes(args[0]) else name
             self._reach(f"before {step}")
             if args and args[0] is not None and self._due(f"during {step}"):
-                args = (self._spoil(args[0]),)
-            result = method(*args)
+                args = (self._crashing(args[0]),)
+            result = method(*args, **kwargs)
             self._reach(f"after {step}")
             return self.around(result) if name == "open" else result
 
         return call
 
-    def _spoil(self, given: Any) -> Any:
+    def _crashing(self, given: Any) -> Any:
         if isinstance(given, setu.FinalizeRequest):
-            return replace(given, checkpoint=self._spoil(given.checkpoint))
+            return replace(given, checkpoint=self._crashing(given.checkpoint))
         return given and replace(given, entries=_Unreadable(self._fire))
 
     def _due(self, step: str) -> bool:

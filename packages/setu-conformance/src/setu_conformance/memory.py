@@ -26,7 +26,7 @@ _SPEC: dict[str, Any] = {
 
 @dataclass
 class Feed:
-    """A resumable source of one stream. Each piece has a schema of its own."""
+    """A resumable source of one stream. Each of its `pieces` has a schema of its own."""
 
     name: str
     pieces: Sequence[pa.RecordBatch]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -77,13 +77,8 @@ class OperatorTests(SpecTests):
         """The options of the example `name`. Override it to add what a fixture provides."""
         return self.examples[name].options
 
-    @contextmanager
-    def _operator(self, case: str) -> Iterator[setu.Operator]:
-        operator = self.registry.step(self.kind, **self.options(case)).make()
-        try:
-            yield operator
-        finally:
-            getattr(operator, "close", lambda: None)()
+    def _operator(self, case: str) -> AbstractContextManager[setu.Operator]:
+        return self.registry.step(self.kind, **self.options(case)).operator()
 
     def _run(self, case: str, data: pa.RecordBatch | None = None, size: int = 0) -> _Outcome:
         """One operator over `data`: whole, or in slices of `size` with empty batches between."""
@@ -181,14 +176,14 @@ class OperatorTests(SpecTests):
                 same = all(set(got) == {values[n]} for n, got in whole.column(name).items())
                 assert same, f"{name!r} was changed; list it in `derived`"
         for other in () if prepared.stateful else given:
-            turned = pa.concat_arrays([data[other][1:], data[other][:1]])
-            stirred = self._run(
-                case, data.set_column(given.index(other), data.field(other), turned)
+            rotated = pa.concat_arrays([data[other][1:], data[other][:1]])
+            changed = self._run(
+                case, data.set_column(given.index(other), data.field(other), rotated)
             )
             for name in (
                 name for name, sources in prepared.derived.items() if other not in sources
             ):
-                before, after = whole.column(name), stirred.column(name)
+                before, after = whole.column(name), changed.column(name)
                 same = all(set(before[n]) == set(after[n]) for n in before.keys() & after.keys())
                 assert same, f"{name!r} depends on {other!r}; add that to `derived`"
 

@@ -1,6 +1,6 @@
 """A model test: after any sequence of writes, accidents and runs, exit 0 means a right target.
 
-`sequences` draws the steps, and `player` and `writes` make them happen through a `rig`. `referee`
-gives the commands, and has `oracle` say what the target may then hold. `sinks` is the short form
-that every sink suite gets.
+`sequences` draws the steps. `steps` and `workload` carry them out on a `rig`: a source, a target
+and a way to run Setu. `checker` gives the commands, and compares the target with what `oracle`
+expects. Every sink suite gets a short form, in `setu_conformance.sink.model`.
 """

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from setu_conformance.model.rig import Mode, Shape
+from setu_conformance.model.rig import Mode, Transforms
 from setu_conformance.values import Row
 
 Rows = Sequence[Row]
 _TEXT = {"note", "valid_from", "valid_to", "_setu_op", "_setu_position"}
-_SHAPED = ("note", "doubled")
+_TRANSFORMED = ("note", "doubled")
 
 
 class ModelError(AssertionError):
@@ -56,14 +56,16 @@ def _plain(name: str, value: Any) -> Any:
     return int(number) if number == int(number) else number
 
 
-def shaped(rows: Rows, shape: Shape) -> Rows:
+def transformed(rows: Rows, transforms: Transforms) -> Rows:
     """The rows after the pipeline's steps."""
-    kept = [dict(row) for row in rows if not shape.filtered or row["version"] % 3]
+    kept = [dict(row) for row in rows if not transforms.filtered or row["version"] % 3]
     for row in kept:
-        if shape.computed:
+        if transforms.computed:
             row["doubled"] = row["version"] * 2
-        if shape.mask_key:
-            row["note"] = hmac.digest(shape.mask_key.encode(), row["note"].encode(), "sha256").hex()
+        if transforms.mask_key:
+            row["note"] = hmac.digest(
+                transforms.mask_key.encode(), row["note"].encode(), "sha256"
+            ).hex()
     return kept
 
 
@@ -94,7 +96,7 @@ def is_refused(row: Row) -> bool:
 
 
 def lacking(found: Rows, wanted: Rows) -> list[Row]:
-    """The wanted rows that no found row answers for. Only a wanted row's own columns count."""
+    """The wanted rows that match no found row. Only a wanted row's own columns count."""
     left, missing = list(found), []
     for row in sorted(wanted, key=len, reverse=True):
         like = (each for each in left if all(each.get(name) == row[name] for name in row))
@@ -117,8 +119,8 @@ def by_id(rows: Rows) -> defaultdict[int, list[Row]]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Promise:
-    """What one finished run owes. All rows are current ones, and the source's are shaped."""
+class Expectation:
+    """What a finished run must leave. All rows are current, the source's transformed."""
 
     mode: Mode
     before: Rows
@@ -130,7 +132,7 @@ class Promise:
     unseen: Collection[int] = ()
     """Ids that the run had no way to get right, so that they may stay as they were left."""
     refused: Collection[int] = ()
-    """Versions that the target refused and that the run owned up to."""
+    """Versions that the target refused and that the run reported."""
     rewritten: Collection[int] = ()
     """Versions whose values a change of schema altered, so that an append may bring them again."""
     raced: bool = False
@@ -194,11 +196,11 @@ class Promise:
                 yield []
 
     def _appended(self, old: Rows, new: Rows, excused: bool) -> tuple[Rows, Rows]:
-        """A cursor's earlier rows, as today's steps would shape them, and the rows still due."""
+        """A cursor's earlier rows, after today's steps, and the rows still due."""
         if not new:
             return old, new
         version = new[0]["version"]
-        due = {n: new[0][n] for n in _SHAPED if n in new[0] and not excused}
+        due = {n: new[0][n] for n in _TRANSFORMED if n in new[0] and not excused}
         kept = [{**row, **due} if row["version"] == version else row for row in old]
         return kept, new[versions(old)[version] :]
 

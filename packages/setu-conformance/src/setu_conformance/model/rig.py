@@ -60,7 +60,7 @@ MODES = {
 
 
 @dataclass(frozen=True)
-class Shape:
+class Transforms:
     """The pipeline's steps."""
 
     filtered: bool = False
@@ -73,7 +73,7 @@ class Shape:
 
 @dataclass
 class Interruption:
-    """What befalls one run: a crash, or at one of its batches a cancel or a write to the source."""
+    """What happens to one run: a crash, or in mid-run a cancel or a write to the source."""
 
     crash: Crash | None = None
     cancel_at: int = 0
@@ -96,7 +96,7 @@ class Interruption:
 
 @dataclass(frozen=True)
 class Command:
-    shape: Shape = Shape()
+    transforms: Transforms = Transforms()
     flags: frozenset[str] = frozenset()
     """Any of --full-refresh, --restart and --allow-empty."""
     spelling: int = 0
@@ -163,7 +163,7 @@ class Rig(Protocol):
     def run(self, command: Command) -> Outcome: ...
 
 
-class WholeSource(Source, Protocol):
+class FullSource(Source, Protocol):
     def truncate(self) -> None: ...
 
     def insert_later(self, row: Row) -> Callable[[], None]:
@@ -179,7 +179,7 @@ class WholeSource(Source, Protocol):
         """Change a decimal column's type to one with a single place."""
 
 
-class WholeTarget(Target, Protocol):
+class FullTarget(Target, Protocol):
     def edit(self, id: int) -> None:
         """Set the `note` of this id's current rows to `EDITED`."""
 
@@ -196,14 +196,14 @@ class WholeTarget(Target, Protocol):
         """Add or drop a check."""
 
 
-class WholeRig(Rig, Protocol):
+class FullRig(Rig, Protocol):
     """A rig for every step, with the commands that a host adds to the core."""
 
     @property
-    def source(self) -> WholeSource: ...
+    def source(self) -> FullSource: ...
 
     @property
-    def target(self) -> WholeTarget: ...
+    def target(self) -> FullTarget: ...
 
     def verify(self, command: Command, repair: bool) -> Outcome: ...
 

@@ -18,12 +18,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from setu_conformance.model.checker import Checker
 from setu_conformance.model.oracle import ModelError
-from setu_conformance.model.player import Player
-from setu_conformance.model.referee import Referee
 from setu_conformance.model.rig import MODES, Rig
+from setu_conformance.model.steps import StepDriver
 
-# Each step is a method of `Player` or `Writer`. A name is repeated to draw it more often.
+# Each step is a method of `StepDriver` or `Workload`. A name is repeated to draw it more often.
 WRITES = (
     *("insert", "update", "insert", "update", "delete", "delete", "update_all"),
     *("tie", "twin", "rekey", "back", "null", "unset", "clear"),
@@ -112,11 +112,11 @@ class Model:
 
     def play(self, scenario: Scenario) -> ModelError | None:
         with ExitStack() as stack:
-            player = self.start(scenario.setup, stack)
+            driver = self.start(scenario.setup, stack)
             try:
                 for step in scenario.steps:
-                    player.do(step)
-                player.finish()
+                    driver.do(step)
+                driver.finish()
             except ModelError as error:
                 return error
         return None
@@ -134,22 +134,24 @@ class Model:
                     break
         return scenario, error
 
-    def start(self, setup: Setup, stack: ExitStack) -> Player:
+    def start(self, setup: Setup, stack: ExitStack) -> StepDriver:
         rig, backs_up = stack.enter_context(self.rig(setup)), "restore" in self.offers(setup)
-        return Player(Referee(MODES[setup.mode], rig, backs_up=backs_up, statuses=self.statuses))
+        return StepDriver(
+            Checker(MODES[setup.mode], rig, backs_up=backs_up, statuses=self.statuses)
+        )
 
     def steps(self, setup: Setup, group: Sequence[str]) -> st.SearchStrategy[str]:
         """One step of the group, or a write if the setup has none of them."""
-        offered = set(self.offers(setup)) - _senseless(setup)
+        offered = set(self.offers(setup)) - _inapplicable(setup)
         names = [name for name in group if name in offered] or ["update"]
-        return st.builds(_spelled, st.sampled_from(names), st.sampled_from(range(_FORMS)))
+        return st.builds(_with_form, st.sampled_from(names), st.sampled_from(range(_FORMS)))
 
 
-def _spelled(name: str, form: int) -> str:
+def _with_form(name: str, form: int) -> str:
     return f"{name}:{form}" if form and name != "run" else name
 
 
-def _senseless(setup: Setup) -> set[str]:
+def _inapplicable(setup: Setup) -> set[str]:
     mode = MODES[setup.mode]
     steps = {"twin"} if mode.keyed else set()
     if mode.reads != "cursor":
@@ -176,7 +178,7 @@ class _Machine(RuleBasedStateMachine):
         super().__init__()
         self._model, self._setups, self._played = model, setups, played
         self._stack = ExitStack()
-        self._player: Player | None = None
+        self._driver: StepDriver | None = None
         self._steps: list[str] = []
         self._error: ModelError | None = None
 
@@ -185,7 +187,7 @@ class _Machine(RuleBasedStateMachine):
         self._setup = setup = data.draw(st.sampled_from(self._setups))
         first = data.draw(self._model.steps(setup, STARTS))
         if data.draw(st.sampled_from(range(100))) and not self._played:
-            self._player = self._model.start(setup, self._stack)
+            self._driver = self._model.start(setup, self._stack)
         self._do(first)
 
     @rule(data=st.data())
@@ -196,14 +198,14 @@ class _Machine(RuleBasedStateMachine):
 
     def teardown(self) -> None:
         with self._stack:
-            if self._player:
-                self._attempt(self._player.finish)
+            if self._driver:
+                self._attempt(self._driver.finish)
                 self._played.append((Scenario(self._setup, tuple(self._steps)), self._error))
 
     def _do(self, step: str) -> None:
-        if self._player and not self._error:
+        if self._driver and not self._error:
             self._steps.append(step)
-            self._attempt(partial(self._player.do, step))
+            self._attempt(partial(self._driver.do, step))
 
     def _attempt(self, action: Callable[[], None]) -> None:
         try:

@@ -11,9 +11,9 @@ import pytest
 
 import setu
 from setu_conformance.compare import assert_rows
+from setu_conformance.sink.harness import SinkHarness, feed, joined
 from setu_conformance.suite import each, when
 from setu_conformance.values import Table, fresh_name, numbered
-from setu_conformance.writing import SinkHarness, feed, joined
 
 
 def declared(*modes: str) -> Callable[[Any], list[str]]:
@@ -47,9 +47,9 @@ class ModeTests(SinkHarness):
     def test_a_failed_overwrite_keeps_the_old_rows(self) -> None:
         old = numbered(range(5))
         self._copy(old, mode="overwrite")
-        doomed = feed(numbered(range(20), "b", old.name), fails_at=16)
+        failing = feed(numbered(range(20), "b", old.name), fails_at=16)
         with pytest.raises(setu.FatalError, match="the kit's source"):
-            self._copy(doomed, mode="overwrite", commit_seconds=0)
+            self._copy(failing, mode="overwrite", commit_seconds=0)
         self._expect(old)
         new = numbered(range(3), "c", old.name)
         self._copy(new, mode="overwrite", restart=True)

@@ -1,4 +1,4 @@
-"""Writing through a sink, and reading its system back natively."""
+"""The base of a sink's checks: it writes through the sink, and reads back natively."""
 
 from __future__ import annotations
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import pyarrow as pa
 
 import setu
-from setu_conformance.applying import ApplyingTests
-from setu_conformance.checkpoints import keeps_checkpoints, target_for
 from setu_conformance.memory import CsvFeed, Feed
-from setu_conformance.model.sinks import ModelTests
-from setu_conformance.modes import ModeTests
+from setu_conformance.sink.changes import ChangeSinkTests
+from setu_conformance.sink.checkpoints import keeps_checkpoints, target_for
+from setu_conformance.sink.harness import joined
+from setu_conformance.sink.jobs import JobTests
+from setu_conformance.sink.model import ModelTests
+from setu_conformance.sink.modes import ModeTests
 from setu_conformance.suite import each
 from setu_conformance.values import (
     KINDS,
@@ -26,7 +29,6 @@ from setu_conformance.values import (
     oddly_named,
     punctuated,
 )
-from setu_conformance.writing import joined
 
 # A narrow type and a value of it, then a wider type and a value that only it holds.
 _WIDENINGS: dict[str, tuple[pa.DataType, Any, pa.DataType, Any]] = {
@@ -55,7 +57,7 @@ def _growing(suite: Any) -> list[str]:
     return [mode for mode in suite.spec.modes if mode in ("append", "upsert")][:1]
 
 
-class SinkTests(ModeTests, ApplyingTests, ModelTests):
+class SinkTests(ModeTests, ChangeSinkTests, JobTests, ModelTests):
     """Set `kind`, and write `options` and `read`."""
 
     def test_spec_matches_capabilities(self) -> None:
@@ -65,6 +67,7 @@ class SinkTests(ModeTests, ApplyingTests, ModelTests):
         assert keeps_checkpoints(self) == isinstance(plugin, setu.Transactional)
         deferred = {"overwrite", "merge", "scd2"} & set(self.spec.modes)
         assert not deferred or isinstance(plugin, setu.StreamFinalizer), "these need finalize"
+        assert not isinstance(plugin, setu.JobPlanner) or isinstance(plugin, setu.TargetPlanner)
         assert not self.spec.changes or keeps_checkpoints(self), "changes need Transactional"
 
     def test_rows_land_with_no_column_added(self) -> None:
@@ -108,6 +111,21 @@ class SinkTests(ModeTests, ApplyingTests, ModelTests):
             plan = sink.plan_target(target)
         assert plan.has_rows
         assert plan.identity is not None, "an identity of None says that there is no target"
+        self._expect_same_plans(target)
+
+    def _expect_same_plans(self, target: setu.Target) -> None:
+        """`plan_targets` and `create_or_migrate_schema` must answer as `plan_target` does."""
+        absent = target_for(numbered([]), target.mode)
+        with self._planned(target) as sink:
+            if isinstance(sink, setu.JobPlanner):
+                together = list(sink.plan_targets([absent, target]))
+                apart = [cast(Any, sink).plan_target(each) for each in (absent, target)]
+                assert together == apart, "give what plan_target gives, in the order asked"
+        with self._writable(target) as (sink, target):
+            if given := sink.create_or_migrate_schema(target):
+                facts = attrgetter("identity", "has_rows", "has_staging")
+                why = "create_or_migrate_schema describes the target otherwise than plan_target"
+                assert facts(given) == facts(sink.plan_target(target)), why
 
     @each(lambda suite: [case for case in ODD_NAMES if case not in suite.lacks])
     def test_awkward_names_are_kept_or_refused(self, case: str) -> None:

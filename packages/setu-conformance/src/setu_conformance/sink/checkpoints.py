@@ -14,9 +14,9 @@ import pytest
 import setu
 from setu_conformance.compare import assert_rows
 from setu_conformance.crash import between_calls
+from setu_conformance.sink.harness import SinkHarness
 from setu_conformance.suite import when
 from setu_conformance.values import Row, Table, numbered
-from setu_conformance.writing import SinkHarness
 
 
 def keeps_checkpoints(suite: Any) -> bool:
@@ -59,6 +59,16 @@ class CheckpointTests(SinkHarness):
                 yield sink, replace(target, token=token)
             finally:
                 sink.release([target.scope])
+
+    @contextmanager
+    def _writable(self, target: setu.Target) -> Iterator[tuple[Any, setu.Target]]:
+        """As `_claimed`, but with no claim if the sink keeps no checkpoints."""
+        if keeps_checkpoints(self):
+            with self._claimed(target) as claimed:
+                yield claimed
+        else:
+            with self._planned(target) as sink:
+                yield sink, target
 
     @contextmanager
     def _stalled(self, table: Table, mode: setu.Mode) -> Iterator[tuple[Any, Any, setu.Target]]:

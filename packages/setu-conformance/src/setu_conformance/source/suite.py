@@ -13,13 +13,14 @@ import pyarrow as pa
 import pytest
 
 import setu
-from setu_conformance.changes import ChangeTests
 from setu_conformance.compare import assert_rows
 from setu_conformance.connector import provides
-from setu_conformance.hashes import HashTests
 from setu_conformance.memory import Collector
-from setu_conformance.positions import PositionTests
-from setu_conformance.reading import ids_of, rows_of
+from setu_conformance.source.changes import ChangeSourceTests
+from setu_conformance.source.harness import ids_of, rows_of
+from setu_conformance.source.hashes import HashTests
+from setu_conformance.source.positions import PositionTests
+from setu_conformance.source.wire import WireTests
 from setu_conformance.suite import each, when
 from setu_conformance.values import (
     KINDS,
@@ -30,7 +31,6 @@ from setu_conformance.values import (
     numbered,
     oddly_named,
 )
-from setu_conformance.wire import WireTests
 
 _OPERATORS = {
     "=": operator.eq,
@@ -43,7 +43,7 @@ _OPERATORS = {
 _WIDE_ROWS, _WIDE_BYTES = 4000, 4000
 
 
-class SourceTests(PositionTests, ChangeTests, HashTests, WireTests):
+class SourceTests(PositionTests, ChangeSourceTests, HashTests, WireTests):
     """Set `kind`, and write `options` and `seed`."""
 
     def test_spec_matches_capabilities(self) -> None:
@@ -109,10 +109,10 @@ class SourceTests(PositionTests, ChangeTests, HashTests, WireTests):
         rejected = [each for batch in batches for each in batch.rejected]
         assert all(each.reasons for each in rejected), "a rejected row needs a reason"
         assert not (rejected and case in KINDS), "ordinary values may not be refused"
-        spelled = any(
+        fell_back = any(
             setu.is_text_fallback(field) for batch in batches for field in batch.data.schema
         )
-        as_text = KINDS if spelled else self.as_text
+        as_text = KINDS if fell_back else self.as_text
         assert_rows(rows_of(batches), table, as_text, refused=len(rejected))
 
     def test_hints_never_lose_rows(self) -> None:

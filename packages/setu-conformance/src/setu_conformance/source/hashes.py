@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import setu
-from setu_conformance.reading import SourceHarness, ids_of
+from setu_conformance.source.harness import SourceHarness, ids_of
 from setu_conformance.suite import when
 from setu_conformance.values import Table, fresh_name, numbered
 

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from setu_conformance.model import oracle
-from setu_conformance.model.rig import Mode, WholeSource
+from setu_conformance.model.rig import FullSource, Mode
 from setu_conformance.values import Row
 
 _FIRST_ROWS = 6
@@ -20,7 +20,7 @@ _TICK = 1000
 _EPOCH = dt.datetime(2020, 1, 1)
 
 
-class Writer:
+class Workload:
     """An application that keeps the promises of a cursor: `seq` marks every row that it writes.
 
     A step returns true if it did more than write rows. `written` is told of each id and version.
@@ -29,7 +29,7 @@ class Writer:
     def __init__(
         self,
         mode: Mode,
-        source: WholeSource,
+        source: FullSource,
         kinds: Mapping[str, str],
         written: Callable[[int, int | None], None],
     ) -> None:

@@ -1,4 +1,4 @@
-"""Seeding a source's system, and reading it back through the plugin."""
+"""The base of a source's checks: it makes tables natively, and reads them through the source."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from pyarrow import csv
 
 import setu
 from setu_conformance.compare import assert_rows
-from setu_conformance.reading import SourceHarness, ids_of, rows_of, stored
+from setu_conformance.source.harness import SourceHarness, ids_of, rows_of, stored
 from setu_conformance.suite import each, when
 from setu_conformance.values import KINDS, SAMPLES, Table, fresh_name, numbered, punctuated
 
@@ -49,8 +49,10 @@ class WireTests(SourceHarness):
         name, moved = self._pass_through(table)
         assert case != "text" or moved[0].wire is not None, "it declares the policy `wire`"
         copy = self._read(name)
-        spelled = any(setu.is_text_fallback(field) for batch in copy for field in batch.data.schema)
-        assert_rows(rows_of(copy), table, KINDS if spelled else self.as_text)
+        fell_back = any(
+            setu.is_text_fallback(field) for batch in copy for field in batch.data.schema
+        )
+        assert_rows(rows_of(copy), table, KINDS if fell_back else self.as_text)
 
     @when(_wired)
     def test_wire_batches_count_their_rows_and_resume_after_them(self) -> None:

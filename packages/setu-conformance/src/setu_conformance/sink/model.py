@@ -12,13 +12,13 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 import setu
-from setu_conformance.checkpoints import keeps_checkpoints
 from setu_conformance.memory import LogFeed
 from setu_conformance.model.rig import BATCH_ROWS, MODES, Command, Mode, Outcome
 from setu_conformance.model.sequences import STARTS, WRITES, Model, Setup
+from setu_conformance.sink.checkpoints import keeps_checkpoints
+from setu_conformance.sink.harness import SinkHarness
 from setu_conformance.suite import each
 from setu_conformance.values import Row, Table, fresh_name
-from setu_conformance.writing import SinkHarness
 
 # No new columns: a harness may read through a prepared statement, which they would break.
 _ALWAYS = {*WRITES, *STARTS, "restart"}

@@ -7,17 +7,17 @@ import threading
 from typing import Any, ClassVar
 
 import setu
-from setu_conformance.checkpoints import CheckpointTests, keeps_checkpoints
 from setu_conformance.compare import assert_rows, difference
 from setu_conformance.connector import provides
 from setu_conformance.crash import Crash
 from setu_conformance.memory import Feed
-from setu_conformance.modes import declared
+from setu_conformance.sink.checkpoints import CheckpointTests, keeps_checkpoints
+from setu_conformance.sink.harness import feed, joined
+from setu_conformance.sink.modes import declared
 from setu_conformance.suite import each, when
 from setu_conformance.values import Table, numbered
-from setu_conformance.writing import feed, joined
 
-# A cursor adds only a ledger, which is stored by the commits and published by the finalizer.
+# A cursor adds only its own state, which the commits store and the finalizer publishes.
 _CURSOR_STEPS = (
     "after write",
     "during commit",
@@ -112,9 +112,9 @@ class DeliveryTests(CheckpointTests):
         """Run until the crash, with a new instance of the sink, and return the run's id."""
         host = self._host(observe=crash.observe, checkpoints=crash.around(self._checkpoints))
         with self._make(self.options(source.name)) as sink:
-            doomed = setu.ConfiguredSink(sink.spec, sink.config, crash.around(sink.plugin))
+            crashing = setu.ConfiguredSink(sink.spec, sink.config, crash.around(sink.plugin))
             try:
-                setu.copy(source.configured(), doomed, self._settings(**options), host)
+                setu.copy(source.configured(), crashing, self._settings(**options), host)
             except setu.SetuError as error:
                 if not crash.fired:
                     raise

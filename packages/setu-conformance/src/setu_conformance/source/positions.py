@@ -11,7 +11,7 @@ import pyarrow as pa
 import setu
 from setu_conformance.compare import assert_rows
 from setu_conformance.memory import Collector
-from setu_conformance.reading import SourceHarness, ids_of, parts_of, stored
+from setu_conformance.source.harness import SourceHarness, ids_of, parts_of, stored
 from setu_conformance.suite import when
 from setu_conformance.values import Table, fresh_name, numbered
 

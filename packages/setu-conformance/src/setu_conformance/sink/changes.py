@@ -11,15 +11,15 @@ import pyarrow as pa
 
 import setu
 from setu import Operation
-from setu_conformance.checkpoints import checkpoint_for, keeps_checkpoints, target_for
 from setu_conformance.compare import assert_rows
 from setu_conformance.crash import Crash
-from setu_conformance.delivery import DeliveryTests
 from setu_conformance.memory import LogFeed
-from setu_conformance.modes import declared
+from setu_conformance.sink.checkpoints import checkpoint_for, keeps_checkpoints, target_for
+from setu_conformance.sink.delivery import DeliveryTests
+from setu_conformance.sink.harness import joined
+from setu_conformance.sink.modes import declared
 from setu_conformance.suite import each
 from setu_conformance.values import Table, numbered
-from setu_conformance.writing import joined
 
 INSERT, UPDATE, DELETE, TRUNCATE = Operation
 
@@ -41,7 +41,7 @@ def _batch(table: Table, version: str, *changes: tuple[Operation, int | None]) -
     )
 
 
-class ApplyingTests(DeliveryTests):
+class ChangeSinkTests(DeliveryTests):
     @contextmanager
     def _applying(self, mode: Any, *tables: Table) -> Iterator[tuple[Any, setu.Checkpoint]]:
         """Copy the tables, then give one writer of changes for them all, and a checkpoint."""
@@ -71,26 +71,20 @@ class ApplyingTests(DeliveryTests):
         batches = ([1, 2], children((1, 0), (1, 1))), ([1], children((1, 0))), ([4], children())
         self._copy(old, mode=case)
         target = replace(target_for(old, case), parent_key=("id",))
-        keeps = keeps_checkpoints(self)
-        with self._claimed(target) if keeps else self._unclaimed(target) as (sink, target):
+        with self._writable(target) as (sink, target):
             sink.create_or_migrate_schema(target)
             with closing(sink.open(setu.WriteRequest(targets=(target,)))) as writer:
                 for parents, new in batches:
                     data = new.to_arrow()
                     whole = pa.record_batch([pa.array(parents, data["id"].type)], ["id"])
                     assert writer.write(setu.Batch(data, parents=whole)).rows == len(new.rows)
-                if keeps:
+                if keeps_checkpoints(self):
                     writer.commit(checkpoint_for(target))
             if isinstance(sink, setu.StreamFinalizer):
                 sink.finalize(setu.FinalizeRequest(target=target))
         found = sorted((int(row["id"]), int(row["seq"])) for row in self._current(old.name))
         assert found == [(1, 0), (3, 0), (3, 1)]
         assert case != "scd2" or len(list(self.read(old.name))) == len(old.rows)
-
-    @contextmanager
-    def _unclaimed(self, target: setu.Target) -> Iterator[tuple[Any, setu.Target]]:
-        with self._planned(target) as sink:
-            yield sink, target
 
     @each(_modes)
     def test_changes_are_applied_in_order(self, case: str) -> None:

@@ -1,4 +1,4 @@
-"""Giving commands, and judging each by what has happened to both ends since the last."""
+"""Runs each command, and checks its result against what has happened to both ends."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from dataclasses import dataclass, field, replace
 from typing import cast
 
 from setu_conformance.model import oracle
-from setu_conformance.model.oracle import ModelError, Promise, Rows, versions
+from setu_conformance.model.oracle import Expectation, ModelError, Rows, versions
 from setu_conformance.model.rig import (
     EDITED,
     Command,
+    FullRig,
     Interruption,
     Mode,
     Outcome,
     Rig,
-    Shape,
-    WholeRig,
+    Transforms,
 )
-from setu_conformance.model.writes import Writer
+from setu_conformance.model.workload import Workload
 from setu_conformance.values import Row
 
 REFRESH, RESTART = "--full-refresh", "--restart"
@@ -48,24 +48,24 @@ class _Run:
 @dataclass(frozen=True)
 class _Backup:
     rows: Rows
-    shape: Shape
+    transforms: Transforms
     tampered: frozenset[int]
     restore: Callable[[], None]
     restore_all: Callable[[], None] | None
 
 
-class Referee:
-    """The model's state: what Setu may be excused, and what it still owes."""
+class Checker:
+    """The model's state: which differences are allowed, and which rows must still arrive."""
 
     def __init__(self, mode: Mode, rig: Rig, *, backs_up: bool, statuses: Counter[str]) -> None:
         self._mode, self._statuses, self._backs_up = mode, statuses, backs_up
         # The steps that need more than a `Rig` are drawn only for one that has it all.
-        self.rig, self._whole = cast(WholeRig, rig), hasattr(rig, "verify")
-        self.writer = Writer(mode, self.rig.source, rig.columns, self._written)
-        self.shape, self.spelling = Shape(), 0
+        self.rig, self._full = cast(FullRig, rig), hasattr(rig, "verify")
+        self.workload = Workload(mode, self.rig.source, rig.columns, self._written)
+        self.transforms, self.spelling = Transforms(), 0
         self._run: _Run | None = None
         self._backups: list[_Backup] = []
-        self._finished = self.settled = False
+        self._finished = self.checked = False
         # Since the last finished run:
         self._may_stop = False
         self._exact_history = True
@@ -74,7 +74,7 @@ class Referee:
         self._tampered: set[int] = set()
         self._refusing = False
         self._refused: set[int] = set()
-        self.writer.start()
+        self.workload.start()
 
     @property
     def unfinished(self) -> bool:
@@ -87,7 +87,7 @@ class Referee:
         return oracle.current(self.target(), self._mode)
 
     def _source(self) -> Rows:
-        return oracle.shaped(self.writer.rows(), self.shape)
+        return oracle.transformed(self.workload.rows(), self.transforms)
 
     # What has happened
 
@@ -108,10 +108,10 @@ class Referee:
         elif (mode.reads, mode.writes) != ("log", "merge"):  # a mirror mends itself
             self._may_stop |= mode.incremental or self._run is not None
 
-    def reshape(self, shape: Shape) -> None:
-        masked = shape.mask_key != self.shape.mask_key
+    def set_transforms(self, transforms: Transforms) -> None:
+        masked = transforms.mask_key != self.transforms.mask_key
         self._may_stop |= masked or self._mode.incremental or self._run is not None
-        self.shape, self._exact_history = shape, False
+        self.transforms, self._exact_history = transforms, False
 
     def lost(self, tampered: frozenset[int] = frozenset()) -> None:
         """The target was emptied, or put back to when these ids had been tampered with."""
@@ -148,7 +148,7 @@ class Referee:
             return None
         self.allow()
         backup = older[-1 - n % len(older)]
-        self._may_stop |= backup.shape.mask_key != self.shape.mask_key
+        self._may_stop |= backup.transforms.mask_key != self.transforms.mask_key
         return backup
 
     def refuse(self) -> bool:
@@ -173,7 +173,7 @@ class Referee:
         while (outcome := self._start(command)) and outcome.status in (1, 2):
             refused = self._refusing and self._refused
             if _NO_ORDER in outcome.message and all(r.get("seq") is None for r in self._source()):
-                self.writer.insert(0)  # without a schema, only a value gives the cursor its type
+                self.workload.insert(0)  # without a schema, only a value gives the cursor its type
                 continue
             if not (self._may_stop or refused or not self._source()):
                 raise ModelError("it stopped for no reason", outcome.message)
@@ -224,7 +224,7 @@ class Referee:
             self._check_harm(before, "a replay destroyed a right row")
 
     def _command(self, *flags: str) -> Command:
-        return Command(self.shape, frozenset(flags), self.spelling)
+        return Command(self.transforms, frozenset(flags), self.spelling)
 
     def _start(self, command: Command) -> Outcome | None:
         """Give the command once. None if it was interrupted."""
@@ -235,7 +235,7 @@ class Referee:
         if earlier and RESTART in command.flags:
             # The rows that the dropped run appended stay, as the flag says.
             run = _Run(oracle.current(before, mode), repeats=mode.is_cursor_append)
-        run.moments.append(self.writer.rows())
+        run.moments.append(self.workload.rows())
         run.left = oracle.current(before, mode)
         if self._refusing:
             self._refused |= {version for version in self._unsent if version < 0}
@@ -243,7 +243,7 @@ class Referee:
         tampered = set(self._tampered)
         outcome, crash = self.rig.run(command), command.interruption.crash
         if command.interruption.meanwhile:
-            run.moments.append(self.writer.rows())
+            run.moments.append(self.workload.rows())
             run.raced, self._exact_history = True, False
             run.unseen |= tampered - self._tampered
         killed = crash is not None and crash.fired and outcome.status not in (0, 3)
@@ -278,9 +278,9 @@ class Referee:
                 right.remove(row)
             oracle.check_kept(rule, oracle.current(after, mode), right)
         if mode.is_cursor_append and not (run and run.repeats):
-            most = versions(before) | self.writer.held
+            most = versions(before) | self.workload.held
             intact = [row for row in after if row.get("note") != EDITED]
-            for version in (versions(intact) - most).keys() - self.writer.rewritten:
+            for version in (versions(intact) - most).keys() - self.workload.rewritten:
                 raise ModelError("a row is repeated", f"version {version}")
         return after
 
@@ -291,8 +291,8 @@ class Referee:
             raise ModelError("an unknown exit status", f"{outcome.status}: {outcome.message}")
         found, refreshed = oracle.current(rows, mode), REFRESH in run.flags
         moments = run.moments[-1:] if mode.reads == "log" and not run.raced else run.moments
-        promise = self._promise(run, moments, outcome.status == 3)
-        promise.check(found)
+        expectation = self._expectation(run, moments, outcome.status == 3)
+        expectation.check(found)
         if outcome.status == 3:
             self._check_set_aside(rows, moments)
         if self._exact_history and len(run.moments) == 1:
@@ -304,31 +304,31 @@ class Referee:
         self._verify()
         if self._backs_up and rows:
             target, tampered = self.rig.target, frozenset(self._tampered)
-            whole = target.back_up_all() if self._whole else None
-            self._backups.append(_Backup(rows, self.shape, tampered, target.back_up(), whole))
-        self.settled = True
+            whole = target.back_up_all() if self._full else None
+            self._backups.append(_Backup(rows, self.transforms, tampered, target.back_up(), whole))
+        self.checked = True
         moved = any(not oracle.same(each, moments[-1]) for each in moments)
         if run.raced or (not mode.incremental and (moved or run.unseen)):
             self._exact_history = False
             self.complete()  # a resumed or raced run may be behind, and the next must be exact
 
-    def _promise(self, run: _Run, moments: list[Rows], partial: bool) -> Promise:
+    def _expectation(self, run: _Run, moments: list[Rows], partial: bool) -> Expectation:
         mode = self._mode
         replaces = mode.writes == "overwrite" or (REFRESH in run.flags and mode.writes != "scd2")
         whole = not mode.incremental or REFRESH in run.flags
         if whole and mode.writes == "scd2" and mode.reads != "log":
             # After a filtered read it cannot tell that a key is gone, but a refresh closes it.
-            closes = REFRESH in run.flags or not self.shape.filtered
+            closes = REFRESH in run.flags or not self.transforms.filtered
             mode = Mode("scd2" if closes else "upsert", "whole")
         passed = self._unsent.union(*map(versions, run.moments))
-        return Promise(
+        return Expectation(
             mode=mode,
             before=[] if replaces else run.before if mode.is_plain_append else run.left,
             left=run.left,
-            moments=[oracle.shaped(rows, self.shape) for rows in moments],
+            moments=[oracle.transformed(rows, self.transforms) for rows in moments],
             unseen=run.unseen | (set() if whole else self._tampered),
             refused=self._refused if partial else (),
-            rewritten=self.writer.rewritten,
+            rewritten=self.workload.rewritten,
             raced=run.raced,
             repeats=run.repeats,
             passed=passed if self._mode.reads == "log" else (),
@@ -351,7 +351,7 @@ class Referee:
         for version in self._unsent:
             if found[version] > 1:
                 raise ModelError("history repeats a version", f"version {version}")
-            passes = not self.shape.filtered or version % 3
+            passes = not self.transforms.filtered or version % 3
             due = mode.reads == "log" and self._finished and passes and version not in self._refused
             if due and not found[version]:
                 raise ModelError("history lacks a version", f"version {version}")
@@ -362,7 +362,7 @@ class Referee:
             oracle.check_kept("history repeats a version", now, right)
 
     def _verify(self) -> None:
-        if not self._whole or self._mode.is_change_log:
+        if not self._full or self._mode.is_change_log:
             return
         equal = oracle.same(self.current(), self._source())
         outcome = self._count("verify", self.rig.verify(self._command(), repair=False))

@@ -12,8 +12,8 @@ from typing import Any, cast
 import setu
 from setu import Operation
 from setu_conformance.compare import assert_rows
-from setu_conformance.log import Change, LogHarness, batches_of, inserts, replayed
-from setu_conformance.reading import ids_of, rows_of
+from setu_conformance.source.change_log import Change, LogHarness, batches_of, inserts, replayed
+from setu_conformance.source.harness import ids_of, rows_of
 from setu_conformance.suite import each, when
 from setu_conformance.values import KINDS, SAMPLES, Table, fresh_name, numbered
 
@@ -30,7 +30,7 @@ def _every_value(cases: list[str]) -> Table:
     return Table(fresh_name(), columns, rows)
 
 
-class ChangeTests(LogHarness):
+class ChangeSourceTests(LogHarness):
     @when(_has_changes)
     def test_changes_of_the_captured_streams_arrive_in_order(self) -> None:
         table, other = numbered([2, 3, 4]), self._seeded(numbered([1]))

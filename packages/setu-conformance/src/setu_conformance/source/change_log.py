@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import setu
-from setu_conformance.reading import SourceHarness, stored
+from setu_conformance.source.harness import SourceHarness, stored
 from setu_conformance.values import Row, Table
 
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 Item: TypeAlias = "setu.Batch | setu.Boundary | setu.Resnapshot"
 
@@ -78,7 +78,7 @@ class Log:
             assert not problems, f"it cannot read from a position that it gave: {problems}"
             assert stored(source.start_changes(request)) == request.position, "start must stay"
             items: list[Item] = []
-            changes, due = iter(source.read_changes(request)), time.monotonic() + _PATIENCE_SECONDS
+            changes, due = iter(source.read_changes(request)), time.monotonic() + _TIMEOUT_SECONDS
             try:
                 for item in changes:
                     items.append(item)

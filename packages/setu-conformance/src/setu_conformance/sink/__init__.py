@@ -1,0 +1,1 @@
+"""The checks for a sink. `suite` gathers them in `SinkTests`."""

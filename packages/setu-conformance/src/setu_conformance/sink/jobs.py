@@ -1,0 +1,66 @@
+"""Checks of a sink in a job of several targets, and with a table that needs only one commit."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+import setu
+from setu_conformance.crash import Crash
+from setu_conformance.sink.checkpoints import checkpoint_for, keeps_checkpoints, target_for
+from setu_conformance.sink.delivery import DeliveryTests
+from setu_conformance.sink.harness import feed, joined
+from setu_conformance.suite import each, when
+from setu_conformance.values import numbered
+
+
+def _finalizes(suite: Any) -> bool:
+    return keeps_checkpoints(suite) and "overwrite" in suite.spec.modes
+
+
+class JobTests(DeliveryTests):
+    @each(lambda suite: suite.spec.modes if _finalizes(suite) else ())
+    def test_a_crash_in_a_small_table_keeps_the_guarantee(self, case: str) -> None:
+        """Its rows are committed only at the end, by a `FinalizingWriter` if there is one."""
+        old = numbered(range(2))
+        new = numbered(range(2 if case == "append" else 1, 4), "b", old.name)
+        kept = {"append": old.rows, "upsert": old.rows[:1]}.get(case, ())
+        expected, run_id = joined(replace(old, rows=kept), new), None
+        self._copy(old, mode=case)
+        for step in "during finalize", "after finalize":
+            run_id = self._crash(feed(new), Crash(step), {"mode": case}) or run_id
+            self._expect_whole(old, expected, case, f"after a crash {step}")
+        self._copy(new, mode=case, run_id=run_id)
+        self._expect_delivered(expected, case)
+
+    @when(_finalizes)
+    def test_a_stale_writer_cannot_replace_a_small_table(self) -> None:
+        old = numbered(range(3))
+        self._copy(old, mode="overwrite")
+        with self._planned(target := target_for(old, "overwrite")) as stale:
+            target = replace(target, token=stale.claim([target.scope])[target.scope])
+            stale.create_or_migrate_schema(target)
+            with closing(stale.open(setu.WriteRequest(targets=(target,)))) as writer:
+                stale.release([target.scope])
+                with self._claimed(target):
+                    pass
+                checkpoint = checkpoint_for(target, step=b"1")
+                with pytest.raises(setu.FencedError):  # noqa: PT012
+                    writer.write(setu.Batch(numbered([7], "b").to_arrow()))
+                    if isinstance(writer, setu.FinalizingWriter):
+                        writer.finalize(setu.FinalizeRequest(target=target, checkpoint=checkpoint))
+                    else:
+                        writer.commit(checkpoint)
+        self._expect(old)
+
+    def test_finishing_a_job_again_changes_no_row(self) -> None:
+        table = numbered(range(3))
+        [plan] = self._copy(table).plans
+        target = replace(target_for(table, self.spec.modes[0]), scope=plan.scope)
+        with self._writable(target) as (sink, target):
+            for _ in range(2 * isinstance(sink, setu.JobFinalizer)):
+                sink.finalize_job([target])
+        self._expect(table, "finalize_job must be safe to repeat")

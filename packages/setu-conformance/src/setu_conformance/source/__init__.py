@@ -1,0 +1,1 @@
+"""The checks for a source. `suite` gathers them in `SourceTests`."""
