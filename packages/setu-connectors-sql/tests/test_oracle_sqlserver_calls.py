@@ -19,10 +19,10 @@ import sqlglot
 
 import setu
 from setu_conformance.memory import Checkpoints, Feed, Rejects
-from setu_sql.oracle import tables as oracle_tables
-from setu_sql.sink.tables import Column, Table
+from setu_sql.oracle.sink import OracleSinkDialect
+from setu_sql.schema import Column, Table
 from setu_sql.sqlserver import connection as sqlserver_connection
-from setu_sql.sqlserver import tables as sqlserver_tables
+from setu_sql.sqlserver.sink import SqlserverSinkDialect
 
 PASSWORD = "s3cr@t;}word"
 ANSWERS = {
@@ -86,9 +86,9 @@ class StandIn:
         else:
             self.cursor.nextset.return_value = False
             self.cursor.bulkcopy_arrow.side_effect = self.load
-        tables = oracle_tables if kind == "oracle" else sqlserver_tables
-        self.real_describe, self.existing = tables.describe, False
-        monkeypatch.setattr(tables, "describe", self.describe)
+        dialect = OracleSinkDialect if kind == "oracle" else SqlserverSinkDialect
+        self.real_describe, self.existing = dialect.describe_table, False
+        monkeypatch.setattr(dialect, "describe_table", self.describe)
 
     def execute(self, sql):
         self.log.append(sql)

@@ -4,7 +4,6 @@ import datetime as dt
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
-from importlib import import_module
 
 import oracledb
 import pyarrow as pa
@@ -12,23 +11,22 @@ import pytest
 import yaml
 
 import setu
-from setu_sql.oracle import catalogue as oracle_catalogue
-from setu_sql.oracle import columns as oracle_columns
-from setu_sql.oracle import fitting as oracle_fitting
+from setu_sql.oracle import catalog as oracle_catalog
 from setu_sql.oracle import types as oracle
-from setu_sql.oracle import writing as oracle_writing
-from setu_sql.sink.tables import Column
-from setu_sql.sqlserver import columns as sqlserver_columns
-from setu_sql.sqlserver import fitting as sqlserver_fitting
+from setu_sql.oracle.sink import OracleSinkDialect
+from setu_sql.oracle.source import OracleSourceDialect
+from setu_sql.schema import Column
 from setu_sql.sqlserver import types as sqlserver
 from setu_sql.sqlserver.connection import literal, settings
+from setu_sql.sqlserver.sink import SqlserverSinkDialect
+from setu_sql.sqlserver.source import SqlserverSourceDialect
 
 SQLSERVER_TYPES = """bigint binary bit char date datetime datetime2 datetimeoffset decimal float
 geography geometry hierarchyid image int json money nchar ntext numeric nvarchar real smalldatetime
 smallint smallmoney sql_variant text time timestamp tinyint uniqueidentifier varbinary varchar
 vector xml"""
 NOON = dt.datetime(2024, 1, 2, 12)
-PREPARE = {"o": partial(oracle_fitting.prepare, "reject"), "s": sqlserver_fitting.prepare}
+PREPARE = {"o": partial(oracle.prepare, "reject"), "s": sqlserver.prepare}
 
 
 def refused(types, spellings):
@@ -49,7 +47,7 @@ def test_every_oracle_type_is_mapped_or_refused():
             self.type_code = type
 
     every = {t.name[8:]: t for name, t in vars(oracledb).items() if name.startswith("DB_TYPE_")}
-    spellings = {name: oracle_catalogue._result_type(Described(t)) for name, t in every.items()}
+    spellings = {name: oracle_catalog._result_type(Described(t)) for name, t in every.items()}
     in_no_table = {"BINARY_INTEGER", "CURSOR", "LONG_NVARCHAR", "UNKNOWN"}
     assert refused(oracle, spellings) == {"BFILE", "OBJECT", *in_no_table}
 
@@ -177,27 +175,27 @@ def test_a_value_is_sent_exactly_or_refused(system, type, good, sent, bad):
 
 def test_empty_text_becomes_null_only_when_asked():
     field, column = pa.field("c", pa.string()), Column("c", "CLOB")
-    values, misfits = oracle_fitting.prepare("null", field, pa.array(["", "a"]), column)
+    values, misfits = oracle.prepare("null", field, pa.array(["", "a"]), column)
     assert (values.to_pylist(), misfits) == ([None, "a"], [])
 
 
 def test_a_key_that_sqlserver_would_take_for_another_is_refused():
     field, column = pa.field("c", pa.string()), Column("c", "nvarchar(9)", in_key=True)
-    assert sqlserver_fitting.prepare(field, pa.array(["a", "a "]), column)[1] == [1]
+    assert sqlserver.prepare(field, pa.array(["a", "a "]), column)[1] == [1]
 
 
 @pytest.mark.parametrize(
     ("widened", "old", "seen", "new"),
     [
         (
-            partial(oracle_columns.widened, "varchar2"),
+            partial(oracle.wider_type, "varchar2"),
             "NUMBER(10,2)",
             pa.decimal128(9, 3),
             "NUMBER(11,3)",
         ),
-        (partial(oracle_columns.widened, "varchar2"), "NUMBER(19,0)", pa.int8(), None),
-        (sqlserver_columns.widened, "decimal(10,2)", pa.decimal128(9, 3), "decimal(11,3)"),
-        (sqlserver_columns.widened, "float", pa.string(), None),
+        (partial(oracle.wider_type, "varchar2"), "NUMBER(19,0)", pa.int8(), None),
+        (sqlserver.wider_type, "decimal(10,2)", pa.decimal128(9, 3), "decimal(11,3)"),
+        (sqlserver.wider_type, "float", pa.string(), None),
     ],
 )
 def test_a_column_grows_only_where_its_values_survive(widened, old, seen, new):
@@ -219,7 +217,7 @@ def test_an_unknown_url_parameter_is_named():
 def test_oracle_is_told_what_to_make_of_empty_and_long_text(sql_registry):
     def made(**options):
         _, config = sql_registry.configure("sink", "oracle://me@db.invalid/shop", options)
-        types, field = oracle_writing.dialect(config).types, pa.field("v", pa.string())
+        types, field = OracleSinkDialect(config), pa.field("v", pa.string())
         column = Column("v", types.column_type(field))
         values, misfits = types.prepare(field, pa.array([""]), column)
         return column.type, values.to_pylist(), misfits
@@ -234,17 +232,18 @@ def test_nanoseconds_are_kept_or_cut(sql_registry, kind, choice, unit, key):
     url = f"{kind}://me@db.invalid/shop"
     _, config = sql_registry.configure("source", url, {"nanoseconds": choice})
     stream = setu.Stream("s", pa.schema({"t": pa.timestamp("ns")}), key=("t",))
-    refined = import_module(f"setu_sql.{kind}.reading").dialect(config).refine(None, stream)
+    dialect = OracleSourceDialect if kind == "oracle" else SqlserverSourceDialect
+    refined = dialect(config).refine(None, stream)
     assert (refined.schema[0].type.unit, refined.key) == (unit, key)
 
 
 @pytest.mark.parametrize(("kind", "name"), [("oracle", "ROWID"), ("sqlserver", "n" * 129)])
 def test_the_step_advised_for_an_unusable_name_renames_it(sql_registry, kind, name):
     _, config = sql_registry.configure("sink", f"{kind}://me@db.invalid/shop", {})
-    catalogue = import_module(f"setu_sql.{kind}.writing").dialect(config).catalogue
+    dialect = (OracleSinkDialect if kind == "oracle" else SqlserverSinkDialect)(config)
     stream = setu.Stream("t", pa.schema({name: pa.int64()}))
     target = setu.Target(stream=stream, mode="append", scope="", started_at=NOON)
-    [problem] = catalogue.problems(None, target, None)
+    [problem] = dialect.target_problems(None, target, None)
     [(step, options)] = yaml.safe_load(problem.split("`")[1]).items()
     renamed = sql_registry.step(step, **options).make().prepare(stream).stream
-    assert catalogue.problems(None, replace(target, stream=renamed), None) == []
+    assert list(dialect.target_problems(None, replace(target, stream=renamed), None)) == []

@@ -7,15 +7,19 @@ import pytest
 
 import setu
 from setu_conformance.memory import Rejects
-from setu_sql.postgres import wire
+from setu_sql.postgres.sink import PostgresSinkDialect
 
 
 class Pair:
     def __init__(self, urls, monkeypatch):
         self.urls, self.rejects, self.pieces = urls, Rejects(), []
         self.source, self.target = (psycopg.connect(url, autocommit=True) for url in urls)
-        load = wire.load
-        monkeypatch.setattr(wire, "load", lambda *given: self.pieces.append(1) or load(*given))
+        load = PostgresSinkDialect.load_wire
+        monkeypatch.setattr(
+            PostgresSinkDialect,
+            "load_wire",
+            lambda _, *given: self.pieces.append(1) or load(*given),
+        )
 
     def copy(self, observe=lambda event: None, cancel=None, **options):
         registry, cancel = setu.Registry.discover(), cancel or threading.Event()

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import setu
 from setu_sql.postgres.types import DEFINITIONS
-from setu_sql.sink.values import not_within
+from setu_sql.values import not_within
 from testbed import postgres
 from testbed.server import PASSWORD
 

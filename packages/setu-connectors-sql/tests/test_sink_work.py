@@ -7,18 +7,18 @@ import pyarrow as pa
 import pytest
 
 import setu
-from setu_sql.sink import sessions
+from setu_sql.dialect import Session
 
 
 @pytest.fixture
 def statements(monkeypatch):
-    sent, run = [], sessions.Session.run
+    sent, run = [], Session.run
 
     def counting(session, sql, *parameters):
         sent.append(sql)
         return run(session, sql, *parameters)
 
-    monkeypatch.setattr(sessions.Session, "run", counting)
+    monkeypatch.setattr(Session, "run", counting)
     return sent
 
 
@@ -61,7 +61,7 @@ def test_a_run_stops_once_the_destination_has_refused_ten_thousand_rows_and_take
 @pytest.mark.parametrize("made", ["by Setu", "by hand", "by hand, and frozen"])
 def test_scd2_never_loops_over_a_batch_for_each_stored_row(to_postgres, monkeypatch, made, timed):
     """Postgres counts the rows that each step of a plan passes over."""
-    count, work, run = 8000, [], sessions.Session.run
+    count, work, run = 8000, [], Session.run
 
     def rows_in(node):
         own = node["Actual Rows"] + sum(n for k, n in node.items() if k.startswith("Rows Removed"))
@@ -73,7 +73,7 @@ def test_scd2_never_loops_over_a_batch_for_each_stored_row(to_postgres, monkeypa
             return work.append(rows_in(plan["Plan"]))
         return run(session, sql, *parameters)
 
-    monkeypatch.setattr(sessions.Session, "run", explaining)
+    monkeypatch.setattr(Session, "run", explaining)
     if made != "by Setu":
         to_postgres.sql(
             "CREATE TABLE t (id bigint, v bigint, valid_from timestamptz, valid_to timestamptz)"

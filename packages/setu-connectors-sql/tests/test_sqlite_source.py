@@ -87,7 +87,7 @@ def test_a_column_takes_a_type_that_holds_all_its_values(db, source, declared, s
 
 def test_the_user_is_told_when_a_declared_type_is_set_aside(db, source):
     stream = fill(db, source, "INTEGER", [1, 2.32, "word"])
-    assert stream.notes == ("v is read as string: 2 of its values are not INTEGER",)
+    assert stream.notes == ("v is read as text: 2 of its values are not INTEGER",)
 
 
 def test_a_stray_value_written_after_planning_is_not_cut(db, source):

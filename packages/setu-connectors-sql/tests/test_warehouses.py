@@ -17,12 +17,10 @@ import setu
 from setu_conformance.memory import Checkpoints, Collector, Feed, Rejects
 from setu_sql.clickhouse import connection as clickhouse_connection
 from setu_sql.clickhouse import types as clickhouse_types
-from setu_sql.sink.tables import Column, Table, TableName
-from setu_sql.snowflake import connection as snowflake_connection
-from setu_sql.snowflake import fitting as snowflake_fitting
-from setu_sql.snowflake import tables as snowflake_tables
+from setu_sql.schema import Column, Table, TableName
+from setu_sql.snowflake import sink as snowflake_sink
 from setu_sql.snowflake import types as snowflake_types
-from setu_sql.snowflake import writing as snowflake_writing
+from setu_sql.snowflake.sink import SnowflakeSinkDialect
 from testbed import clickhouse, snowflake
 
 UTC = dt.UTC
@@ -333,7 +331,7 @@ def test_every_snowflake_type_is_mapped_or_refused():
 )
 def test_what_snowflake_would_change_is_refused_before_it_is_sent(type, values):
     array = pa.array(values)
-    assert snowflake_fitting.prepare(pa.field("v", array.type), array, Column("v", type))[1] == [1]
+    assert snowflake_types.prepare(pa.field("v", array.type), array, Column("v", type))[1] == [1]
 
 
 def test_a_snowflake_table_made_without_quotes_is_found_and_merged(sf, copy):
@@ -389,17 +387,17 @@ def test_snowflake_errors_that_pass_are_told_from_those_that_stay():
         (requests.ConnectionError("/chunk?signature=s3cret"), setu.TransientError),
         (errors.NonRetryableTlsError(msg="untrusted"), setu.FatalError),
     ]:
-        translated = snowflake_connection._translate(error)
+        translated = SnowflakeSinkDialect(None).translate(error)
         assert isinstance(translated, kind)
         assert "s3cret" not in str(translated)
 
 
 def test_only_the_transactions_of_earlier_runs_are_aborted_in_snowflake(monkeypatch):
     ours, other, ran = "a1" * 12, "b2" * 12, []
-    names = [snowflake_writing._begin(s).split()[-1] for s in ([other], [other, ours])]
+    names = [SnowflakeSinkDialect(None).begin(s).split()[-1] for s in ([other], [other, ours])]
     running = [{"id": n, "name": name} for n, name in enumerate([*names, ours[:12]])]
-    monkeypatch.setattr(snowflake_writing, "show", lambda *_: running)
-    snowflake_writing._evict(SimpleNamespace(connection=None, run=ran.append), [ours])
+    monkeypatch.setattr(snowflake_sink, "show", lambda *_: running)
+    SnowflakeSinkDialect(None).evict(SimpleNamespace(connection=None, run=ran.append), [ours])
     assert ran == ["SELECT SYSTEM$ABORT_TRANSACTION(1)"]
 
 
@@ -417,9 +415,8 @@ def test_a_snowflake_table_is_not_made_again_without_its_policy():
         sent.append(sql)
         return [('create table "t" ("default" NUMBER(9,2) WITH MASKING POLICY hide)',)]
 
-    database = SimpleNamespace(quote='"{}"'.format)
-    session = SimpleNamespace(run=run, database=database, table=str)
+    session = SimpleNamespace(run=run)
     table = Table(name=TableName("S", "t"), columns=(Column("v", "NUMBER(9,2)"),), identity="1")
     with pytest.raises(setu.FatalError, match=r"v NUMBER\(10,3\).*would lose its policy"):
-        snowflake_tables.alter(session, table, [Column("v", "NUMBER(10,3)")])
+        SnowflakeSinkDialect(None).alter_columns(session, table, [Column("v", "NUMBER(10,3)")])
     assert not any(sql.startswith("CREATE") for sql in sent)

@@ -1,12 +1,20 @@
-"""What every database's sink says of a column that it cannot take."""
+"""Messages that several databases give about a column that they cannot read or write."""
 
 from __future__ import annotations
 
-from setu_sql.sink.tables import Column, Table
+import setu
+from setu_sql.schema import Column, Table
 
 
 def rename(name: str, new: str) -> str:
     return f"add the step `select: {{rename: {{{name!r}: {new}}}}}`"
+
+
+def unreadable(name: str, type: str) -> setu.ConfigError:
+    return setu.ConfigError(
+        f"{name}: Setu cannot read the type {type}; leave the column out with --select, or "
+        "convert it in a --query"
+    )
 
 
 def unwritable(table: Table, column: Column) -> str:

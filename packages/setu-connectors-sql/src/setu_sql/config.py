@@ -14,7 +14,7 @@ from setu_sql.urls import ORACLE_PARAMETERS, is_libpq_parameter
 _POSTGRES_SCHEME = re.compile(r"(?i)^postgres(ql)?(\+\w+)?://")
 
 
-def _spelled_as(url: Any, scheme: str, rest: str, example: str, *after_password: str) -> Any:
+def _normalized(url: Any, scheme: str, rest: str, example: str, *after_password: str) -> Any:
     if not isinstance(url, str):
         return url
     url = re.sub(rf"(?i)^({scheme})(\+\w+)?://", lambda found: f"{found[1].lower()}://", url)
@@ -42,6 +42,14 @@ class SourceConfig(setu.Config):
             if name not in (known := available_timezones()):
                 raise ValueError(f"no such time zone; {setu.suggest(name, known)}")
         return name
+
+
+class ParallelSourceConfig(SourceConfig):
+    """The options of a source whose dialect has `boundaries`."""
+
+    part_rows: int = Field(
+        250_000, ge=1, description="The fewest rows worth a part of their own, to read in parallel."
+    )
 
 
 class SinkConfig(setu.Config):
@@ -80,14 +88,11 @@ class PostgresConfig(setu.Config):
         return setu.escape_url(_POSTGRES_SCHEME.sub("postgresql://", url), is_libpq_parameter)
 
 
-class PostgresSourceConfig(SourceConfig, PostgresConfig):
+class PostgresSourceConfig(ParallelSourceConfig, PostgresConfig):
     row_security: Literal["stop", "visible"] = Field(
         "stop",
         description="What to do where row-level security applies to this user: stop, or take the "
         "visible rows for the whole table.",
-    )
-    part_rows: int = Field(
-        250_000, ge=1, description="The fewest rows worth a part of their own, to read in parallel."
     )
 
 
@@ -103,15 +108,12 @@ class MysqlConfig(setu.Config):
 
     @field_validator("url", mode="before")
     @classmethod
-    def _one_spelling(cls, url: Any) -> Any:
+    def _normalize(cls, url: Any) -> Any:
         example = "mysql://user:password@host:3306/database"
-        return _spelled_as(url, "mysql", "[^/]*/[^/?]+", example)
+        return _normalized(url, "mysql", "[^/]*/[^/?]+", example)
 
 
-class MysqlSourceConfig(SourceConfig, MysqlConfig):
-    part_rows: int = Field(
-        250_000, ge=1, description="The fewest rows worth a part of their own, to read in parallel."
-    )
+class MysqlSourceConfig(ParallelSourceConfig, MysqlConfig):
     zero_dates: Literal["reject", "null"] = Field(
         "reject",
         description="What becomes of a date that is no day, such as 0000-00-00 or 2022-11-00: its "
@@ -131,12 +133,12 @@ class ClickhouseConfig(setu.Config):
 
     @field_validator("url", mode="before")
     @classmethod
-    def _one_spelling(cls, url: Any) -> Any:
+    def _normalize(cls, url: Any) -> Any:
         example = "clickhouse://user:password@host:8123/database"
-        return _spelled_as(url, "clickhouses?", r"[^/?]+/[^/?]+", example)
+        return _normalized(url, "clickhouses?", r"[^/?]+/[^/?]+", example)
 
 
-class ClickhouseSourceConfig(SourceConfig, ClickhouseConfig):
+class ClickhouseSourceConfig(ParallelSourceConfig, ClickhouseConfig):
     part_rows: int = Field(
         1_000_000, ge=1, description="The fewest rows worth a part of their own."
     )
@@ -166,12 +168,12 @@ class SnowflakeConfig(setu.Config):
 
     @field_validator("url", mode="before")
     @classmethod
-    def _one_spelling(cls, url: Any) -> Any:
+    def _normalize(cls, url: Any) -> Any:
         example = "snowflake://user:password@account/database/schema"
-        return _spelled_as(url, "snowflake", r"[^/?]+@[\w.-]+/[^/?]+(/[^/?]*)?", example)
+        return _normalized(url, "snowflake", r"[^/?]+@[\w.-]+/[^/?]+(/[^/?]*)?", example)
 
 
-class SnowflakeSourceConfig(SourceConfig, SnowflakeConfig):
+class SnowflakeSourceConfig(ParallelSourceConfig, SnowflakeConfig):
     part_rows: int = Field(
         1_000_000, ge=1, description="The fewest rows worth a part of their own."
     )
@@ -186,12 +188,9 @@ class SnowflakeSinkConfig(SchemaSinkConfig, SnowflakeConfig):
     pass
 
 
-class RowStoreSourceConfig(SourceConfig):
+class NanosecondSourceConfig(ParallelSourceConfig):
     """The options of a source whose times can be finer than a microsecond."""
 
-    part_rows: int = Field(
-        250_000, ge=1, description="The fewest rows worth a part of their own, to read in parallel."
-    )
     nanoseconds: Literal["keep", "cut"] = Field(
         "keep",
         description="What becomes of a column with more than six digits after the second: it keeps "
@@ -207,12 +206,12 @@ class OracleConfig(setu.Config):
 
     @field_validator("url", mode="before")
     @classmethod
-    def _one_spelling(cls, url: Any) -> Any:
+    def _normalize(cls, url: Any) -> Any:
         example = "oracle://user:password@host:1521/service"
-        return _spelled_as(url, "oracle", "[^/]+@[^/@]+/[^/?]+", example, *ORACLE_PARAMETERS)
+        return _normalized(url, "oracle", "[^/]+@[^/@]+/[^/?]+", example, *ORACLE_PARAMETERS)
 
 
-class OracleSourceConfig(RowStoreSourceConfig, OracleConfig):
+class OracleSourceConfig(NanosecondSourceConfig, OracleConfig):
     pass
 
 
@@ -237,13 +236,13 @@ class SqlserverConfig(setu.Config):
 
     @field_validator("url", mode="before")
     @classmethod
-    def _one_spelling(cls, url: Any) -> Any:
+    def _normalize(cls, url: Any) -> Any:
         url = re.sub(r"(?i)^mssql\b", "sqlserver", url) if isinstance(url, str) else url
         example = "sqlserver://user:password@host:1433/database"
-        return _spelled_as(url, "sqlserver", r"[^/]*[^/@]/[^/?]+", example)
+        return _normalized(url, "sqlserver", r"[^/]*[^/@]/[^/?]+", example)
 
 
-class SqlserverSourceConfig(RowStoreSourceConfig, SqlserverConfig):
+class SqlserverSourceConfig(NanosecondSourceConfig, SqlserverConfig):
     pass
 
 

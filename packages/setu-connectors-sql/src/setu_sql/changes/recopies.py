@@ -58,6 +58,6 @@ class Recopies:
 
 
 def next_look(began: float, seconds: float) -> float:
-    """When to look at the catalogue again: later if it is slow, so that many tables cost little."""
+    """When to look at the catalog again: later if it is slow, so that many tables cost little."""
     now = time.monotonic()
     return now + seconds * max(1, min(_REST * (now - began), _LONGEST_REST))

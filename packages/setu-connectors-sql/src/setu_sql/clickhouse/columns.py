@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 import setu
 from setu_sql.clickhouse import types
-from setu_sql.sink.tables import Column
-from setu_sql.sink.values import Prepared, failing, not_within
+from setu_sql.schema import Column
+from setu_sql.values import Prepared, failing, not_within
 
 _NAMES = {
     **{kind: name for name, kind in types.PLAIN.items()},

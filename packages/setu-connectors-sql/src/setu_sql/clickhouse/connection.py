@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import re
 import secrets
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -18,7 +18,7 @@ from urllib3.exceptions import HTTPError
 
 import setu
 from setu_sql.config import ClickhouseConfig
-from setu_sql.database import Database, OpenConnections
+from setu_sql.dialect import Dialect
 from setu_sql.urls import check_parameters, port_of
 
 # A profile could otherwise change values, or cut a result short without a word.
@@ -126,34 +126,47 @@ class _Cursor:
         pass
 
 
-def database(config: ClickhouseConfig) -> Database:
-    url, connections = config.url.get_secret_value(), OpenConnections(Link.kill_queries)
-    return Database(
-        kind="clickhouse",
-        connect=cache(lambda: connections.add(Link(url))),
-        identify=_identify,
-        interrupt=connections.interrupt,
-        translate=_translate,
-        quote=quote,
-        literal=literal,
-    )
-
-
-def _identify(ask: Callable[[str], list[Any]]) -> setu.SystemId | None:
-    """By the database's id, which replicas behind one address share. Some engines give none."""
-    found = ask(
-        "SELECT toString(uuid) FROM system.databases"
-        " WHERE name = currentDatabase() AND notEmpty(uuid)"
-    )
-    return setu.SystemId(found[0][0]) if found else None
-
-
 def quote(name: str) -> str:
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
 
 
 def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("\0", "\\0") + "'"
+
+
+class ClickhouseDialect(Dialect):
+    kind = "clickhouse"
+    config: ClickhouseConfig
+    # By the database's id, which replicas behind one address share. Some engines give none.
+    identity_sql = (
+        "SELECT toString(uuid) FROM system.databases"
+        " WHERE name = currentDatabase() AND notEmpty(uuid)"
+    )
+    quote = staticmethod(quote)
+    literal = staticmethod(literal)
+
+    @cached_property
+    def _link(self) -> Link:
+        return Link(self.config.url.get_secret_value())
+
+    def new_connection(self) -> Link:
+        return self._link
+
+    def cancel(self, connection: Link) -> None:
+        connection.kill_queries()
+
+    def translate(self, error: Exception) -> setu.SetuError | None:
+        if not isinstance(error, Error):
+            return None
+        text = f"ClickHouse: {message(error)}"
+        if "CERTIFICATE_VERIFY_FAILED" in text:
+            return setu.FatalError(f"{text}; check ca_cert and the host's name")
+        if error.code is None and isinstance(error, OperationalError):
+            return setu.TransientError(f"{text}; check the host and port, and that the server runs")
+        if error.code in _TRANSIENT:
+            return setu.TransientError(text)
+        step = _NEXT_STEP.get(164 if "is readonly" in text else error.code or 0)
+        return setu.FatalError(text + (f"; {step}" if step else ""))
 
 
 def settings(url: str) -> dict[str, Any]:
@@ -184,17 +197,3 @@ def message(error: Exception) -> str:
     """The server's own words, without the driver's around them."""
     found = re.search(r"(?s)DB::Exception: (.*?)(\s*\(version .*|\s*\(for url .*)?$", str(error))
     return found[1][:600] if found else str(error)
-
-
-def _translate(error: Exception) -> setu.SetuError | None:
-    if not isinstance(error, Error):
-        return None
-    text = f"ClickHouse: {message(error)}"
-    if "CERTIFICATE_VERIFY_FAILED" in text:
-        return setu.FatalError(f"{text}; check ca_cert and the host's name")
-    if error.code is None and isinstance(error, OperationalError):
-        return setu.TransientError(f"{text}; check the host and port, and that the server runs")
-    if error.code in _TRANSIENT:
-        return setu.TransientError(text)
-    step = _NEXT_STEP.get(164 if "is readonly" in text else error.code or 0)
-    return setu.FatalError(text + (f"; {step}" if step else ""))

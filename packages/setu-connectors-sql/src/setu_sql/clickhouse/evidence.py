@@ -6,32 +6,15 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from setu_sql.clickhouse import tables, types
+from setu_sql.clickhouse import tables
 from setu_sql.clickhouse.connection import Link
-from setu_sql.sink.dialect import Lookup
+from setu_sql.schema import TableName
 from setu_sql.sink.evidence import keeping
 from setu_sql.sink.evidence.keeping import ENTRY, STAGED, Entries
 from setu_sql.sink.evidence.lookups import Finder, blank
 from setu_sql.sink.evidence.samples import Address, Commit, Evidence, Found, Sample
 from setu_sql.sink.evidence.sampling import run_of
 from setu_sql.sink.layout import Layout
-from setu_sql.sink.tables import Column, TableName
-
-
-def _typed(text: str, column: Column) -> str:
-    type = types.parse(column.type)
-    if not type.name.startswith("DateTime"):
-        return text
-    return f"toDateTime64({text.replace('Z', '')}, {max([6, *type.numbers[:1]])}, 'UTC')"
-
-
-LOOKUP = Lookup(
-    digest=lambda value, column: f"cityHash64(formatRow('RowBinary', {value}))",
-    sha256="lower(hex(SHA256(toString({}))))".format,
-    typed=_typed,
-    binary="unhex('{}')".format,
-    remainder="modulo({}, {})".format,
-)
 
 
 def keeps_rows(link: Link, name: TableName) -> bool:

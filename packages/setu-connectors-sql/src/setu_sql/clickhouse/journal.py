@@ -21,11 +21,11 @@ import setu
 from setu_sql.clickhouse import tables
 from setu_sql.clickhouse.connection import Link, literal, quote
 from setu_sql.clickhouse.tables import named
-from setu_sql.database import Database
-from setu_sql.sink.dialect import Locks
+from setu_sql.dialect import Dialect
+from setu_sql.locks import Locks
+from setu_sql.schema import TableName
 from setu_sql.sink.evidence.keeping import ENTRY, STAGED
 from setu_sql.sink.layout import staging_name
-from setu_sql.sink.tables import TableName
 
 FORMAT = "Setu's checkpoints (v1)"
 
@@ -59,8 +59,8 @@ def work_name(staging: TableName) -> TableName:
 
 
 class Journal:
-    def __init__(self, database: Database, name: TableName, locks: Locks) -> None:
-        self._database, self._name, self._locks = database, name, locks
+    def __init__(self, dialect: Dialect, name: TableName, locks: Locks) -> None:
+        self._dialect, self._name, self._locks = dialect, name, locks
         self._table = named(name)
         self._held: dict[str, int] = {}
         self._mutex = threading.Lock()
@@ -68,7 +68,7 @@ class Journal:
 
     @property
     def _link(self) -> Link:
-        link: Link = self._database.connect()
+        link: Link = self._dialect.connect()
         return link
 
     def claim(self, scopes: Sequence[str]) -> dict[str, int]:

@@ -8,8 +8,8 @@ from datetime import UTC
 from setu_sql.clickhouse import types
 from setu_sql.clickhouse.connection import quote
 from setu_sql.clickhouse.tables import named
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, match
-from setu_sql.sink.tables import Column, Table
+from setu_sql.schema import Column, Table, match
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout
 
 ORDER = Column("_setu_token", "UInt64", nullable=False), Column("_setu_row", "UInt64", False)
 """Together they put staged rows in the order of their arrival."""

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from setu_sql.clickhouse import types
 from setu_sql.clickhouse.connection import Link, literal, quote
-from setu_sql.sink.tables import Column, Table, TableName
+from setu_sql.schema import Column, Table, TableName
 
 MARK = re.compile(r"Made by Setu \(v1, id (\w+)\)")
 

@@ -16,13 +16,13 @@ import setu
 from setu_sql.clickhouse import keyed, tables
 from setu_sql.clickhouse.connection import Link, message
 from setu_sql.clickhouse.journal import Journal, Step, work_name
+from setu_sql.dialect import Dialect
+from setu_sql.schema import Column, Table, TableName, match
 from setu_sql.sink import values
-from setu_sql.sink.dialect import Types
 from setu_sql.sink.evidence.keeping import ENTRY, STAGED, alike
 from setu_sql.sink.evidence.samples import Evidence
 from setu_sql.sink.evidence.sampling import Sampler
-from setu_sql.sink.layout import Layout, match
-from setu_sql.sink.tables import Column, Table, TableName
+from setu_sql.sink.layout import Layout
 
 _VIOLATED_CONSTRAINT = 469
 
@@ -34,10 +34,10 @@ def claim_of(target: setu.Target, checkpoint: setu.Checkpoint | None) -> setu.Ch
 
 
 def fitting_rows(
-    types: Types, data: pa.RecordBatch, columns: Mapping[str, Column]
+    dialect: Dialect, data: pa.RecordBatch, columns: Mapping[str, Column]
 ) -> tuple[pa.RecordBatch, pa.Array, values.Reasons]:
     """The rows that fit, their places in `data`, and the reasons of the others."""
-    arrays, reasons = values.prepare(types, data, columns)
+    arrays, reasons = values.prepare(dialect, data, columns)
     rows, places = pa.RecordBatch.from_pydict(arrays), pa.arange(0, data.num_rows)
     if reasons:
         places = places.filter(pc.invert(pc.is_in(places, pa.array(list(reasons), pa.int64()))))
@@ -52,12 +52,12 @@ class ClickhouseWriter:
         self,
         linked: Callable[[], AbstractContextManager[Link]],
         journal: Journal,
-        types: Types,
+        dialect: Dialect,
         layout: Layout,
         table: Table,
         blank: Evidence | None,
     ) -> None:
-        self._linked, self._journal, self._types = linked, journal, types
+        self._linked, self._journal, self._dialect = linked, journal, dialect
         self._layout, self._table = layout, table
         self._columns = match(layout.target.stream.schema.names, table)[0]
         self._work: tuple[TableName, str] | None = None
@@ -67,7 +67,7 @@ class ClickhouseWriter:
 
     def write(self, batch: setu.Batch) -> setu.Written:
         token = self._layout.target.token
-        rows, places, reasons = fitting_rows(self._types, batch.data, self._columns)
+        rows, places, reasons = fitting_rows(self._dialect, batch.data, self._columns)
         marks = self._marks(batch, reasons) if self._layout.target.parent_key else []
         if self._layout.is_keyed:
             rows = self._numbered(rows)
@@ -116,7 +116,9 @@ class ClickhouseWriter:
         names = list(dict.fromkeys([*target.parent_key, *target.stream.key]))
         refused = batch.data.select(names).take(pa.array(list(reasons), pa.int64()))
         for kind, data in (keyed.PARENT, batch.parents), (keyed.REFUSED, refused):
-            if data is not None and len(rows := fitting_rows(self._types, data, self._columns)[0]):
+            if data is not None and len(
+                rows := fitting_rows(self._dialect, data, self._columns)[0]
+            ):
                 kinds = pa.repeat(pa.scalar(kind, pa.uint8()), rows.num_rows)
                 marks.append(self._numbered(rows).append_column(keyed.KIND.name, kinds))
         return marks

@@ -1,11 +1,11 @@
-"""Reaching MySQL, and sorting its errors."""
+"""Connecting to MySQL, and translating its errors."""
 
 from __future__ import annotations
 
 import re
 import ssl
 from contextlib import closing
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -14,7 +14,10 @@ from pymysql.constants import CLIENT
 
 import setu
 from setu_sql.config import MysqlConfig
-from setu_sql.database import Connection, Database, OpenConnections, hang_up, rows
+from setu_sql.connection import Connection, rows, shut_down_socket
+from setu_sql.dialect import (
+    Dialect,
+)
 from setu_sql.urls import check_parameters, port_of
 
 # These shape the text of values, in both directions, or would cut a long copy short.
@@ -24,13 +27,6 @@ _SESSION = (
     " max_sort_length = 16384, max_execution_time = 0, net_read_timeout = 3600,"
     " net_write_timeout = 86400, wait_timeout = 2000000, explicit_defaults_for_timestamp = 1,"
     " transaction_isolation = 'READ-COMMITTED', "
-)
-_READING = "sql_mode = '', transaction_read_only = 1"
-_WRITING = "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'"
-
-_IDENTITY = (
-    "SELECT CONCAT_WS('/', @@server_uuid, DATABASE()),"
-    " CONCAT_WS(':', @@hostname, @@port, @@datadir)"
 )
 
 _PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket", "charset")
@@ -54,27 +50,68 @@ _OWN_TABLES = (
 )
 
 
-def database(config: MysqlConfig, *, writes: bool) -> Database:
-    """A source's sessions cannot write."""
-    url = config.url.get_secret_value()
-    connections = OpenConnections(partial(_abort, url))
-    return Database(
-        kind="mysql",
-        connect=lambda: _connected(connections.add(_unconnected(url, writes))),
-        identify=lambda ask: setu.SystemId(*ask(_IDENTITY)[0]),
-        interrupt=connections.interrupt,
-        translate=_translate,
-        quote=quote,
-        literal=literal,
-    )
-
-
 def quote(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
 def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\\0") + "'"
+
+
+class MysqlDialect(Dialect):
+    kind = "mysql"
+    config: MysqlConfig
+    identity_sql = (
+        "SELECT CONCAT_WS('/', @@server_uuid, DATABASE()),"
+        " CONCAT_WS(':', @@hostname, @@port, @@datadir)"
+    )
+    session_settings: str
+    quote = staticmethod(quote)
+    literal = staticmethod(literal)
+
+    def new_connection(self, **more: Any) -> Connection:
+        """Not yet logged in, so that a login which hangs can be cancelled."""
+        url = self.config.url.get_secret_value()
+        connection: Any = pymysql.connect(
+            **settings(url),
+            charset="utf8mb4",
+            autocommit=True,
+            # Not `local_infile`, with which a server could ask for any file of this machine.
+            client_flag=CLIENT.FOUND_ROWS | CLIENT.LOCAL_FILES,
+            init_command=_SESSION + self.session_settings,
+            connect_timeout=15,
+            program_name="setu",
+            defer_connect=True,
+            **more,
+        )
+        # Left to choose by itself, PyMySQL loads the system's certificates for every connection.
+        connection._ssl_required = bool(re.search(r"(?i)[?&]ssl[-_](ca|cert|mode=[rv])", url))
+        return connection
+
+    def configure(self, connection: Connection) -> None:
+        connection.connect()
+
+    def cancel(self, connection: Connection) -> None:
+        """The server goes on with a statement whose client has hung up, unless it is killed."""
+        shut_down_socket(connection._sock.fileno())
+        with closing(self.new_connection(read_timeout=2)) as other:
+            other.connect()
+            rows(other, f"KILL {connection.thread_id():d}")
+
+    def translate(self, error: Exception) -> setu.SetuError | None:
+        if not isinstance(error, pymysql.Error):
+            return None
+        code, message = error.args if len(error.args) == 2 else (0, str(error))
+        if "CERTIFICATE_VERIFY_FAILED" in message:
+            return setu.FatalError(f"MySQL: {message}; check ssl-ca and the host's name")
+        if code in _UNREACHABLE:
+            return setu.TransientError(
+                f"MySQL: {message}; check the host and port, and that the server is running"
+            )
+        if code in _TRANSIENT:
+            return setu.TransientError(f"MySQL: {message or 'the connection was lost'}")
+        step = _OWN_TABLES if code == 1142 and "_setu_" in message else _NEXT_STEP.get(code)
+        return setu.FatalError(f"MySQL: {message}" + (f"; {step}" if step else ""))
 
 
 def settings(url: str) -> dict[str, Any]:
@@ -117,49 +154,3 @@ def _tls(mode: str, ca: str | None, cert: str | None, key: str | None) -> ssl.SS
     except OSError as error:
         raise setu.ConfigError(f"cannot read the MySQL URL's ssl files: {error}") from None
     return context
-
-
-def _unconnected(url: str, writes: bool, **more: Any) -> Connection:
-    connection: Any = pymysql.connect(
-        **settings(url),
-        charset="utf8mb4",
-        autocommit=True,
-        # Not `local_infile`, with which a server could ask for any file of this machine.
-        client_flag=CLIENT.FOUND_ROWS | CLIENT.LOCAL_FILES,
-        init_command=_SESSION + (_WRITING if writes else _READING),
-        connect_timeout=15,
-        program_name="setu",
-        defer_connect=True,
-        **more,
-    )
-    # Left to choose by itself, PyMySQL loads the system's certificates for every connection.
-    connection._ssl_required = bool(re.search(r"(?i)[?&]ssl[-_](ca|cert|mode=[rv])", url))
-    return connection
-
-
-def _connected(connection: Connection) -> Connection:
-    connection.connect()
-    return connection
-
-
-def _abort(url: str, connection: Connection) -> None:
-    """The server goes on with a statement whose client has hung up, unless it is killed."""
-    hang_up(connection._sock.fileno())
-    with closing(_connected(_unconnected(url, False, read_timeout=2))) as other:
-        rows(other, f"KILL {connection.thread_id():d}")
-
-
-def _translate(error: Exception) -> setu.SetuError | None:
-    if not isinstance(error, pymysql.Error):
-        return None
-    code, message = error.args if len(error.args) == 2 else (0, str(error))
-    if "CERTIFICATE_VERIFY_FAILED" in message:
-        return setu.FatalError(f"MySQL: {message}; check ssl-ca and the host's name")
-    if code in _UNREACHABLE:
-        return setu.TransientError(
-            f"MySQL: {message}; check the host and port, and that the server is running"
-        )
-    if code in _TRANSIENT:
-        return setu.TransientError(f"MySQL: {message or 'the connection was lost'}")
-    step = _OWN_TABLES if code == 1142 and "_setu_" in message else _NEXT_STEP.get(code)
-    return setu.FatalError(f"MySQL: {message}" + (f"; {step}" if step else ""))

@@ -14,10 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pymysql
 
+from setu_sql.dialect import DataError, Session
 from setu_sql.mysql import wire
-from setu_sql.sink.dialect import DataError
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table, TableName
+from setu_sql.schema import Column, Table, TableName
 
 _PIECE_BYTES = 1 << 19
 """The server takes in one piece while the next is encoded. As an INSERT, it fits in a packet."""
@@ -53,7 +52,7 @@ def _load_data(
 ) -> None:
     names, conversions = [], []
     for place, (column, array) in enumerate(zip(columns, data.columns, strict=True)):
-        name, variable = session.database.quote(column.name), f"@setu_{place}"
+        name, variable = session.dialect.quote(column.name), f"@setu_{place}"
         if array.type == pa.binary():
             conversions.append(f"{name} = UNHEX({variable})")
         elif column.type.startswith("bit("):
@@ -72,7 +71,7 @@ def _load_data(
 def _insert(
     session: Session, table: TableName, columns: Sequence[Column], data: pa.RecordBatch
 ) -> None:
-    names = session.database.names(column.name for column in columns)
+    names = session.dialect.names(column.name for column in columns)
     start = f"INSERT INTO {session.table(table)} ({names}) VALUES ".encode()
     for piece in _pieces(data):
         tuples = _joined(list(map(_literal, piece.columns)), "(", ",", "),")

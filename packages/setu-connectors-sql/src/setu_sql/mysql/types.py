@@ -1,15 +1,31 @@
-"""MySQL's types as Arrow fields, and the server's text of their values as Arrow arrays."""
+"""MySQL's types as Arrow fields, the type of a new column, and values in both directions."""
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_sql.schema import (
+    Column,
+    key_parts,
+)
+from setu_sql.values import (
+    Prepared,
+    as_documents,
+    failing,
+    finer_than,
+    is_document,
+    not_within,
+    value_type,
+    was_padded,
+)
 
 Logical = Literal["decimal", "json", "uuid"] | None
 
@@ -51,6 +67,26 @@ _TYPE = re.compile(
 _ESCAPES = {"''": "'", "\\0": "\0", "\\n": "\n", "\\r": "\r", "\\\\": "\\"}
 _TIME = r"^(?P<sign>-?)(?P<h>\d+):(?P<m>\d\d):(?P<s>[\d.]+)$"
 
+_KEY_BYTES = 3040
+"""InnoDB's 3072, less room for numbers beside the text."""
+
+_NAMES = {
+    **{
+        pa.type_for_alias(f"{sign}int{bits}"): name + " unsigned" * bool(sign)
+        for name, bits in INTEGERS.items()
+        for sign in ("", "u")
+    },
+    pa.bool_(): "tinyint(1) COMMENT 'setu:boolean'",
+    pa.float16(): "float",
+    pa.float32(): "float",
+    pa.float64(): "double",
+    pa.date32(): "date",
+    pa.date64(): "date",
+    pa.uuid(): "char(36) COMMENT 'setu:uuid'",
+}
+
+_LONG_NUMBER = r"\d[\d.]{15}|\d[eE][+-]?\d{3}"
+
 
 @dataclass(frozen=True)
 class Type:
@@ -65,7 +101,7 @@ class Type:
 
 
 def spell(column_type: str, collation: str | None, comment: str) -> str:
-    """A column's type as CREATE TABLE takes it, from the catalogue's three parts."""
+    """A column's type as CREATE TABLE takes it, from the catalog's three parts."""
     collate = f" COLLATE {collation}" if collation not in (None, BINARY_COLLATION) else ""
     meaning = comment.removeprefix("setu:") in _MEANINGS and comment.startswith("setu:")
     return column_type + collate + (f" COMMENT '{comment}'" if meaning else "")
@@ -149,3 +185,156 @@ def _microseconds(text: pa.Array) -> pa.Array:
     rest = seconds.cast(pa.decimal64(8, 6)).view(pa.int64())
     ticks = pc.add(pc.multiply(whole, 60_000_000), rest)
     return pc.if_else(pc.equal(sign, "-"), pc.negate(ticks), ticks)
+
+
+def column_type(field: pa.Field) -> str:
+    kind, logical, parts = value_type(field.type), setu.logical_type(field), key_parts(field)
+    if native := setu.native_type(field, "mysql"):
+        name = parse(native).name
+        if not (parts and name.endswith(("text", "blob", "json"))):
+            return native
+    if kind in _NAMES or logical == "uuid":
+        return _NAMES.get(kind, _NAMES[pa.uuid()])
+    if (
+        pa.types.is_decimal(kind)
+        and 0 <= kind.scale <= min(kind.precision, 30) <= kind.precision <= 65
+    ):
+        return f"decimal({kind.precision},{kind.scale})"
+    if pa.types.is_timestamp(kind):  # not TIMESTAMP, which ends in 2038
+        return "datetime(6) COMMENT 'setu:utc'" if kind.tz else "datetime(6)"
+    if pa.types.is_time(kind) or pa.types.is_duration(kind):
+        return "time(6) COMMENT 'setu:time'" if pa.types.is_time(kind) else "time(6)"
+    if setu.is_bytes(kind):
+        return f"varbinary({_KEY_BYTES // parts})" if parts else "longblob"
+    if not parts and is_document(field):
+        return "json"
+    text = f"varchar({_KEY_BYTES // 4 // parts})" if parts else "longtext"
+    number = logical == "decimal" or pa.types.is_decimal(kind)
+    return f"{text} COMMENT 'setu:decimal'" if number else text
+
+
+def wider_type(column: Column, field: pa.Field) -> str | None:
+    wanted = column_type(field)
+    if wanted == column.type or pa.types.is_null(field.type):
+        return None
+    old, new = parse(column.type), parse(wanted)
+    if (old.name, old.arrow, old.logical) == (new.name, new.arrow, new.logical):
+        return _grown(column.type, old, wanted, new)
+    known, seen = (setu.column("", t.arrow, logical=t.logical) for t in (old, new))
+    wide = setu.widen(known, seen)
+    # These hold only some of the values of their Arrow type.
+    partial = old.name in ("mediumint", "year", "bit", "timestamp", "enum", "set")
+    bounded = old.name in (*TEXTS, *BYTES) and not old.name.startswith("long")
+    if wide.equals(known, check_metadata=True) and not partial and (old.meaning or not bounded):
+        return None
+    marks = {k: v for k, v in (field.metadata or {}).items() if k.startswith(b"setu:sql:")}
+    spelling = column_type(wide.with_metadata({**(wide.metadata or {}), **marks}))
+    return None if spelling == column.type else spelling
+
+
+def _grown(spelling: str, old: Type, wanted: str, new: Type) -> str | None:
+    """One type with two sizes, or two lists of labels."""
+    if old.labels:
+        if set(new.labels) <= set(old.labels):
+            return None
+        return wanted if set(old.labels) <= set(new.labels) else "longtext"
+    if old.name == "decimal":
+        scale = max(old.scale or 0, new.scale or 0)
+        digits = max((each.size or 0) - (each.scale or 0) for each in (old, new)) + scale
+        grown = f"decimal({digits},{scale})" if digits <= 65 else "longtext COMMENT 'setu:decimal'"
+        return None if spelling.startswith(grown) else grown
+    fixed = old.name in ("binary", *INTEGERS)
+    if fixed or (new.size or 0) <= (old.size or 0):
+        return None
+    return re.sub(r"^\w+(\([\d,]+\))?", wanted.split()[0], spelling)
+
+
+def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
+    """Arrays come back as integers, bytes or text."""
+    type = parse(column.type)
+    if type.name == "json":
+        array = as_documents(array)
+    fitted, misfits = setu.fit(array, type.arrow)
+    wrong = {*misfits, *_changed(field, fitted, type)}
+    return _as_text(fitted, type), sorted(wrong)
+
+
+def _changed(field: pa.Field, values: pa.Array, type: Type) -> list[int]:
+    name, kind = type.name, values.type
+    if pa.types.is_floating(kind):
+        infinite = failing(pc.invert(pc.is_finite(values)))
+        return (
+            infinite
+            if type.scale is None
+            else not_within(setu.to_text(values), type.size, type.scale)
+        )
+    if name in ("datetime", "timestamp", "time"):
+        return finer_than(values, type.size or 0)
+    if type.logical == "decimal":
+        size = type.size if name == "decimal" else None
+        return not_within(values, size, type.scale or 0, "" if size else "nan|-?infinity")
+    if name == "year":  # it would take 24 for 2024
+        return failing(pc.and_(pc.not_equal(values, 0), pc.less(values, 1901)))
+    if name == "bit" and kind != pa.bool_():
+        return failing(pc.less(values, pa.scalar(0, kind)))
+    if name == "binary":  # it would pad with zeros
+        return failing(pc.not_equal(pc.binary_length(values), type.size))
+    if name == "char" and not was_padded(field):
+        return failing(pc.ends_with(values, " "))
+    if name == "json":
+        doubtful = pc.match_substring_regex(values, _LONG_NUMBER)
+        pairs = zip(failing(doubtful), values.filter(doubtful).to_pylist(), strict=True)
+        return [index for index, document in pairs if not _numbers_survive(document)]
+    if type.labels:  # it would take another letter case, or a label's number
+        labels, found = set(type.labels), pc.unique(values).drop_null().to_pylist()
+        known = [
+            each
+            for each in found
+            if each in labels
+            or (name == "set" and (not each or labels.issuperset(each.split(","))))
+        ]
+        unknown = pc.invert(pc.is_in(values, pa.array(known, pa.string())))
+        return failing(pc.and_(unknown, values.is_valid()))
+    return []
+
+
+def _numbers_survive(document: str) -> bool:
+    """MySQL keeps a JSON number as a 64-bit integer or a double."""
+    lost = []
+
+    def look(text: str) -> None:
+        whole = text.lstrip("-").isdigit() and len(text) < 22 and -(2**63) <= int(text) < 2**64
+        if not whole and Decimal(repr(float(text))) != Decimal(text):
+            lost.append(text)
+
+    try:
+        json.loads(document, parse_int=look, parse_float=look)
+    except (ValueError, RecursionError):  # the server will say what is wrong with it
+        return True
+    return not lost
+
+
+def _as_text(values: pa.Array, type: Type) -> pa.Array:
+    kind = values.type
+    if kind == pa.bool_():
+        return values.cast(pa.int8())
+    if type.name == "year":  # the text 0 is the year 2000
+        return pc.utf8_lpad(values.cast(pa.string()), 4, "0")
+    if pa.types.is_integer(kind) or kind == pa.binary():
+        return values
+    if pa.types.is_duration(kind):
+        return _clock(values.view(pa.int64()))
+    if pa.types.is_timestamp(kind):
+        return setu.to_text(values.view(pa.timestamp("us")))
+    # The server reads a float by way of a double.
+    return setu.to_text(values.cast(pa.float64()) if kind == pa.float32() else values)
+
+
+def _clock(ticks: pa.Array) -> pa.Array:
+    """Microseconds as [-]hours:minutes:seconds."""
+    length, hour = pc.abs(ticks), 3_600_000_000
+    hours = pc.divide(length, hour)
+    rest = pc.subtract(length, pc.multiply(hours, hour)).view(pa.time64("us")).cast(pa.string())
+    sign = pc.if_else(pc.less(ticks, 0), "-", "")
+    tail = pc.utf8_slice_codeunits(rest, 2)
+    return pc.binary_join_element_wise(sign, hours.cast(pa.string()), tail, "")

@@ -17,7 +17,7 @@ import pymysql
 from pymysql.constants import COMMAND, CR
 from pymysql.protocol import FieldDescriptorPacket, OKPacketWrapper
 
-from setu_sql.database import Connection
+from setu_sql.connection import Connection
 
 _FULL_PACKET = 0xFFFFFF
 _NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF

@@ -1,4 +1,4 @@
-"""Reaching Oracle, and sorting its errors."""
+"""Connecting to Oracle, and translating its errors."""
 
 from __future__ import annotations
 
@@ -12,27 +12,19 @@ import oracledb
 
 import setu
 from setu_sql.config import OracleConfig
-from setu_sql.database import Connection, Database, OpenConnections, quote_name, quote_text, rows
-from setu_sql.urls import check_parameters, port_of
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import (
+    Dialect,
+)
+from setu_sql.urls import ORACLE_PARAMETERS, check_parameters, port_of
 
 SECONDS = "YYYY-MM-DD HH24:MI:SS"
 THIS_SCHEMA = "SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA')"
-INCOMING = "_setu_incoming_"
 
 _SESSION = (
     "ALTER SESSION SET TIME_ZONE = '+00:00' NLS_CALENDAR = 'GREGORIAN'"
     " NLS_NUMERIC_CHARACTERS = '.,' NLS_SORT = BINARY NLS_COMP = BINARY"
 )
-# Numbers and times are written as text, which these formats read.
-_WRITING = (
-    f" NLS_DATE_FORMAT = '{SECONDS}' NLS_TIMESTAMP_FORMAT = '{SECONDS}.FF'"
-    f" NLS_TIMESTAMP_TZ_FORMAT = '{SECONDS}.FF TZH:TZM' DDL_LOCK_TIMEOUT = 60"
-)
-_IDENTITY = (
-    "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') || '/' || SYS_CONTEXT('USERENV', 'CON_NAME')"
-    f" || '/' || {THIS_SCHEMA}, SYS_CONTEXT('USERENV', 'SERVER_HOST') FROM dual"
-)
-_PARAMETERS = ("schema", "protocol", "wallet_location", "wallet_password")
 
 # Too many sessions, lock waits, deadlocks, start-up, shutdown, an old snapshot, a lost connection.
 _TRANSIENT = re.compile(
@@ -56,17 +48,48 @@ class _Connection(oracledb.Connection):
             super().close()
 
 
-def database(config: OracleConfig, *, writes: bool) -> Database:
-    url, connections = config.url.get_secret_value(), OpenConnections(lambda c: c.cancel())
-    return Database(
-        kind="oracle",
-        connect=lambda: connections.add(_connect(url, writes)),
-        identify=lambda ask: setu.SystemId(*ask(_IDENTITY)[0]),
-        interrupt=connections.interrupt,
-        translate=_translate,
-        no_table=" FROM dual",
-        drop=_drop,
+class OracleDialect(Dialect):
+    kind = "oracle"
+    config: OracleConfig
+    no_table = " FROM dual"
+    identity_sql = (
+        "SELECT SYS_CONTEXT('USERENV', 'DB_NAME') || '/' || SYS_CONTEXT('USERENV', 'CON_NAME')"
+        f" || '/' || {THIS_SCHEMA}, SYS_CONTEXT('USERENV', 'SERVER_HOST') FROM dual"
     )
+    session_settings = ""
+
+    def new_connection(self) -> Connection:
+        """As good as autocommit: only a write begins a transaction, and each is committed."""
+        arguments, _ = settings(self.config.url.get_secret_value())
+        return oracledb.connect(
+            **arguments,
+            conn_class=_Connection,
+            tcp_connect_timeout=15,
+            expire_time=2,
+            program="setu",
+        )
+
+    def configure(self, connection: Connection) -> None:
+        connection.outputtypehandler = _blobs_as_bytes
+        rows(connection, _SESSION + self.session_settings)
+        if schema := settings(self.config.url.get_secret_value())[1]:
+            rows(connection, f"ALTER SESSION SET CURRENT_SCHEMA = {self.quote(schema)}")
+
+    def translate(self, error: Exception) -> setu.SetuError | None:
+        if isinstance(error, socket.gaierror | ConnectionError):  # the driver lets some through
+            return setu.TransientError(f"Oracle: {error}; check the host and port")
+        if not isinstance(error, oracledb.Error):
+            return None
+        message = " ".join(re.sub(r"\nHelp: \S+| \(CONNECTION_ID=\S+\)", "", str(error)).split())
+        for sign, step in _NEXT_STEP.items():
+            if sign in message:
+                return setu.FatalError(f"Oracle: {message}; {step}")
+        if "DPY-6005" in message:
+            return setu.TransientError(
+                f"Oracle: {message}; check the host and port, and that the listener is running"
+            )
+        kind = setu.TransientError if _TRANSIENT.search(message) else setu.FatalError
+        return kind(f"Oracle: {message}")
 
 
 def code(error: Exception) -> int:
@@ -78,7 +101,7 @@ def settings(url: str) -> tuple[dict[str, Any], str | None]:
     """The arguments of `oracledb.connect` for a URL, and the schema that it names."""
     parts = urlsplit(url)
     given = dict(parse_qsl(parts.query))
-    check_parameters("Oracle", given, _PARAMETERS)
+    check_parameters("Oracle", given, ORACLE_PARAMETERS)
     if given.get("protocol", "tcp").lower() not in ("tcp", "tcps"):
         raise setu.ConfigError("the Oracle URL's protocol must be tcp or tcps")
     port = port_of("Oracle", parts) or 1521
@@ -94,49 +117,7 @@ def settings(url: str) -> tuple[dict[str, Any], str | None]:
     }, schema
 
 
-def _connect(url: str, writes: bool) -> Connection:
-    """Not in autocommit, but as good: only a write begins a transaction, and each is committed."""
-    arguments, schema = settings(url)
-    connection = oracledb.connect(
-        **arguments, conn_class=_Connection, tcp_connect_timeout=15, expire_time=2, program="setu"
-    )
-    connection.outputtypehandler = _blobs_as_bytes
-    try:
-        rows(connection, _SESSION + (_WRITING if writes else ""))
-        if schema:
-            rows(connection, f"ALTER SESSION SET CURRENT_SCHEMA = {quote_name(schema)}")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
 def _blobs_as_bytes(cursor: Any, column: Any) -> Any:
     if column.type_code is oracledb.DB_TYPE_BLOB:
         return cursor.var(oracledb.DB_TYPE_LONG_RAW, arraysize=cursor.arraysize)
     return None
-
-
-def _drop(table: str) -> str:
-    """Oracle 19 has no IF EXISTS, and drops a temporary table only once it is truncated."""
-    steps = [f"TRUNCATE TABLE {table}"] if table.startswith(f'"{INCOMING}') else []
-    steps.append(f"DROP TABLE {table} PURGE")
-    body = " ".join(f"EXECUTE IMMEDIATE {quote_text(step)};" for step in steps)
-    return f"BEGIN {body} EXCEPTION WHEN OTHERS THEN IF SQLCODE <> -942 THEN RAISE; END IF; END;"
-
-
-def _translate(error: Exception) -> setu.SetuError | None:
-    if isinstance(error, socket.gaierror | ConnectionError):  # the driver lets some through
-        return setu.TransientError(f"Oracle: {error}; check the host and port")
-    if not isinstance(error, oracledb.Error):
-        return None
-    message = " ".join(re.sub(r"\nHelp: \S+| \(CONNECTION_ID=\S+\)", "", str(error)).split())
-    for sign, step in _NEXT_STEP.items():
-        if sign in message:
-            return setu.FatalError(f"Oracle: {message}; {step}")
-    if "DPY-6005" in message:
-        return setu.TransientError(
-            f"Oracle: {message}; check the host and port, and that the listener is running"
-        )
-    kind = setu.TransientError if _TRANSIENT.search(message) else setu.FatalError
-    return kind(f"Oracle: {message}")

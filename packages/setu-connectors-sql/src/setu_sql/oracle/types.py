@@ -1,7 +1,8 @@
-"""Oracle's types as Arrow fields, how each is selected, and what then makes it exact."""
+"""Oracle's types as Arrow fields, the type of a new column, and values in both directions."""
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,13 +12,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_sql import advice
 from setu_sql.oracle.connection import SECONDS
-from setu_sql.source import row_stores
+from setu_sql.schema import (
+    Column,
+    key_parts,
+)
+from setu_sql.source import timestamps
+from setu_sql.values import (
+    Prepared,
+    failing,
+    finer_than,
+    is_document,
+    not_within,
+    unfit_text,
+    value_type,
+)
 
 TEXTS = ("VARCHAR2", "NVARCHAR2", "CHAR", "NCHAR")
 LOBS = ("CLOB", "NCLOB", "BLOB")
 ZONED, LOCAL = "TIMESTAMP WITH TIME ZONE", "TIMESTAMP WITH LOCAL TIME ZONE"
-MOMENTS = ("DATE", "TIMESTAMP", ZONED, LOCAL)
+TIMESTAMPS = ("DATE", "TIMESTAMP", ZONED, LOCAL)
 DAYS, MONTHS = "INTERVAL DAY TO SECOND", "INTERVAL YEAR TO MONTH"
 SERIALIZED = {
     "JSON": "JSON_SERIALIZE({} RETURNING CLOB)",
@@ -37,6 +52,26 @@ _PLAIN = {
 }
 _SIZES = re.compile(r"\((\*|\d+)(?:,(-?\d+)| BYTE| CHAR)?\)")
 _INTERVAL = re.compile(r"([+-])(?:(\d+)-(\d+)|(\d+) (\d+):(\d+):([\d.]+))")
+
+WRITABLE = (
+    *(*TEXTS, *LOBS, *TIMESTAMPS, DAYS, MONTHS),
+    *("NUMBER", "FLOAT", "BINARY_FLOAT", "BINARY_DOUBLE", "RAW", "BOOLEAN"),
+)
+
+_KEY_BYTES = 6000
+"""With blocks of 8 kB, an index key holds about 6,400."""
+
+_NAMES = {
+    pa.bool_(): "NUMBER(1,0)",
+    pa.float16(): "BINARY_FLOAT",
+    pa.float32(): "BINARY_FLOAT",
+    pa.float64(): "BINARY_DOUBLE",
+    pa.date32(): "DATE",
+    pa.date64(): "DATE",
+    pa.uuid(): "VARCHAR2(36 CHAR)",
+}
+
+_DAY = 86_400 * 10**9
 
 
 @dataclass(frozen=True)
@@ -73,7 +108,7 @@ def parse(spelling: str) -> Type:
     sizes = [int(part) if part not in ("", "*") else None for each in found for part in each]
     size, scale = [*sizes, None, None][:2]
     kind = _PLAIN.get(name, pa.null())
-    if name in MOMENTS:
+    if name in TIMESTAMPS:
         size, scale = None, size or 0
         if name != "DATE":
             kind = pa.timestamp("ns" if scale > 6 else "us", None if name == "TIMESTAMP" else "UTC")
@@ -105,10 +140,10 @@ def selected(field: pa.Field, column: str) -> str:
     """
     type = of(field)
     if type.arrow == pa.null():
-        raise row_stores.unreadable(field.name, setu.native_type(field) or "")
+        raise advice.unreadable(field.name, setu.native_type(field) or "")
     if type.name in LOBS:
         return f"{column}, CASE WHEN {column} IS NOT NULL THEN 'y' END"
-    if type.name in MOMENTS:
+    if type.name in TIMESTAMPS:
         utc = f"SYS_EXTRACT_UTC({column})" if type.arrow.tz else column
         digits = "" if type.name == "DATE" else ".FF9" if type.arrow.unit == "ns" else ".FF6"
         return f"TO_CHAR({utc}, 'S{SECONDS}{digits}')"
@@ -140,8 +175,8 @@ def decode(
             values = pc.if_else(present.is_valid(), values.fill_null(""), values)
         return field, values
     text = sent.cast(pa.string())
-    if type.name in MOMENTS:
-        return row_stores.timestamps(field, pc.ascii_ltrim(text, " "))
+    if type.name in TIMESTAMPS:
+        return timestamps.parse(field, pc.ascii_ltrim(text, " "))
     if type.name in (DAYS, MONTHS):
         return field, pa.array([each and _interval(each) for each in text.to_pylist()], field.type)
     if type.name in ("NUMBER", "FLOAT"):
@@ -169,3 +204,141 @@ def _interval(text: str) -> tuple[int, int, int]:
         (hours * 3600 + minutes * 60 + seconds) * 10**9,
     )
     return sign * int(years * 12 + months), sign * int(days), sign * int(nanoseconds)
+
+
+def column_type(text_type: str, field: pa.Field) -> str:
+    kind, logical, parts = value_type(field.type), setu.logical_type(field), key_parts(field)
+    native = of(field).name
+    # The target may be older than BOOLEAN, and its character set other than the source's.
+    if native in WRITABLE and native != "BOOLEAN":
+        if not (parts and native in (*LOBS, ZONED)):
+            return str(setu.native_type(field)).replace(" BYTE)", " CHAR)")
+    elif native in ("LONG", "XMLTYPE", "VECTOR"):
+        text_type = "clob"
+    if kind in _NAMES or logical == "uuid":
+        return _NAMES.get(kind, _NAMES[pa.uuid()])
+    if pa.types.is_integer(kind):
+        digits = len(str(2 ** (kind.bit_width - pa.types.is_signed_integer(kind))))
+        return f"NUMBER({digits},0)"
+    if pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= 38:
+        return f"NUMBER({kind.precision},{kind.scale})"
+    if pa.types.is_decimal(kind) or logical == "decimal":
+        return "NUMBER"
+    if pa.types.is_timestamp(kind):  # a key cannot be WITH TIME ZONE
+        zone = "" if not kind.tz else " WITH LOCAL TIME ZONE" if parts else " WITH TIME ZONE"
+        return f"TIMESTAMP({9 if kind.unit == 'ns' else 6}){zone}"
+    if pa.types.is_duration(kind):
+        return "INTERVAL DAY(9) TO SECOND(9)"
+    if pa.types.is_time(kind) or pa.types.is_interval(kind):
+        return "VARCHAR2(64 CHAR)"
+    if setu.is_bytes(kind):
+        return f"RAW({min(2000, _KEY_BYTES // parts)})" if parts else "BLOB"
+    if parts:
+        return f"VARCHAR2({min(1000, _KEY_BYTES // 4 // parts)} CHAR)"
+    return "CLOB" if is_document(field) or text_type == "clob" else "VARCHAR2(4000 CHAR)"
+
+
+def wider_type(text_type: str, column: Column, field: pa.Field) -> str | None:
+    """Only within a family, as Oracle changes no other type of a column that has values."""
+    wanted = column_type(text_type, field)
+    old, new = parse(column.type), parse(wanted)
+    if pa.types.is_null(field.type) or wanted == column.type:
+        return None
+    if old.name == new.name == "NUMBER" and old.scale is not None:
+        if new.scale is None:
+            return "NUMBER"
+        scale = max(old.scale, new.scale)
+        digits = max((old.size or 38) - old.scale, (new.size or 38) - new.scale) + scale
+        if (digits, scale) == (old.size or 38, old.scale):
+            return None
+        return f"NUMBER({digits},{scale})" if digits <= 38 else "NUMBER"
+    if old.name == new.name and old.name in ("VARCHAR2", "NVARCHAR2", "RAW"):
+        return wanted if (new.size or 0) > (old.size or 0) else None
+    if (old.name, new.name) == ("DATE", "TIMESTAMP"):
+        return wanted
+    finer = old.name == new.name and old.name in TIMESTAMPS
+    return wanted if finer and (new.scale or 0) > (old.scale or 0) else None
+
+
+def prepare(empty_values: str, field: pa.Field, array: pa.Array, column: Column) -> Prepared:
+    """Decimals and times go as text, which keeps the digits that the driver's own types drop."""
+    type = parse(column.type)
+    if type.name in ("NUMBER", "FLOAT"):
+        return _numbers(array.cast(pa.int8()) if array.type == pa.bool_() else array, type)
+    values, misfits = setu.fit(array, type.arrow)
+    wrong: list[int] = []
+    if type.name in TIMESTAMPS:
+        values, wrong = _timestamps(values, type)
+    elif type.name in (DAYS, MONTHS):
+        texts = [each and _interval_text(type, *each) for each in values.to_pylist()]
+        wrong = [index for index, text in enumerate(texts) if text == ""]
+        values = pa.array(texts, pa.string())
+    elif type.arrow in (pa.string(), pa.binary()):
+        empty = pc.equal(pc.binary_length(values), 0)
+        if empty_values == "null":
+            values = pc.if_else(empty, None, values)
+        wrong = _unfit(values, type, column) + (failing(empty) if empty_values == "reject" else [])
+    return values, sorted({*misfits, *wrong})
+
+
+def _numbers(array: pa.Array, type: Type) -> Prepared:
+    if type.is_fixed:
+        values, wrong = setu.fit(array, pa.decimal128(type.size, type.scale))
+        return array if pa.types.is_integer(array.type) else setu.to_text(values), wrong
+    text = setu.to_text(array)
+    precision = None if type.scale is None else type.size or 38
+    misfits = set(not_within(text, precision, type.scale or 0))
+    most = math.ceil((type.size or 126) * math.log10(2)) if type.name == "FLOAT" else 40
+    doubtful = pc.match_substring_regex(text, rf"[eE]|.{{{min(most, 38) + 1}}}")
+    for index, spelling in zip(failing(doubtful), text.filter(doubtful).to_pylist(), strict=True):
+        if index not in misfits and not _is_kept(Decimal(spelling), most):
+            misfits.add(index)
+    return text, sorted(misfits)
+
+
+def _is_kept(value: Decimal, most: int) -> bool:
+    """A NUMBER is twenty digits in base 100, and an exponent."""
+    digits = len("".join(map(str, value.as_tuple().digits)).rstrip("0"))
+    pairs = value.adjusted() // 2 - (value.adjusted() - digits + 1) // 2 + 1
+    return not digits or (digits <= most and pairs <= 20 and -130 <= value.adjusted() < 126)
+
+
+def _timestamps(values: pa.Array, type: Type) -> Prepared:
+    text = setu.to_text(values.view(pa.timestamp(values.type.unit)))
+    # Oracle's calendar leaves out 5 to 14 October 1582.
+    real = pc.and_not(
+        pc.match_substring_regex(text, r"^\d{4}-"),
+        pc.match_substring_regex(text, r"^(0000|1582-10-(0[5-9]|1[0-4]))"),
+    )
+    wrong = failing(pc.invert(real)) + finer_than(text, type.scale or 0)
+    zone = " +00:00" if type.name == ZONED else ""
+    return pc.binary_join_element_wise(text, zone, ""), wrong
+
+
+def _interval_text(type: Type, months: int, days: int, nanoseconds: int) -> str:
+    """As Oracle reads it; empty if the column cannot hold it."""
+    ticks, most = days * _DAY + nanoseconds, 10 ** (2 if type.size is None else type.size)
+    sign = "-" if min(months, ticks) < 0 else "+"
+    if type.name == MONTHS:
+        years, rest = divmod(abs(months), 12)
+        return "" if ticks or years >= most else f"{sign}{years}-{rest}"
+    days, rest = divmod(abs(ticks), _DAY)
+    seconds, fraction = divmod(rest, 10**9)
+    if months or days >= most or fraction % 10 ** (9 - (type.scale or 0)):
+        return ""
+    return (
+        f"{sign}{days} {seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:09}"
+    )
+
+
+def _unfit(values: pa.Array, type: Type, column: Column) -> list[int]:
+    size, padded = type.size, type.name in ("CHAR", "NCHAR")
+    if values.type == pa.binary():
+        return failing(pc.greater(pc.binary_length(values), size)) if size else []
+    if size is None or column.type.endswith("BYTE)"):
+        return unfit_text(values, column.encoding, size, padded)
+    # Bound text passes through the database's character set, even for a national column.
+    wrong = unfit_text(values, column.encoding, 4000 if size <= 4000 else 32767)
+    if type.name in ("NVARCHAR2", "NCHAR"):
+        return wrong + unfit_text(values, "utf-16-le", 2 * size, padded)
+    return wrong + failing((pc.not_equal if padded else pc.greater)(pc.utf8_length(values), size))

@@ -1,4 +1,4 @@
-"""Reaching PostgreSQL, and sorting its errors."""
+"""Connecting to PostgreSQL, and translating its errors."""
 
 from __future__ import annotations
 
@@ -12,9 +12,12 @@ from psycopg.conninfo import conninfo_to_dict
 
 import setu
 from setu_sql.config import PostgresConfig
-from setu_sql.database import Connection, Database, OpenConnections, hang_up, quote_text, rows
+from setu_sql.connection import Connection, rows, shut_down_socket
+from setu_sql.dialect import (
+    Dialect,
+    quote_text,
+)
 
-APPLICATION = "setu"
 READER = "setu reader"
 """The name of a source's sessions, which never write."""
 
@@ -49,94 +52,85 @@ _NEXT_STEP = {
 }
 
 
-def database(config: PostgresConfig, application: str = APPLICATION) -> Database:
+class PostgresDialect(Dialect):
     """Sessions keep the user's `search_path`, which their queries and triggers rely on."""
-    url, connections = config.url.get_secret_value(), OpenConnections(_abort)
-    return Database(
-        kind="postgres",
-        connect=lambda: connections.add(connect(url, application)),
-        identify=_identify,
-        interrupt=connections.interrupt,
-        translate=_translate,
-        literal=_literal,
-        default_namespace=lambda c: rows(c, "SELECT pg_catalog.current_schema()")[0][0] or "public",
-    )
 
+    kind = "postgres"
+    config: PostgresConfig
+    application = "setu"
 
-def connect(url: str, application: str, **more: str) -> Connection:
-    try:
-        given = conninfo_to_dict(url)
-    except psycopg.ProgrammingError as error:
-        raise setu.ConfigError(
-            f"the Postgres URL is not valid ({str(error).strip()}); write it as "
-            "postgresql://user:password@host:5432/database, with any % in the password as %25"
-        ) from None
-    options: dict[str, Any] = {
-        "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", 15),
-        "keepalives_idle": 60,
-        "application_name": application,
-        **given,
-        **more,
-        "client_encoding": "UTF8",
-    }
-    connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
-    try:
+    def new_connection(self, **more: str) -> Connection:
+        try:
+            given = conninfo_to_dict(self.config.url.get_secret_value())
+        except psycopg.ProgrammingError as error:
+            raise setu.ConfigError(
+                f"the Postgres URL is not valid ({str(error).strip()}); write it as "
+                "postgresql://user:password@host:5432/database, with any % in the password as %25"
+            ) from None
+        options: dict[str, Any] = {
+            "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", 15),
+            "keepalives_idle": 60,
+            "application_name": self.application,
+            **given,
+            **more,
+            "client_encoding": "UTF8",
+        }
+        return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+
+    def configure(self, connection: Connection) -> None:
         connection.execute(_SESSION)
         # Ends a statement whose client has died. Postgres 13 and servers on Windows cannot.
         with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
             connection.execute("SET client_connection_check_interval = '1s'")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
 
+    def cancel(self, connection: Connection) -> None:
+        if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
+            with suppress(psycopg.Error):
+                connection.cancel_safe(timeout=1)
+            shut_down_socket(connection.fileno())
 
-def _abort(connection: Connection) -> None:
-    if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
-        with suppress(psycopg.Error):
-            connection.cancel_safe(timeout=1)
-        hang_up(connection.fileno())
-
-
-def _identify(ask: Callable[[str], list[Any]]) -> setu.SystemId | None:
-    [(allowed,)] = ask(
-        "SELECT pg_catalog.has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE')"
-    )
-    if not allowed:
-        return None
-    [found] = ask(
-        "SELECT system_identifier || '/' || pg_catalog.current_database(),"
-        " pg_catalog.pg_postmaster_start_time()::text, pg_catalog.current_setting('search_path')"
-        " FROM pg_catalog.pg_control_system()"
-    )
-    return setu.SystemId(*found)
-
-
-def _literal(text: str) -> str:
-    """Right whatever `standard_conforming_strings` is."""
-    quoted = quote_text(text)
-    return "E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted
-
-
-def _translate(error: Exception) -> setu.SetuError | None:
-    if not isinstance(error, psycopg.Error):
-        return None
-    state = error.sqlstate
-    if state is None:  # libpq reports no state for a connection that failed or was lost
-        message = " ".join(str(error).partition("\n")[0].split())
-        if not isinstance(error, psycopg.OperationalError):
-            return setu.FatalError(f"Postgres: {message}")
-        if any(sign in message for sign in _LOGIN):
-            reason = message.rpartition("FATAL: ")[2]
-            return setu.FatalError(
-                f"Postgres refused the login: {reason}; check the user, password and database"
-            )
-        return setu.TransientError(
-            f"Postgres: {message}; check the host and port, and that the server is running"
+    def identify(self, run: Callable[[str], list[Any]]) -> setu.SystemId | None:
+        [(allowed,)] = run(
+            "SELECT pg_catalog.has_function_privilege('pg_catalog.pg_control_system()', 'EXECUTE')"
         )
-    # The detail is left out because it quotes rows, which may hold masked values.
-    parts = error.diag.message_primary, _NEXT_STEP.get(state, error.diag.message_hint)
-    message = "Postgres: " + ("; ".join(filter(None, parts)) or str(error))
-    return (
-        setu.TransientError(message) if state.startswith(_TRANSIENT) else setu.FatalError(message)
-    )
+        if not allowed:
+            return None
+        [found] = run(
+            "SELECT system_identifier || '/' || pg_catalog.current_database(),"
+            " pg_catalog.pg_postmaster_start_time()::text,"
+            " pg_catalog.current_setting('search_path') FROM pg_catalog.pg_control_system()"
+        )
+        return setu.SystemId(*found)
+
+    def literal(self, text: str) -> str:
+        """Right whatever `standard_conforming_strings` is."""
+        quoted = quote_text(text)
+        return "E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted
+
+    def default_namespace(self, connection: Connection) -> str:
+        return rows(connection, "SELECT pg_catalog.current_schema()")[0][0] or "public"
+
+    def translate(self, error: Exception) -> setu.SetuError | None:
+        if not isinstance(error, psycopg.Error):
+            return None
+        state = error.sqlstate
+        if state is None:  # libpq reports no state for a connection that failed or was lost
+            message = " ".join(str(error).partition("\n")[0].split())
+            if not isinstance(error, psycopg.OperationalError):
+                return setu.FatalError(f"Postgres: {message}")
+            if any(sign in message for sign in _LOGIN):
+                reason = message.rpartition("FATAL: ")[2]
+                return setu.FatalError(
+                    f"Postgres refused the login: {reason}; check the user, password and database"
+                )
+            return setu.TransientError(
+                f"Postgres: {message}; check the host and port, and that the server is running"
+            )
+        # The detail is left out because it quotes rows, which may hold masked values.
+        parts = error.diag.message_primary, _NEXT_STEP.get(state, error.diag.message_hint)
+        message = "Postgres: " + ("; ".join(filter(None, parts)) or str(error))
+        return (
+            setu.TransientError(message)
+            if state.startswith(_TRANSIENT)
+            else setu.FatalError(message)
+        )

@@ -12,11 +12,9 @@ import pyarrow.compute as pc
 from pgpq import ArrowToPostgresBinaryEncoder
 from pyarrow import csv
 
-import setu
-from setu_sql.postgres.columns import TEXTS, split
-from setu_sql.sink.dialect import DataError
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table, TableName
+from setu_sql.dialect import DataError, Session
+from setu_sql.postgres.types import TEXTS, as_text, split
+from setu_sql.schema import Column, Table, TableName
 
 _PIECE_BYTES = 1 << 18
 """Small enough that the server takes in one piece while the next is encoded."""
@@ -34,21 +32,13 @@ def load(
     as_csv = any(array is None for array in binary)
     sent = list(map(as_text, arrays)) if as_csv else binary
     data = pa.RecordBatch.from_arrays(sent, names=[str(place) for place in range(len(sent))])
-    names = session.database.names(column.name for column in columns)
+    names = session.dialect.names(column.name for column in columns)
     sql = (
         f"COPY {session.table(table)} ({names}) FROM STDIN (FORMAT {'csv' if as_csv else 'binary'})"
     )
     with session.connection.cursor() as cursor, cursor.copy(sql) as copy:
         for piece in _csv(data) if as_csv else _binary(data):
             copy.write(piece)
-
-
-def as_text(array: pa.Array) -> pa.Array:
-    """Prepared values as Postgres reads them."""
-    if pa.types.is_duration(array.type):  # it reads ISO 8601 seconds through a float
-        ticks = array.view(pa.int64()).cast(pa.string())
-        return pc.binary_join_element_wise(ticks, "microseconds", " ")
-    return setu.to_text(array)
 
 
 def _as_binary(column: Column, array: pa.Array) -> pa.Array | None:

@@ -18,7 +18,7 @@ from psycopg import errors, pq
 from pyarrow import csv
 
 import setu
-from setu_sql.database import Connection
+from setu_sql.connection import Connection
 
 # Every buffer starts with a line to skip, or Arrow would strip a U+FEFF from the first value.
 _FIRST_LINE = b"-\n"

@@ -11,12 +11,12 @@ from itertools import pairwise
 from typing import Any
 
 import setu
-from setu_sql.database import Connection, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import Key
 from setu_sql.postgres.changes.source import PostgresSource
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH
 from setu_sql.postgres.types import base_type
 from setu_sql.source import statements
-from setu_sql.source.dialect import Key
 from setu_sql.source.source import KeyRange
 
 _PARTS = 32
@@ -40,7 +40,7 @@ class HashingSource(PostgresSource):
     def key_order(self, stream: setu.Stream) -> str | None:
         if not stream.key or stream.definition:
             return None
-        table = self._dialect.database.table(stream.namespace, stream.name)
+        table = self._dialect.table(stream.namespace, stream.name)
         with self._pool.borrow() as connection:
             return repr([rows(connection, _ORDER, table, name) for name in stream.key])
 

@@ -1,20 +1,77 @@
-"""Postgres types as Arrow fields. A type with no exact Arrow form is carried as its own text."""
+"""Postgres types as Arrow fields, and Arrow fields and values as Postgres columns take them.
+
+A type with no exact Arrow form is carried as its own text. The server refuses most bad values by
+itself; `prepare` finds those that it would round or cut.
+"""
 
 from __future__ import annotations
 
 import json
+import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
+import psycopg
 import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg.adapt import Transformer
 
 import setu
-from setu_sql.database import Connection, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.schema import (
+    Column,
+)
+from setu_sql.values import (
+    Prepared,
+    failing,
+    finer_than,
+    not_within,
+    value_type,
+)
 
 DEFINITIONS = b"setu:postgres:types"
 """Field metadata: the user-defined types that the column needs, each after those it needs."""
 _BASE = b"setu:postgres:base"
 
+Types = Mapping[int, dict[str, Any]]
+
+_NAME = r'(?:[a-z_][a-z0-9_$]*|"(?:[^"\0]|"")+")'
+_WORDS = r"(?: (?:precision|varying|with|without|time|zone|to|year|month|day|hour|minute|second))*"
+_TYPE = re.compile(rf"{_NAME}(?:\.{_NAME})?{_WORDS}(?:\([\w,-]+\))?{_WORDS}(?:\[\])?")
+_MODIFIER = re.compile(r"\((\d+)(?:,(-?\d+))?\)")
+
+ARROW = {
+    "boolean": pa.bool_(),
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "bytea": pa.binary(),
+    "date": pa.date32(),
+    "time without time zone": pa.time64("us"),
+    "timestamp without time zone": pa.timestamp("us"),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+}
+TEXTS = ("text", "character varying", "character", "bpchar")
+_NAMES = {kind: name for name, kind in ARROW.items()} | {
+    pa.int8(): "smallint",
+    pa.uint8(): "smallint",
+    pa.uint16(): "integer",
+    pa.uint32(): "bigint",
+    pa.uint64(): "numeric(20,0)",
+    pa.float16(): "real",
+    pa.date64(): "date",
+    pa.null(): "text",
+    pa.uuid(): "uuid",
+    pa.json_(): "jsonb",
+}
+
+_AS_NUMBER = {"money": pa.decimal128(19, 2), "oid": pa.uint32()}
+_MOST_BYTES = {"name": 63, '"char"': 1}
+_ENDLESS = r"(?i)^[+-]?infinity$"
 ARROW_TYPES = {
     "bool": pa.bool_(),
     "int2": pa.int16(),
@@ -36,8 +93,7 @@ _LOGICAL: dict[str, Literal["decimal", "json", "uuid"]] = {
     "jsonb": "json",
     "uuid": "uuid",
 }
-
-Types = Mapping[int, dict[str, Any]]
+_OF_LOGICAL = {"decimal": "numeric", "json": "jsonb", "uuid": "uuid", None: "text"}
 
 _TYPES = """
 WITH RECURSIVE needs AS NOT MATERIALIZED (
@@ -136,3 +192,223 @@ def _definitions(types: Types, oid: int) -> Iterator[dict[str, Any]]:
         yield from _definitions(types, needed)
     if type["definition"]:
         yield {"schema": type["schema"], "name": type["name"], **type["definition"]}
+
+
+def checked(type: str) -> str:
+    """A type's name from a field's metadata, which a Parquet file of any origin can supply."""
+    if not _TYPE.fullmatch(type):
+        raise ValueError(f"{type!r} is not the name of a Postgres type")
+    return type
+
+
+def split(type: str) -> tuple[str, int | None, int]:
+    """A type's name without its modifier, then the length or precision, and the scale."""
+    found = None if '"' in type else _MODIFIER.search(type)
+    if found is None:
+        return type, None, 0
+    return type.replace(found[0], ""), int(found[1]), int(found[2] or 0)
+
+
+def column_type(field: pa.Field) -> str:
+    if native := setu.native_type(field, "postgres"):
+        return checked(native)
+    return _OF_LOGICAL[setu.logical_type(field)] if setu.is_text(field.type) else _of(field.type)
+
+
+def _of(kind: pa.DataType) -> str:
+    kind, types = value_type(kind), pa.types
+    if kind in _NAMES:
+        return _NAMES[kind]
+    if isinstance(kind, pa.BaseExtensionType):
+        return _of(kind.storage_type)
+    if types.is_decimal(kind):
+        scale = max(kind.scale, 0)
+        return f"numeric({max(kind.precision - kind.scale, 0) + scale},{scale})"
+    if types.is_timestamp(kind):
+        return _NAMES[pa.timestamp("us", kind.tz and "UTC")]
+    if types.is_time(kind):
+        return _NAMES[pa.time64("us")]
+    if types.is_duration(kind) or types.is_interval(kind):
+        return "interval"
+    if setu.is_list(kind) and not (types.is_map(kind) or types.is_nested(kind.value_type)):
+        return _of(kind.value_type) + "[]"
+    return "jsonb" if types.is_nested(kind) else "bytea" if setu.is_bytes(kind) else "text"
+
+
+def wider_type(column: Column, field: pa.Field) -> str | None:
+    """A domain stays as it is, and so does a type that Postgres must parse from text."""
+    if column.base or pa.types.is_null(field.type):
+        return None
+    wanted = base_type(field) if setu.native_type(field, "postgres") else column_type(field)
+    wide = _wider(column.type, checked(wanted))
+    return None if wide == column.type else wide
+
+
+def _wider(old: str, new: str) -> str:
+    if old == new:
+        return old
+    if old.endswith("[]"):
+        return _wider(old[:-2], new[:-2]) + "[]" if new.endswith("[]") else old
+    (name, size, scale), (new_name, new_size, new_scale) = split(old), split(new)
+    if name == new_name:
+        if size is None or new_size is None:
+            return name if name != "character" else "text"
+        if name == "numeric":
+            places = max(scale, new_scale)
+            return f"numeric({max(size - scale, new_size - new_scale) + places},{places})"
+        return new if new_size > size else old
+    if name in TEXTS:
+        return "text" if size else old
+    known, seen = _as_field(old), _as_field(new)
+    if known is None:
+        return old
+    if seen is None:
+        return old if name in ("json", "jsonb") and new.endswith("[]") else "text"
+    wide = setu.widen(known, seen)
+    return old if wide.equals(known, check_metadata=True) else column_type(wide)
+
+
+def _as_field(type: str) -> pa.Field | None:
+    name, size, scale = split(type)
+    if name in ARROW:
+        return setu.column("", ARROW[name])
+    if name == "numeric" and size and 0 <= scale <= size <= 38:
+        return setu.column("", pa.decimal128(size, scale))
+    if name in ("json", "jsonb"):
+        return setu.column("", pa.string(), logical="json")
+    if name in ("numeric", "uuid"):
+        return setu.column("", pa.string(), logical="uuid" if name == "uuid" else "decimal")
+    return None
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """Prepared values as Postgres reads them."""
+    if pa.types.is_duration(array.type):  # it reads ISO 8601 seconds through a float
+        ticks = array.view(pa.int64()).cast(pa.string())
+        return pc.binary_join_element_wise(ticks, "microseconds", " ")
+    return setu.to_text(array)
+
+
+def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
+    """Arrays come back in the column's own Arrow type, or as text for the server to parse."""
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    target = column.plain_type
+    source = base_type(field) if setu.native_type(field, "postgres") else None
+    if array.type != pa.string():
+        return _fit(array, target)
+    if source == target:
+        return array, []
+    if (
+        source
+        and setu.is_text_fallback(field)
+        and split(source)[0] == split(target)[0] != "numeric"
+    ):
+        # Arrow cannot hold these, so their precision is checked on the text.
+        digits = 6 if split(target)[1] is None else split(target)[1]
+        return array, failing(pc.match_substring_regex(array, rf"\.\d{{{digits}}}\d"))
+    return _fit(array, target)
+
+
+def _fit(array: pa.Array, type: str) -> Prepared:
+    if type.endswith("[]"):
+        return _fit_array(array, type[:-2])
+    name, size, scale = split(type)
+    if name == "numeric":
+        return _fit_numeric(array, size, scale)
+    if name in _AS_NUMBER:
+        numbers, misfits = setu.fit(array, _AS_NUMBER[name])
+        return setu.to_text(numbers), misfits
+    if name in ARROW:
+        fitted, misfits = setu.fit(array, ARROW[name])
+        if misfits and name.startswith(("date", "timestamp")):
+            fitted, misfits = _keep_words(array, fitted, misfits, _ENDLESS)
+        return fitted, [*misfits, *(() if size is None else finer_than(fitted, size))]
+    if name.startswith("interval"):
+        return _fit_interval(array, name, size)
+    plain = setu.is_text(array.type) or isinstance(array.type, pa.JsonType)
+    text = setu.to_json(array) if name in ("json", "jsonb") and not plain else setu.to_text(array)
+    text = pc.if_else(array.is_valid(), text, None) if array.null_count else text
+    if name in TEXTS and size:  # the server would cut trailing spaces without a word
+        return text, failing(pc.greater(pc.utf8_length(text), size))
+    if name in _MOST_BYTES:
+        return text, failing(pc.greater(pc.binary_length(text), _MOST_BYTES[name]))
+    return text, []
+
+
+def _keep_words(array: pa.Array, fitted: pa.Array, misfits: list[int], words: str) -> Prepared:
+    """Let through the values that Postgres has and the Arrow type lacks."""
+    text = setu.to_text(array)
+    special = pc.match_substring_regex(text, words).fill_null(False)
+    if not (kept := set(failing(special))):
+        return fitted, misfits
+    return pc.if_else(special, text, as_text(fitted)), [i for i in misfits if i not in kept]
+
+
+def _fit_numeric(array: pa.Array, size: int | None, scale: int) -> Prepared:
+    if size and 0 <= scale <= size <= 38:
+        fitted, misfits = setu.fit(array, pa.decimal128(size, scale))
+        return _keep_words(array, fitted, misfits, "^NaN$") if misfits else (fitted, misfits)
+    if size is None and pa.types.is_integer(array.type):
+        return array.cast(pa.decimal128(20, 0)), []
+    if size is None and pa.types.is_decimal128(array.type) and array.type.scale >= 0:
+        return array, []
+    text = setu.to_text(array)
+    return text, not_within(text, size, scale, words=r"nan|[+-]?inf(inity)?")
+
+
+def _fit_interval(array: pa.Array, name: str, digits: int | None) -> Prepared:
+    if pa.types.is_time(array.type):
+        ticks = array.cast(pa.time64("ns")).view(pa.duration("ns"))
+        return _fit_interval(ticks, name, digits)
+    whole = name == "interval" or name.endswith("second")
+    if pa.types.is_duration(array.type) and whole:
+        fitted, misfits = setu.fit(array, pa.duration("us"))
+        return fitted, [*misfits, *finer_than(fitted, 6 if digits is None else digits)]
+    text = setu.to_text(array)
+    if not whole:  # the fields that such a column lacks are dropped, in any spelling
+        return text, failing(text.is_valid())
+    extra = rf"\.\d{{{6 if digits is None else digits}}}0*[1-9]"
+    return text, failing(pc.match_substring_regex(text, extra))
+
+
+def _fit_array(array: pa.Array, item: str) -> Prepared:
+    if not setu.is_list(array.type):
+        text = setu.to_text(array)
+        if pc.all(pc.match_substring_regex(text, r"^(\{|\[-?\d+:)"), min_count=0).as_py():
+            exact = item in ("text", "smallint", "integer", "bigint", "boolean", "uuid")
+            return text, [] if exact else _changed_items(text, item)
+        array, misfits = setu.fit(text, pa.list_(pa.string()))  # JSON
+        fitted, more = _fit_array(array, item)
+        return fitted, sorted({*misfits, *more})
+    lists = array.cast(pa.list_(array.type.value_type))
+    items, misfits = _fit(lists.flatten(), item)
+    escaped = pc.replace_substring_regex(as_text(items), r'(["\\])', r"\\\1")
+    quoted = pc.binary_join_element_wise('"', escaped, '"', "").fill_null("NULL")
+    lengths = pc.list_value_length(lists).fill_null(0)
+    offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(lengths)])
+    joined = pc.binary_join(pa.ListArray.from_arrays(offsets, quoted, mask=lists.is_null()), ",")
+    ends = offsets.slice(1).to_pylist() if misfits else []
+    rows = sorted({bisect_right(ends, index) for index in misfits})
+    return pc.binary_join_element_wise("{", joined, "}", ""), rows
+
+
+def _changed_items(literals: pa.Array, item: str) -> list[int]:
+    """The rows whose array literal has an item that would not keep its value."""
+    oid = psycopg.adapters.types["text"].array_oid
+    loader = Transformer().get_loader(oid, psycopg.pq.Format.TEXT)
+    rows, items = [], []
+    for row, literal in enumerate(literals.to_pylist()):
+        with suppress(psycopg.DataError):  # the server will say what is wrong with it
+            for value in _leaves(literal and loader.load(literal.encode())):
+                rows.append(row)
+                items.append(value)
+    return sorted({rows[index] for index in _fit(pa.array(items, pa.string()), item)[1]})
+
+
+def _leaves(value: Any) -> Iterator[str | None]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _leaves(each)
+    else:
+        yield value

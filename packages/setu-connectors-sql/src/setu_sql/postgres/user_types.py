@@ -10,13 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 import setu
-from setu_sql.postgres.columns import checked
-from setu_sql.postgres.tables import create_namespace
-from setu_sql.postgres.types import DEFINITIONS
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column
+from setu_sql.dialect import Session
+from setu_sql.postgres.types import DEFINITIONS, checked
+from setu_sql.schema import Column
 
 Definition = dict[str, Any]
+
+_DDL_LOCK = "SELECT pg_catalog.pg_advisory_xact_lock(1936028789, 0)"
 
 _LABELS = """
 SELECT ARRAY(SELECT enumlabel::text FROM pg_catalog.pg_enum WHERE enumtypid = t.oid)
@@ -55,16 +55,23 @@ def missing_extensions(session: Session, fields: Sequence[pa.Field]) -> list[str
     ]
 
 
+def create_namespace(session: Session, name: str) -> None:
+    """Not IF NOT EXISTS, which needs the privilege even when the schema is there."""
+    session.run(_DDL_LOCK)
+    if not session.run("SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = %s", name):
+        session.run(f"CREATE SCHEMA {session.dialect.quote(name)}")
+
+
 def define(session: Session, fields: Sequence[pa.Field]) -> None:
     """A type that the target already has is kept, and an enum gains the labels that it lacks."""
-    database = session.database
+    dialect = session.dialect
     for each in (each for field in fields for each in _definitions(field)):
         create_namespace(session, each["schema"])
         if each["kind"] == "extension":
-            name, schema = database.quote(each["name"]), database.quote(each["schema"])
+            name, schema = dialect.quote(each["name"]), dialect.quote(each["schema"])
             session.run(f"CREATE EXTENSION IF NOT EXISTS {name} SCHEMA {schema} CASCADE")
             continue
-        name = database.table(each["schema"], each["name"])
+        name = dialect.table(each["schema"], each["name"])
         found = session.run(_LABELS, name)
         if not found:
             session.run(_creation(session, name, each))
@@ -73,13 +80,13 @@ def define(session: Session, fields: Sequence[pa.Field]) -> None:
 
 
 def _creation(session: Session, name: str, type: Definition) -> str:
-    database = session.database
+    dialect = session.dialect
     if type["kind"] == "enum":
-        return f"CREATE TYPE {name} AS ENUM ({', '.join(map(database.literal, type['labels']))})"
+        return f"CREATE TYPE {name} AS ENUM ({', '.join(map(dialect.literal, type['labels']))})"
     if type["kind"] == "range":
         return f"CREATE TYPE {name} AS RANGE (subtype = {checked(type['subtype'])})"
     if type["kind"] == "composite":
-        parts = (f"{database.quote(part)} {checked(kind)}" for part, kind in type["attributes"])
+        parts = (f"{dialect.quote(part)} {checked(kind)}" for part, kind in type["attributes"])
         return f"CREATE TYPE {name} AS ({', '.join(parts)})"
     # A check is code, and may have come in a file, so only one that merely compares is carried.
     checks = [
@@ -99,7 +106,7 @@ def _bare(check: str) -> str:
 
 
 def _add_labels(session: Session, name: str, labels: Sequence[str], have: set[str]) -> None:
-    literal, place = session.database.literal, ""
+    literal, place = session.dialect.literal, ""
     for label in reversed(labels):
         if label not in have:
             session.run(f"ALTER TYPE {name} ADD VALUE {literal(label)}{place}")

@@ -19,13 +19,11 @@ import pyarrow as pa
 from psycopg.adapt import Transformer
 
 import setu
-from setu_sql.database import Connection, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import Fetched, Key, Select, Session
 from setu_sql.postgres import copy_out
-from setu_sql.postgres.columns import ARROW, TEXTS, column_type, split
-from setu_sql.postgres.types import base_type
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, TableName
-from setu_sql.source.dialect import Fetched, Key, Select
+from setu_sql.postgres.types import ARROW, TEXTS, base_type, column_type, split
+from setu_sql.schema import Column, TableName
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _TAIL_ROWS, _TAIL_BYTES = 32, 1 << 20
@@ -72,7 +70,7 @@ def _reads_csv(kind: pa.DataType) -> bool:
 
 
 def load(session: Session, table: TableName, columns: Sequence[Column], wire: setu.Wire) -> int:
-    names, as_csv = session.database.names(c.name for c in columns), wire.format == "csv"
+    names, as_csv = session.dialect.names(c.name for c in columns), wire.format == "csv"
     sql = (
         f"COPY {session.table(table)} ({names}) FROM STDIN (FORMAT {'csv' if as_csv else 'binary'})"
     )

@@ -11,12 +11,12 @@ from datetime import datetime
 import pyarrow as pa
 
 import setu
-from setu_sql.sink.dialect import Dialect
+from setu_sql.dialect import Dialect, Session
+from setu_sql.pool import Pool
+from setu_sql.schema import Column, TableName, as_key
 from setu_sql.sink.evidence.keeping import ENTRY, STAGED
-from setu_sql.sink.layout import as_key, definitions, staging_name
+from setu_sql.sink.layout import staging_name
 from setu_sql.sink.migration import drop
-from setu_sql.sink.sessions import Pool, Session
-from setu_sql.sink.tables import Column, TableName
 
 VERSION = 1
 _OWN = ENTRY, STAGED
@@ -33,8 +33,8 @@ class Checkpoints:
         self._dialect, self._pool = dialect, pool
         self._scopes = TableName(namespace, "_setu_scopes")
         self._entries = TableName(namespace, "_setu_checkpoints")
-        self._scopes_sql = dialect.database.table(*self._scopes)
-        self._entries_sql = dialect.database.table(*self._entries)
+        self._scopes_sql = dialect.table(*self._scopes)
+        self._entries_sql = dialect.table(*self._entries)
         self._created = False
         self._locks = dialect.locks()
         self._held: set[str] = set()
@@ -42,7 +42,7 @@ class Checkpoints:
 
     def problems(self, session: Session) -> list[str]:
         namespace = self._scopes.namespace
-        if self._exist(session) or self._dialect.catalogue.may_create(session, namespace):
+        if self._exist(session) or self._dialect.may_create(session, namespace):
             return []
         return [
             f"this user may not create Setu's checkpoint tables in {namespace}; name a schema "
@@ -175,7 +175,7 @@ class Checkpoints:
             self._locks.close()
 
     def _take(self, scopes: Sequence[str]) -> list[str]:
-        with self._mutex, self._dialect.database.errors():
+        with self._mutex, self._dialect.errors():
             self._hold_on()
             taken = self._locks.take([scope for scope in scopes if scope not in self._held])
             self._held.update(taken)
@@ -183,7 +183,7 @@ class Checkpoints:
 
     def _hold_on(self) -> None:
         """Lock our scopes again after a lost connection. The tokens stay as they were."""
-        with self._dialect.database.errors():
+        with self._dialect.errors():
             if self._locks.are_lost() and self._held:
                 taken = set(self._locks.take(list(self._held)))
                 lost, self._held = self._held - taken, taken
@@ -197,7 +197,7 @@ class Checkpoints:
             f"UPDATE {self._scopes_sql} SET token = token + 1, saved_ms = NULL WHERE {this}"
         )
         session.run(f"DELETE FROM {self._entries_sql} WHERE {this}")
-        for staging in self._dialect.catalogue.find(session, staging_name(scope)):
+        for staging in self._dialect.find_tables(session, staging_name(scope)):
             drop(session, staging)
         session.connection.commit()
 
@@ -214,29 +214,28 @@ class Checkpoints:
             raise setu.FatalError(f"a newer Setu wrote {self._scopes}; upgrade this one")
 
     def _exist(self, session: Session) -> bool:
-        describe = self._dialect.catalogue.describe
+        describe = self._dialect.describe_table
         self._created = self._created or describe(session, self._entries) is not None
         return self._created
 
     def _create(self, session: Session) -> None:
         if self._exist(session):
             return
-        catalogue = self._dialect.catalogue
         session.run(self._dialect.begin([]))
         if self._scopes.namespace:
-            catalogue.create_namespace(session, self._scopes.namespace)
+            self._dialect.create_namespace(session, self._scopes.namespace)
         for name, schema in (self._scopes, _SCOPES), (self._entries, _ENTRIES):
-            if catalogue.describe(session, name) is None:
+            if self._dialect.describe_table(session, name) is None:
                 columns = self._columns(schema)
                 key = [column.name for column in columns if not column.nullable]
-                body = definitions(self._dialect.database, columns, key)
-                catalogue.create(session, name, body, None)
+                body = self._dialect.definitions(columns, key)
+                self._dialect.create_table(session, name, body, None)
         session.connection.commit()
 
     def _columns(self, schema: pa.Schema) -> list[Column]:
         dialect = self._dialect
         return [
-            Column(dialect.unquoted(field.name), dialect.types.column_type(field), field.nullable)
+            Column(dialect.unquoted(field.name), dialect.column_type(field), field.nullable)
             for field in schema
         ]
 
@@ -252,7 +251,7 @@ class Checkpoints:
             self._dialect.load(session, table, self._columns(schema), arrays)
 
     def _among(self, column: str, values: Iterable[str]) -> str:
-        given = list(map(self._dialect.database.literal, values))
+        given = list(map(self._dialect.literal, values))
         lists = (", ".join(given[at : at + _MAX_IN]) for at in range(0, len(given), _MAX_IN))
         return f"({' OR '.join(f'{column} IN ({each})' for each in lists)})"
 

@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Column, Table, match
 from setu_sql.sink import values
-from setu_sql.sink.dialect import Dialect
 from setu_sql.sink.incoming import Incoming
 from setu_sql.sink.keyed import SINCE, History, Keyed
-from setu_sql.sink.layout import VALID_FROM, Layout, match
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table
+from setu_sql.sink.layout import VALID_FROM, Layout
 
 
 class Children:
@@ -51,15 +50,14 @@ class Children:
             )
         self.parents.fill(parents)
         incoming.fill(self._fitting(data, self._key))
-        if steer := self._dialect.join_settings:
-            names = ([c.name for c in each.values()] for each in (self._parent, self._key))
-            self._session.run(steer(all(map(self._table.is_indexed, names))))
+        names = ([c.name for c in each.values()] for each in (self._parent, self._key))
+        self._session.tune_joins(all(map(self._table.is_indexed, names)))
         for sql in keyed.remove_others(self.parents.quoted, list(self._parent.values()), history):
             self._session.run(sql)
 
     def _fitting(self, data: pa.RecordBatch, columns: Mapping[str, Column]) -> pa.RecordBatch:
         """A key that does not fit the target cannot be in it."""
-        arrays, reasons = values.prepare(self._dialect.types, data.select(list(columns)), columns)
+        arrays, reasons = values.prepare(self._dialect, data.select(list(columns)), columns)
         misfits = pa.array(reasons.keys(), pa.int64())
         fits = pc.invert(pc.is_in(pa.arange(0, data.num_rows), misfits))
         return pa.RecordBatch.from_pydict(arrays).filter(fits)

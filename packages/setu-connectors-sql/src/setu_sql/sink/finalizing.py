@@ -5,16 +5,15 @@ from __future__ import annotations
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Table, bare, match
 from setu_sql.sink import values
-from setu_sql.sink.dialect import Dialect
 from setu_sql.sink.evidence import differences
 from setu_sql.sink.evidence.keeping import is_sampled
 from setu_sql.sink.evidence.samples import Sample
-from setu_sql.sink.layout import Layout, bare, match
+from setu_sql.sink.layout import Layout
 from setu_sql.sink.loader import history
 from setu_sql.sink.migration import end_first_load, existing, key_columns
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Table
 
 
 def finalize(
@@ -36,15 +35,15 @@ def finalize(
         staging = existing(dialect, session, layout.staging)
         if is_sampled(layout) and layout.is_keyed and layout.target.mode != "scd2":
             changed = differences.replaced(dialect, session, layout, table, staging, written)
-        if not (_same_columns(table, staging) and dialect.catalogue.swap(session, table, staging)):
+        if not (_same_columns(table, staging) and dialect.swap_tables(session, table, staging)):
             # Not TRUNCATE, which blocks readers or shows them an empty table.
-            name, names = session.table(table.name), session.database.names(c.name for c in written)
+            name, names = session.table(table.name), session.dialect.names(c.name for c in written)
             session.run(f"DELETE FROM {session.rows_of(table)}")
             new_rows = f"SELECT {names} FROM {session.table(staging.name)}"
             session.run(dialect.insert(name, names, new_rows))
     elif layout.tracks_keys:
         changed = _remove_missing(dialect, session, layout, table, spare)
-    dialect.catalogue.loaded(session, table, written)
+    dialect.after_load(session, table, written)
     return table, changed
 
 
@@ -59,15 +58,14 @@ def _remove_missing(
     columns = dict(zip(layout.target.stream.key, key, strict=True))
     for batch in spare.select(list(columns)).to_batches() if spare else ():
         # A key that does not fit the target cannot be in it.
-        arrays, reasons = values.prepare(dialect.types, batch, columns)
+        arrays, reasons = values.prepare(dialect, batch, columns)
         fits = pc.invert(pc.is_in(pa.arange(0, len(batch)), pa.array(reasons.keys(), pa.int64())))
         dialect.load(session, layout.staging, key, [a.filter(fits) for a in arrays.values()])
-    if dialect.join_settings:
-        session.run(dialect.join_settings(False))
+    session.tune_joins(False)
     name, own = session.table(table.name), session.rows_of(table)
-    quoted = [session.database.quote(column.name) for column in key]
+    quoted = [session.dialect.quote(column.name) for column in key]
     same = " AND ".join(f"s.{column} = {name}.{column}" for column in quoted)
-    hint = dialect.by_index.format("s")
+    hint = dialect.index_hint.format("s")
     missing = f"NOT EXISTS (SELECT {hint}1 FROM {session.table(layout.staging)} s WHERE {same})"
     change = f"DELETE FROM {own}"
     if layout.target.mode == "scd2":
@@ -77,6 +75,5 @@ def _remove_missing(
     gone = differences.highest_keys(dialect, session, layout, table, name, f"{own} WHERE {missing}")
     if gone is not None:
         session.run(f"{change} WHERE {missing}")
-    if dialect.join_settings:
-        session.run(dialect.join_settings(table.is_indexed([column.name for column in key])))
+    session.tune_joins(table.is_indexed([column.name for column in key]))
     return gone or []

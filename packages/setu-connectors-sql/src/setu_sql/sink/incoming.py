@@ -6,11 +6,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from setu_sql.sink.dialect import Dialect
-from setu_sql.sink.layout import bare, definitions
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Column, TableName, bare
 from setu_sql.sink.migration import drop
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, TableName
 
 
 class Incoming:
@@ -23,8 +21,8 @@ class Incoming:
     def make(self) -> None:
         """Call it outside any savepoint, so that a refused row cannot undo it."""
         if not self._made:
-            body = definitions(self._dialect.database, map(bare, self._columns))
-            self._session.run(self._dialect.temporary(self.quoted, body))
+            body = self._dialect.definitions(map(bare, self._columns))
+            self._session.run(self._dialect.create_temporary(self.quoted, body))
             self._made = True
 
     def fill(self, rows: pa.RecordBatch) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import setu
-from setu_sql.sink.dialect import Dialect, Join
+from setu_sql.dialect import Dialect, Join
+from setu_sql.schema import Column
 from setu_sql.sink.evidence.sampling import Change
-from setu_sql.sink.tables import Column
 
 ROW, OPERATION = "_setu_row", "_setu_operation"
 SINCE, UNTIL, FIRST = "_setu_since", "_setu_until", "_setu_first"
@@ -61,8 +61,8 @@ class Keyed:
         changing = [c for c in self.columns if self._may_differ(c) and c.updatable]
         values = {name: f"s.{name}" for name in self._names(changing)}
         where = f"{self._wins} AND {self._differs(changing)}"
-        if dialect.merge:
-            yield dialect.merge(join, values, where)
+        if merge := dialect.merge(join, values, where):
+            yield merge
             return
         if values:
             yield dialect.update(join, values, where)
@@ -196,7 +196,7 @@ class Keyed:
 
     @property
     def _hint(self) -> str:
-        return self.dialect.by_index.format("t") if self.indexed else ""
+        return self.dialect.index_hint.format("t") if self.indexed else ""
 
     @property
     def _wins(self) -> str:
@@ -211,18 +211,18 @@ class Keyed:
         return f"{self._quote(OPERATION)} = {setu.Operation.DELETE.value}"
 
     def _differs(self, columns: Sequence[Column]) -> str:
-        return self.dialect.differs(self.dialect.database, columns) if columns else "1 = 0"
+        return self.dialect.differs(columns) if columns else "1 = 0"
 
     def _names(self, columns: Sequence[Column]) -> tuple[str, ...]:
         return tuple(self._quote(column.name) for column in columns)
 
     def _quote(self, name: str) -> str:
-        return self.dialect.database.quote(name)
+        return self.dialect.quote(name)
 
 
 def repeated_keys(dialect: Dialect, table: str, incoming: str, key: Sequence[str]) -> str:
     """A query for the incoming rows whose key is in the table (1), or in an earlier row (0)."""
-    quote = dialect.database.quote
+    quote = dialect.quote
     join = Join(table=table, source=incoming, key=tuple(map(quote, key)), columns=())
     row, first = f"s.{quote(ROW)}", f"t.{join.key[0]}"
     return (

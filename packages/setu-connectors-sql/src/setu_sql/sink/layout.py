@@ -3,34 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 import setu
-from setu_sql.database import Database
-from setu_sql.sink.dialect import Types
-from setu_sql.sink.tables import Column, Table, TableName
+from setu_sql.dialect import Dialect
+from setu_sql.schema import Column, Table, TableName, as_key, match
 
 VALID_FROM = pa.field("valid_from", pa.timestamp("us", "UTC"), nullable=False)
 VALID_TO = pa.field("valid_to", pa.timestamp("us", "UTC"))
 
 
 _BLIND = re.compile(r"(?i)citext|COLLATE \w+_ci(_\w+)?\b|COLLATE (?!\w+0900)\w+_bin\b")
-_KEY_PARTS = b"setu:sql:key"
-
-
-def as_key(field: pa.Field, parts: int) -> pa.Field:
-    return field.with_nullable(False).with_metadata(
-        {**(field.metadata or {}), _KEY_PARTS: str(parts)}
-    )
-
-
-def key_parts(field: pa.Field) -> int:
-    """How many columns the field's key has, for a database that limits a key's size; else 0."""
-    return int((field.metadata or {}).get(_KEY_PARTS, 0))
 
 
 def staging_name(scope: str) -> str:
@@ -105,26 +91,6 @@ def _blindness(field: pa.Field) -> str | None:
     return found[0] if found else None
 
 
-def match(names: Sequence[str], table: Table) -> tuple[dict[str, Column], list[str]]:
-    """The column for each name, despite letter case; and the names where that is ambiguous."""
-    wanted = set(names)
-    found = {column.name: column for column in table.columns if column.name in wanted}
-    candidates, askers = defaultdict(list), defaultdict(list)
-    for column in table.columns:
-        if column.name not in wanted:
-            candidates[column.name.casefold()].append(column)
-    for name in names:
-        if name not in found:
-            askers[name.casefold()].append(name)
-    ambiguous = []
-    for folded, alike in askers.items():
-        if len(alike) == len(candidates[folded]) == 1:
-            found[alike[0]] = candidates[folded][0]
-        elif candidates[folded]:
-            ambiguous += alike
-    return {name: found[name] for name in names if name in found}, ambiguous
-
-
 @dataclass(frozen=True)
 class Difference:
     """How a table falls short of some fields."""
@@ -136,7 +102,7 @@ class Difference:
     new_labels: dict[str, Sequence[str]]
 
 
-def difference(types: Types, fields: Sequence[pa.Field], table: Table) -> Difference:
+def difference(dialect: Dialect, fields: Sequence[pa.Field], table: Table) -> Difference:
     matched, _ = match([field.name for field in fields], table)
     missing = [field for field in fields if field.name not in matched]
     if not table.ours:
@@ -150,45 +116,10 @@ def difference(types: Types, fields: Sequence[pa.Field], table: Table) -> Differ
         optional = (field is None or field.nullable) and column.name not in table.primary_key
         wanted = replace(column, nullable=column.nullable or optional)
         if field is not None:
-            if wider := types.widened(column, field):
+            if wider := dialect.wider_type(column, field):
                 wanted = replace(wanted, type=wider, base=None)
-            elif new := types.new_labels(column, field):
+            elif new := dialect.new_labels(column, field):
                 labels[column.name] = new
         if wanted != column:
             altered.append(wanted)
     return Difference(matched, missing, altered, labels)
-
-
-def definition(database: Database, column: Column) -> str:
-    collate = column.collation and f"COLLATE {column.collation}"
-    parts = database.quote(column.name), column.type, collate, "" if column.nullable else "NOT NULL"
-    return " ".join(filter(None, parts))
-
-
-def definitions(database: Database, columns: Iterable[Column], key: Sequence[str] = ()) -> str:
-    """What stands between the brackets of CREATE TABLE."""
-    lines = [definition(database, column) for column in columns]
-    return ", ".join([*lines, f"PRIMARY KEY ({database.names(key)})"] if key else lines)
-
-
-def keyed_like(field: pa.Field, other: pa.Field) -> pa.Field:
-    """`field`, in the key if `other` is."""
-    return as_key(field, parts) if (parts := key_parts(other)) else field
-
-
-def lookalike(table: Table) -> tuple[list[Column], list[tuple[str, ...]]]:
-    """The columns and unique keys of staging, where a table's definition cannot be copied.
-
-    Staging has no defaults, so it allows NULL wherever the table would fill a value in.
-    """
-    filled = {column.name for column in table.columns if column.has_default}
-    plain = {column.name for column in table.columns if not column.computed}
-    columns = [Column(c.name, c.type, c.nullable or c.has_default) for c in table.columns]
-    keys = (index.columns for index in table.indexes if index.unique)
-    whole = (k for k in keys if plain.issuperset(k) and (len(k) == 1 or filled.isdisjoint(k)))
-    return columns, list(dict.fromkeys(whole))
-
-
-def bare(column: Column) -> Column:
-    """A column of the same values, with no constraint."""
-    return Column(column.name, column.plain_type, collation=column.collation)

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Column, Table, TableName, match
 from setu_sql.sink import values
 from setu_sql.sink.children import Children
-from setu_sql.sink.dialect import Dialect
 from setu_sql.sink.evidence.keeping import Entries, Keeper, Load, is_sampled
 from setu_sql.sink.evidence.lookups import Finder
 from setu_sql.sink.evidence.sampling import Change
@@ -29,20 +30,19 @@ from setu_sql.sink.keyed import (
     History,
     Keyed,
 )
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, match
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout
 from setu_sql.sink.migration import existing, key_columns
 from setu_sql.sink.refusals import Refusals, among, without
-from setu_sql.sink.sessions import Session
 from setu_sql.sink.spellings import Spellings
-from setu_sql.sink.tables import Column, Table, TableName
 from setu_sql.sink.timeline import TICKS, timeline
+from setu_sql.values import failing
 
 _FEW, _SAMPLED = 100, 300
 
 
 def history(dialect: Dialect, table: Table, now: datetime) -> History:
     start, end = match([VALID_FROM.name, VALID_TO.name], table)[0].values()
-    quote = dialect.database.quote
+    quote = dialect.quote
     return History(quote(start.name), quote(end.name), values.moment(dialect, now, start))
 
 
@@ -59,10 +59,9 @@ class Loader:
         self._key = key_columns(layout, self.table)
         self._direct = layout.loads_directly(self.table)
         self._notes_keys = layout.tracks_keys or (
-            layout.notes_keys(self.table)
-            and bool(dialect.catalogue.describe(session, layout.staging))
+            layout.notes_keys(self.table) and bool(dialect.describe_table(session, layout.staging))
         )
-        number = dialect.types.column_type(pa.field(ROW, pa.int64()))
+        number = dialect.column_type(pa.field(ROW, pa.int64()))
         extra = [Column(ROW, number), Column(OPERATION, number)]
         self._since: Column | None = None
         if target.changes and target.mode == "scd2":
@@ -92,7 +91,7 @@ class Loader:
         operations, times = batch.operations, batch.log_times if self._since else None
         truncates = []
         if operations is not None:
-            truncates = values.failing(pc.equal(operations, setu.Operation.TRUNCATE.value))
+            truncates = failing(pc.equal(operations, setu.Operation.TRUNCATE.value))
         refused, start = [], 0
         for end in [*truncates, len(batch)]:
             # Only a history has any use for the rows before a truncate.
@@ -126,9 +125,8 @@ class Loader:
     def samples(self) -> Entries:
         """The entries to commit with the rows."""
         assert self._keeper
-        decode = self._dialect.last_of_wire
-        while self._wires and decode:
-            last = decode(
+        while self._wires:
+            last = self._dialect.last_of_wire(
                 self._session, self._in_order, self._wires.popleft(), self._keeper.columns
             )
             self._keeper.sampler.note("insert", last)
@@ -145,7 +143,6 @@ class Loader:
     def write_wire(self, batch: setu.Batch) -> bool:
         """After False, the transaction can only be rolled back."""
         load = self._dialect.load_wire
-        assert load
         assert batch.wire
         if self._keeper:
             self._wires.append(batch.wire)
@@ -167,8 +164,7 @@ class Loader:
         return [self._matched[name] for name in self._layout.target.stream.schema.names]
 
     def _steer(self) -> None:
-        if steer := self._dialect.join_settings:
-            self._session.run(steer(self.table.is_indexed([column.name for column in self._key])))
+        self._session.tune_joins(self.table.is_indexed([column.name for column in self._key]))
 
     def _truncate(self, now: datetime) -> None:
         versions, emptying = self._history(now), [f"DELETE FROM {self._quoted}"]
@@ -186,16 +182,16 @@ class Loader:
         times: pa.Array | None,
         now: datetime,
     ) -> values.Reasons:
-        types, whole = self._dialect.types, None
+        whole = None
         if operations is None:
             operations = pa.nulls(data.num_rows, pa.int64())
         else:
             whole = pc.not_equal(operations, setu.Operation.DELETE.value)
-        arrays, reasons = values.prepare(types, data, self._matched, whole)
+        arrays, reasons = values.prepare(self._dialect, data, self._matched, whole)
         for column in self._columns:
             if column.name not in arrays:
                 nothing = pa.field(column.name, pa.null()), pa.nulls(data.num_rows)
-                arrays[column.name] = types.prepare(*nothing, column)[0]
+                arrays[column.name] = self._dialect.prepare(*nothing, column)[0]
         arrays |= {ROW: pa.arange(0, data.num_rows), OPERATION: operations.cast(pa.int64())}
         if times is not None and self._since:
             since = values.moments(self._dialect, times, self._since)
@@ -217,7 +213,7 @@ class Loader:
 
     def _insert_each(self, rows: pa.RecordBatch, reasons: values.Reasons) -> None:
         into = self._session.table(self.table.name)
-        names = self._session.database.names(column.name for column in self._columns)
+        names = self._session.dialect.names(column.name for column in self._columns)
 
         def insert(source: str) -> list[str]:
             return [self._dialect.insert(into, names, f"SELECT {names} FROM {source} s")]

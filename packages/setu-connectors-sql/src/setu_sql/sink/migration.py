@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import setu
-from setu_sql.sink.dialect import Dialect
-from setu_sql.sink.layout import VALID_TO, Layout, bare, definition, definitions, difference, match
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table, TableName
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Column, Table, TableName, bare, match
+from setu_sql.sink.layout import VALID_TO, Layout, difference
 
 _MANY_ROWS = 100_000
 
@@ -18,19 +17,19 @@ _MANY_ROWS = 100_000
 def define_prerequisites(dialect: Dialect, session: Session, layout: Layout) -> Table | None:
     """Create the namespaces and types that the target needs, and return it if it exists."""
     target = layout.target
-    table = dialect.catalogue.describe(session, layout.name)
+    table = dialect.describe_table(session, layout.name)
     fields = layout.fields
     namespaces = set() if table else {layout.name.namespace}
     if target.replace or layout.tracks_keys or (table and layout.notes_keys(table)):
         namespaces.add(layout.staging.namespace)
     for namespace in filter(None, namespaces):
-        dialect.catalogue.create_namespace(session, namespace)
+        dialect.create_namespace(session, namespace)
     if table:
-        gap = difference(dialect.types, fields, table)
+        gap = difference(dialect, fields, table)
         growing = {*gap.new_labels, *(column.name for column in gap.altered)}
         changed = [f for f in fields if f in gap.missing or gap.matched[f.name].name in growing]
         fields = changed if target.evolve else []
-    dialect.types.define(session, fields)
+    dialect.create_types(session, fields)
     return table
 
 
@@ -89,7 +88,7 @@ def add_indexes(
 
 
 def existing(dialect: Dialect, session: Session, name: TableName) -> Table:
-    table = dialect.catalogue.describe(session, name)
+    table = dialect.describe_table(session, name)
     if table is None:
         raise setu.FatalError(f"{name} was dropped during the run; run again with --restart")
     return table
@@ -101,47 +100,45 @@ def key_columns(layout: Layout, table: Table) -> list[Column]:
 
 
 def end_first_load(dialect: Dialect, session: Session, layout: Layout, table: Table) -> Table:
-    assert dialect.catalogue.add_key
     key = [] if table.primary_key else key_columns(layout, table)
-    dialect.catalogue.add_key(session, table, [column.name for column in key])
+    dialect.add_primary_key(session, table, [column.name for column in key])
     return existing(dialect, session, table.name)
 
 
 def _add_index(
     dialect: Dialect, session: Session, table: TableName, columns: Sequence[Column]
 ) -> None:
-    quote = session.database.quote
+    quote = session.dialect.quote
     name = quote(f"_setu_{secrets.token_hex(8)}")
     names = ", ".join(quote(column.name) + dialect.index_suffix(column) for column in columns)
     session.run(f"CREATE INDEX {name} ON {session.table(table)} ({names})")
 
 
 def drop(session: Session, table: TableName) -> None:
-    session.run(session.database.drop(session.table(table)))
+    session.run(session.dialect.drop(session.table(table)))
 
 
 def _create(dialect: Dialect, session: Session, layout: Layout) -> Table:
-    target, catalogue = layout.target, dialect.catalogue
-    columns = [Column(f.name, dialect.types.column_type(f), f.nullable) for f in layout.fields]
+    target = layout.target
+    columns = [Column(f.name, dialect.column_type(f), f.nullable) for f in layout.fields]
     key = () if target.mode == "scd2" else target.stream.key
-    later = bool(key and catalogue.add_key and layout.never_repeats and not target.replace)
-    body = definitions(dialect.database, columns, () if later else key)
-    catalogue.create(session, layout.name, body, target.scope if later else None)
+    later = bool(key and dialect.defers_primary_key and layout.never_repeats and not target.replace)
+    body = dialect.definitions(columns, () if later else key)
+    dialect.create_table(session, layout.name, body, target.scope if later else None)
     return existing(dialect, session, layout.name)
 
 
 def _evolve(dialect: Dialect, session: Session, layout: Layout, table: Table) -> Table:
-    gap = difference(dialect.types, layout.fields, table)
-    added = [Column(field.name, dialect.types.column_type(field)) for field in gap.missing]
+    gap = difference(dialect, layout.fields, table)
+    added = [Column(field.name, dialect.column_type(field)) for field in gap.missing]
     return _change(dialect, session, table, added, gap.altered)
 
 
 def _stage(dialect: Dialect, session: Session, layout: Layout, table: Table) -> Table:
     """Staging follows the target's columns, so that it takes the same rows."""
-    catalogue = dialect.catalogue
     key = key_columns(layout, table)
     wanted = table.columns if layout.target.replace else tuple(map(bare, key))
-    staging = catalogue.describe(session, layout.staging) if layout.target.resume else None
+    staging = dialect.describe_table(session, layout.staging) if layout.target.resume else None
     if staging:
         have = {column.name: (column.type, column.nullable) for column in staging.columns}
         added = [replace(column, nullable=True) for column in wanted if column.name not in have]
@@ -151,9 +148,9 @@ def _stage(dialect: Dialect, session: Session, layout: Layout, table: Table) -> 
         names = tuple(column.name for column in key)
         only_the_key = all(index.primary and index.columns == names for index in table.indexes)
         indexes = not (layout.never_repeats and only_the_key)
-        catalogue.create_like(session, table, layout.staging, indexes)
+        dialect.create_like(session, table, layout.staging, indexes)
     else:
-        catalogue.create(session, layout.staging, definitions(dialect.database, wanted), None)
+        dialect.create_table(session, layout.staging, dialect.definitions(wanted), None)
         if not dialect.hash_joins or layout.confuses_keys(table):
             _add_index(dialect, session, layout.staging, wanted)
     return existing(dialect, session, layout.staging)
@@ -163,8 +160,8 @@ def _change(
     dialect: Dialect, session: Session, table: Table, added: list[Column], altered: list[Column]
 ) -> Table:
     if altered:
-        dialect.catalogue.alter(session, table, altered)
+        dialect.alter_columns(session, table, altered)
     for column in added:
-        spelling = definition(dialect.database, column)
+        spelling = dialect.definition(column)
         session.run(f"ALTER TABLE {session.table(table.name)} ADD {spelling}")
     return existing(dialect, session, table.name) if added or altered else table

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import count
-from typing import Protocol
 
 import setu
 from setu_sql import advice
-from setu_sql.database import Database
-from setu_sql.sink.dialect import Lookup, Types
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, Layout, difference, match
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table, TableName
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Column, Table, match
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, Layout, difference
 
 _PLAIN_TEXT = re.compile(
     r"(?i)(n?(var)?char2?|character( varying)?|(tiny|medium|long|ci|n)?text|n?clob)( ?\([\w ]+\))?"
@@ -21,62 +18,32 @@ _PLAIN_TEXT = re.compile(
 )
 
 
-class Lookups(Protocol):
-    @property
-    def describe(self) -> Callable[[Session, TableName], Table | None]: ...
-    @property
-    def problems(self) -> Callable[[Session, setu.Target, Table | None], Sequence[str]]: ...
-    @property
-    def may_create(self) -> Callable[[Session, str | None], bool]: ...
-
-
-class Planner(Protocol):
-    """The part of a `Dialect` that planning reads. A sink with its own writer needs no more."""
-
-    @property
-    def database(self) -> Database: ...
-    @property
-    def types(self) -> Types: ...
-    @property
-    def catalogue(self) -> Lookups: ...
-    @property
-    def lookup(self) -> Lookup: ...
-    @property
-    def fold(self) -> Callable[[str], str]: ...
-    @property
-    def max_name_bytes(self) -> int | None: ...
-    @property
-    def max_columns(self) -> int: ...
-    @property
-    def single_writer(self) -> bool: ...
-
-
-def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.TargetPlan:
+def plan(dialect: Dialect, session: Session | None, layout: Layout) -> setu.TargetPlan:
     """`session` is None for a database that does not exist yet."""
-    target, catalogue = layout.target, dialect.catalogue
-    table = catalogue.describe(session, layout.name) if session else None
+    target = layout.target
+    table = dialect.describe_table(session, layout.name) if session else None
     problems = [*_name_problems(dialect, layout), *_type_problems(dialect, layout)]
     gap, has_rows, has_staging = Difference({}, [], [], {}), False, False
     if session and not problems:
-        problems += catalogue.problems(session, target, table)
+        problems += dialect.target_problems(session, target, table)
         stages = target.replace or layout.tracks_keys
-        has_staging = stages and catalogue.describe(session, layout.staging) is not None
+        has_staging = stages and dialect.describe_table(session, layout.staging) is not None
         stages = stages or bool(table and layout.notes_keys(table))
-        if stages and table and not catalogue.may_create(session, layout.staging.namespace):
+        if stages and table and not dialect.may_create(session, layout.staging.namespace):
             problems.append(
                 f"{target.mode} needs a staging table, and this user may not create one in "
                 f"{layout.staging.namespace}; grant CREATE, or set the option checkpoint_schema"
             )
     if session and table and not problems:
-        gap = difference(dialect.types, layout.fields, table)
+        gap = difference(dialect, layout.fields, table)
         any_row = f"EXISTS (SELECT 1 FROM {session.rows_of(table)})"
-        question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{dialect.database.no_table}"
+        question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{dialect.no_table}"
         has_rows = bool(session.run(question)[0][0])
         problems += _table_problems(layout, table, gap, has_rows)
-    kind = dialect.database.kind
+    kind = dialect.kind
     ordered = table and not target.stream.key and _minds_order(table, gap)
     # Writers in a keyed mode read each other's sample rows.
-    ordered = ordered or (layout.is_keyed and bool(dialect.lookup.without_locks))
+    ordered = ordered or (layout.is_keyed and bool(dialect.no_lock_hint))
     ordered = ordered or (table and not problems and layout.confuses_keys(table))
     return setu.TargetPlan(
         name=str(layout.name._replace(name=dialect.fold(layout.name.name))),
@@ -84,7 +51,7 @@ def plan(dialect: Planner, session: Session | None, layout: Layout) -> setu.Targ
         has_rows=has_rows,
         has_staging=has_staging,
         max_writers="one" if dialect.single_writer else "one per target" if ordered else "any",
-        accepts_text_fallback=dialect.types.accepts_text_fallback
+        accepts_text_fallback=dialect.accepts_text_fallback
         and any(setu.native_type(field, kind) for field in target.stream.schema),
         missing_columns=tuple(field.name for field in gap.missing),
         text_columns=tuple(name for name, column in gap.matched.items() if is_plain_text(column)),
@@ -112,8 +79,8 @@ def _widenings(table: Table, gap: Difference) -> Iterator[str]:
         yield f"{name}: {types[name]} gains {', '.join(map(repr, labels))}"
 
 
-def _name_problems(dialect: Planner, layout: Layout) -> Iterator[str]:
-    kind, limit = dialect.database.kind, dialect.max_name_bytes
+def _name_problems(dialect: Dialect, layout: Layout) -> Iterator[str]:
+    kind, limit = dialect.kind, dialect.max_name_bytes
     names = layout.target.stream.schema.names
 
     def fault(name: str) -> str | None:
@@ -148,10 +115,10 @@ def _name_problems(dialect: Planner, layout: Layout) -> Iterator[str]:
         first.setdefault(dialect.fold(name), repr(name))
 
 
-def _type_problems(dialect: Planner, layout: Layout) -> Iterator[str]:
+def _type_problems(dialect: Dialect, layout: Layout) -> Iterator[str]:
     for field in layout.fields:
         try:
-            dialect.types.column_type(field)
+            dialect.column_type(field)
         except ValueError as error:
             yield f"{field.name}: {error}; add a cast step, or leave it out with --select"
 

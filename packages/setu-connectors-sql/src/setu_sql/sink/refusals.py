@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.sink.dialect import DataError, Dialect
+from setu_sql.dialect import DataError, Dialect, Session
+from setu_sql.schema import Table
 from setu_sql.sink.incoming import Incoming
 from setu_sql.sink.keyed import ROW, repeated_keys
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Table
 from setu_sql.sink.values import Reasons
 
 _PIECES, _FEW = 16, 8
@@ -94,7 +93,7 @@ class Refusals:
         They take the source of that row. If `atomic`, at most one of them changes anything.
         """
         session, places = self._session, rows[ROW].to_pylist()
-        where = f"{self._incoming.quoted} one WHERE {session.database.quote(ROW)}"
+        where = f"{self._incoming.quoted} one WHERE {session.dialect.quote(ROW)}"
 
         def of(place: str) -> Sequence[str]:
             return statements(f"(SELECT * FROM {where} = {place})")
@@ -104,8 +103,8 @@ class Refusals:
                 session.run(sql)
 
         errors: dict[int, DataError | None] = {}
-        if self._dialect.in_turn:
-            errors |= self._dialect.in_turn(session, self._table, places, of)
+        if (found := self._dialect.try_each_row(session, self._table, places, of)) is not None:
+            errors |= found
         elif atomic and self._dialect.undoes_statements:
             for place in places:
                 try:
@@ -130,7 +129,7 @@ class Refusals:
             mark, undo, _ = self._dialect.savepoint
             self._may_stage = False
             self._session.run(mark)
-            with suppress(setu.FatalError), self._dialect.database.errors():
+            with suppress(setu.FatalError), self._dialect.errors():
                 self._incoming.make()
                 self._may_stage = True
             if not self._may_stage:
@@ -141,7 +140,7 @@ class Refusals:
         """Refuse at once the rows with a text that the database cannot parse."""
         columns = [c for c in self._table.columns if c.name in rows.schema.names]
         arrays = [rows[column.name] for column in columns]
-        unread = self._dialect.unreadable(self._session, columns, arrays)
+        unread = self._dialect.unparsable_rows(self._session, columns, arrays)
         refused = {rows[ROW][index].as_py(): [reason] for index, reason in unread.items()}
         reasons.update(refused)
         return [without(rows, list(refused))] if refused else []
@@ -158,8 +157,7 @@ class Refusals:
             return []
         if self.attempt(partial(self._incoming.fill, rows.select(needed))):
             return []
-        if steer := self._dialect.join_settings:
-            self._session.run(steer(True))
+        self._session.tune_joins(True)
         taken, later = set[int](), set[int]()
         for key in keys:
             reason = f"{', '.join(key)}: the target already has a row with this unique key"

@@ -8,11 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
 
 import setu
+from setu_sql.config import SchemaSinkConfig, SinkConfig
+from setu_sql.dialect import Dialect, Session
+from setu_sql.pool import Pool
+from setu_sql.schema import TableName
 from setu_sql.sink.checkpoints import Checkpoints
-from setu_sql.sink.dialect import Dialect
 from setu_sql.sink.evidence import keeping
 from setu_sql.sink.evidence.lookups import Finder
 from setu_sql.sink.evidence.samples import decode
@@ -27,19 +29,19 @@ from setu_sql.sink.migration import (
     migrate,
 )
 from setu_sql.sink.planning import plan
-from setu_sql.sink.sessions import Pool, Session
-from setu_sql.sink.tables import TableName
 from setu_sql.sink.writer import SqlWriter
 
 
 class SqlSink:
-    """`own_namespace` takes Setu's own tables. With `local`, the host keeps the checkpoints."""
+    """Writes to the database of a dialect, whose `config` must be a `SinkConfig`."""
 
-    def __init__(
-        self, dialect: Dialect, *, own_namespace: str | None = None, local: bool = False
-    ) -> None:
-        self._dialect, self._own_namespace, self._local = dialect, own_namespace, local
-        self._pool = Pool(dialect.database)
+    def __init__(self, dialect: Dialect) -> None:
+        config: SinkConfig = dialect.config
+        self._dialect, self._local = dialect, config.checkpoints == "local"
+        self._own_namespace = (
+            config.checkpoint_schema if isinstance(config, SchemaSinkConfig) else None
+        )
+        self._pool = Pool(dialect)
         self._closing = ExitStack()
         self._mutex = threading.RLock()
         self._opened = False
@@ -49,17 +51,13 @@ class SqlSink:
     def test(self) -> None:
         if self._dialect.exists():
             with self._pool.session() as session:
-                self._dialect.catalogue.find(session, staging_name(""))
+                self._dialect.find_tables(session, staging_name(""))
 
     def identify(self) -> setu.SystemId | None:
-        def ask(sql: str) -> list[Any]:
-            with self._pool.session() as session:
-                return session.run(sql)
-
-        return self._dialect.database.identify(ask)
+        return self._dialect.identify(self._pool.run)
 
     def interrupt(self) -> None:
-        self._dialect.database.interrupt()
+        self._dialect.interrupt()
 
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
         if not self._dialect.exists():
@@ -79,15 +77,16 @@ class SqlSink:
         layout, checkpoints, loss = self._layout(target), self._checkpoints, None
         with self._pool.session() as session:
             evidence = decode(checkpoints.own_entries(session, target.scope).get(keeping.ENTRY))
-            if target.replace and self._dialect.catalogue.describe(session, layout.staging):
+            if target.replace and self._dialect.describe_table(session, layout.staging):
                 evidence = None  # it is about rows that are yet to be replaced
             if evidence and (evidence.commits or evidence.rows is not None):
-                table = self._dialect.catalogue.describe(session, layout.name)
+                table = self._dialect.describe_table(session, layout.name)
                 if table is None:
                     return "was dropped"
-                if steer := self._dialect.join_settings:
+                indexed = table.is_indexed([term.name for term in evidence.locator])
+                if steer := self._dialect.join_settings(indexed):
                     session.run(self._dialect.begin([]))
-                    session.run(steer(table.is_indexed([term.name for term in evidence.locator])))
+                    session.run(steer)
                 loss = Finder(self._dialect, session, table).loss(evidence, layout)
                 if steer:
                     session.connection.rollback()
@@ -103,7 +102,7 @@ class SqlSink:
             begins = target.token is not None and not (target.resume or target.changes)
             sound = target.scope in self._sound
             if begins:  # before any DDL, which may let go of the fence
-                sound = sound and bool(self._dialect.catalogue.describe(session, layout.name))
+                sound = sound and bool(self._dialect.describe_table(session, layout.name))
                 stored = self._checkpoints.own_entries(session, target.scope)
                 self._checkpoints.put(session, target.scope, keeping.begin(layout, stored, sound))
             table = define_prerequisites(self._dialect, session, layout)
@@ -171,7 +170,7 @@ class SqlSink:
         if not self._dialect.exists():
             return None
         with self._pool.session() as session:
-            return session.database.default_namespace(session.connection)
+            return session.dialect.default_namespace(session.connection)
 
     @property
     def _checkpoints(self) -> Checkpoints:
@@ -195,7 +194,7 @@ class SqlSink:
         with self._mutex:
             if not self._opened:
                 with self._pool.session() as session:
-                    if restore := self._dialect.opening(session):
+                    if restore := self._dialect.before_writing(session):
                         self._closing.callback(restore)
                 self._opened = True
 

@@ -10,14 +10,13 @@ from functools import partial
 import pyarrow as pa
 
 import setu
-from setu_sql.sink.dialect import Dialect
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Column, Table
 from setu_sql.sink.incoming import Incoming
 from setu_sql.sink.keyed import OPERATION, ROW, History
 from setu_sql.sink.layout import Layout
 from setu_sql.sink.migration import key_columns
 from setu_sql.sink.refusals import Refusals, among, without
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table
 from setu_sql.sink.timeline import TICKS
 from setu_sql.sink.values import Reasons
 
@@ -69,8 +68,7 @@ class Spellings:
             self.refusals.land(keys, self.incoming.fill, reasons)  # refuses the unreadable ones
             rows = without(rows, list(reasons))
             self.incoming.fill(rows.select([*names, ROW]))
-        if steer := self.dialect.join_settings:
-            session.run(steer(self.notes_keys or self.table.is_indexed(names)))
+        session.tune_joins(self.notes_keys or self.table.is_indexed(names))
         alike = session.run(_alike(self.dialect, self.incoming.quoted, key, stored))
         found = _sort_out(rows, key, alike, distinct)
         for row in found.refused:
@@ -120,11 +118,10 @@ def _sort_out(
 
 def _alike(dialect: Dialect, incoming: str, key: Sequence[Column], stored: str | None) -> str:
     """Each row that meets another, the first of them, and 1 or 2 for a same or other stored key."""
-    database = dialect.database
-    names, row = [database.quote(column.name) for column in key], database.quote(ROW)
+    names, row = [dialect.quote(column.name) for column in key], dialect.quote(ROW)
     standing, join = "0", ""
     if stored:
-        differs = dialect.differs(database, [column for column in key if column.loose])
+        differs = dialect.differs([column for column in key if column.loose])
         standing = f"CASE WHEN t.{names[0]} IS NULL THEN 0 WHEN {differs} THEN 2 ELSE 1 END"
         join = f" LEFT JOIN {stored} t ON {' AND '.join(f't.{n} = s.{n}' for n in names)}"
     over = f"OVER (PARTITION BY {', '.join(f's.{name}' for name in names)})"

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from functools import partial
 
 import setu
+from setu_sql.dialect import Dialect
+from setu_sql.pool import Pool
 from setu_sql.sink.checkpoints import Checkpoints
-from setu_sql.sink.dialect import Dialect
 from setu_sql.sink.layout import Layout
 from setu_sql.sink.loader import Loader
-from setu_sql.sink.sessions import Pool
 
 
 class SqlWriter:

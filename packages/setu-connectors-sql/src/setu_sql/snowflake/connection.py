@@ -1,7 +1,8 @@
-"""Logging in to Snowflake, and sorting its errors."""
+"""Logging in to Snowflake, and translating its errors."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -13,9 +14,11 @@ from snowflake.connector.vendored.requests.exceptions import RequestException
 
 import setu
 from setu_sql.config import SnowflakeConfig
-from setu_sql.database import Connection, Database, OpenConnections, quote_name, rows
-
-STAGE = "_SETU_FILES"
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import (
+    Dialect,
+)
+from setu_sql.urls import check_parameters
 
 _MOMENT = "YYYY-MM-DD HH24:MI:SS.FF9"
 # These shape the text of values and the meaning of names, or would cut a result short.
@@ -60,39 +63,69 @@ _NEXT_STEP = {
 }
 
 
-def database(config: SnowflakeConfig, *, writes: bool) -> Database:
-    connections = OpenConnections(
-        lambda c: rows(c, f"SELECT SYSTEM$CANCEL_ALL_QUERIES({c.session_id:d})")
-    )
-    return Database(
-        kind="snowflake",
-        connect=lambda: connections.add(_connect(config, writes)),
-        identify=lambda ask: _identify(settings(config)),
-        interrupt=connections.interrupt,
-        translate=_translate,
-        literal=literal,
-        default_namespace=lambda connection: str(connection.schema),
-    )
-
-
-def _identify(place: dict[str, Any]) -> setu.SystemId:
-    """An account's name is unique by itself."""
-    name = f"{place['account'].upper().replace('_', '-')}/{place['database'].upper()}"
-    return setu.SystemId(name, place.get("host", ""), place["schema"].upper())
-
-
 def literal(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''").replace("\0", "\\x00") + "'"
+
+
+class SnowflakeDialect(Dialect):
+    kind = "snowflake"
+    config: SnowflakeConfig
+    autocommit = True
+    literal = staticmethod(literal)
+
+    def new_connection(self) -> Connection:
+        return snowflake.connector.connect(
+            **settings(self.config),
+            autocommit=self.autocommit,
+            paramstyle="qmark",
+            arrow_number_to_decimal=True,
+            session_parameters=dict(_SESSION),
+            application="Setu",
+            login_timeout=30,
+            # Otherwise it asks the metadata services of three clouds where it is running.
+            platform_detection_timeout_seconds=0.0,
+            log_imported_packages_in_telemetry=False,
+        )
+
+    def configure(self, connection: Connection) -> None:
+        if not (connection.database and connection.schema):  # the login succeeds without them
+            raise setu.FatalError(
+                "Snowflake: this role finds no such database or schema; check the URL"
+            )
+
+    def cancel(self, connection: Connection) -> None:
+        rows(connection, f"SELECT SYSTEM$CANCEL_ALL_QUERIES({connection.session_id:d})")
+
+    def identify(self, run: Callable[[str], list[Any]]) -> setu.SystemId:
+        """An account's name is unique by itself."""
+        place = settings(self.config)
+        name = f"{place['account'].upper().replace('_', '-')}/{place['database'].upper()}"
+        return setu.SystemId(name, place.get("host", ""), place["schema"].upper())
+
+    def default_namespace(self, connection: Connection) -> str:
+        return str(connection.schema)
+
+    def translate(self, error: Exception) -> setu.SetuError | None:
+        if isinstance(
+            error, RequestException
+        ):  # its text has the signed address of a result's chunk
+            return setu.TransientError(f"Snowflake: a download failed ({type(error).__name__})")
+        if not isinstance(error, errors.Error):
+            return None
+        text = f"Snowflake: {' '.join(str(error.raw_msg or error).split())}"
+        if isinstance(error, errors.NonRetryableTlsError):
+            return setu.FatalError(f"{text}; check the account, and the certificates of any proxy")
+        if isinstance(error, _PASSING) or error.errno in _TRANSIENT:
+            return setu.TransientError(text)
+        step = _NEXT_STEP.get(error.errno or 0)
+        return setu.FatalError(text + (f"; {step}" if step else ""))
 
 
 def settings(config: SnowflakeConfig) -> dict[str, Any]:
     """The arguments of the driver's `connect`."""
     parts = urlsplit(config.url.get_secret_value())
     given: dict[str, Any] = dict(parse_qsl(parts.query))
-    for name in given.keys() - _PARAMETERS:
-        raise setu.ConfigError(
-            f"the Snowflake URL has no parameter {name!r}; {setu.suggest(name, _PARAMETERS)}"
-        )
+    check_parameters("Snowflake", given, _PARAMETERS)
     if "endpoint" in given:
         endpoint = urlsplit(given.pop("endpoint"))
         if endpoint.scheme not in ("http", "https") or not endpoint.hostname:
@@ -132,52 +165,7 @@ def _login(config: SnowflakeConfig, password: str) -> dict[str, Any]:
     return {"authenticator": "SNOWFLAKE_JWT", "private_key": key}
 
 
-def _connect(config: SnowflakeConfig, writes: bool) -> Connection:
-    connection = snowflake.connector.connect(
-        **settings(config),
-        # DDL ends a transaction. What follows it must start another, and not commit by itself.
-        autocommit=not writes,
-        paramstyle="qmark",
-        arrow_number_to_decimal=True,
-        session_parameters=dict(_SESSION),
-        application="Setu",
-        login_timeout=30,
-        # Otherwise it asks the metadata services of three clouds where it is running.
-        platform_detection_timeout_seconds=0.0,
-        log_imported_packages_in_telemetry=False,
-    )
-    try:
-        if not (connection.database and connection.schema):  # the login succeeds without them
-            raise setu.FatalError(
-                "Snowflake: this role finds no such database or schema; check the URL"
-            )
-        if writes:
-            rows(connection, f"CREATE TEMPORARY STAGE IF NOT EXISTS {STAGE}")
-    except BaseException:
-        connection.close()
-        raise
-    return connection
-
-
-def _translate(error: Exception) -> setu.SetuError | None:
-    if isinstance(error, RequestException):  # its text has the signed address of a result's chunk
-        return setu.TransientError(f"Snowflake: a download failed ({type(error).__name__})")
-    if not isinstance(error, errors.Error):
-        return None
-    text = f"Snowflake: {' '.join(str(error.raw_msg or error).split())}"
-    if isinstance(error, errors.NonRetryableTlsError):
-        return setu.FatalError(f"{text}; check the account, and the certificates of any proxy")
-    if isinstance(error, _PASSING) or error.errno in _TRANSIENT:
-        return setu.TransientError(text)
-    step = _NEXT_STEP.get(error.errno or 0)
-    return setu.FatalError(text + (f"; {step}" if step else ""))
-
-
 def show(connection: Connection, sql: str) -> list[dict[str, Any]]:
     """The rows of a SHOW command, whose columns have no fixed places."""
     with connection.cursor(snowflake.connector.DictCursor) as cursor:
         return list(cursor.execute(sql).fetchall())
-
-
-def in_database(connection: Connection) -> str:
-    return f"IN DATABASE {quote_name(connection.database)}"

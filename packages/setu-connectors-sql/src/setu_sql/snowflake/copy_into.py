@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import setu
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, TableName
+from setu_sql.dialect import Session
+from setu_sql.schema import Column, TableName
 from setu_sql.snowflake import types
-from setu_sql.snowflake.connection import STAGE, show
+from setu_sql.snowflake.connection import show
+
+STAGE = "_SETU_FILES"
 
 # By default the text \N would become NULL, and bytes would be read as text.
 _OPTIONS = (
@@ -26,7 +28,7 @@ _CHECKPOINTS = ("_setu_scopes", "_setu_checkpoints")
 def load(
     session: Session, table: TableName, columns: Sequence[Column], arrays: Sequence[pa.Array]
 ) -> None:
-    into = f"{session.table(table)} ({session.database.names(c.name for c in columns)})"
+    into = f"{session.table(table)} ({session.dialect.names(c.name for c in columns)})"
     if table.name in _CHECKPOINTS:  # a few rows, which are not worth an upload
         marks = ", ".join([f"({', '.join('?' * len(columns))})"] * len(arrays[0]))
         rows = zip(*(array.to_pylist() for array in arrays), strict=True)

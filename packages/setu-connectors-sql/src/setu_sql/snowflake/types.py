@@ -1,16 +1,33 @@
-"""Snowflake's types, what each is in Arrow, and the type of a new column."""
+"""Snowflake's types as Arrow fields, the type of a new column, and values as it takes them.
+
+With no savepoints, `prepare` must find every value that the server would refuse.
+"""
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from typing import Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import setu
-from setu_sql.sink.tables import Column
+from setu_sql.schema import (
+    Column,
+)
+from setu_sql.values import (
+    Prepared,
+    as_documents,
+    failing,
+    finer_than,
+    is_document,
+    outside_the_years,
+    value_type,
+)
 
 _Logical = Literal["decimal", "json", "uuid"]
 
@@ -19,15 +36,7 @@ MAX_TEXT, MAX_BYTES = 1 << 24, 1 << 23
 
 DOCUMENTS = ("VARIANT", "OBJECT", "ARRAY")
 TIMES = ("TIME", "TIMESTAMP_NTZ", "TIMESTAMP_LTZ", "TIMESTAMP_TZ")
-
-COLUMNS = """
-SELECT table_schema, table_name, column_name, is_nullable = 'YES',
-    column_default IS NOT NULL OR is_identity = 'YES', data_type,
-    coalesce(numeric_precision, character_maximum_length, datetime_precision), numeric_scale,
-    collation_name
-FROM information_schema.columns WHERE {} ORDER BY ordinal_position
-"""
-"""The last four are the arguments of `spell`."""
+ORDERED = ("NUMBER", "DATE", "VARCHAR", *TIMES)
 
 _TEXT = "CAST({} AS VARCHAR)"
 _JSON = "TO_JSON(CAST({} AS VARIANT))"
@@ -69,7 +78,7 @@ class Type:
 
 
 def spell(name: str, size: int | None, scale: int | None, collation: str | None = None) -> str:
-    """From the catalogue's or the driver's words."""
+    """From the catalog's or the driver's words."""
     name = {"TEXT": "VARCHAR", "FIXED": "NUMBER", "REAL": "FLOAT"}.get(name, name)
     if name == "NUMBER":
         return f"NUMBER({size},{scale or 0})"
@@ -109,13 +118,9 @@ def of(field: pa.Field) -> Type:
 
 
 def column_type(field: pa.Field) -> str:
-    kind, types = field.type, pa.types
+    kind, types = value_type(field.type), pa.types
     if (native := setu.native_type(field, "snowflake")) and parse(native).is_writable:
         return native
-    if types.is_dictionary(kind):
-        return column_type(field.with_type(kind.value_type))
-    if types.is_union(kind) or types.is_run_end_encoded(kind):
-        raise ValueError(f"Snowflake has no type for {kind}")
     if types.is_integer(kind):
         return f"NUMBER({len(str(2 ** (kind.bit_width - types.is_signed_integer(kind))))},0)"
     if (
@@ -132,14 +137,12 @@ def column_type(field: pa.Field) -> str:
         "DATE": types.is_date(kind),
         "TIME(9)": types.is_time(kind),
         "BINARY": setu.is_bytes(kind),
-        "VARIANT": setu.logical_type(field) == "json"
-        or types.is_nested(kind)
-        or kind == pa.json_(),
+        "VARIANT": is_document(field),
     }
     return next((name for name, holds in names.items() if holds), "VARCHAR")
 
 
-def widened(column: Column, field: pa.Field) -> str | None:
+def wider_type(column: Column, field: pa.Field) -> str | None:
     old, new = parse(column.type), parse(column_type(field))
     if field.type == pa.null() or old.arrow is None or old.name in DOCUMENTS:
         return None
@@ -157,3 +160,62 @@ def widened(column: Column, field: pa.Field) -> str | None:
         return "FLOAT" if exact else "VARCHAR"
     # Snowflake's own text for the other types is not the canonical one, so their rows are refused.
     return "TIMESTAMP_NTZ(9)" if (old.name, new.name) == ("DATE", "TIMESTAMP_NTZ") else None
+
+
+def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
+    """Decimals, dates and times come back as text, which Snowflake reads without loss."""
+    type = parse(column.type)
+    kind = type.arrow
+    if type.logical == "json":
+        array = as_documents(array)
+    if type.name in TIMES and getattr(array.type, "unit", None) == "ns":
+        kind = in_nanoseconds(kind)
+    if type.name == "NUMBER":
+        kind = pa.decimal128(type.size or 38, type.scale)
+    values, misfits = setu.fit(array, kind)
+    if type.name == "NUMBER" and pa.types.is_signed_integer(array.type):
+        return array.cast(pa.int64()), misfits
+    if type.name in ("NUMBER", "DATE", *TIMES):
+        values = pc.replace_substring(setu.to_text(values), "Z", "+00:00")
+    return values, sorted({*misfits, *_changed(values, type)})
+
+
+def _changed(values: pa.Array, type: Type) -> list[int]:
+    name, size = type.name, type.size
+    if name == "BINARY":
+        return failing(pc.greater(pc.binary_length(values), size or MAX_BYTES))
+    if name == "VARCHAR":
+        size = size or MAX_TEXT
+        many = pc.greater(pc.binary_length(values), max(size, MAX_TEXT))
+        return failing(pc.or_(many, pc.greater(pc.utf8_length(values), size)))
+    if name in DOCUMENTS:
+        documents = enumerate(values.to_pylist())
+        return [n for n, text in documents if text is not None and not _survives(text, name)]
+    wrong = finer_than(values, size) if name in TIMES and size is not None else []
+    if name == "DATE" or name.startswith("TIMESTAMP"):
+        wrong += outside_the_years(values)
+    return wrong
+
+
+def _survives(document: str, name: str) -> bool:
+    """Snowflake refuses a repeated key, and makes a double of what a NUMBER cannot hold."""
+
+    def number(text: str) -> None:
+        digits = text.lstrip("-0").replace(".", "")
+        fixed = "e" not in text.lower() and len(digits) <= 37
+        if not fixed and Decimal(repr(float(text))) != Decimal(text):
+            raise ValueError(text)
+
+    def members(pairs: list[tuple[str, object]]) -> dict[str, object]:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError(pairs)
+        return found
+
+    try:
+        value = json.loads(
+            document, parse_int=number, parse_float=number, object_pairs_hook=members
+        )
+    except (ArithmeticError, RecursionError, ValueError):
+        return False
+    shape = {"OBJECT": dict, "ARRAY": list}.get(name, object)
+    return isinstance(value, shape) and len(document.encode()) <= MAX_TEXT

@@ -7,16 +7,20 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.database import Connection, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import ColumnRef, Dialect, Select
 from setu_sql.source import statements
-from setu_sql.source.dialect import UNTRACEABLE, Column, Dialect, Select, compared_as
+from setu_sql.source.statements import compared_as
 
+UNTRACEABLE = "?"
+"""Names an open transaction that may have had another name earlier."""
 WESTERNMOST = timezone(timedelta(hours=-12))
 """No clock anywhere is behind this one."""
 
@@ -62,17 +66,17 @@ def horizon(
     settled, memo = _settle(dialect, connection, cursor.field, mark, memo)
     count = _count(dialect, stream, window)
     remaining = int(rows(connection, count)[0][0])
-    uncommitted = dialect.uncommitted
-    if uncommitted and settled is not None and pa.types.is_integer(settled.type):
+    if settled is not None and pa.types.is_integer(settled.type):
+        uncommitted = partial(dialect.count_uncommitted, connection)
 
         def pending(low: pa.Scalar | None, high: pa.Scalar) -> bool:
             sql = _count(dialect, stream, setu.Window(window.column, low, high))
             # In this order, a row that commits between the two counts is in both.
-            return uncommitted(connection, sql) > int(rows(connection, sql)[0][0])
+            return (uncommitted(sql) or 0) > int(rows(connection, sql)[0][0])
 
-        if uncommitted(connection, count) != remaining:
+        if uncommitted(count) not in (None, remaining):
             settled = _highest_without(pending, window.low, settled)
-    own = {} if stream.definition else dialect.revisions(connection, stream)
+    own = {} if stream.definition else dialect.column_versions(connection, stream)
     revisions = {f.name: f"{setu.native_type(f)} {own.get(f.name, '')}" for f in stream.schema}
     return setu.Horizon(high, settled, remaining, memo, revisions)
 
@@ -128,10 +132,10 @@ def _as_cursor(now: datetime, kind: pa.DataType, zone: tzinfo) -> pa.Scalar:
 
 
 def _highest(
-    dialect: Dialect, connection: Connection, stream: setu.Stream, cursor: Column
+    dialect: Dialect, connection: Connection, stream: setu.Stream, cursor: ColumnRef
 ) -> pa.Scalar | None:
     conditions = [f"{cursor.sql} IS NOT NULL"]
-    if beyond := dialect.beyond(cursor):
+    if beyond := dialect.out_of_range(cursor):
         conditions.append(f"NOT ({beyond})")
     order = dialect.sort_key(cursor)
     top = ([f"{order} DESC"], 1) if order else ([], None)
@@ -152,14 +156,14 @@ def _settle(
     """
     if memo and memo["version"] != 1:
         raise setu.FatalError("a newer Setu saved this watermark; upgrade this one")
-    waiting = still_open = set(dialect.open_transactions(connection))
+    waiting = still_open = dialect.open_transactions(connection)
     earlier = memo["marks"] if memo else []
     known_slow = {name for _, names in earlier for name in names}
     deadline, pause = time.monotonic() + _PATIENCE_SECONDS, 0.005
     while waiting and not waiting & known_slow and time.monotonic() < deadline:
         time.sleep(pause)
         pause = min(2 * pause, 0.1)
-        still_open = set(dialect.open_transactions(connection))
+        still_open = dialect.open_transactions(connection)
         waiting = (waiting | {UNTRACEABLE}) & still_open
     if not waiting:
         return mark, None

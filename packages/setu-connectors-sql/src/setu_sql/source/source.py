@@ -16,10 +16,12 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 import setu
-from setu_sql.database import Connection, rows
-from setu_sql.source import cursors, statements, views
-from setu_sql.source.dialect import Dialect, Fetched, Key, Select
-from setu_sql.source.sessions import Pool, Snapshots
+from setu_sql.config import ParallelSourceConfig, SourceConfig
+from setu_sql.connection import Connection
+from setu_sql.dialect import Dialect, Fetched, Key, Select
+from setu_sql.pool import Pool
+from setu_sql.source import cursors, statements
+from setu_sql.source.snapshots import Snapshots
 
 
 @dataclass(frozen=True)
@@ -45,36 +47,25 @@ class KeyRange:
 
 
 class SqlSource:
-    """`probe` is a statement that fails unless the database can be read."""
+    """Reads the database of a dialect, whose `config` must be a `SourceConfig`."""
 
-    def __init__(
-        self,
-        dialect: Dialect,
-        *,
-        cursor_zone: str | None = None,
-        part_rows: int = 250_000,
-        probe: str = "SELECT 1",
-    ) -> None:
+    def __init__(self, dialect: Dialect) -> None:
+        config: SourceConfig = dialect.config
         self._dialect = dialect
-        self._zone = ZoneInfo(cursor_zone) if cursor_zone else cursors.WESTERNMOST
-        self._part_rows = part_rows
-        self._probe = probe
-        self._pool = Pool(dialect.database)
+        self._zone = ZoneInfo(config.cursor_zone) if config.cursor_zone else cursors.WESTERNMOST
+        self._part_rows = config.part_rows if isinstance(config, ParallelSourceConfig) else None
+        self._pool = Pool(dialect)
         self._snapshots = Snapshots(dialect)
 
     def test(self) -> None:
         with self._pool.borrow() as connection:
-            rows(connection, self._probe)
+            self._dialect.probe(connection)
 
     def identify(self) -> setu.SystemId | None:
-        def ask(sql: str) -> list[Any]:
-            with self._pool.borrow() as connection:
-                return rows(connection, sql)
-
-        return self._dialect.database.identify(ask)
+        return self._dialect.identify(self._pool.run)
 
     def interrupt(self) -> None:
-        self._dialect.database.interrupt()
+        self._dialect.interrupt()
 
     def discover(self) -> Sequence[setu.Stream]:
         return self._streams(None)
@@ -93,13 +84,13 @@ class SqlSource:
 
     def _find(self, connection: Connection, selectors: Sequence[str] | None) -> list[setu.Stream]:
         def listed(names: set[str] | None) -> list[setu.Stream]:
-            found = self._dialect.catalogue(connection, names)
+            found = self._dialect.streams(connection, names)
             return [s for s in found if not s.name.lower().startswith("_setu_")]
 
         if selectors and not any("*" in selector for selector in selectors):
             # A name may itself hold dots, so any of them could end the namespace.
             bare = {s.split(".", n)[n] for s in selectors for n in range(s.count(".") + 1)}
-            with suppress(setu.ConfigError):  # the whole catalogue gives a better suggestion
+            with suppress(setu.ConfigError):  # the whole catalog gives a better suggestion
                 return setu.select(listed(bare), selectors)
         return listed(None) if selectors is None else setu.select(listed(None), selectors)
 
@@ -107,8 +98,8 @@ class SqlSource:
         query = statements.one_statement(definition)
         with self._pool.borrow() as connection:
             try:
-                with self._dialect.database.errors():
-                    schema = self._dialect.describe(connection, query)
+                with self._dialect.errors():
+                    schema = self._dialect.describe_query(connection, query)
             except setu.FatalError as error:
                 problem = f"the query must be one valid SELECT statement. {error}"
                 raise setu.ConfigError(problem) from error
@@ -124,14 +115,14 @@ class SqlSource:
 
     def view_query(self, namespace: str | None, name: str) -> str | None:
         with self._pool.borrow() as connection:
-            return views.view_query(self._dialect.database.kind, connection, namespace, name)
+            return self._dialect.view_query(connection, namespace, name)
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         stream, cuts = request.stream, list[Key]()
-        self._snapshots.start_afresh(stream)
+        self._snapshots.reset(stream)
         # The few rows above a watermark are best found once, by the cursor's index.
         few = request.limit is not None or (request.window and request.window.low is not None)
-        if stream.key and not few:
+        if stream.key and self._part_rows and not few:
             with self._pool.borrow() as connection:
                 cuts += self._dialect.boundaries(connection, stream, self._part_rows)
         ends = zip([None, *cuts], [*cuts, None], strict=True)
@@ -181,13 +172,13 @@ class SqlSource:
         return [statements.key_bound(self._dialect, stream, op, key) for op, key in ends if key]
 
     def cursor_candidates(self, stream: setu.Stream) -> Sequence[tuple[str, str]]:
-        if self._dialect.indexed is None or stream.type in ("view", "query"):
+        if stream.type in ("view", "query"):
             return cursors.candidates(stream, None)
         with self._pool.borrow() as connection:
-            return cursors.candidates(stream, self._dialect.indexed(connection, stream))
+            return cursors.candidates(stream, self._dialect.indexed_columns(connection, stream))
 
     def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
-        self._snapshots.start_afresh(stream)  # an older one would lack rows below the horizon
+        self._snapshots.reset(stream)  # an older one would lack rows below the horizon
         with self._pool.borrow() as connection:
             return cursors.horizon(self._dialect, connection, stream, window, memo, self._zone)
 
@@ -201,7 +192,7 @@ class SqlSource:
 
 
 def _generation(stream: setu.Stream) -> str:
-    """The catalogue's own mark of the table, if it has one, with the columns as declared."""
+    """The catalog's own mark of the table, if it has one, with the columns as declared."""
     columns = [(field.name, setu.native_type(field)) for field in stream.schema]
     return sha256(repr((stream.generation, columns)).encode()).hexdigest()[:24]
 

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 import setu
-from setu_sql.database import Database
-from setu_sql.source.dialect import Column, Dialect, Key, compared_as
+from setu_sql.dialect import ColumnRef, Dialect, Key
 
 _TOKEN = re.compile(
     r"""(?P<blank> \s+ | --[^\n]* | /\*.*?\*/ )
@@ -17,6 +16,11 @@ _TOKEN = re.compile(
       | (?P<tag>\$\w*\$).*?(?P=tag) | \w[\w$]* | .""",
     re.S | re.X,
 )
+
+
+def compared_as(field: pa.Field) -> pa.DataType:
+    """The type in which the runner compares the column's values."""
+    return pa.decimal256(76, 28) if setu.logical_type(field) == "decimal" else field.type
 
 
 def one_statement(query: str) -> str:
@@ -31,15 +35,15 @@ def one_statement(query: str) -> str:
     return query[: tokens[-1].end()]
 
 
-def named(database: Database, stream: setu.Stream) -> str:
+def named(dialect: Dialect, stream: setu.Stream) -> str:
     if stream.definition:
         return f"(\n{stream.definition}\n)"
-    return database.table(stream.namespace, stream.name)
+    return dialect.from_table(stream)
 
 
-def column(dialect: Dialect, stream: setu.Stream, name: str) -> Column:
+def column(dialect: Dialect, stream: setu.Stream, name: str) -> ColumnRef:
     # Qualified, or ORDER BY would take the name for that of an expression in the select list.
-    return Column(stream.schema.field(name), f"s.{dialect.database.quote(name)}")
+    return ColumnRef(stream.schema.field(name), f"s.{dialect.quote(name)}")
 
 
 def select(
@@ -50,8 +54,7 @@ def select(
     order: Sequence[str] = (),
     limit: int | None = None,
 ) -> str:
-    own = dialect.table and not stream.definition and dialect.table(stream)
-    sql = f"SELECT {', '.join(outputs)} FROM {own or named(dialect.database, stream)} s"
+    sql = f"SELECT {', '.join(outputs)} FROM {named(dialect, stream)} s"
     if conditions:
         sql += " WHERE " + " AND ".join(f"({condition})" for condition in conditions)
     if order:
@@ -90,7 +93,7 @@ def filters(
         if each.column in stream.schema.names:
             subject = column(dialect, stream, each.column)
             if condition := _compare(dialect, subject, each.op, each.value):
-                yield _any(condition, dialect.beyond(subject))
+                yield _any(condition, dialect.out_of_range(subject))
     if window:
         cursor = column(dialect, stream, window.column)
         ends = (
@@ -99,14 +102,14 @@ def filters(
         )
         if inside := " AND ".join(f"({end})" for end in ends if end):
             null = f"{cursor.sql} IS NULL" if cursor.field.nullable else None
-            yield _any(inside, null, dialect.beyond(cursor))
+            yield _any(inside, null, dialect.out_of_range(cursor))
 
 
 def _any(*conditions: str | None) -> str:
     return " OR ".join(f"({condition})" for condition in conditions if condition)
 
 
-def _compare(dialect: Dialect, subject: Column, op: str, value: pa.Scalar | None) -> str | None:
+def _compare(dialect: Dialect, subject: ColumnRef, op: str, value: pa.Scalar | None) -> str | None:
     if value is None or not value.is_valid:
         return None
     kind, types = compared_as(subject.field), pa.types

@@ -13,9 +13,9 @@ from contextlib import closing
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, TableName
-from setu_sql.sqlserver import tables
+from setu_sql.dialect import Session
+from setu_sql.schema import Column, TableName
+from setu_sql.sqlserver import catalog
 from setu_sql.sqlserver.connection import BulkCopyError, literal
 from setu_sql.sqlserver.types import BINARY_COLLATION
 
@@ -33,17 +33,14 @@ WHERE LEFT(name, {len(_PREFIX)}) = N'{_PREFIX}'
 
 
 def load(
-    own_namespace: str | None,
-    session: Session,
-    table: TableName,
-    columns: Sequence[Column],
-    arrays: Sequence[pa.Array],
+    session: Session, table: TableName, columns: Sequence[Column], arrays: Sequence[pa.Array]
 ) -> None:
-    target, names = session.table(table), session.database.names(c.name for c in columns)
+    target, names = session.table(table), session.dialect.names(c.name for c in columns)
     if len(arrays[0]) > _FEW_ROWS:
-        beside = Session(session.database, session.connection.beside)
-        namespace = own_namespace or session.database.default_namespace(beside.connection)
-        if tables.may_create_in(beside, namespace):
+        beside = Session(session.dialect, session.connection.beside)
+        own_namespace = session.dialect.config.checkpoint_schema
+        namespace = own_namespace or session.dialect.default_namespace(beside.connection)
+        if catalog.may_create_in(beside, namespace):
             scratch = session.table(name := TableName(namespace, _PREFIX + secrets.token_hex(12)))
             places = [f"c{number}" for number in range(len(arrays))]
             try:

@@ -1,12 +1,10 @@
-"""Reaching SQL Server, and sorting its errors."""
+"""Connecting to SQL Server, and translating its errors."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -14,7 +12,11 @@ import mssql_python
 
 import setu
 from setu_sql.config import SqlserverConfig
-from setu_sql.database import Database, OpenConnections, quote_text, rows
+from setu_sql.connection import rows
+from setu_sql.dialect import (
+    Dialect,
+    quote_text,
+)
 from setu_sql.urls import check_parameters, port_of
 
 LOGIN_SECONDS = 15
@@ -24,15 +26,6 @@ _SESSION = (
     "SET LANGUAGE us_english; SET ANSI_NULL_DFLT_ON ON;"
     " SET ANSI_WARNINGS, ANSI_PADDING, ANSI_NULLS, ARITHABORT,"
     " QUOTED_IDENTIFIER ON; SET NOCOUNT, XACT_ABORT, IMPLICIT_TRANSACTIONS, NUMERIC_ROUNDABORT OFF;"
-)
-_WRITING = " SET DATEFORMAT ymd;"
-_READING = (
-    " IF EXISTS (SELECT 1 FROM sys.databases WHERE name = DB_NAME()"
-    " AND snapshot_isolation_state = 1) SET TRANSACTION ISOLATION LEVEL SNAPSHOT;"
-)
-_IDENTITY = (
-    "SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''),"
-    " COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()"
 )
 _PARAMETERS = (
     *("Encrypt", "TrustServerCertificate", "HostNameInCertificate", "ServerCertificate"),
@@ -86,8 +79,8 @@ class Cursor:
 class Connection:
     """In autocommit, where the driver's own `commit` ignores a transaction begun in SQL."""
 
-    def __init__(self, connect: Callable[[], Any]) -> None:
-        self.driver = connect()
+    def __init__(self, driver: Any, connect: Callable[[], Connection]) -> None:
+        self.driver = driver
         self._latest: Any = None
         self._connect = connect
         self._beside: Connection | None = None
@@ -95,7 +88,7 @@ class Connection:
     @property
     def beside(self) -> Connection:
         """A second connection, for work that must commit at once."""
-        self._beside = self._beside or Connection(self._connect)
+        self._beside = self._beside or self._connect()
         return self._beside
 
     def cursor(self) -> Cursor:
@@ -119,28 +112,6 @@ class Connection:
                     connection.close()
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Database(Database):
-    def table(self, namespace: str | None, name: str) -> str:
-        """Only a temporary table has no schema."""
-        return super().table(namespace, name if namespace else f"#{name}")
-
-
-def database(config: SqlserverConfig, *, writes: bool) -> Database:
-    connect = partial(_connect, config.url.get_secret_value(), writes)
-    connections = OpenConnections(Connection.cancel)
-    return _Database(
-        kind="sqlserver",
-        connect=lambda: connections.add(Connection(connect)),
-        identify=lambda ask: setu.SystemId(*ask(_IDENTITY)[0]),
-        interrupt=connections.interrupt,
-        translate=_translate,
-        quote=quote,
-        literal=literal,
-        default_namespace=lambda c: str(rows(c, "SELECT COALESCE(SCHEMA_NAME(), N'dbo')")[0][0]),
-    )
-
-
 def quote(name: str) -> str:
     return "[" + name.replace("]", "]]") + "]"
 
@@ -150,6 +121,58 @@ def literal(text: str) -> str:
     if re.search(r"\\[\r\n]|\x00", text):
         return f"CONVERT(nvarchar(max), 0x{text.encode('utf-16-le').hex()})"
     return "N" + quote_text(text)
+
+
+class SqlserverDialect(Dialect):
+    kind = "sqlserver"
+    config: SqlserverConfig
+    identity_sql = (
+        "SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''),"
+        " COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()"
+    )
+    session_settings: str
+    quote = staticmethod(quote)
+    literal = staticmethod(literal)
+
+    def new_connection(self) -> Connection:
+        # A pooled connection would keep its locks and its transaction after it is closed,
+        mssql_python.pooling(enabled=False)
+        # and one that reconnects by itself would lose them unnoticed.
+        keywords = settings(self.config.url.get_secret_value())
+        driver = mssql_python.connect(
+            **keywords, autocommit=True, timeout=LOGIN_SECONDS, ConnectRetryCount=0
+        )
+        return Connection(driver, self.connect)
+
+    def configure(self, connection: Connection) -> None:
+        rows(connection, f"{_SESSION} {self.session_settings}")
+
+    def table(self, namespace: str | None, name: str) -> str:
+        """Only a temporary table has no schema."""
+        return super().table(namespace, name if namespace else f"#{name}")
+
+    def default_namespace(self, connection: Connection) -> str:
+        return str(rows(connection, "SELECT COALESCE(SCHEMA_NAME(), N'dbo')")[0][0])
+
+    def translate(self, error: Exception) -> setu.SetuError | None:
+        if isinstance(error, mssql_python.Error):
+            detail = re.sub(r"^(\[[^]]*\])+", "", error.ddbc_error)
+            message = f"SQL Server: {error.driver_error}: {detail}"
+        elif isinstance(error, BulkCopyError):
+            message = f"SQL Server: bulk copy failed: {error}"
+        else:
+            return None
+        for sign, step in _NEXT_STEP.items():
+            if re.search(sign, message):
+                return setu.FatalError(f"{message}; {step}")
+        if re.search("unable to establish|Login timeout", message):
+            return setu.TransientError(
+                f"{message}; check the host and port, and that the server is up"
+            )
+        lost = isinstance(error, BulkCopyError) and re.search("(?i)connect|i/?o error", message)
+        return (setu.TransientError if lost or _TRANSIENT.search(message) else setu.FatalError)(
+            message
+        )
 
 
 def settings(url: str) -> dict[str, Any]:
@@ -169,37 +192,3 @@ def settings(url: str) -> dict[str, Any]:
         **{keyword: unquote(value) for keyword, value in login.items() if value},
         **given,
     }
-
-
-def _connect(url: str, writes: bool) -> Any:
-    # A pooled connection would keep its locks and its transaction after it is closed,
-    mssql_python.pooling(enabled=False)
-    # and one that reconnects by itself would lose them unnoticed.
-    driver = mssql_python.connect(
-        **settings(url), autocommit=True, timeout=LOGIN_SECONDS, ConnectRetryCount=0
-    )
-    try:
-        cursor = Cursor(driver.cursor())
-        cursor.execute(_SESSION + (_WRITING if writes else _READING))
-        cursor.close()
-    except BaseException:
-        driver.close()
-        raise
-    return driver
-
-
-def _translate(error: Exception) -> setu.SetuError | None:
-    if isinstance(error, mssql_python.Error):
-        detail = re.sub(r"^(\[[^]]*\])+", "", error.ddbc_error)
-        message = f"SQL Server: {error.driver_error}: {detail}"
-    elif isinstance(error, BulkCopyError):
-        message = f"SQL Server: bulk copy failed: {error}"
-    else:
-        return None
-    for sign, step in _NEXT_STEP.items():
-        if re.search(sign, message):
-            return setu.FatalError(f"{message}; {step}")
-    if re.search("unable to establish|Login timeout", message):
-        return setu.TransientError(f"{message}; check the host and port, and that the server is up")
-    lost = isinstance(error, BulkCopyError) and re.search("(?i)connect|i/?o error", message)
-    return (setu.TransientError if lost or _TRANSIENT.search(message) else setu.FatalError)(message)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from setu_sql.database import rows
-from setu_sql.source.sessions import Pool
+from setu_sql.connection import rows
+from setu_sql.pool import Pool
 
 BINARY = 63
 """The collation of bytes."""

@@ -12,7 +12,7 @@ from pymysql.constants import COMMAND
 
 import setu
 from setu_sql.changes.recopies import AFRESH
-from setu_sql.database import Connection, rows
+from setu_sql.connection import Connection, rows
 
 QUERY, ROTATE, FORMAT, XID, LOAD_QUERY, TABLE_MAP, INCIDENT = 2, 4, 15, 16, 18, 19, 26
 INSERTS, UPDATES, DELETES, XA_PREPARE, PARTIAL_UPDATES, COMPRESSED = 30, 31, 32, 38, 39, 40

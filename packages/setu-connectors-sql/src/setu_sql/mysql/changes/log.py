@@ -12,14 +12,14 @@ import setu
 from setu_sql.changes.heartbeat import Item
 from setu_sql.changes.netting import Netting
 from setu_sql.changes.recopies import AFRESH, Recopies
-from setu_sql.database import rows
-from setu_sql.mysql import catalogue
+from setu_sql.connection import rows
+from setu_sql.mysql import catalog
 from setu_sql.mysql.changes import events, layouts, places, preflight, tables
 from setu_sql.mysql.changes.charsets import Charsets
 from setu_sql.mysql.changes.events import Event
 from setu_sql.mysql.changes.statements import Effect, Statement
 from setu_sql.mysql.changes.watch import Watch
-from setu_sql.source.sessions import Pool
+from setu_sql.pool import Pool
 
 _TICK_SECONDS = 0.2
 _LAST_OFFSET = 2**32 - 1
@@ -168,7 +168,7 @@ class Log:
         if lacking := [column for column in stream.key if column not in columns]:
             raise self._lost(f"{name} was logged without its key column {lacking[0]}")
         with self._pool.borrow() as connection:
-            now = [f for each in catalogue.streams(connection, [stream.name]) for f in each.schema]
+            now = [f for each in catalog.streams(connection, [stream.name]) for f in each.schema]
             unique = not stream.key or rows(connection, _UNIQUE, stream.name, stream.key)
         return tables.Table(stream, columns, now, None if unique else self._nettings[name])
 

@@ -14,7 +14,8 @@ from pymysql.constants import ER
 
 import setu
 from setu_sql.changes.recopies import AFRESH
-from setu_sql.database import Connection, Database, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import Dialect
 from setu_sql.mysql.changes import events
 
 FIRST_OFFSET = 4
@@ -65,23 +66,23 @@ def status(connection: Connection) -> Any:
         return rows(connection, "SHOW MASTER STATUS")[0][:4]  # before MySQL 8.2
 
 
-def begun(database: Database, file: str) -> int:
-    with closing(database.connect()) as connection:
+def begun(dialect: Dialect, file: str) -> int:
+    with closing(dialect.connect()) as connection:
         found = events.read(connection, file, FIRST_OFFSET, None)
         return next(event.seconds for event in found if event.type == events.FORMAT)
 
 
-def end(database: Database, connection: Connection, streams: Sequence[setu.Stream]) -> Place:
+def end(dialect: Dialect, connection: Connection, streams: Sequence[setu.Stream]) -> Place:
     file, offset, *_ = status(connection)
     names = sorted(stream.qualified_name for stream in streams)
-    return Place(_server(connection), file, offset, begun(database, file), names)
+    return Place(_server(connection), file, offset, begun(dialect, file), names)
 
 
 def _server(connection: Connection) -> str:
     return str(rows(connection, "SELECT @@server_uuid")[0][0])
 
 
-def gaps(database: Database, connection: Connection, place: Place) -> Iterator[str]:
+def gaps(dialect: Dialect, connection: Connection, place: Place) -> Iterator[str]:
     sizes = {name: size for name, size, *_ in rows(connection, "SHOW BINARY LOGS")}
     if _server(connection) != place.server:
         yield f"the saved position is in the log of another server, as after a failover; {AFRESH}"
@@ -90,7 +91,7 @@ def gaps(database: Database, connection: Connection, place: Place) -> Iterator[s
             f"the saved position is in {place.file}, which the server no longer has; {AFRESH}, "
             "and keep the log for longer with binlog_expire_logs_seconds"
         )
-    elif sizes[place.file] < place.offset or begun(database, place.file) != place.begun:
+    elif sizes[place.file] < place.offset or begun(dialect, place.file) != place.begun:
         yield f"the binary log was reset or cut short since the position was saved; {AFRESH}"
 
 

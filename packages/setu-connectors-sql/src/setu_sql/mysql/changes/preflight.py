@@ -9,7 +9,8 @@ import pymysql
 from pymysql.constants import ER
 
 import setu
-from setu_sql.database import Connection, Database, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import Dialect
 from setu_sql.mysql.changes import places
 
 NEEDED = {
@@ -33,11 +34,11 @@ def mend(setting: str) -> str:
     return f"SET PERSIST {setting} = '{NEEDED[setting]}'"
 
 
-def problems(database: Database, connection: Connection, request: setu.ChangeRequest) -> list[str]:
+def problems(dialect: Dialect, connection: Connection, request: setu.ChangeRequest) -> list[str]:
     names = (*NEEDED, *_OTHERS, *_PASSED_ON)
     settings = dict(rows(connection, "SHOW GLOBAL VARIABLES WHERE variable_name IN %s", names))
     [(account, schema)] = rows(connection, "SELECT CURRENT_USER(), DATABASE()")
-    user = "@".join(map(database.literal, account.rsplit("@", 1)))
+    user = "@".join(map(dialect.literal, account.rsplit("@", 1)))
     found = [
         f"{name} is {settings[name]}; run, and then have the application reconnect: {mend(name)}"
         for name, needed in NEEDED.items()
@@ -47,14 +48,14 @@ def problems(database: Database, connection: Connection, request: setu.ChangeReq
         found.append("the binary log is off; restart the server with --log-bin")
     else:
         lists = _may(partial(places.status, connection))
-        reads = _may(partial(places.begun, database, ""))
+        reads = _may(partial(places.begun, dialect, ""))
         for may, right in (lists, "REPLICATION CLIENT"), (reads, "REPLICATION SLAVE"):
             if not may:
                 found.append(f"this user lacks {right}; run: GRANT {right} ON *.* TO {user}")
         if lists:
             found += _left_out(connection, settings, schema)
         if lists and reads and request.position is not None:
-            found += places.gaps(database, connection, places.Place.of(request.position))
+            found += places.gaps(dialect, connection, places.Place.of(request.position))
     if settings["gtid_mode"] != "ON":
         why = "without GTIDs, Setu needs the lock table to join its copy to the log"
         if settings["performance_schema"] != "ON":
@@ -65,17 +66,17 @@ def problems(database: Database, connection: Connection, request: setu.ChangeReq
     hidden = settings.get("innodb_native_foreign_keys", "ON") == "ON"
     cascades = rows(connection, _CASCADES) if hidden else []
     for stream in request.streams:
-        label, table = stream.qualified_name, database.table(stream.namespace, stream.name)
+        label, table = stream.qualified_name, dialect.table(stream.namespace, stream.name)
         if stream.type != "table":
             found.append(f"{label} is not a table, so it has no log; copy it without --cdc")
             continue
-        select = f"SELECT {database.names(stream.schema.names)} FROM {table} LIMIT 0"
+        select = f"SELECT {dialect.names(stream.schema.names)} FROM {table} LIMIT 0"
         if not _may(partial(rows, connection, select)):
             found.append(f"this user may not read {label}; run: GRANT SELECT ON {table} TO {user}")
         found += (
             f"the log lacks the rows of {label} that its foreign key {key} deletes or updates; "
             "use MySQL 9.6 or later without innodb_native_foreign_keys, copy the table without "
-            f"--cdc, or run: ALTER TABLE {table} DROP FOREIGN KEY {database.quote(key)}"
+            f"--cdc, or run: ALTER TABLE {table} DROP FOREIGN KEY {dialect.quote(key)}"
             for name, key in cascades
             if name == stream.name
         )

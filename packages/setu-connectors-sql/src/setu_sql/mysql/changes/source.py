@@ -8,27 +8,26 @@ from functools import partial
 
 import setu
 from setu_sql.changes.heartbeat import Item, with_heartbeats
-from setu_sql.config import MysqlSourceConfig
+from setu_sql.dialect import Dialect
 from setu_sql.mysql import types
 from setu_sql.mysql.changes import events, places, preflight, watch
 from setu_sql.mysql.changes.log import Log
-from setu_sql.source.dialect import Dialect
 from setu_sql.source.source import SqlSource
 
 
 class MysqlSource(SqlSource):
-    def __init__(self, dialect: Dialect, config: MysqlSourceConfig) -> None:
-        super().__init__(dialect, cursor_zone=config.cursor_zone, part_rows=config.part_rows)
-        self._decode = partial(types.decode, zero_dates=config.zero_dates)
+    def __init__(self, dialect: Dialect) -> None:
+        super().__init__(dialect)
+        self._decode = partial(types.decode, zero_dates=dialect.config.zero_dates)
 
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
         with self._pool.borrow() as connection:
-            return preflight.problems(self._dialect.database, connection, request)
+            return preflight.problems(self._dialect, connection, request)
 
     def start_changes(self, request: setu.ChangeRequest) -> setu.Position:
-        database, position = self._dialect.database, request.position
+        dialect, position = self._dialect, request.position
         with self._pool.borrow() as connection:
-            position = position or places.end(database, connection, request.streams).position
+            position = position or places.end(dialect, connection, request.streams).position
             places.await_commits(connection)
         return position
 
@@ -39,12 +38,12 @@ class MysqlSource(SqlSource):
     def read_changes(self, request: setu.ChangeRequest) -> Iterator[Item]:
         if request.position is None:
             raise setu.ConfigError("reading changes needs the position that start_changes gave")
-        database, place = self._dialect.database, places.Place.of(request.position)
+        dialect, place = self._dialect, places.Place.of(request.position)
         with self._pool.borrow() as connection:  # a run that reconnects has had no pre-flight
-            if gap := next(places.gaps(database, connection, place), None):
+            if gap := next(places.gaps(dialect, connection, place), None):
                 raise setu.FatalError(gap)
         log = Log(self._pool, request, place, self._decode)
-        with database.session() as connection, closing(log):
+        with dialect.errors(), closing(dialect.connect()) as connection, closing(log):
             found = events.read(connection, place.file, place.offset, request.name)
             yield from with_heartbeats(log.read(found))
 

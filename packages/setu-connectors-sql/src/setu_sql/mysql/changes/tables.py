@@ -26,7 +26,7 @@ class PartialImage(Exception):
 class Table:
     """A stream in one layout, and its changes that have yet to be given.
 
-    `now` is the table in the catalogue, which may be newer than both the stream and the layout.
+    `now` is the table in the catalog, which may be newer than both the stream and the layout.
     A `netting` takes the changes if two rows may have one key in the middle of a transaction.
     """
 
@@ -123,7 +123,7 @@ class Table:
 
 
 def _field(name: str, column: Column, known: Sequence[pa.Field]) -> pa.Field:
-    """The catalogue says more than the log, unless the type has changed in between."""
+    """The catalog says more than the log, unless the type has changed in between."""
     logged = types.parse(column.spelling)
     for field in (field for field in known if field.name == name):
         spelling = setu.native_type(field, "mysql") or "longblob"

@@ -1,4 +1,4 @@
-"""Looking at the catalogue while the log is read, since DDL too can be kept out of the log."""
+"""Looking at the catalog while the log is read, since DDL too can be kept out of the log."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import Any
 
 import setu
 from setu_sql.changes.recopies import Recopies, next_look
-from setu_sql.database import Connection, rows
+from setu_sql.connection import Connection, rows
 from setu_sql.mysql.changes import places
-from setu_sql.source.sessions import Pool
+from setu_sql.pool import Pool
 
 _WATCH_SECONDS = 2.0
 _COLUMNS = """

@@ -1,4 +1,4 @@
-"""What the catalogue says of a table, and whether its rows have changed unlogged in between."""
+"""What the catalog says of a table, and whether its rows have changed unlogged in between."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from setu_sql.database import Connection, rows
-from setu_sql.postgres.catalogue import reading_catalogue
+from setu_sql.connection import Connection, rows
+from setu_sql.postgres.catalog import catalog_transaction
 
 _TEXTS = {25, 1043}  # text and varchar
 
@@ -99,7 +99,7 @@ def describe(connection: Connection, entries: dict[int, int]) -> tuple[dict[int,
     """Each table by its oid, and a transaction id below which all had ended by then."""
     found = {oid: Definition(entry) for oid, entry in entries.items()}
     values = {"oids": list(found), "version": connection.info.server_version}
-    with reading_catalogue(connection):
+    with catalog_transaction(connection):
         [(horizon,)] = rows(connection, "SELECT pg_snapshot_xmin(pg_current_snapshot())::text")
         for oid, number, dropped, *column in connection.execute(_COLUMNS, values):
             found[oid].columns[str(number)] = None if dropped else column
@@ -157,7 +157,7 @@ def _column_changes(
 def _keeps_old_rows(connection: Connection, oid: str, horizon: int) -> bool:
     """VACUUM FULL and CLUSTER give a table a new file too, but keep who wrote each row."""
     older = f"age(xmin) > age(xid('{horizon:d}'::xid8))"
-    with reading_catalogue(connection):
+    with catalog_transaction(connection):
         return any(
             rows(connection, f"SELECT 1 FROM ONLY {name} WHERE {older} LIMIT 1")
             for (name,) in rows(connection, _READABLE, int(oid))

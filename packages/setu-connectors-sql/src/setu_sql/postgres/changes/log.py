@@ -16,13 +16,13 @@ import setu
 from setu_sql.changes.heartbeat import Item
 from setu_sql.changes.netting import Netting
 from setu_sql.changes.recopies import AFRESH
+from setu_sql.dialect import Dialect
+from setu_sql.pool import Pool
 from setu_sql.postgres.changes import pgoutput, slots
 from setu_sql.postgres.changes.pgoutput import Messages
 from setu_sql.postgres.changes.replication import Replication, spell
 from setu_sql.postgres.changes.tables import Table, Unlogged
 from setu_sql.postgres.changes.watch import Watch
-from setu_sql.source.dialect import Dialect
-from setu_sql.source.sessions import Pool
 
 _TICK_SECONDS = 0.2
 _WATCH_SECONDS = 1.0
@@ -208,7 +208,7 @@ class Log:
             yield from self._changes(oid, messages, own)
 
     def _note_partition(self, oid: int, index: int) -> None:
-        """One that came and went between two looks at the catalogue shows only here."""
+        """One that came and went between two looks at the catalog shows only here."""
         root, self._described = self._described, oid if oid in self._watch.streams else None
         if root is not None and oid not in self._streams:
             after = max(self._resumed, self._watch.marked_at(root))

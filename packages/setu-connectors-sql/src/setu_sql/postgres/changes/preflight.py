@@ -10,8 +10,8 @@ from psycopg.rows import namedtuple_row
 
 import setu
 from setu_sql.changes.recopies import AFRESH
-from setu_sql.database import Connection
-from setu_sql.postgres.catalogue import PARTITIONED, reading_catalogue
+from setu_sql.connection import Connection
+from setu_sql.postgres.catalog import PARTITIONED, catalog_transaction
 from setu_sql.postgres.changes import slots
 
 _SERVER = """
@@ -76,7 +76,7 @@ def problems(connection: Connection, request: setu.ChangeRequest) -> list[str]:
         "histories": list(request.histories),
     }
     trees = defaultdict(list)
-    with reading_catalogue(connection), connection.cursor(row_factory=namedtuple_row) as cursor:
+    with catalog_transaction(connection), connection.cursor(row_factory=namedtuple_row) as cursor:
         [server] = cursor.execute(_SERVER, values)
         for table in cursor.execute(_TABLES, values):
             trees[table.stream].append(table)

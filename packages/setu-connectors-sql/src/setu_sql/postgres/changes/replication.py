@@ -10,7 +10,7 @@ from array import array
 import psycopg
 from psycopg import pq
 
-from setu_sql.database import Connection
+from setu_sql.connection import Connection
 from setu_sql.postgres.copy_out import GATHER_SECONDS, expect
 
 _KEEPALIVE_BYTES = 18

@@ -13,7 +13,8 @@ from psycopg import errors
 
 import setu
 from setu_sql.changes.recopies import AFRESH
-from setu_sql.database import Connection, Database, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import Dialect
 from setu_sql.postgres.changes.replication import spell
 
 _PATIENCE_SECONDS = 30
@@ -147,16 +148,16 @@ def publication_options(connection: Connection) -> str:
 
 
 def publish(
-    db: Database, connection: Connection, name: str, streams: Sequence[setu.Stream]
+    dialect: Dialect, connection: Connection, name: str, streams: Sequence[setu.Stream]
 ) -> dict[str, int]:
     """Have the publication hold just these tables, and return their entries."""
-    wanted = {db.table(stream.namespace, stream.name) for stream in streams}
+    wanted = {dialect.table(stream.namespace, stream.name) for stream in streams}
     with connection.transaction():
         if not has_publication(connection, name):
             connection.execute(
                 f"CREATE PUBLICATION {name} WITH ({publication_options(connection)})"
             )
-        held = {db.table(m.namespace, m.name): m for m in members(connection, name).values()}
+        held = {dialect.table(m.namespace, m.name): m for m in members(connection, name).values()}
         kept = {table for table, member in held.items() if table in wanted and not member.narrowed}
         for verb, tables in ("DROP", held.keys() - kept), ("ADD", wanted - kept):
             if tables:

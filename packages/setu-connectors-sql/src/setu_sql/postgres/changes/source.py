@@ -12,13 +12,11 @@ import psycopg
 
 import setu
 from setu_sql.changes.heartbeat import Item, with_heartbeats
-from setu_sql.config import PostgresSourceConfig
-from setu_sql.database import Connection, OpenConnections, hang_up, rows
+from setu_sql.connection import Connection, OpenConnections, rows, shut_down_socket
 from setu_sql.postgres.changes import preflight, slots, watch
 from setu_sql.postgres.changes.log import Log
 from setu_sql.postgres.changes.replication import Replication, spell
-from setu_sql.postgres.connection import READER, connect
-from setu_sql.source.dialect import Dialect
+from setu_sql.postgres.connection import PostgresDialect
 from setu_sql.source.source import SqlSource
 
 _PARTING_SECONDS = 3.0
@@ -32,11 +30,13 @@ class _Reader:
 
 
 class PostgresSource(SqlSource):
-    def __init__(self, dialect: Dialect, config: PostgresSourceConfig) -> None:
-        super().__init__(dialect, cursor_zone=config.cursor_zone, part_rows=config.part_rows)
-        self._url = config.url
+    def __init__(self, dialect: PostgresDialect) -> None:
+        super().__init__(dialect)
+        self._postgres = dialect
         self._readers: dict[str, _Reader] = {}
-        self._replicating = OpenConnections(lambda connection: hang_up(connection.fileno()))
+        self._replicating = OpenConnections(
+            lambda connection: shut_down_socket(connection.fileno())
+        )
         self._lock = threading.Lock()
 
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
@@ -49,8 +49,8 @@ class PostgresSource(SqlSource):
         if problems := self.check_changes(request):  # whoever calls, no table is ever harmed
             raise setu.ConfigError(*problems)
         with self._pool.borrow() as connection:
-            # First the publication: the log is decoded with the catalogue of its own time.
-            tables = slots.publish(self._dialect.database, connection, name, request.streams)
+            # First the publication: the log is decoded with the catalog of its own time.
+            tables = slots.publish(self._dialect, connection, name, request.streams)
             lsn = slots.create(connection, name) if place is None else place.lsn
             if place is None or not tables.items() <= place.tables.items():
                 slots.await_writers(connection)  # what they wrote earlier is not published
@@ -68,7 +68,8 @@ class PostgresSource(SqlSource):
             free = slots.try_evict(connection, name, _EVICTING_SECONDS)
 
         log, reader = Log(self._dialect, self._pool, request, place), _Reader()
-        with self._dialect.database.errors(), closing(log), closing(self._replicate()) as own:
+        with self._dialect.errors(), closing(log), closing(self._replicate()) as own:
+            PostgresDialect.configure(self._postgres, own)
             wire = Replication(own, name if free else slots.stand_in(own, name), name, log.start)
             self._readers[name] = reader
             try:
@@ -91,8 +92,7 @@ class PostgresSource(SqlSource):
                 del self._readers[name]
 
     def _replicate(self) -> Connection:
-        url = self._url.get_secret_value()
-        return self._replicating.add(connect(url, READER, replication="database"))
+        return self._replicating.add(self._postgres.new_connection(replication="database"))
 
     def interrupt(self) -> None:
         self._replicating.interrupt()

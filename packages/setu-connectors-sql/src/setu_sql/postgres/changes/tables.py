@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 
 import setu
 from setu_sql.changes.recopies import AFRESH
-from setu_sql.database import Connection, rows
-from setu_sql.postgres import catalogue, copy_out
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import ColumnRef, Dialect, Select
+from setu_sql.pool import Pool
+from setu_sql.postgres import catalog, copy_out
 from setu_sql.postgres.changes import pgoutput, slots
 from setu_sql.postgres.changes.pgoutput import UNSENT, Messages, Relation
 from setu_sql.postgres.types import base_type
-from setu_sql.source.dialect import Column, Dialect, Select
-from setu_sql.source.sessions import Pool
 
 _INSERT, _UPDATE, _DELETE = (pa.scalar(setu.Operation(n).value, pa.int8()) for n in range(3))
 _Key = tuple[str | None, ...]
@@ -66,7 +66,7 @@ class Table:
         self.shares_keys = bool(stream.key) and not rows(connection, _UNIQUE, oid, list(stream.key))
         """Whether two rows may have one key in the middle of a transaction."""
         self._now = dict(rows(connection, _COLUMNS_NOW, oid))
-        self._fields = {f.name: f for f in catalogue.fields(connection, relation.columns)}
+        self._fields = {f.name: f for f in catalog.fields(connection, relation.columns)}
         self._logged = list(self._fields)
         self._finder = stream.key if relation.full else relation.identity
         # Generated columns, and those added with a default after these changes were made.
@@ -184,19 +184,20 @@ class Table:
 
     def _lookup(self, dialect: Dialect, keys: list[_Key], names: list[str]) -> Select:
         """A row for each key, in order: a mark if it is in the table, then the named columns."""
-        db = dialect.database
-        assert dialect.table is not None
         matches = [
-            f"{dialect.key_column(Column(self._fields[name], f's.{db.quote(name)}'))} "
+            f"{dialect.key_column(ColumnRef(self._fields[name], f's.{dialect.quote(name)}'))} "
             f"= (w.key ->> {place})::{base_type(self._fields[name])}"
             for place, name in enumerate(self._finder)
         ]
-        outputs = ["'found'", *(f"s.{db.quote(n)}" if n in self._now else "NULL" for n in names)]
+        outputs = [
+            "'found'",
+            *(f"s.{dialect.quote(n)}" if n in self._now else "NULL" for n in names),
+        ]
         listed = json.dumps(keys, ensure_ascii=False)
         sql = f"""
-            SELECT r.* FROM pg_catalog.json_array_elements({db.literal(listed)})
+            SELECT r.* FROM pg_catalog.json_array_elements({dialect.literal(listed)})
             WITH ORDINALITY w(key, place) LEFT JOIN LATERAL (
-                SELECT {", ".join(outputs)} FROM {dialect.table(self.stream)} s
+                SELECT {", ".join(outputs)} FROM {dialect.from_table(self.stream)} s
                 WHERE {" AND ".join(matches)} LIMIT 1
             ) r ON true ORDER BY w.place
         """

@@ -1,4 +1,4 @@
-"""Looking at the catalogue while the log is read, for what the server does not say in it."""
+"""Looking at the catalog while the log is read, for what the server does not say in it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import asdict, replace
 
 import setu
 from setu_sql.changes.recopies import AFRESH, Recopies, next_look
-from setu_sql.database import Connection, rows
+from setu_sql.connection import Connection, rows
+from setu_sql.pool import Pool
 from setu_sql.postgres.changes import definitions, slots
 from setu_sql.postgres.changes.definitions import Definition
-from setu_sql.source.sessions import Pool
 
 _REPLACED = "it was replaced, renamed or taken out of the publication"
 
@@ -22,7 +22,7 @@ def marks(connection: Connection, request: setu.ChangeRequest) -> dict[str, setu
     wanted = [stream.qualified_name for stream in request.streams]
     if missing := [table for table in wanted if table not in members]:
         raise setu.TransientError(f"{missing[0]} has just left publication {name}")
-    # The catalogue first: whatever alters a table after that is noticed.
+    # The catalog first: whatever alters a table after that is noticed.
     found, horizon = definitions.describe(
         connection, {members[table].oid: members[table].entry for table in wanted}
     )

@@ -7,13 +7,12 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from setu_sql.sink.dialect import Dialect, Join
+from setu_sql.dialect import Dialect, Join, Session
+from setu_sql.schema import Column, Table
 from setu_sql.sink.evidence.lookups import addresses, blank
 from setu_sql.sink.evidence.samples import Sample
 from setu_sql.sink.layout import Layout
 from setu_sql.sink.migration import key_columns
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table
 
 _KEPT = 4
 
@@ -27,14 +26,13 @@ def replaced(
     written: Sequence[Column],
 ) -> list[Sample]:
     """Of the rows that staging will insert, change and delete."""
-    key = tuple(session.database.quote(column.name) for column in key_columns(layout, table))
+    key = tuple(session.dialect.quote(column.name) for column in key_columns(layout, table))
     old, new = session.rows_of(table), session.table(staging.name)
     on = Join(table=old, source=new, key=key, columns=()).on
-    if dialect.join_settings:
-        session.run(dialect.join_settings(False))
+    session.tune_joins(False)
     kinds = (
         ("s", f"{new} s LEFT JOIN {old} t ON {on} WHERE t.{key[0]} IS NULL"),
-        ("s", f"{new} s JOIN {old} t ON {on} WHERE {dialect.differs(dialect.database, written)}"),
+        ("s", f"{new} s JOIN {old} t ON {on} WHERE {dialect.differs(written)}"),
         ("t", f"{old} t LEFT JOIN {new} s ON {on} WHERE s.{key[0]} IS NULL"),
     )
     found = (highest_keys(dialect, session, layout, table, *kind) or () for kind in kinds)
@@ -46,12 +44,12 @@ def highest_keys(
     dialect: Dialect, session: Session, layout: Layout, table: Table, side: str, rows: str
 ) -> list[Sample] | None:
     """Of the table that is `side` in the clause `rows`. None if that has no rows at all."""
-    key, quote = key_columns(layout, table), session.database.quote
+    key, quote = key_columns(layout, table), session.dialect.quote
     chosen = ", ".join(f"{side}.{quote(column.name)} AS k{n}" for n, column in enumerate(key))
     order = ", ".join(f"{side}.{quote(column.name)} DESC" for column in key)
     ranked = f"SELECT {chosen}, ROW_NUMBER() OVER (ORDER BY {order}) AS n FROM {rows}"
     # Python has no value for some keys, such as an infinite date, and Arrow none for others.
-    with suppress(pa.ArrowException, OverflowError, TypeError, *dialect.lookup.undecodable):
+    with suppress(pa.ArrowException, OverflowError, TypeError, *dialect.decode_errors):
         found = session.run(f"SELECT * FROM ({ranked}) r WHERE n <= {_KEPT}")
         if not found:
             return None
@@ -59,7 +57,7 @@ def highest_keys(
         for place, column in enumerate(key):
             array = pa.array([row[place] for row in found])
             field = pa.field(column.name, array.type)
-            arrays[column.name], misfits = dialect.types.prepare(field, array, column)
+            arrays[column.name], misfits = dialect.prepare(field, array, column)
             if misfits:
                 return []
         known = addresses(blank(dialect, layout, table), pa.RecordBatch.from_pydict(arrays))

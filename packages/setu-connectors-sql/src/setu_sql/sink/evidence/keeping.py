@@ -6,10 +6,11 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from setu_sql.schema import match
 from setu_sql.sink.evidence.lookups import Finder, blank
 from setu_sql.sink.evidence.samples import Address, Commit, Evidence, Found, Sample, decode
 from setu_sql.sink.evidence.sampling import Sampler, run_of
-from setu_sql.sink.layout import Layout, match
+from setu_sql.sink.layout import Layout
 
 ENTRY, STAGED = "_setu/samples", "_setu/staged samples"
 """The sink's own entries in a scope, which the runner never sees."""
@@ -162,7 +163,7 @@ class Keeper:
         if self._layout.target.replace:
             evidence = replace(evidence, rows=(evidence.rows or 0) + self.appended)
         elif evidence.findable is None and noted and _may_differ(finder, self._layout, evidence):
-            found = finder.read(self._blank, noted, finder.dialect.lookup.without_locks)
+            found = finder.read(self._blank, noted, finder.dialect.no_lock_hint)
             evidence = replace(evidence, findable=bool(found))
         return self.sampler.commit(evidence, None) if evidence.findable is not False else evidence
 

@@ -1,4 +1,4 @@
-"""Finding sampled rows in a table again, and judging the table by them."""
+"""Dialect sampled rows in a table again, and judging the table by them."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Literal, Protocol
+from typing import Literal
 
 import pyarrow as pa
 
 import setu
-from setu_sql.sink.dialect import Lookup, Types
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import Column, Table, match
 from setu_sql.sink.evidence.samples import Address, Evidence, Found, Term, Value
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout, match
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout
 from setu_sql.sink.planning import is_plain_text
-from setu_sql.sink.sessions import Session
-from setu_sql.sink.tables import Column, Table
 
 _MODULUS, _HASH_DIGITS = 32749, 8
 _LONGEST_KEY = 1000
@@ -24,16 +23,7 @@ _MOST_COLUMNS = 700
 """With one more for each sample, a select list that every database takes."""
 
 
-class Finding(Protocol):
-    """The part of a `Dialect` that is needed here."""
-
-    @property
-    def lookup(self) -> Lookup: ...
-    @property
-    def types(self) -> Types: ...
-
-
-def blank(dialect: Finding, layout: Layout, table: Table) -> Evidence:
+def blank(dialect: Dialect, layout: Layout, table: Table) -> Evidence:
     """Evidence with no samples yet. Its locator is empty if no column can find a row."""
     target, schema = layout.target, layout.target.stream.schema
     names = [field.name for field in layout.fields]
@@ -49,7 +39,7 @@ def blank(dialect: Finding, layout: Layout, table: Table) -> Evidence:
 
 
 def _without_key(
-    dialect: Finding, schema: pa.Schema, cursor: str | None, matched: Mapping[str, Column]
+    dialect: Dialect, schema: pa.Schema, cursor: str | None, matched: Mapping[str, Column]
 ) -> list[Term]:
     terms = [_term(matched[cursor], "value")] if cursor and cursor in matched else []
     others = [(f, matched[f.name]) for f in schema if f.name in matched and f.name != cursor]
@@ -57,7 +47,7 @@ def _without_key(
     terms += [_term(column, "remainder") for column in numbers][:4]
     texts = [c for _, c in others if is_plain_text(c) or c.type.lower().startswith("uuid")]
     # The last ones too, as a log of changes has its position there.
-    chosen = dict.fromkeys([*texts[:2], *texts[-2:]] if dialect.lookup.sha256 else ())
+    chosen = dict.fromkeys([*texts[:2], *texts[-2:]] if dialect.sha256("") else ())
     return terms + [_term(column, "hash") for column in chosen]
 
 
@@ -106,7 +96,7 @@ def _value(term: Term, value: object) -> Value:
 
 @dataclass(frozen=True)
 class Finder:
-    dialect: Finding
+    dialect: Dialect
     session: Session
     table: Table
 
@@ -121,7 +111,7 @@ class Finder:
             field, column = fields.get(name.casefold()), now.get(name)
             if field is None or (column and column.type == type):
                 continue
-            widened = column and self.table.ours and self.dialect.types.widened(column, field)
+            widened = column and self.table.ours and self.dialect.wider_type(column, field)
             if column is None or widened == type:
                 return f"no longer has the column {name} as it was written"
         comparable = self.is_comparable(evidence)
@@ -142,7 +132,7 @@ class Finder:
 
     def has_rows(self) -> bool:
         any_row = f"EXISTS (SELECT 1 FROM {self.session.rows_of(self.table)})"
-        question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{self.session.database.no_table}"
+        question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{self.session.dialect.no_table}"
         return bool(self.session.run(question)[0][0])
 
     def was_emptied(self, layout: Layout, request: setu.FinalizeRequest) -> bool:
@@ -150,9 +140,9 @@ class Finder:
         rows, first = request.min_rows, request.first_row
         if not rows or (first is not None and self._has_key(layout, first)):
             return False
-        if self.dialect.lookup.never_emptied(self.session, self.table):
+        if self.dialect.never_emptied(self.session, self.table):
             return False
-        table, limit = self.session.rows_of(self.table), self.dialect.lookup.first(rows)
+        table, limit = self.session.rows_of(self.table), self.dialect.first_rows(rows)
         first = f"SELECT 1 AS n FROM {table} {limit}"
         return int(self.session.run(f"SELECT COUNT(*) FROM ({first}) f")[0][0]) < rows
 
@@ -163,7 +153,7 @@ class Finder:
         if not (layout.target.unique and evidence.locator and self.table.is_indexed(names)):
             return False
         for name, column in matched.items():
-            arrays[column.name], _ = self.dialect.types.prepare(row.field(name), row[name], column)
+            arrays[column.name], _ = self.dialect.prepare(row.field(name), row[name], column)
         wanted = [at for at in addresses(evidence, pa.RecordBatch.from_pydict(arrays)) if at]
         return bool(wanted and self._present(evidence, wanted, "", "1 = 1"))
 
@@ -189,7 +179,7 @@ class Finder:
             return self._digests(evidence, wanted)
         key = [term.name for term in evidence.locator if term.by == "value"]
         if not (evidence.keyed or (key and self.table.is_indexed(key))):
-            tail = self.dialect.lookup.tail(self.session, self.table)
+            tail = self.dialect.last_rows_filter(self.session, self.table)
             if tail and (found := self._present(evidence, wanted, hint, tail)):
                 return found
         return self._present(evidence, wanted, hint, "1 = 1")
@@ -216,8 +206,8 @@ class Finder:
 
     def _digests(self, evidence: Evidence, wanted: Sequence[Address]) -> Found:
         flags, where = self._search(evidence, wanted)
-        columns, quote = self._columns, self.session.database.quote
-        shown = [self.dialect.lookup.digest(quote(n), columns[n]) for n, _ in evidence.columns]
+        columns, quote = self._columns, self.session.dialect.quote
+        shown = [self.dialect.digest(quote(n), columns[n]) for n, _ in evidence.columns]
         rows = defaultdict(list)
         for row in self.session.run(
             f"SELECT {', '.join([*flags, *shown])} FROM {self.session.rows_of(self.table)}"
@@ -236,22 +226,22 @@ class Finder:
             each.append(f"({' AND '.join(terms)})")
         where = f"({' OR '.join(each)})"
         if evidence.valid_to:
-            where += f" AND {self.session.database.quote(evidence.valid_to)} IS NULL"
+            where += f" AND {self.session.dialect.quote(evidence.valid_to)} IS NULL"
         return [f"CASE WHEN {condition} THEN 1 ELSE 0 END" for condition in each], where
 
     def _equals(self, term: Term, column: Column, value: int | str) -> str:
-        lookup, database = self.dialect.lookup, self.session.database
-        name = database.quote(term.name)
+        dialect = self.dialect
+        name = dialect.quote(term.name)
         if term.by == "remainder":
-            return f"{lookup.remainder(name, _MODULUS)} = {int(value)}"
+            return f"{dialect.remainder(name, _MODULUS)} = {int(value)}"
         if isinstance(value, int):
             return f"{name} = {value:d}"
-        if term.by == "hash" and lookup.sha256:
-            digits = f"SUBSTR({lookup.sha256(name)}, 1, {_HASH_DIGITS})"
-            return f"{digits} = {database.literal(value[1:])}"
+        if term.by == "hash":
+            digits = f"SUBSTR({dialect.sha256(name)}, 1, {_HASH_DIGITS})"
+            return f"{digits} = {dialect.literal(value[1:])}"
         if value.startswith("x"):
-            return f"{name} = {lookup.binary(bytes.fromhex(value[1:]).hex())}"
-        return f"{name} = {lookup.typed(database.literal(value[1:]), column)}"
+            return f"{name} = {dialect.binary_literal(bytes.fromhex(value[1:]).hex())}"
+        return f"{name} = {dialect.typed_literal(dialect.literal(value[1:]), column)}"
 
     @property
     def _columns(self) -> dict[str, Column]:

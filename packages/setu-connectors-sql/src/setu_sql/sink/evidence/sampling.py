@@ -10,10 +10,10 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from setu_sql.schema import Column
 from setu_sql.sink.evidence.lookups import addresses
 from setu_sql.sink.evidence.samples import Address, Commit, Evidence, Found, Sample
 from setu_sql.sink.layout import Layout
-from setu_sql.sink.tables import Column
 
 Change = Literal["insert", "update", "delete", "none"]
 _KEPT: Mapping[Change, int] = {"insert": 5, "update": 4, "delete": 4, "none": 3}

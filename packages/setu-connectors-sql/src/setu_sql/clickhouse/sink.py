@@ -1,0 +1,320 @@
+"""ClickHouse as a sink. It shares the planning and the checks of values, and commits by journal."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+import setu
+from setu_sql.clickhouse import columns, evidence, keyed, tables, types
+from setu_sql.clickhouse.connection import ClickhouseDialect, Link, literal, quote, settings
+from setu_sql.clickhouse.journal import Journal, Step, work_name
+from setu_sql.clickhouse.tables import named
+from setu_sql.clickhouse.writer import ClickhouseWriter, claim_of, fitting_rows
+from setu_sql.config import ClickhouseSinkConfig
+from setu_sql.dialect import Dialect, Session
+from setu_sql.locks import MachineLocks
+from setu_sql.schema import Column, Table, TableName, match
+from setu_sql.sink.evidence import keeping
+from setu_sql.sink.evidence.lookups import Finder, blank
+from setu_sql.sink.evidence.samples import decode
+from setu_sql.sink.layout import Layout, difference, staging_name
+from setu_sql.sink.planning import plan
+
+_ONE_SERVER = re.compile(r"(?!Replicated|Shared)\w*MergeTree")
+
+
+class ClickhouseSink:
+    def __init__(self, config: ClickhouseSinkConfig) -> None:
+        self._config, self._dialect = config, ClickhouseSinkDialect(config)
+        where = settings(config.url.get_secret_value())
+        self._namespace: str = where["database"]
+        self._own = config.checkpoint_schema or self._namespace
+        locks = MachineLocks(f"clickhouse {where['host']} {where['port']} {self._own}")
+        self._journal = Journal(self._dialect, TableName(self._own, "_setu_checkpoints"), locks)
+        self._sound: set[str] = set()
+        """The scopes whose samples this run has found to hold, or has begun anew."""
+
+    def test(self) -> None:
+        with self._linked() as link:
+            link.run("SELECT 1")
+
+    def identify(self) -> setu.SystemId | None:
+        with self._linked() as link:
+            return self._dialect.identify(link.run)
+
+    def interrupt(self) -> None:
+        self._dialect.interrupt()
+
+    def plan_target(self, target: setu.Target) -> setu.TargetPlan:
+        layout = self._layout(target)
+        with self._linked() as link:
+            planned = plan(self._dialect, Session(self._dialect, link), layout)
+            obstacle = self._obstacle(link, layout.name)
+            if _is_staged(layout):
+                found = link.run(f"SELECT 1 FROM system.tables WHERE {tables.this(layout.staging)}")
+                planned = replace(planned, has_staging=bool(found))
+        if obstacle and _is_staged(layout):
+            problem = (
+                f"{obstacle}, so rows can only be appended; use --mode append, or another --to"
+            )
+            return replace(planned, problems=(*planned.problems, problem))
+        weaker = obstacle or self._config.checkpoints == "local"
+        return replace(planned, guarantee="at-least-once") if weaker else planned
+
+    def check_target(self, target: setu.Target) -> str | None:
+        self._sound.discard(target.scope)
+        if self._config.checkpoints == "local":
+            return None
+        layout, loss = self._layout(target), None
+        with self._linked() as link:
+            samples = decode(self._journal.own_entries(target.scope).get(keeping.ENTRY))
+            if target.replace and tables.describe(link, layout.staging):
+                samples = None  # they are of rows that are yet to be replaced
+            if samples and samples.commits and self._journal.is_settled(target.scope):
+                table = tables.describe(link, layout.name)
+                loss = self._finder(link, table).loss(samples, layout) if table else "was dropped"
+        if loss is None:
+            self._sound.add(target.scope)
+        return loss
+
+    def create_or_migrate_schema(self, target: setu.Target) -> None:
+        layout = self._layout(target)
+        with self._linked(target) as link:
+            self._journal.fence(target.scope, target.token)
+            if target.token is None:
+                self._journal.drop_work(target.scope)
+            if not target.resume:
+                tables.drop(link, layout.staging)
+            table = tables.describe(link, layout.name)
+            if target.token is not None and not target.resume:
+                sound = table is not None and target.scope in self._sound
+                entries = keeping.begin(layout, self._journal.own_entries(target.scope), sound)
+                if entries:
+                    self._journal.save(setu.Checkpoint(target.scope, target.token, entries))
+            self._sound.add(target.scope)
+            if table is None:
+                new = [Column(f.name, columns.column_type(f), f.nullable) for f in layout.fields]
+                tables.create(link, layout.name, new, target.stream.key)
+            elif target.evolve:
+                gap = difference(self._dialect, layout.fields, table)
+                added = [
+                    Column(f.name, columns.column_type(f.with_nullable(True))) for f in gap.missing
+                ]
+                tables.alter(link, table, [*gap.altered, *added])
+            if _is_staged(layout):
+                _stage(link, layout)
+
+    def open(self, request: setu.WriteRequest) -> ClickhouseWriter:
+        layout, linked = self._layout(request.target), partial(self._linked, request.target)
+        with linked() as link:
+            table = _existing(link, layout.staging if _is_staged(layout) else layout.name)
+            empty = None
+            if keeping.is_sampled(layout) and evidence.keeps_rows(link, layout.name):
+                empty = blank(self._dialect, layout, _existing(link, layout.name))
+        return ClickhouseWriter(linked, self._journal, self._dialect, layout, table, empty)
+
+    def finalize(self, request: setu.FinalizeRequest) -> None:
+        target, layout = request.target, self._layout(request.target)
+        checkpoint = claim_of(target, request.checkpoint)
+        with self._linked(target) as link:
+            if _is_staged(layout) and not request.discard:
+                self._delete_orphans(link, layout)
+                work = work_name(layout.staging)
+                step = _gather(self._dialect, link, layout, work, request)
+                checkpoint = checkpoint and self._with_samples(link, layout, checkpoint, work)
+                self._journal.commit(checkpoint, work, replace(step, staging=layout.staging))
+                return
+            if checkpoint:
+                self._journal.save(self._with_samples(link, layout, checkpoint, None))
+            if _is_staged(layout):
+                tables.drop(link, layout.staging)
+
+    def claim(self, scopes: Sequence[str]) -> Mapping[str, int]:
+        with self._linked():
+            return self._journal.claim(scopes)
+
+    def release(self, scopes: Sequence[str]) -> None:
+        self._sound.difference_update(scopes)
+        self._journal.release(scopes)
+
+    def load(self, scopes: Sequence[str]) -> Mapping[str, Mapping[str, bytes]]:
+        with self._linked():
+            return self._journal.load(scopes)
+
+    def save(self, checkpoints: Sequence[setu.Checkpoint]) -> None:
+        with self._linked():
+            for checkpoint in checkpoints:
+                self._journal.save(checkpoint)
+
+    def purge(self, before: datetime, unless: str) -> int:
+        with self._linked():
+            return self._journal.purge(before, unless)
+
+    def close(self) -> None:
+        self._journal.close()
+
+    def _layout(self, target: setu.Target) -> Layout:
+        name = TableName(self._namespace, target.stream.name)
+        return Layout(target, name, TableName(self._own, staging_name(target.scope)))
+
+    def _delete_orphans(self, link: Link, layout: Layout) -> None:
+        """Ahead of the commit: the source has lost them, whether or not this run ends."""
+        target = layout.target
+        if target.parent_key and not (
+            target.mode == "scd2" or target.replace or target.delete_missing
+        ):
+            table, staging = (_existing(link, name) for name in (layout.name, layout.staging))
+            key = ", ".join(quote(c.name) for c in match(target.stream.key, table)[0].values())
+            where = keyed.orphans(layout, table, staging)
+            doomed = work_name(layout.staging)
+            tables.create(link, doomed, list(match(target.stream.key, table)[0].values()), ())
+            link.run(
+                f"INSERT INTO {named(doomed)} SELECT {key} FROM {named(table.name)} WHERE {where}"
+            )
+            if tables.partitions(link, doomed):
+                self._journal.fence(target.scope, target.token)
+                self._journal.delete(
+                    named(table.name), f"({key}) IN (SELECT {key} FROM {named(doomed)})"
+                )
+            tables.drop(link, doomed)
+
+    def _finder(self, link: Link, table: Table) -> Finder:
+        return Finder(self._dialect, Session(self._dialect, link), table)
+
+    def _with_samples(
+        self, link: Link, layout: Layout, checkpoint: setu.Checkpoint, work: TableName | None
+    ) -> setu.Checkpoint:
+        if not (stored := self._journal.own_entries(checkpoint.scope)):
+            return checkpoint
+        finder = self._finder(link, _existing(link, layout.name))
+        entries = evidence.finish(finder, layout, stored, work)
+        return replace(checkpoint, entries={**checkpoint.entries, **entries})
+
+    def _obstacle(self, link: Link, name: TableName) -> str | None:
+        """Why parts cannot be moved into this table, if they cannot."""
+        for namespace in {self._namespace, self._own}:
+            sql = f"SELECT engine FROM system.databases WHERE name = {literal(namespace)}"
+            if not (found := link.run(sql)):
+                raise setu.ConfigError(f"run CREATE DATABASE {quote(namespace)}: it does not exist")
+            if found[0][0] != "Atomic":
+                return f"the database {namespace} has the engine {found[0][0]}, and not Atomic"
+        sql = f"SELECT engine, dependencies_table FROM system.tables WHERE {tables.this(name)}"
+        for engine, views in link.run(sql):
+            if not _ONE_SERVER.fullmatch(engine):
+                return f"{name} has the engine {engine}"
+            if views:
+                return f"{name} feeds the materialized view {views[0]}, which sees only inserts"
+        return None
+
+    @contextmanager
+    def _linked(self, target: setu.Target | None = None) -> Iterator[Link]:
+        """A successor drops this run's work tables, so an error may only mean that."""
+        try:
+            with self._dialect.errors():
+                yield self._dialect.connect()
+        except setu.SetuError as error:
+            if target and error.__cause__:
+                with suppress(setu.TransientError), self._dialect.errors():
+                    self._journal.fence(target.scope, target.token)
+            raise
+
+
+def _is_staged(layout: Layout) -> bool:
+    return layout.is_keyed or layout.target.replace
+
+
+def _existing(link: Link, name: TableName) -> Table:
+    table = tables.describe(link, name)
+    if table is None:
+        raise setu.FatalError(f"{name} was dropped during the run; run again with --restart")
+    return table
+
+
+def _stage(link: Link, layout: Layout) -> None:
+    """An overwrite's staging is the target's twin. A keyed mode's has the stream's columns."""
+    table, staging = _existing(link, layout.name), tables.describe(link, layout.staging)
+    matched = match(layout.target.stream.schema.names, table)[0].values()
+    wanted = [column for column in matched if not column.computed]
+    if staging:
+        tables.alter(
+            link,
+            staging,
+            [*wanted, *keyed.own_columns(layout)] if layout.is_keyed else table.columns,
+        )
+    elif layout.is_keyed:
+        tables.create(link, layout.staging, [*wanted, *keyed.own_columns(layout)], ())
+    else:
+        tables.create_like(link, layout.staging, layout.name)
+
+
+def _gather(
+    dialect: Dialect, link: Link, layout: Layout, work: TableName, request: setu.FinalizeRequest
+) -> Step:
+    """Fill a work table with a run's result. Staging stays whole until that is committed."""
+    target, table = layout.target, _existing(link, layout.name)
+    uuid = tables.create_like(link, work, layout.name)
+    if not layout.is_keyed:
+        for partition in tables.partitions(link, layout.staging):
+            link.run(f"ALTER TABLE {named(work)} ATTACH {partition} FROM {named(layout.staging)}")
+        _existing(link, layout.staging)  # one that is gone has no partitions either
+        return Step(uuid, "exchange", layout.name)
+    key = match(target.stream.key, table)[0]
+    names, spared = [column.name for column in key.values()], None
+    if layout.tracks_keys and request.protected_keys:
+        spared = work_name(layout.staging)
+        tables.create(link, spared, list(key.values()), ())
+        for batch in request.protected_keys.select(list(key)).to_batches():
+            link.insert(named(spared), names, fitting_rows(dialect, batch, key)[0].columns)
+    staging = _existing(link, layout.staging)
+    for into, select in keyed.selects(layout, table, staging, spared and named(spared)):
+        link.run(f"INSERT INTO {named(work)} ({', '.join(into)}) {select}", final=1)
+    if spared:
+        tables.drop(link, spared)
+    whole = target.replace or target.delete_missing
+    return Step(uuid, "exchange" if whole else "replace keys", layout.name, names)
+
+
+class ClickhouseSinkDialect(ClickhouseDialect):
+    """Only for planning and for samples: ClickHouse has a writer of its own."""
+
+    max_columns = 10_000
+    column_type = staticmethod(columns.column_type)
+    wider_type = staticmethod(columns.widened)
+    prepare = staticmethod(columns.prepare)
+
+    def digest(self, value: str, column: Column) -> str:
+        return f"cityHash64(formatRow('RowBinary', {value}))"
+
+    def sha256(self, value: str) -> str:
+        return f"lower(hex(SHA256(toString({value}))))"
+
+    def typed_literal(self, text: str, column: Column) -> str:
+        type = types.parse(column.type)
+        if not type.name.startswith("DateTime"):
+            return text
+        return f"toDateTime64({text.replace('Z', '')}, {max([6, *type.numbers[:1]])}, 'UTC')"
+
+    def binary_literal(self, digits: str) -> str:
+        return f"unhex('{digits}')"
+
+    def remainder(self, value: str, divisor: int) -> str:
+        return f"modulo({value}, {divisor})"
+
+    def describe_table(self, session: Session, name: TableName) -> Table | None:
+        return tables.describe(session.connection, name)
+
+    def target_problems(
+        self, session: Session, target: setu.Target, table: Table | None
+    ) -> list[str]:
+        matched = match(target.stream.schema.names, table)[0] if table else {}
+        return [
+            f"{name}: Setu cannot write a column of type {column.type} exactly; leave it out with "
+            "--select, or write to a String column and derive this one as MATERIALIZED"
+            for name, column in matched.items()
+            if not (column.computed or types.parse(column.type).is_writable)
+        ]

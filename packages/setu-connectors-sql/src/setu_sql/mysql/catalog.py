@@ -1,0 +1,184 @@
+"""What MySQL's catalog says about a source's tables and queries, and about a target."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+import pyarrow as pa
+from pymysql.constants import FIELD_TYPE, FLAG
+
+import setu
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import (
+    Session,
+)
+from setu_sql.mysql import types, wire
+from setu_sql.mysql.connection import literal
+from setu_sql.schema import (
+    MARK,
+    Column,
+    Index,
+    Table,
+    TableName,
+)
+
+_TABLES = """
+SELECT table_schema, table_name, table_type, table_rows, create_time FROM information_schema.tables
+WHERE table_schema = DATABASE() AND {} ORDER BY table_name
+"""
+_COLUMNS = """
+SELECT table_name, column_name, column_type, collation_name, column_comment, is_nullable = 'YES'
+FROM information_schema.columns WHERE table_schema = DATABASE() AND {} ORDER BY ordinal_position
+"""
+_INDEXES = """
+SELECT table_name, index_name, column_name, seq_in_index FROM information_schema.statistics
+WHERE table_schema = DATABASE() AND {} ORDER BY seq_in_index
+"""
+
+_BINARY_CHARSET, _VECTOR = 63, 242
+_RESULT_TYPES = {
+    FIELD_TYPE.TINY: "tinyint",
+    FIELD_TYPE.SHORT: "smallint",
+    FIELD_TYPE.INT24: "mediumint",
+    FIELD_TYPE.LONG: "int",
+    FIELD_TYPE.LONGLONG: "bigint",
+    FIELD_TYPE.FLOAT: "float",
+    FIELD_TYPE.DOUBLE: "double",
+    FIELD_TYPE.YEAR: "year",
+    FIELD_TYPE.DATE: "date",
+    FIELD_TYPE.DATETIME: "datetime(6)",
+    FIELD_TYPE.TIMESTAMP: "timestamp(6)",
+    FIELD_TYPE.TIME: "time(6)",
+    FIELD_TYPE.JSON: "json",
+    FIELD_TYPE.GEOMETRY: "geometry",
+    FIELD_TYPE.NULL: "longtext",
+    _VECTOR: "longblob",
+}
+
+_THIS = "table_schema = coalesce(%s, DATABASE()) AND table_name = %s"
+_TABLE = f"SELECT table_type, table_comment FROM information_schema.tables WHERE {_THIS}"
+_ENGINE = f"""
+SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine)
+WHERE {_THIS} AND savepoints <> 'YES'
+"""
+_TARGET_COLUMNS = f"""
+SELECT column_name, column_type, collation_name, column_comment, is_nullable = 'YES',
+    column_default IS NOT NULL OR extra LIKE '%%auto_increment%%', generation_expression <> ''
+FROM information_schema.columns WHERE {_THIS} ORDER BY ordinal_position
+"""
+_TARGET_INDEXES = f"""
+SELECT index_name, NOT non_unique, column_name FROM information_schema.statistics
+WHERE {_THIS} AND index_type = 'BTREE' AND is_visible = 'YES' ORDER BY seq_in_index
+"""
+_REFERRERS = """
+SELECT DISTINCT table_name FROM information_schema.referential_constraints
+WHERE unique_constraint_schema = coalesce(%s, DATABASE()) AND referenced_table_name = %s
+"""
+_VIEW = """
+SELECT v.view_definition FROM information_schema.tables t
+LEFT JOIN information_schema.views v USING (table_schema, table_name)
+WHERE t.table_schema = coalesce(%s, DATABASE()) AND t.table_name = %s
+"""
+
+
+def streams(connection: Connection, names: Collection[str] | None) -> list[setu.Stream]:
+    among = "true" if names is None else f"table_name IN ({', '.join(map(literal, names))})"
+    fields, keys, warnings = defaultdict(list), defaultdict(list), defaultdict(list)
+    for table, name, *type, nullable in rows(connection, _COLUMNS.format(among)):
+        try:
+            fields[table].append(types.field(name, types.spell(*type), bool(nullable)))
+        except ValueError as error:
+            fields[table].append(pa.field(name, pa.binary(), bool(nullable)))
+            warnings[table].append(f"{name} is read as the server's bytes: {error}")
+    for table, index, name, _ in rows(connection, _INDEXES.format(among)):
+        if index == "PRIMARY":
+            keys[table].append(name)
+    return [
+        setu.Stream(
+            name,
+            pa.schema(fields[name]),
+            namespace=database,
+            key=tuple(keys[name]),
+            type="table" if type == "BASE TABLE" else "view",
+            estimated_rows=estimate if type == "BASE TABLE" else None,
+            warnings=tuple(warnings[name]),
+            generation=str(made) if type == "BASE TABLE" else None,
+        )
+        for database, name, type, estimate, made in rows(connection, _TABLES.format(among))
+        if fields[name]  # a view of a table that is gone has none
+    ]
+
+
+def indexed_columns(connection: Connection, stream: setu.Stream) -> list[str]:
+    found = rows(connection, _INDEXES.format(f"table_name = {literal(stream.name)}"))
+    return [name for *_, name, place in found if place == 1 and name]
+
+
+def describe_query(connection: Connection, query: str) -> pa.Schema:
+    described = wire.start_query(connection, f"SELECT * FROM (\n{query}\n) s LIMIT 0")
+    list(wire.columns(connection, len(described), 1, 1))
+    return pa.schema(types.field(column.name, _result_type(column)) for column in described)
+
+
+def _result_type(column: Any) -> str:
+    unsigned = bool(column.flags & FLAG.UNSIGNED)
+    if column.type_code == FIELD_TYPE.NEWDECIMAL:  # its length counts the sign and the point
+        digits = column.length - (not unsigned) - (column.scale > 0)
+        padded = " unsigned zerofill" if column.flags & FLAG.ZEROFILL else ""
+        return f"decimal({min(max(digits, column.scale, 1), 65)},{column.scale}){padded}"
+    if column.type_code == FIELD_TYPE.BIT:
+        return f"bit({column.length})"
+    other = "longblob" if column.charsetnr == _BINARY_CHARSET else "longtext"
+    name = _RESULT_TYPES.get(column.type_code, other)
+    return f"{name} unsigned" if unsigned and name in types.INTEGERS else name
+
+
+def view_query(connection: Connection, namespace: str | None, name: str) -> str | None:
+    text = next((sql for (sql,) in rows(connection, _VIEW, namespace, name)), "")
+    return text.decode() if isinstance(text, bytes) else text
+
+
+def describe_table(session: Session, name: TableName) -> Table | None:
+    found = session.run(_TABLE, *name)
+    if not found:
+        return None
+    [(kind, comment)] = found
+    mark, own = MARK.search(comment), name.name.startswith("_setu_")
+    keys = defaultdict(list)
+    for index, unique, column in session.run(_TARGET_INDEXES, *name):
+        keys[index, bool(unique)].append(column)
+    plain = {index: tuple(key) for index, key in keys.items() if all(key)}
+    return Table(
+        name=name,
+        columns=tuple(
+            Column(
+                column,
+                types.spell(type, collation, remark),
+                nullable=bool(nullable),
+                has_default=bool(default or computed),
+                computed=bool(computed),
+                loose=collation not in (None, types.BINARY_COLLATION),
+            )
+            for column, type, collation, remark, nullable, default, computed in session.run(
+                _TARGET_COLUMNS, *name
+            )
+        ),
+        identity=mark[1] if mark else "unmarked",
+        ours=mark is not None,
+        keeps_rows=kind == "BASE TABLE",  # a trigger can refuse a row here, but not drop it
+        is_view=kind != "BASE TABLE",
+        indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),
+        constraints={index: key for (index, _), key in plain.items()},
+        referenced_by=() if own else tuple(table for (table,) in session.run(_REFERRERS, *name)),
+    )
+
+
+def engine_without_transactions(session: Session, name: TableName) -> str | None:
+    return next((str(engine) for (engine,) in session.run(_ENGINE, *name)), None)
+
+
+def has_database(session: Session, name: str) -> bool:
+    sql = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
+    return bool(session.run(sql, name))

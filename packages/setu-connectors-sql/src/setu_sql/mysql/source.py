@@ -1,0 +1,139 @@
+"""MySQL as a source. Each part is one statement, and sees the table as it was when that began."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import replace
+
+import pyarrow as pa
+import pymysql
+
+import setu
+from setu_sql.config import MysqlSourceConfig
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import (
+    ColumnRef,
+    Fetched,
+    Key,
+    Select,
+    number_literal,
+)
+from setu_sql.mysql import catalog, types, wire
+from setu_sql.mysql.changes.source import MysqlSource
+from setu_sql.mysql.connection import MysqlDialect, literal
+from setu_sql.source import partitions
+
+_DENIED = 1142
+
+# A transaction holds this lock from before its first write to a table until it ends.
+_OPEN_TRANSACTIONS = """
+SELECT DISTINCT CONCAT(owner_thread_id, ' ', owner_event_id) FROM performance_schema.metadata_locks
+WHERE object_type = 'TABLE' AND object_schema = DATABASE() AND lock_type LIKE 'SHARED\\_WRITE%'
+"""
+
+
+def create(config: MysqlSourceConfig) -> MysqlSource:
+    return MysqlSource(MysqlSourceDialect(config))
+
+
+class MysqlSourceDialect(MysqlDialect):
+    config: MysqlSourceConfig
+    session_settings = "sql_mode = '', transaction_read_only = 1"
+    clock_sql = "SELECT UTC_TIMESTAMP(6)"
+    open_transactions_sql = _OPEN_TRANSACTIONS
+    streams = staticmethod(catalog.streams)
+    describe_query = staticmethod(catalog.describe_query)
+    view_query = staticmethod(catalog.view_query)
+    indexed_columns = staticmethod(catalog.indexed_columns)
+
+    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
+        if self.config.zero_dates != "null":
+            return stream
+        fields = (f.with_nullable(f.nullable or types.is_day(f.type)) for f in stream.schema)
+        return replace(stream, schema=pa.schema(fields))
+
+    def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
+        count, zero_dates = len(wire.start_query(connection, select.sql)), self.config.zero_dates
+        for sent in wire.columns(connection, count, select.batch_rows, select.batch_bytes):
+            pairs = [
+                types.decode(*pair, zero_dates) for pair in zip(select.schema, sent, strict=True)
+            ]
+            schema = pa.schema(field for field, _ in pairs)
+            yield Fetched(pa.RecordBatch.from_arrays([array for _, array in pairs], schema=schema))
+
+    def output(self, column: ColumnRef) -> str:
+        name = types.of(column.field).name
+        if name in ("float", "double"):  # or the server would print fewer digits than there are
+            return f"CAST({column.sql} AS DOUBLE)"
+        padded = " zerofill" in (setu.native_type(column.field) or "") and name not in types.TEXTS
+        return f"{column.sql} + 0" if name == "bit" or padded else column.sql
+
+    def key_column(self, column: ColumnRef) -> str:
+        """An enum sorts by its labels' places, and compares by their text."""
+        return f"CONCAT({column.sql})" if types.of(column.field).labels else column.sql
+
+    def key_literal(self, field: pa.Field, text: str) -> str:
+        kind = field.type
+        if kind == pa.binary():
+            return "x" + literal(text[2:])
+        if pa.types.is_duration(kind):
+            return f"SEC_TO_TIME({number_literal(text[2:-1])})"
+        if pa.types.is_floating(kind):
+            return f"CAST({literal(text)} AS {'FLOAT' if kind == pa.float32() else 'DOUBLE'})"
+        if kind == pa.bool_():
+            return "true" if text == "true" else "false"
+        if setu.is_number(kind) or types.of(field).name == "decimal":
+            return number_literal(text)  # unquoted, since a string would be compared as a float
+        return literal(text.removesuffix("Z") if pa.types.is_timestamp(kind) else text)
+
+    def boundaries(self, connection: Connection, stream: setu.Stream, size: int) -> list[Key]:
+        """Only along an integer: a long number may be kept, and so ordered, as text."""
+        if not pa.types.is_integer(stream.schema.field(stream.key[0]).type):
+            return []
+        # A boundary must keep its zero date.
+        as_stored = MysqlSourceDialect(self.config.model_copy(update={"zero_dates": "reject"}))
+        return partitions.by_value(as_stored, connection, stream, size)
+
+    def sort_key(self, column: ColumnRef) -> str | None:
+        type = types.of(column.field)
+        if type.name in types.TEXTS and type.logical != "decimal":
+            return f"CAST(CONVERT({column.sql} USING utf8mb4) AS BINARY)"
+        ordered = type.name in (*types.INTEGERS, "decimal", "date", "datetime", "timestamp")
+        return column.sql if ordered else None
+
+    def compare(self, column: ColumnRef, op: str, text: str) -> str | None:
+        subject, type = self.sort_key(column), types.of(column.field)
+        if subject is None:
+            return None
+        if type.name in types.TEXTS:
+            if (
+                op == "=" and text.isascii()
+            ):  # equal bytes are equal in any collation: use the index
+                return f"{column.sql} = {literal(text)}"
+            return f"{subject} {op} x'{text.encode().hex()}'"
+        if type.name == "timestamp" and not "1970-01-02" < text < "2038-01-19":
+            return None
+        return f"{subject} {op} {self.key_literal(column.field, text)}" if len(text) < 66 else None
+
+    def out_of_range(self, column: ColumnRef) -> str | None:
+        """Only what the index can find. A date such as 2022-11-00 sorts where its digits put it."""
+        name = types.of(column.field).name
+        first = {"date": "0000-01-01", "datetime": "0000-01-01", "timestamp": "1970-01-01 00:00:01"}
+        return f"{column.sql} < '{first[name]}'" if name in first else None
+
+    def countable(self, column: ColumnRef) -> str | None:
+        dated = types.of(column.field).name in ("date", "datetime")
+        return f"DAY({column.sql}) BETWEEN 1 AND DAY(LAST_DAY({column.sql}))" if dated else None
+
+    def count_uncommitted(self, connection: Connection, sql: str) -> int:
+        """Any user may read so, unlike the list of open transactions."""
+        rows(
+            connection, "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
+        )  # for the next one only
+        rows(connection, "START TRANSACTION READ ONLY")
+        [(found,)] = rows(connection, sql)
+        rows(connection, "ROLLBACK")
+        return int(found)
+
+    def is_denied(self, error: Exception) -> bool:
+        return isinstance(error, pymysql.OperationalError) and error.args[0] == _DENIED

@@ -1,0 +1,259 @@
+"""What Postgres's catalog says about a source's tables and queries, and about a target."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+from psycopg import errors, pq
+
+import setu
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import (
+    Session,
+)
+from setu_sql.postgres import types
+from setu_sql.schema import (
+    Column,
+    Index,
+    Table,
+    TableName,
+)
+
+PARTITIONED = "partitioned table"
+_STREAM_TYPES = {"r": "table", "p": PARTITIONED}
+
+# Nothing here locks a table, so one that is being altered cannot hold up the copy of another.
+_RELATIONS = """
+WITH RECURSIVE wanted AS (
+    -- A partition's rows come through its parent, so it is a stream only when it is named.
+    SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
+        AND (relname = ANY(%s::name[]) OR %s AND NOT relispartition)
+), tree(root, oid) AS (
+    SELECT oid, oid FROM wanted
+    UNION ALL SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+    JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
+), sizes AS (
+    SELECT root, sum(greatest(reltuples::int8, pg_stat_get_live_tuples(oid)))::int8 AS estimate,
+        bool_and(reltuples >= 0) AS counted,
+        string_agg(relfilenode::text, ' ' ORDER BY oid) AS files
+    FROM tree JOIN pg_class USING (oid) WHERE relkind IN ('r', 'm') GROUP BY root
+)
+SELECT c.oid, n.nspname, c.relname, c.relkind,
+    CASE WHEN estimate > 0 OR counted THEN estimate END,
+    concat_ws(' ', c.oid, files, c.relnatts),
+    c.relrowsecurity AND row_security_active(c.oid),
+    ARRAY(
+        SELECT attname::text FROM pg_constraint k, unnest(k.conkey) WITH ORDINALITY u(attnum, place)
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum
+        WHERE k.conrelid = c.oid AND k.contype = 'p' ORDER BY place)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN sizes ON root = c.oid
+WHERE c.oid IN (SELECT oid FROM wanted)
+    AND n.nspname !~ '^(pg_|information_schema$|_timescaledb_)'
+    AND NOT EXISTS (
+        SELECT FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+ORDER BY n.nspname, c.relname
+"""
+
+_COLUMNS = """
+SELECT attrelid, attname, atttypid, atttypmod, format_type(atttypid, atttypmod),
+    NOT attnotnull OR (attrelid, ARRAY[attnum]) IN (
+        SELECT conrelid, conkey FROM pg_constraint WHERE contype = 'n' AND NOT convalidated)
+FROM pg_attribute WHERE attrelid = ANY(%s::oid[]) AND attnum > 0 AND NOT attisdropped
+ORDER BY attrelid, attnum
+"""
+
+INDEXED_COLUMNS = """
+SELECT attname FROM pg_catalog.pg_index
+JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+WHERE indrelid = %s::regclass AND indisvalid AND indpred IS NULL
+"""
+
+# ALTER TYPE writes the column's row anew even where the type stays, and VACUUM FULL does not.
+# Values also change with a view's definition, and when an enum's label is renamed.
+COLUMN_VERSIONS = """
+SELECT attname, pg_catalog.concat_ws(' ', attnum, a.xmin,
+    (SELECT r.xmin FROM pg_catalog.pg_rewrite r WHERE ev_class = attrelid AND rulename = '_RETURN'),
+    (SELECT pg_catalog.hashtext(pg_catalog.string_agg(enumlabel, ',' ORDER BY e.oid))
+        FROM pg_catalog.pg_enum e WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype)))
+FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = atttypid
+WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
+"""
+
+_ROW_SECURITY = "row-level security applies to this user"
+HIDDEN_ROWS = (
+    "row-level security may hide rows from this user; connect as one with BYPASSRLS, or add "
+    "--source-option row_security=visible if the visible rows are what you want"
+)
+
+# A table's comment says that Setu made it. The number is its first oid, which a swap would change.
+_MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
+_LOOSE = re.compile(r"(.*\.)?citext|numeric|bpchar|real|double precision|interval.*|jsonb")
+
+# Planning this takes ten times as long as running it, so each session does that once.
+PREPARE_DESCRIBE = """
+PREPARE setu_describe(name, name) AS
+SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), (
+    SELECT json_agg(json_build_array(
+        attname, format_type(atttypid, atttypmod), NOT attnotnull,
+        CASE WHEN base.depth > 0 THEN format_type(base.id, base.modifier) END,
+        atthasdef OR attidentity <> '', attgenerated <> '', attidentity <> 'a',
+        (SELECT array_agg(enumlabel) FROM pg_enum WHERE enumtypid = base.id), (
+            SELECT collnamespace::regnamespace || '.' || quote_ident(collname) FROM pg_collation
+            WHERE oid = attcollation AND NOT collisdeterministic
+        ), CASE WHEN atttypid >= 16384 THEN (
+            WITH RECURSIVE within(id) AS (
+                SELECT atttypid UNION SELECT part FROM within JOIN pg_type t ON t.oid = within.id,
+                unnest(ARRAY[typelem, typbasetype] || ARRAY(
+                    SELECT m.atttypid FROM pg_attribute m WHERE m.attrelid = typrelid)) part)
+            SELECT json_agg(ARRAY[typname, enumlabel]) FROM within
+            JOIN pg_enum ON enumtypid = within.id JOIN pg_type e ON e.oid = within.id) END
+        ) ORDER BY attnum)
+    FROM pg_attribute, LATERAL (
+        WITH RECURSIVE beneath(id, modifier, depth) AS (
+            SELECT atttypid, atttypmod, 0 UNION ALL SELECT typbasetype, typtypmod, depth + 1
+            FROM beneath JOIN pg_type ON oid = id AND typtype = 'd')
+        SELECT * FROM beneath ORDER BY depth DESC LIMIT 1) base
+    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+), (
+    SELECT json_agg(json_build_array(indexrelid::regclass::text, ARRAY(
+        SELECT attname FROM unnest(indkey::int2[]) WITH ORDINALITY k(attnum, place)
+        JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum
+        WHERE place <= indnkeyatts ORDER BY place), indisunique, indisprimary))
+    FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+), (
+    SELECT json_object_agg(conname, ARRAY(
+        SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY(conkey)))
+    FROM pg_constraint WHERE conrelid = c.oid
+), ARRAY(
+    SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
+    WHERE confrelid = c.oid AND conrelid <> c.oid AND conparentid = 0
+), c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
+    -- Where a trigger or a rule sends its rows on, the other tables are its partitions.
+    AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND is_instead)
+    AND NOT EXISTS (
+        SELECT FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid
+        AND tgtype & 7 = 7 AND prosrc ~* 'insert\\s+into.*return\\s+null'),
+    c.relkind IN ('r', 'p') AND NOT (c.relhasrules OR row_security_active(c.oid))
+    AND has_any_column_privilege(c.oid, 'SELECT') AND NOT EXISTS (
+        SELECT FROM pg_trigger WHERE tgtype & 4 = 4 AND NOT tgisinternal
+        AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE nspname = $1 AND relname = $2
+"""
+
+# With an empty search path, `format_type` spells types as the source's catalog does.
+_DESCRIBE = """
+SELECT pg_catalog.set_config('setu.path', pg_catalog.current_setting('search_path'), true);
+SELECT pg_catalog.set_config('search_path', '', true), pg_catalog.set_config('jit', 'off', true),
+    pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true);
+EXECUTE setu_describe({}, {});
+SELECT set_config('search_path', current_setting('setu.path'), true),
+    set_config('plan_cache_mode', NULL, true)
+"""
+
+
+@contextmanager
+def catalog_transaction(connection: Connection) -> Iterator[None]:
+    """With an empty search path, `format_type` gives every user-defined type its schema."""
+    connection.execute(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; "
+        "SET LOCAL search_path = ''; SET LOCAL jit = off"
+    )
+    yield
+    connection.execute("COMMIT")
+
+
+def streams(connection: Connection, names: Collection[str] | None) -> list[setu.Stream]:
+    with catalog_transaction(connection):
+        relations = rows(connection, _RELATIONS, list(names or ()), names is None)
+        columns = rows(connection, _COLUMNS, [relation[0] for relation in relations])
+        known = types.load(connection, (column[2] for column in columns))
+    schemas = defaultdict(list)
+    for relation, *column in columns:
+        schemas[relation].append(types.field(known, *column))
+    return [
+        setu.Stream(
+            name,
+            pa.schema(schemas[oid]),
+            namespace=namespace,
+            key=tuple(key),
+            type=_STREAM_TYPES.get(kind, "view"),
+            estimated_rows=estimate,
+            generation=generation,
+            warnings=(_ROW_SECURITY,) if restricted else (),
+            problems=(HIDDEN_ROWS,) if restricted else (),
+        )
+        for oid, namespace, name, kind, estimate, generation, restricted, key in relations
+        if schemas[oid]
+    ]
+
+
+def describe_query(connection: Connection, query: str) -> pa.Schema:
+    """Parses the query without running it: alone, and as the subquery that it will be."""
+    for sql in query, f"SELECT * FROM (\n{query}\n) s":
+        parsed = connection.pgconn.prepare(b"", sql.encode())
+        if parsed.status != pq.ExecStatus.COMMAND_OK:
+            raise errors.error_from_result(parsed)
+    result = connection.pgconn.describe_prepared(b"")
+    if result.status != pq.ExecStatus.COMMAND_OK:
+        raise errors.error_from_result(result)
+    if result.nparams:
+        raise setu.ConfigError("the query has a parameter such as $1; write the value in its place")
+    places = range(result.nfields)
+    columns = [(result.fname(i).decode(), result.ftype(i), result.fmod(i)) for i in places]
+    return pa.schema(fields(connection, columns))
+
+
+def fields(connection: Connection, columns: Sequence[tuple[str, int, int]]) -> list[pa.Field]:
+    """From each column's name, type and modifier. A type that has been dropped is text."""
+    oids, modifiers = [c[1] for c in columns], [c[2] for c in columns]
+    with catalog_transaction(connection):
+        known = types.load(connection, oids)
+        spell = "SELECT format_type(t, m) FROM unnest(%s::oid[], %s::int4[]) u(t, m)"
+        natives = rows(connection, spell, oids, modifiers)
+    return [
+        types.field(known, name, oid, modifier, native)
+        if oid in known
+        else setu.column(name, pa.string())
+        for (name, oid, modifier), (native,) in zip(columns, natives, strict=True)
+    ]
+
+
+def describe_table(session: Session, name: TableName) -> Table | None:
+    sql = _DESCRIBE.format(*(session.dialect.literal(part or "") for part in name))
+    with session.connection.execute(sql) as cursor:
+        cursor.nextset()
+        cursor.nextset()
+        found = cursor.fetchone()
+    if found is None:
+        return None
+    oid, is_table, comment, columns, indexes, constraints, referenced_by, has_heirs, keeps = found
+    mark = _MARK.search(comment or "")
+    named = {index: tuple(key) for index, key, *_ in indexes or ()}
+    return Table(
+        name=name,
+        columns=tuple(_column(Column(*each[:-3]), *each[-3:]) for each in columns or ()),
+        identity=mark[1] if mark else str(oid),
+        ours=mark is not None,
+        keeps_rows=keeps,
+        is_view=not is_table,
+        has_heirs=has_heirs,
+        indexes=tuple(Index(named[index], *flags) for index, _, *flags in indexes or ()),
+        first_load=mark[2] if mark else None,
+        constraints={i.rpartition(".")[2]: key for i, key in named.items()} | (constraints or {}),
+        referenced_by=tuple(referenced_by),
+    )
+
+
+def _column(
+    column: Column, labels: list[str] | None, collation: str | None, inner: list[list[str]] | None
+) -> Column:
+    loose = bool(collation or _LOOSE.fullmatch(column.plain_type))
+    known = None if labels is None else tuple(labels)
+    pairs = frozenset((name, label) for name, label in inner or ())
+    return replace(column, labels=known, inner_labels=pairs, loose=loose, collation=collation)

@@ -1,0 +1,330 @@
+"""PostgreSQL as a sink."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+
+import psycopg
+from psycopg import errors
+
+import setu
+from setu_sql.config import PostgresSinkConfig
+from setu_sql.connection import Connection
+from setu_sql.dialect import (
+    Join,
+    Session,
+    assignments,
+)
+from setu_sql.locks import Locks, SessionLocks
+from setu_sql.postgres import catalog, copy_in, row_errors, types, user_types, wire
+from setu_sql.postgres.connection import PostgresDialect
+from setu_sql.schema import (
+    Column,
+    Table,
+    TableName,
+)
+from setu_sql.sink.sink import SqlSink
+
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+_EQUAL_MEANS_SAME = {*types.ARROW, "text", "character varying", "uuid"} - {
+    "real",
+    "double precision",
+}
+
+_EVICT = """
+SELECT pg_catalog.pg_terminate_backend(pid) FROM pg_catalog.pg_locks
+JOIN pg_catalog.pg_stat_activity USING (pid)
+WHERE locktype = 'advisory' AND objsubid = 1 AND usename = session_user
+    AND datname = pg_catalog.current_database()
+    AND (classid::int8 << 32 | objid::int8) = ANY(%s::int8[])
+"""
+_LACKING = """
+SELECT privilege FROM pg_catalog.unnest(%s::text[]) privilege
+WHERE NOT pg_catalog.has_table_privilege(%s, privilege)
+"""
+
+# Anything that would not outlive the old table, or that the new one would not have.
+_NOTHING_HANGS_ON = """
+SELECT c.relkind = 'r' AND NOT (c.relrowsecurity OR c.relispartition OR c.relhassubclass)
+    AND (c.relowner, c.relacl, c.reloptions, c.reltablespace, c.relreplident, c.relpersistence)
+    IS NOT DISTINCT FROM
+        (s.relowner, s.relacl, s.reloptions, s.reltablespace, s.relreplident, s.relpersistence)
+    AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_depend d
+        WHERE d.refobjid IN (c.oid, c.reltype) AND d.deptype <> 'i' AND NOT EXISTS (
+            SELECT FROM pg_catalog.pg_constraint k
+            WHERE k.oid = d.objid AND k.conrelid = c.oid AND k.contype IN ('p', 'n')))
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhrelid = c.oid)
+    AND NOT EXISTS (SELECT FROM pg_catalog.pg_description WHERE objoid = c.oid AND objsubid > 0)
+    AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attacl IS NOT NULL)
+    AND NOT EXISTS (
+        SELECT FROM pg_catalog.pg_publication p, pg_catalog.pg_get_publication_tables(p.pubname) t
+        WHERE t.relid = c.oid)
+FROM pg_catalog.pg_class c, pg_catalog.pg_class s
+WHERE c.oid = %s::regclass AND s.oid = %s::regclass
+"""
+_KEY_NAME = """
+SELECT conname FROM pg_catalog.pg_constraint WHERE conrelid = %s::regclass AND contype = 'p'
+"""
+_SEQUENCE = """
+SELECT name FROM pg_catalog.pg_get_serial_sequence(%s, %s) name
+JOIN pg_catalog.pg_sequence ON seqrelid = name::regclass
+WHERE seqincrement > 0 AND pg_catalog.has_sequence_privilege(name, 'UPDATE')
+    AND pg_catalog.has_sequence_privilege(name, 'SELECT')
+"""
+
+
+def create(config: PostgresSinkConfig) -> SqlSink:
+    return SqlSink(PostgresSinkDialect(config))
+
+
+class PostgresSinkDialect(PostgresDialect):
+    max_name_bytes = 63
+    max_columns = 1595
+    accepts_text_fallback = True
+    defers_primary_key = True
+    empty_temporary = "TRUNCATE {}"
+    decode_errors = (psycopg.DataError,)
+
+    column_type = staticmethod(types.column_type)
+    wider_type = staticmethod(types.wider_type)
+    prepare = staticmethod(types.prepare)
+    create_namespace = staticmethod(user_types.create_namespace)
+    create_types = staticmethod(user_types.define)
+    new_labels = staticmethod(user_types.new_labels)
+    describe_table = staticmethod(catalog.describe_table)
+    load = staticmethod(copy_in.load)
+    data_error = staticmethod(copy_in.data_error)
+    try_each_row = staticmethod(row_errors.try_each_row)
+    unparsable_rows = staticmethod(row_errors.unparsable_rows)
+    wire_formats = staticmethod(wire.formats)
+    load_wire = staticmethod(wire.load)
+    last_of_wire = staticmethod(wire.last_rows)
+
+    def configure(self, connection: Connection) -> None:
+        super().configure(connection)
+        connection.execute(catalog.PREPARE_DESCRIBE)
+
+    def locks(self) -> Locks:
+        return SessionLocks(
+            self.connect,
+            lambda key: f"pg_catalog.pg_try_advisory_lock({_lock('claim', key)})",
+            lambda key: f"pg_catalog.pg_advisory_unlock({_lock('claim', key)})",
+        )
+
+    def begin(self, scopes: Sequence[str]) -> str:
+        """The shared locks exclude nobody. They show `evict` whose transaction this is."""
+        marks = (
+            f"SELECT pg_catalog.pg_advisory_xact_lock_shared({_lock('write', s)})" for s in scopes
+        )
+        return "; ".join(["BEGIN", *marks])
+
+    def evict(self, session: Session, scopes: Sequence[str]) -> None:
+        session.run(_EVICT, [_lock("write", scope) for scope in scopes])
+
+    def find_tables(self, session: Session, name: str) -> list[TableName]:
+        sql = "SELECT schemaname, tablename FROM pg_catalog.pg_tables WHERE tablename = %s"
+        return [TableName(*row) for row in session.run(sql, name)]
+
+    def may_create(self, session: Session, namespace: str | None) -> bool:
+        sql = """SELECT coalesce(
+            (SELECT pg_catalog.has_schema_privilege(oid, 'CREATE')
+             FROM pg_catalog.pg_namespace WHERE nspname = %s),
+            pg_catalog.has_database_privilege(pg_catalog.current_database(), 'CREATE'))"""
+        return bool(session.run(sql, namespace)[0][0])
+
+    def target_problems(
+        self, session: Session, target: setu.Target, table: Table | None
+    ) -> Iterator[str]:
+        schema, keyed = target.stream.schema, target.mode in setu.KEYED_MODES
+        for name in (name for name in schema.names if name in _SYSTEM_COLUMNS):
+            yield (
+                f"Postgres keeps the column name {name!r} for itself; "
+                f"add the step `select: {{rename: {{{name}: {name}_2}}}}`"
+            )
+        if keyed and session.connection.info.server_version < 150000:
+            yield f"{target.mode} needs Postgres 15 or later; use append or overwrite, or upgrade"
+        if table is None:
+            yield from user_types.missing_extensions(session, list(schema))
+            return
+        needed = ["SELECT", "INSERT", *["UPDATE"] * keyed]
+        needed += ["DELETE"] * (
+            target.replace or target.mode in ("merge", "scd2") or target.changes
+        )
+        name = session.table(table.name)
+        if lacking := ", ".join(privilege for (privilege,) in session.run(_LACKING, needed, name)):
+            user = self.quote(session.connection.info.user)
+            yield f"{target.mode} needs more privileges; run GRANT {lacking} ON {name} TO {user}"
+
+    def create_table(
+        self, session: Session, name: TableName, body: str, first_load: str | None = None
+    ) -> None:
+        session.run(f"CREATE TABLE {session.table(name)} ({body})")
+        [(oid,)] = session.run("SELECT %s::regclass::oid", session.table(name))
+        _mark(session, name, str(oid), first_load)
+
+    def create_like(self, session: Session, table: Table, name: TableName, indexes: bool) -> None:
+        kept = ["CONSTRAINTS", "DEFAULTS", "GENERATED", "IDENTITY", *["INDEXES"] * indexes]
+        including = " ".join(f"INCLUDING {each}" for each in kept)
+        session.run(
+            f"CREATE TABLE {session.table(name)} (LIKE {session.table(table.name)} {including})"
+        )
+
+    def alter_columns(self, session: Session, table: Table, columns: Sequence[Column]) -> None:
+        old, changes = {column.name: column for column in table.columns}, []
+        for column in columns:
+            name, before = self.quote(column.name), old[column.name]
+            if column.type != before.type:
+                # By way of text, since a direct cast from a float keeps only 15 digits.
+                texts = before.type.startswith("character") and column.type.startswith(
+                    ("char", "text")
+                )
+                direct = texts or (before.type, column.type) == ("real", "double precision")
+                using = "" if direct else f" USING {name}::text::{column.type}"
+                changes.append(f"ALTER {name} TYPE {column.type}{using}")
+            if column.nullable and not before.nullable:
+                changes.append(f"ALTER {name} DROP NOT NULL")
+        try:
+            if changes:
+                session.run(f"ALTER TABLE {session.table(table.name)} {', '.join(changes)}")
+        except errors.FeatureNotSupported as error:
+            wanted = ", ".join(f"{column.name} {column.type}" for column in columns)
+            raise setu.FatalError(
+                f"{table.name} needs the columns {wanted}, but {error.diag.message_detail}; "
+                "drop that for this run, or add a cast step"
+            ) from error
+
+    def add_primary_key(self, session: Session, table: Table, key: Sequence[str]) -> None:
+        if key:
+            _build_key(session, table.name, key)
+        _mark(session, table.name, table.identity, None)
+
+    def swap_tables(self, session: Session, table: Table, staging: Table) -> bool:
+        old, new, quote = session.table(table.name), session.table(staging.name), self.quote
+        if not session.run(_NOTHING_HANGS_ON, old, new)[0][0]:
+            return False
+        if table.primary_key and not staging.primary_key:
+            _build_key(session, staging.name, table.primary_key)
+        # Waiting for a long reader would hold up every later one. Refilling waits for none.
+        session.run("SAVEPOINT setu_swap; SET LOCAL lock_timeout = '500ms'")
+        try:
+            session.run(f"LOCK TABLE {old}; SET LOCAL lock_timeout TO DEFAULT")
+        except errors.LockNotAvailable:
+            session.run("ROLLBACK TO SAVEPOINT setu_swap")
+            return False
+        if not session.run(_NOTHING_HANGS_ON, old, new)[0][0]:
+            return False
+        keys = session.run(_KEY_NAME, new) + session.run(_KEY_NAME, old)
+        [(comment,)] = session.run(
+            "SELECT pg_catalog.obj_description(%s::regclass, 'pg_class')", old
+        )
+        session.run(f"DROP TABLE {old}; COMMENT ON TABLE {new} IS {self.literal(comment)}")
+        if staging.name.namespace != table.name.namespace:
+            session.run(f"ALTER TABLE {new} SET SCHEMA {quote(table.name.namespace or '')}")
+            new = self.table(table.name.namespace, staging.name.name)
+        session.run(f"ALTER TABLE {new} RENAME TO {quote(table.name.name)}")
+        if len(keys) == 2:
+            session.run(
+                f"ALTER TABLE {old} RENAME CONSTRAINT {quote(keys[0][0])} TO {quote(keys[1][0])}"
+            )
+        return True
+
+    def after_load(self, session: Session, table: Table, columns: Sequence[Column]) -> None:
+        """Or the application's next insert would take a number that a copied row has."""
+        name = session.table(table.name)
+        for column in columns:
+            if column.has_default and column.plain_type in ("smallint", "integer", "bigint"):
+                for (sequence,) in session.run(_SEQUENCE, name, column.name):
+                    session.run(
+                        f"SELECT pg_catalog.setval({self.literal(sequence)}, highest) FROM"
+                        f" (SELECT max({self.quote(column.name)}) FROM {name}) t(highest)"
+                        f" WHERE highest >= (SELECT last_value FROM {sequence})"
+                    )
+
+    def insert(self, table: str, names: str, source: str) -> str:
+        return super().insert(table, names, f"OVERRIDING SYSTEM VALUE {source}")
+
+    def merge(self, join: Join, values: Mapping[str, str], where: str) -> str:
+        update = f"WHEN MATCHED AND {where} THEN UPDATE SET {assignments(values)}" if values else ""
+        return (
+            f"MERGE INTO {join.table} t USING {join.source} s ON {join.on} {update}"
+            f" WHEN NOT MATCHED THEN INSERT ({', '.join(join.columns)}) OVERRIDING SYSTEM VALUE"
+            f" VALUES ({', '.join(f's.{name}' for name in join.columns)})"
+        )
+
+    def differs(self, columns: Sequence[Column]) -> str:
+        return f"({' OR '.join(map(self._differs, columns))})"
+
+    def _differs(self, column: Column) -> str:
+        name = self.quote(column.name)
+        old, new = f"t.{name}::{column.base}" if column.base else f"t.{name}", f"s.{name}"
+        type, size, _ = types.split(column.plain_type)
+        if type in _EQUAL_MEANS_SAME or (type == "numeric" and size):
+            return f"{self.ordered(old, column)} IS DISTINCT FROM {new}"
+        # By stored bytes, which is slower: 1.0 is not 1.00, and json and point have no equality.
+        return f"pg_catalog.record_image_ne(ROW({old}), ROW({new}))"
+
+    def ordered(self, value: str, column: Column) -> str:
+        return f'{value} COLLATE "C"' if types.split(column.plain_type)[0] in types.TEXTS else value
+
+    def join_settings(self, indexed: bool) -> str:
+        """A table being loaded has no statistics, and must not be scanned for each batch."""
+        lookups, scans = ("on", "off") if indexed else ("off", "on")
+        return (
+            f"SET LOCAL enable_nestloop = {lookups}; SET LOCAL enable_hashjoin = {scans};"
+            f" SET LOCAL enable_mergejoin = {scans}; SET LOCAL enable_seqscan = {scans};"
+            " SET LOCAL enable_memoize = off; SET LOCAL jit = off; SET LOCAL work_mem = '32MB';"
+            " SET LOCAL random_page_cost = 0.1"
+        )
+
+    def unestimated(self, condition: str) -> str:
+        return f"COALESCE({condition}, false)"
+
+    def digest(self, value: str, column: Column) -> str:
+        return self.sha256(value)
+
+    def sha256(self, value: str) -> str:
+        content = f"pg_catalog.convert_to({value}::text, 'UTF8')"
+        return f"pg_catalog.encode(pg_catalog.sha256({content}), 'hex')"
+
+    def typed_literal(self, text: str, column: Column) -> str:
+        return f"{text}::{column.plain_type}"
+
+    def binary_literal(self, digits: str) -> str:
+        return f"pg_catalog.decode('{digits}', 'hex')"
+
+    def never_emptied(self, session: Session, table: Table) -> bool:
+        """TRUNCATE gives a table a new file. DELETE takes its first row, and is soon counted."""
+        relation = f"{self.literal(session.table(table.name))}::regclass"
+        [(untouched,)] = session.run(
+            f"SELECT pg_catalog.pg_relation_filenode({relation}) = {relation}"
+            f" AND pg_catalog.pg_stat_get_tuples_deleted({relation}) = 0"
+            f" AND pg_catalog.has_table_privilege({relation}, 'SELECT')"
+        )
+        first = f"SELECT 1 FROM {session.rows_of(table)} WHERE ctid = '(0,1)'"
+        return bool(untouched and session.run(first))
+
+    def last_rows_filter(self, session: Session, table: Table) -> str | None:
+        """The last 64 pages. Before version 14, a range of them takes a scan as well."""
+        relation = f"{self.literal(session.table(table.name))}::regclass"
+        pages = f"pg_catalog.pg_relation_size({relation}) / current_setting('block_size')::int"
+        start = f"(SELECT ('(' || greatest({pages} - 64, 0) || ',0)')::tid)"
+        return f"ctid >= {start}" if session.connection.info.server_version >= 140000 else None
+
+
+def _lock(purpose: str, key: str) -> int:
+    return int(hashlib.sha256(f"setu {purpose} {key}".encode()).hexdigest()[:15], 16)
+
+
+def _build_key(session: Session, table: TableName, key: Sequence[str]) -> None:
+    session.run(
+        f"ALTER TABLE {session.table(table)} ADD PRIMARY KEY ({session.dialect.names(key)})"
+    )
+
+
+def _mark(session: Session, table: TableName, identity: str, first_load: str | None) -> None:
+    load = f", first load {first_load}" if first_load else ""
+    mark = session.dialect.literal(f"Made by Setu (v1, id {identity}{load})")
+    session.run(f"COMMENT ON TABLE {session.table(table)} IS {mark}")

@@ -1,0 +1,44 @@
+"""Timestamps that arrive as text, since they can be finer or older than Arrow's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+import setu
+
+NANOSECOND_YEARS = "1678-01-01 00:00:00.0", "2262-01-01 00:00:00.0"
+"""From the first up to the second, a time fits in 64 bits of nanoseconds."""
+
+
+def has_nanoseconds(kind: pa.DataType) -> bool:
+    return getattr(kind, "unit", None) == "ns"
+
+
+def in_microseconds(stream: setu.Stream) -> setu.Stream:
+    """The stream with its nanoseconds cut, and without a key that they helped to make unique."""
+    fine = [field.name for field in stream.schema if has_nanoseconds(field.type)]
+
+    def cut(kind: pa.DataType) -> pa.DataType:
+        return pa.time64("us") if pa.types.is_time(kind) else pa.timestamp("us", kind.tz)
+
+    schema = pa.schema(f.with_type(cut(f.type)) if f.name in fine else f for f in stream.schema)
+    return replace(
+        stream, schema=schema, key=stream.key if set(fine).isdisjoint(stream.key) else ()
+    )
+
+
+def parse(field: pa.Field, text: pa.Array) -> tuple[pa.Field, pa.Array]:
+    """From text in UTC or in no zone. If the type lacks a value, the column stays text."""
+    kind = field.type
+    if kind.unit == "us" and (pc.max(pc.binary_length(text)).as_py() or 0) > 26:
+        text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
+    first, end = NANOSECOND_YEARS if has_nanoseconds(kind) else ("0001", "A")
+    if not pc.any(pc.or_(pc.less(text, first), pc.greater_equal(text, end))).as_py():
+        try:
+            return field, text.cast(pa.timestamp(kind.unit)).view(kind)
+        except pa.ArrowInvalid:  # a day that only the Julian calendar has
+            pass
+    return setu.text_fallback(field), pc.binary_join_element_wise(text, "Z" if kind.tz else "", "")

@@ -1,0 +1,115 @@
+"""SQLite as a source. A table is one part: one statement sees one state of the file."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Generator
+from contextlib import closing
+from operator import itemgetter, length_hint
+from typing import Any
+
+import pyarrow as pa
+
+import setu
+from setu_sql.config import SqliteSourceConfig
+from setu_sql.connection import Connection, rows
+from setu_sql.dialect import (
+    ColumnRef,
+    Fetched,
+    Select,
+    quote_text,
+)
+from setu_sql.source.source import SqlSource
+from setu_sql.sqlite import catalog, types
+from setu_sql.sqlite.connection import SqliteDialect
+
+_PYTHON_VALUES = 200_000
+
+
+def create(config: SqliteSourceConfig) -> SqlSource:
+    return SqlSource(SqliteSourceDialect(config))
+
+
+class SqliteSourceDialect(SqliteDialect):
+    row_values = True
+    streams = staticmethod(catalog.streams)
+    describe_query = staticmethod(catalog.describe_query)
+    view_query = staticmethod(catalog.view_query)
+    indexed_columns = staticmethod(catalog.indexed_columns)
+
+    def new_connection(self) -> Connection:
+        if not self.path.is_file():
+            raise setu.ConfigError(
+                f"there is no SQLite file {self.path}; check the path "
+                "(in a URL, sqlite:///name.db is relative and sqlite:////name.db is absolute)"
+            )
+        return self.open("rw")  # not ro, which cannot roll back the journal of a killed writer
+
+    def probe(self, connection: Connection) -> None:
+        rows(connection, "SELECT count(*) FROM sqlite_master")
+
+    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
+        return catalog.refine(self, connection, stream)
+
+    def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
+        schema = select.schema
+        key = [schema.get_field_index(name) for name in select.stream.key if select.ordered]
+        connection.create_function("setu_real", 1, float.fromhex, deterministic=True)
+        connection.create_function("setu_text", 1, bytes.decode, deterministic=True)
+        with closing(connection.execute(select.sql)) as cursor:
+            while batch := _take(cursor, select):
+                arrays = []
+                for place, values in enumerate(zip(*batch, strict=True)):
+                    field = schema.field(place)
+                    array = types.to_arrow(values, field.type)
+                    if array is None:  # written since the columns were checked
+                        array = types.as_text(values)
+                        schema = schema.set(place, setu.column(field.name, pa.string()))
+                    arrays.append(array)
+                last = [_as_json(batch[-1][place]) for place in key]
+                yield Fetched(pa.RecordBatch.from_arrays(arrays, schema=schema), last)
+
+    def key_literal(self, field: pa.Field, value: Any) -> str:
+        if isinstance(value, dict):  # SQLite's own parser can be one bit out on a real
+            real = value.get("real")
+            return f"setu_real({quote_text(real)})" if real else "x" + quote_text(value["blob"])
+        if isinstance(value, str):
+            return f"setu_text(x'{value.encode().hex()}')" if "\0" in value else quote_text(value)
+        return str(int(value))
+
+    def compare(self, column: ColumnRef, op: str, text: str) -> str | None:
+        kind, c = column.field.type, column.sql
+        if kind == pa.int64():
+            return f"{c} {op} {int(text)}"
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            # Any spelling that SQLite knows, but only to the millisecond, so ties must pass.
+            loose = {"<": "<=", ">": ">=", "<>": None}.get(op, op)
+            return loose and f"coalesce(julianday({c}) {loose} julianday({quote_text(text)}), 1)"
+        declared = types.declared_type(setu.native_type(column.field) or "")
+        # Not for order, which is another in a UTF-16 file.
+        if kind == pa.string() and declared[0] == kind and not declared[1] and op in ("=", "<>"):
+            return f"{c} {op} {quote_text(text)} COLLATE BINARY OR typeof({c}) <> 'text'"
+        return None
+
+
+def _take(cursor: sqlite3.Cursor, select: Select) -> list[Any]:
+    """A batch of rows, in steps that start small, since any row may hold several MB."""
+    most = min(select.batch_rows, _PYTHON_VALUES // len(select.schema))
+    wide = [i for i, f in enumerate(select.schema) if f.type in (pa.string(), pa.binary())]
+    rows: list[Any] = []
+    size, step = 0, 1
+    while len(rows) < most and size < select.batch_bytes:
+        more = cursor.fetchmany(min(step, most - len(rows)))
+        if not more:
+            break
+        rows += more
+        size += sum(sum(map(length_hint, map(itemgetter(place), more))) for place in wide)
+        step = max(1, min(2 * step, 128, (select.batch_bytes - size) * len(rows) // (size + 1)))
+    return rows
+
+
+def _as_json(value: Any) -> Any:
+    """A stored value with its storage class, which decides where it sorts."""
+    if isinstance(value, bytes | float):
+        return {"blob" if isinstance(value, bytes) else "real": value.hex()}
+    return value

@@ -1,0 +1,117 @@
+"""SQL Server as a source. Each part is one statement."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from contextlib import closing
+
+import mssql_python
+import pyarrow as pa
+
+import setu
+from setu_sql.config import SqlserverSourceConfig
+from setu_sql.connection import Connection
+from setu_sql.dialect import (
+    ColumnRef,
+    Fetched,
+    Select,
+    number_literal,
+)
+from setu_sql.source import partitions, timestamps
+from setu_sql.source.source import SqlSource
+from setu_sql.sqlserver import catalog, types
+from setu_sql.sqlserver.connection import SqlserverDialect, literal
+
+_FIRST_ROWS = 8
+_YEARS = {"datetime": ("1754", "9999"), "smalldatetime": ("1901", "2079")}
+_OPEN_TRANSACTIONS = """
+SELECT DISTINCT d.transaction_id FROM sys.dm_tran_database_transactions d
+JOIN sys.dm_tran_session_transactions s ON s.transaction_id = d.transaction_id
+WHERE d.database_id = DB_ID() AND d.database_transaction_begin_time IS NOT NULL
+"""
+
+
+def create(config: SqlserverSourceConfig) -> SqlSource:
+    return SqlSource(SqlserverSourceDialect(config))
+
+
+class SqlserverSourceDialect(SqlserverDialect):
+    config: SqlserverSourceConfig
+    session_settings = (
+        "IF EXISTS (SELECT 1 FROM sys.databases WHERE name = DB_NAME()"
+        " AND snapshot_isolation_state = 1) SET TRANSACTION ISOLATION LEVEL SNAPSHOT;"
+    )
+    count = "COUNT_BIG(*)"
+    clock_sql = "SELECT SYSUTCDATETIME()"
+    open_transactions_sql = _OPEN_TRANSACTIONS
+    streams = staticmethod(catalog.streams)
+    describe_query = staticmethod(catalog.describe_query)
+    indexed_columns = staticmethod(catalog.indexed_columns)
+    boundaries = partitions.by_value
+
+    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
+        return timestamps.in_microseconds(stream) if self.config.nanoseconds == "cut" else stream
+
+    def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
+        """Batches start small, and grow to what the rows so far suggest."""
+        size = min(_FIRST_ROWS, select.batch_rows)
+        with closing(connection.driver.cursor()) as cursor:
+            cursor.execute(select.sql)
+            while (sent := cursor.arrow_batch(size)).num_rows:
+                yield from select.batches(map(types.decode, select.schema, sent.columns))
+                fitting = select.batch_bytes * sent.num_rows // max(sent.nbytes, 1)
+                size = max(1, min(select.batch_rows, fitting, 16 * size))
+
+    def output(self, column: ColumnRef) -> str:
+        return types.selected(*column)
+
+    def limit(self, sql: str, count: int) -> str:
+        return sql.replace("SELECT", f"SELECT TOP ({count})", 1)
+
+    def key_literal(self, field: pa.Field, text: str) -> str:
+        """In the column's own type, or a varchar would sort and a datetime round differently."""
+        type = types.of(field)
+        if pa.types.is_integer(type.arrow) or pa.types.is_decimal(type.arrow):
+            return number_literal(text)
+        if type.arrow == pa.binary():
+            return "0x" + bytes.fromhex(text[2:]).hex()
+        if type.name in ("char", "varchar"):
+            return f"CAST({literal(text)} COLLATE {type.collation} AS varchar(8000))"
+        if type.name in types.TEXTS:
+            return literal(text)
+        if pa.types.is_temporal(type.arrow):
+            text = re.sub(r"(\.\d{7})\d+", r"\1", text).replace("Z", " +00:00")
+        if type.name in _YEARS:
+            return f"CAST(CAST({literal(text)} AS datetime2(7)) AS {type.name})"
+        return f"CAST({literal(text)} AS {type.name})"
+
+    def sort_key(self, column: ColumnRef) -> str | None:
+        kind = column.field.type
+        exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind)
+        return column.sql if exact or pa.types.is_temporal(kind) else None
+
+    def compare(self, column: ColumnRef, op: str, text: str) -> str | None:
+        type = types.of(column.field)
+        if type.name in types.TEXTS:  # equal texts are equal in every collation; order is not
+            usable = op == "=" and len(text) < 1000
+        elif pa.types.is_temporal(type.arrow):
+            # The literal is rounded to the column's type, so a value at the bound must pass.
+            op, (first, end) = {">": ">=", "<": "<="}.get(op, op), _YEARS.get(type.name, ("", "A"))
+            cut = type.arrow != column.field.type
+            usable = op in ((">=",) if cut else (">=", "<=", "=")) and first <= text < end
+        else:
+            usable = self.sort_key(column) is not None
+        return f"{column.sql} {op} {self.key_literal(column.field, text)}" if usable else None
+
+    def out_of_range(self, column: ColumnRef) -> str | None:
+        if not (
+            pa.types.is_timestamp(column.field.type)
+            and timestamps.has_nanoseconds(column.field.type)
+        ):
+            return None
+        first, end = (self.key_literal(column.field, each) for each in timestamps.NANOSECOND_YEARS)
+        return f"{column.sql} < {first} OR {column.sql} >= {end}"
+
+    def is_denied(self, error: Exception) -> bool:
+        return isinstance(error, mssql_python.Error) and "permission" in str(error)
