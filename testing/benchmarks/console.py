@@ -18,12 +18,10 @@ from typing import Any
 import httpx
 from playwright.sync_api import Page
 
-from setu_pipelines.documents.pipeline import build, saved_definition
-from setu_pipelines.running import run_pipeline
-from setu_pipelines.store import tables
-from setu_pipelines.store.journal import timestamp
+from setu_pipelines import Workspace, build, run_pipeline
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store import tables, timestamp
 from setu_pipelines.store.runs import get_run
-from setu_pipelines.workspace import Workspace
 from setu_server.access.tokens import add_token
 from setu_server.audit import Actor
 from testbed.browser import browser, console

@@ -15,10 +15,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from setu_pipelines.documents.definition import from_text
-from setu_pipelines.saving import save_pipeline
-from setu_pipelines.store.journal import timestamp
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import Workspace
+from setu_pipelines.host import parse_definition, save_pipeline
+from setu_pipelines.store import timestamp
 from setu_server.scheduling.scheduler import fire, sync
 from setu_server.serving import background
 from setu_server.tables import jobs
@@ -32,7 +31,7 @@ def prepare(workspace: Workspace, count: int) -> None:
     for number in range(count):
         schedule = {"cron": "* * * * *", "timezone": ZONES[number % len(ZONES)]}
         document = {"source": "in.csv", "destination": "sqlite:///out.db", "schedule": schedule}
-        save_pipeline(workspace, from_text(json.dumps(document)), f"p{number}")
+        save_pipeline(workspace, parse_definition(json.dumps(document)), f"p{number}")
     sync(workspace)
 
 

@@ -17,7 +17,7 @@ from compatibility import scenes
 from compatibility.destinations import DESTINATIONS
 from compatibility.folders import freeze, sql
 from setu_pipelines import Workspace, build, find_definition, run_pipeline, verify_pipeline
-from setu_pipelines.saving import save_pipeline
+from setu_pipelines.host import save_pipeline
 from setu_server.access.sealing import seal_connection
 from setu_server.access.tokens import add_token
 from setu_server.agent import remote

@@ -6,10 +6,8 @@ from textwrap import dedent
 import pytest
 from click.testing import CliRunner
 
+from setu_pipelines import RunRequest, Workspace, build, find_definition, run_pipeline
 from setu_pipelines.cli import main
-from setu_pipelines.documents.pipeline import build, find_definition
-from setu_pipelines.running import RunRequest, run_pipeline
-from setu_pipelines.workspace import Workspace
 
 
 @pytest.fixture
@@ -82,6 +80,18 @@ def observed(folder):
         with Workspace() as workspace:
             pipeline = build(workspace, find_definition(workspace, "p.yaml"))
             return run_pipeline(workspace, pipeline, RunRequest(observe=observe, **request))
+
+    return run
+
+
+@pytest.fixture
+def verify(cli):
+    """Gives the JSON, with `found` as the counts of missing, extra and different rows."""
+
+    def run(line="sqlite:///in.db sqlite:///out.db", code=0):
+        result = cli(f"verify {line} --settle-seconds 0 --json", code)
+        result.found = tuple(map(result.json.get, ("missing", "extra", "different")))
+        return result
 
     return run
 

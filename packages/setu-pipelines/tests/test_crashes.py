@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 import setu
-from setu_pipelines import recording
+from setu_pipelines.runs import recorder
 from setu_pipelines.store import rejects
+from setu_pipelines.store.home import Store
 
 BAD = list(range(10, 101, 10))
 DYING = """
 import os, signal, sys
 import setu
-from setu_pipelines import recording
 from setu_pipelines.cli import main
 from setu_pipelines.store import rejects
 
@@ -91,19 +91,19 @@ def test_a_crash_at_the_state_mirror(
     cli, checked, each_once, observed, monkeypatch, mode, after, status
 ):
     checked(f"mode: {mode}")
-    real, dead = recording.store_run, []
+    real, dead = Store.save_run, []
 
-    def mirror(workspace, run):
+    def mirror(store, run):
         if dead or (run.streams[0]["state"] or {}).get("status") == status:
             if after and not dead:
-                real(workspace, run)
+                real(store, run)
             dead.append(True)
             raise Crash
-        real(workspace, run)
+        real(store, run)
 
     with monkeypatch.context() as patch:
-        patch.setattr(recording, "_MIRROR_EVERY", 0)
-        patch.setattr(recording, "store_run", mirror)
+        patch.setattr(recorder, "_SAVE_EVERY", 0)
+        patch.setattr(Store, "save_run", mirror)
         with pytest.raises(Crash):
             observed(lambda event: None)
     assert cli("run p.yaml --json").json["rows_read"] == (80 if status == "unfinished" else 0)
@@ -155,12 +155,12 @@ def test_a_crash_after_rejects_were_sent_does_not_send_them_again(
 
 
 def test_a_failing_mirror_warns_and_the_rows_arrive(cli, checked, each_once, monkeypatch):
-    def full(workspace, run):
+    def full(store, run):
         raise OSError("No space left on device")
 
     checked()
-    monkeypatch.setattr(recording, "store_run", full)
-    assert "the history is behind" in cli("run p.yaml").stderr
+    monkeypatch.setattr(Store, "save_run", full)
+    assert "history could not be saved" in cli("run p.yaml").stderr
     each_once()
 
 

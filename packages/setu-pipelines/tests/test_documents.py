@@ -8,8 +8,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from setu_pipelines.documents.parsing import parse
-from setu_pipelines.documents.references import in_sql, in_text
+from setu_pipelines.documents.parser import parse
+from setu_pipelines.references import expand_in_sql, expand_references
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 HEAD = "source: sqlite:///in.db\ndestination: sqlite:///out.db\n"
@@ -107,12 +107,12 @@ def test_a_parameter_stays_a_value_and_a_misspelt_one_is_refused(cli, write, sql
 
 @given(st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"])))
 def test_any_text_comes_out_of_sql_as_it_went_in(value):
-    query = in_sql("SELECT '<${A}>' -- ${B}", {"A": value}.__getitem__)
+    query = expand_in_sql("SELECT '<${A}>' -- ${B}", {"A": value}.__getitem__)
     assert duckdb.execute(query).fetchone() == (f"<{value}>",)
 
 
 def test_a_password_is_encoded_inside_a_url():
-    assert in_text("x://u:${P}@h/${P}", lambda name: "a@b") == "x://u:a%40b@h/a@b"
+    assert expand_references("x://u:${P}@h/${P}", lambda name: "a@b") == "x://u:a%40b@h/a@b"
 
 
 @given(st.dictionaries(st.text().filter(lambda key: key != "<<"), st.text() | st.integers()))

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 import setu
-from setu_pipelines import replay
 from setu_pipelines.cli import main
+from setu_pipelines.rejects import replay
 
 ENDS = "sqlite:///in.db sqlite:///out.db"
 STRICT = "CREATE TABLE items (id INTEGER PRIMARY KEY, amount INT CHECK (amount > 0), version INT)"
@@ -124,7 +124,7 @@ def test_a_replay_beside_a_following_capture_leaves_the_newer_row(
         shop.execute("UPDATE t SET n = 77 WHERE id = 2")
         assert landed.wait(60)
 
-    def read_then_update(*arguments, recover=replay.recover, **how):
+    def read_then_update(*arguments, recover=replay.find_rows, **how):
         found = recover(*arguments, **how)
         update()
         return found
@@ -136,7 +136,7 @@ def test_a_replay_beside_a_following_capture_leaves_the_newer_row(
         try:
             assert following.wait(60)
             write("p.yaml", document % "")
-            monkeypatch.setattr(replay, "recover", read_then_update)
+            monkeypatch.setattr(replay, "find_rows", read_then_update)
             said = CliRunner().invoke(main, ["rejects", "replay"]).output
             if not landed.is_set():
                 update()

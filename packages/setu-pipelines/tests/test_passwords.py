@@ -10,11 +10,9 @@ from pymongo.uri_parser import parse_uri
 
 import setu
 from setu_conformance.passwords import passwords, shown_words, with_password
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import build
-from setu_pipelines.saving import save_connection, save_pipeline
+from setu_pipelines import Definition, Workspace, build
+from setu_pipelines.host import save_connection, save_pipeline
 from setu_pipelines.store.database import Database
-from setu_pipelines.workspace import Workspace
 
 DATABASES = "postgresql", "mysql", "oracle", "sqlserver", "snowflake", "clickhouse", "mongodb"
 

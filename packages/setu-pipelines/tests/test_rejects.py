@@ -1,7 +1,7 @@
 import psycopg
 import pytest
 
-from setu_pipelines import replay
+from setu_pipelines.rejects import replay
 from setu_pipelines.store import rejects
 
 IDS = "SELECT count(*), count(DISTINCT id) FROM items"
@@ -31,14 +31,14 @@ def test_rejects_are_replayed_a_lot_at_a_time_and_each_is_tried_once(
     checked()
     cli("run p.yaml")
     checked(least=-50)
-    held, recover = [], replay.recover
+    held, recover = [], replay.find_rows
 
     def counting(source, stream, lot, **how):
         held.append(len(lot))
         return recover(source, stream, lot, **how)
 
-    monkeypatch.setattr(replay, "recover", counting)
-    monkeypatch.setattr(replay, "LOT", 4)
+    monkeypatch.setattr(replay, "find_rows", counting)
+    monkeypatch.setattr(replay, "CHUNK", 4)
     done = cli("rejects replay --json").json
     assert (held, done["rows_written"], done["rows_quarantined"]) == ([4, 4, 2], 5, 5)
     assert still_open(cli) == ["60", "70", "80", "90", "100"]
@@ -96,7 +96,7 @@ def test_a_row_whose_cursor_moved_is_left_to_the_next_run(cli, checked, sql):
 def test_a_replay_that_died_after_its_commit_does_not_land_twice(cli, write, sql, monkeypatch):
     document = "source: a.csv\ndestination: sqlite:///out.db\ndefaults: {to: items, steps: [%s]}"
     write("a.csv", "id,name\n1,a\n2,\n3,\n")
-    monkeypatch.setattr(replay, "LOT", 1)
+    monkeypatch.setattr(replay, "CHUNK", 1)
     write("p.yaml", document % "validate: {required: [name]}")
     cli("run p.yaml")
     write("p.yaml", document % "")

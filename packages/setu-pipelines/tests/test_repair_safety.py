@@ -9,22 +9,12 @@ import pytest
 
 from setu_pipelines import VerifyRequest, Workspace, build, find_definition, verify_pipeline
 from setu_pipelines.cli import verify as command
-from setu_pipelines.verify import judging
+from setu_pipelines.verify import findings
 from testbed import mongodb
 
 ENDS = "in.db out.db"
 ALL = "SELECT * FROM items ORDER BY id, version"
 COUNT = "SELECT count(*) FROM items"
-
-
-@pytest.fixture
-def verify(cli):
-    def run(line=ENDS, code=0):
-        result = cli(f"verify {line} --settle-seconds 0 --json", code)
-        result.found = tuple(map(result.json.get, ("missing", "extra", "different")))
-        return result
-
-    return run
 
 
 @pytest.fixture
@@ -204,7 +194,7 @@ def test_a_cursor_goes_on_after_a_repair(items, cli, verify, sql, monkeypatch, b
     line = f"{ENDS} --mode {'upsert' if bulk else 'scd2'} --cursor version"
     cli(f"copy {line}")
     sql("in.db", "UPDATE items SET amount = 0")
-    monkeypatch.setattr(judging, "_MOST_FINDINGS", 2 if bulk else 1000)
+    monkeypatch.setattr(findings, "_MOST_FINDINGS", 2 if bulk else 1000)
     assert verify(f"{line} --repair").json["repaired"] == 100
     result = cli(f"copy {line} --json")
     assert (result.json["streams"][0]["watermark"], result.json["streams"][0]["notices"]) == (

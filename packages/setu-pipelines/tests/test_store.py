@@ -10,14 +10,13 @@ from alembic.migration import MigrationContext
 from click.testing import CliRunner
 
 import setu
+from setu_pipelines import Workspace
 from setu_pipelines.cli import main
-from setu_pipelines.documents.definition import from_text
 from setu_pipelines.hooks import Migrations, hookimpl
-from setu_pipelines.saving import save_pipeline
+from setu_pipelines.host import parse_definition, save_pipeline
 from setu_pipelines.store.checkpoints import StoredCheckpoints
 from setu_pipelines.store.pipelines import ConflictError
 from setu_pipelines.store.tables import metadata
-from setu_pipelines.workspace import Workspace
 
 COPY = "sqlite:///in.db sqlite:///out.db --cursor version"
 
@@ -53,9 +52,13 @@ def test_pipelines_have_versions_and_a_run_records_the_one_it_used(cli, checked,
 
 def test_an_edit_of_an_outdated_version_is_a_conflict(folder):
     with Workspace() as workspace:
-        save_pipeline(workspace, from_text("{source: a.csv, destination: b.csv}"), "p", base=0)
+        save_pipeline(
+            workspace, parse_definition("{source: a.csv, destination: b.csv}"), "p", base=0
+        )
         with pytest.raises(ConflictError):
-            save_pipeline(workspace, from_text("{source: a.csv, destination: c.csv}"), "p", base=0)
+            save_pipeline(
+                workspace, parse_definition("{source: a.csv, destination: c.csv}"), "p", base=0
+            )
 
 
 def test_connections_hold_references_and_no_secret_is_stored(

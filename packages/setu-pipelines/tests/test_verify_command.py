@@ -5,9 +5,8 @@ from contextlib import closing
 import pytest
 
 import setu
-from setu_pipelines.documents.pipeline import build, find_definition
-from setu_pipelines.verify import VerifyRequest, judging, verify_pipeline
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import VerifyRequest, Workspace, build, find_definition, verify_pipeline
+from setu_pipelines.verify import findings
 
 ENDS = "sqlite:///in.db sqlite:///out.db"
 FAULTS = (
@@ -23,18 +22,6 @@ WATCH = (
         for event, row in (("insert", "new"), ("update", "new"), ("delete", "old"))
     ),
 )
-
-
-@pytest.fixture
-def verify(cli):
-    """Gives the JSON, with `found` as the counts of missing, extra and different rows."""
-
-    def run(line=ENDS, code=0):
-        result = cli(f"verify {line} --settle-seconds 0 --json", code)
-        result.found = tuple(map(result.json.get, ("missing", "extra", "different")))
-        return result
-
-    return run
 
 
 @pytest.fixture
@@ -74,7 +61,7 @@ def test_a_repair_touches_only_the_rows_that_differ(faulty, verify, sql):
 
 
 def test_more_differences_than_are_kept_are_repaired_too(faulty, verify, sql, monkeypatch):
-    monkeypatch.setattr(judging, "_MOST_FINDINGS", 2)
+    monkeypatch.setattr(findings, "_MOST_FINDINGS", 2)
     sql("out.db", *WATCH)
     assert verify(f"{ENDS} --repair").found == (1, 1, 1)
     assert sql("out.db", "SELECT id FROM touched ORDER BY id") == [(3,), (7,), (500,)]

@@ -12,11 +12,15 @@ import pytest
 
 import setu
 import setu.host
-from setu_pipelines.documents.definition import Definition
-from setu_pipelines.documents.pipeline import build
-from setu_pipelines.running import run_pipeline
-from setu_pipelines.verify import VerifyRequest, ranges, verify_pipeline
-from setu_pipelines.workspace import Workspace
+from setu_pipelines import (
+    Definition,
+    VerifyRequest,
+    Workspace,
+    build,
+    run_pipeline,
+    verify_pipeline,
+)
+from setu_pipelines.verify import ranges
 from testbed import mongodb, mysql, postgres
 
 DATABASES = "postgres", "mysql", "mongodb", "sqlite"

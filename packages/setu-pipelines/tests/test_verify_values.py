@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 import setu
-from setu_pipelines.verify import leftovers
-from setu_pipelines.verify.columns import Columns, key_of
+from setu_pipelines.compare.columns import Columns, key_of
+from setu_pipelines.verify import unmatched
 
 NOON = datetime(2024, 1, 2, 12)
 
@@ -85,14 +85,14 @@ def test_text_cannot_move_between_columns():
 
 @pytest.mark.parametrize("keep", [False, True])
 def test_rows_past_the_memory_limit_are_compared_on_disk(monkeypatch, keep):
-    monkeypatch.setattr(leftovers, "MEMORY", 2000)
-    monkeypatch.setattr(leftovers, "_BITS", 2)
+    monkeypatch.setattr(unmatched, "MEMORY", 2000)
+    monkeypatch.setattr(unmatched, "_BITS", 2)
     rng = random.Random(3)
     rows = [
         (f"{rng.randrange(900)}\x1d{rng.randrange(2)}", rng.choice((1, -1))) for _ in range(3000)
     ]
     expected, found, seen = Counter(), Counter(), set()
-    with leftovers.Leftovers(keep) as left:
+    with unmatched.UnmatchedRows(keep) as left:
         for start in range(0, len(rows), 50):
             left.add(pa.table(list(zip(*rows[start : start + 50], strict=True)), ["row", "n"]))
         for group in left.groups():

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import pluggy
+from importlib_metadata import entry_points
+
+from setu_pipelines.limits import Limits
+from setu_pipelines.store.migrations import Migrations
 
 if TYPE_CHECKING:
     import click
@@ -20,8 +22,7 @@ if TYPE_CHECKING:
     from setu_pipelines.documents.definition import Definition, Problem
     from setu_pipelines.documents.model import Document
     from setu_pipelines.documents.pipeline import Pipeline
-    from setu_pipelines.running import RunRequest
-    from setu_pipelines.workspace import Workspace
+    from setu_pipelines.runs.request import RunRequest
 
 __all__ = ["Hooks", "Limits", "Migrations", "hookimpl", "load_hooks"]
 
@@ -29,38 +30,12 @@ hookimpl = pluggy.HookimplMarker("setu.pipelines")
 hookspec = pluggy.HookspecMarker("setu.pipelines")
 
 
-@dataclass(frozen=True)
-class Migrations:
-    """An extension's own line of Alembic revisions in the state store."""
-
-    name: str
-    """Its revision is kept in the table `setu_version_NAME`."""
-    versions: Path
-    """The folder of revision scripts. Their ids sort in order: 0001, 0002 and so on."""
-    head: str
-    """The latest id. While the store is at it, Alembic is not loaded."""
-
-
-class Limits(Protocol):
-    """What a document or connection may reach if it came from someone with no shell here.
-
-    Each check raises `ConfigError`.
-    """
-
-    @property
-    def environ(self) -> Mapping[str, str]: ...
-
-    def check_path(self, location: str, schemes: Sequence[str] = ()) -> None:
-        """A file, folder or glob; as a URL, an object store's, `file://` or one of `schemes`."""
-
-    def check_url(self, url: str) -> None:
-        """The address of a database or service, which can name files and variables too."""
-
-
 class Hooks:
+    """`workspace` is the `Workspace` that calls the hook."""
+
     @hookspec(firstresult=True)
-    def setu_limits(self, workspace: Workspace) -> Limits:
-        """Return the limits for a `Definition` that is `limited`, or a sealed connection."""
+    def setu_limits(self, workspace: Any) -> Limits:
+        """Return the limits for a `Definition` that is `limited`, or a connection that is."""
         raise NotImplementedError
 
     @hookspec
@@ -76,7 +51,7 @@ class Hooks:
         """Return commands to add to `setu`. Each gets the `Workspace` by `click.pass_obj`.
 
         A `SetuError` from one is reported like any other: exit 2 for a `ConfigError`, else 1.
-        A command with a method `load` only stands in the help for the one that this returns.
+        A `setu_pipelines.cli.LazyCommand` keeps a command's imports out of `setu --help`.
         """
         raise NotImplementedError
 
@@ -84,19 +59,20 @@ class Hooks:
     def setu_document_keys(self) -> Mapping[str, Any]:
         """Return optional top-level keys, each with its type (usually a pydantic model).
 
-        They become attributes of `Pipeline.document`, None where not given.
+        They become attributes of `Pipeline.document`, None where not given. A type that
+        is given as the text "module:name" is imported only if a document has an added key.
         """
         raise NotImplementedError
 
     @hookspec
-    def setu_check_pipeline(self, workspace: Workspace, pipeline: Pipeline) -> Sequence[str]:
+    def setu_check_pipeline(self, workspace: Any, pipeline: Pipeline) -> Sequence[str]:
         """Return the reasons, if any, that the pipeline must not be saved."""
         raise NotImplementedError
 
     @hookspec
     def setu_changed(
         self,
-        workspace: Workspace,
+        workspace: Any,
         action: str,
         subject: str,
         reason: str,
@@ -105,25 +81,25 @@ class Hooks:
         """Hear that a command changed something that is kept, such as by `state.reset`."""
 
     @hookspec
-    def setu_last_steps(self, workspace: Workspace, document: Document) -> Sequence[setu.Step]:
+    def setu_last_steps(self, workspace: Any, document: Document) -> Sequence[setu.Step]:
         """Return steps for every stream to go through after its own."""
         raise NotImplementedError
 
     @hookspec
     def setu_check_connected(
-        self, workspace: Workspace, pipeline: Pipeline, source: setu.ConfiguredSource
+        self, workspace: Any, pipeline: Pipeline, source: setu.ConfiguredSource
     ) -> Sequence[Problem]:
         """Return the reasons, if any, that the pipeline must not touch its destination."""
         raise NotImplementedError
 
     @hookspec
-    def setu_check_caller(self, workspace: Workspace, pipeline: Pipeline) -> None:
+    def setu_check_caller(self, workspace: Any, pipeline: Pipeline) -> None:
         """Raise a `ConfigError` if whoever gave the command may not use the pipeline."""
 
     @hookspec(firstresult=True)
     def setu_choose_version(
         self,
-        workspace: Workspace,
+        workspace: Any,
         definition: Definition,
         params: Mapping[str, str],
         request: RunRequest | None,
@@ -136,7 +112,7 @@ class Hooks:
 
     @hookspec
     def setu_wrap_run(
-        self, workspace: Workspace, pipeline: Pipeline, request: RunRequest
+        self, workspace: Any, pipeline: Pipeline, request: RunRequest
     ) -> AbstractContextManager[Callable[[setu.Event], None]] | None:
         """Return a context that is entered around the run and gives an observer of its events.
 
@@ -150,8 +126,6 @@ def load_hooks(
     group: str = "setu.pipelines", specs: type = Hooks
 ) -> tuple[pluggy.PluginManager, list[str]]:
     """The installed extensions, and a line for each that failed to load."""
-    from importlib_metadata import entry_points
-
     manager = pluggy.PluginManager(group)
     manager.add_hookspecs(specs)
     failures = []

@@ -9,7 +9,7 @@ import setu
 
 
 @dataclass(frozen=True)
-class HeldRows:
+class InMemorySource:
     """It gives no positions, so a copy from it commits once: all of it lands, or none."""
 
     stream: setu.Stream

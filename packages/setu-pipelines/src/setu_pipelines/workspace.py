@@ -1,22 +1,23 @@
-"""What every host function takes first: the plugins, the state store and the environment."""
+"""What every public function takes first: the plugins, the state store and the environment."""
 
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Container, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
-if TYPE_CHECKING:
-    import pluggy
+import pluggy
+from platformdirs import user_data_path
 
-    import setu
-    from setu_pipelines.documents.model import Document
-    from setu_pipelines.store.database import Database
-    from setu_pipelines.store.lazy import LazyCheckpoints
+import setu
+from setu_pipelines import store as stored
+from setu_pipelines.documents.context import BuildContext
+from setu_pipelines.documents.definition import Definition
+from setu_pipelines.documents.model import Document, document_model
+from setu_pipelines.hooks import load_hooks
+from setu_pipelines.store.home import Store
 
 
 class Workspace:
@@ -33,26 +34,30 @@ class Workspace:
         environ: Mapping[str, str] = os.environ,
         registry: setu.Registry | None = None,
     ) -> None:
-        self.home = (home or _default_home()).expanduser().absolute()
-        self.state_url = state_url or os.environ.get("SETU_STATE_URL") or None
+        home = Path(home or os.environ.get("SETU_HOME") or user_data_path("setu"))
+        self.home = home.expanduser().absolute()
+        url = state_url or os.environ.get("SETU_STATE_URL") or None
+        self.store = Store(self.home, url, lambda: self.hook.setu_migrations())
         self.environ = environ
         self.secrets: set[str] = set()
-        """Every secret resolved so far, to hide in tracebacks."""
-        self._database: Database | None = None
-        self._opening = threading.Lock()
+        """Every secret resolved so far, to hide in messages and tracebacks."""
         if registry is not None:
             self.registry = registry
 
+    @property
+    def state_url(self) -> str | None:
+        return self.store.state_url
+
+    @property
+    def database(self) -> stored.Database:
+        return self.store.database
+
     @cached_property
     def registry(self) -> setu.Registry:
-        import setu
-
         return setu.Registry.discover()
 
     @cached_property
     def extensions(self) -> tuple[pluggy.PluginManager, list[str]]:
-        from setu_pipelines.hooks import load_hooks
-
         return load_hooks()
 
     @property
@@ -61,95 +66,50 @@ class Workspace:
 
     @cached_property
     def document_model(self) -> type[Document]:
-        from setu_pipelines.documents.model import document_model
-
-        return document_model(self.hook.setu_document_keys())
+        return document_model(self._added_keys)
 
     @cached_property
-    def _plain_model(self) -> type[Document]:
-        from setu_pipelines.documents.model import document_model
+    def _added_keys(self) -> dict[str, Any]:
+        return {key: kind for some in self.hook.setu_document_keys() for key, kind in some.items()}
 
-        return document_model([dict.fromkeys(k, str) for k in self.hook.setu_document_keys()])
+    def build_context(self, keys: Container[str] = ()) -> BuildContext:
+        """Extensions' types are imported only for a document whose `keys` include one of theirs."""
+        added = self._added_keys
+        extended = any(key in keys for key in added)
+        return BuildContext(
+            registry=self.registry,
+            environ=self.environ,
+            secrets=self.secrets,
+            model=self.document_model if extended else document_model(dict.fromkeys(added, str)),
+            limits=lambda: self.hook.setu_limits(workspace=self),
+            last_steps=lambda document: self.hook.setu_last_steps(
+                workspace=self, document=document
+            ),
+            connection=self._connection,
+        )
 
-    def model_for(self, data: Mapping[str, object]) -> type[Document]:
-        added = (key in data for keys in self.hook.setu_document_keys() for key in keys)
-        return self.document_model if any(added) else self._plain_model
-
-    @property
-    def store(self) -> Self:
-        return self
-
-    def checkpoints(self) -> LazyCheckpoints:
-        from setu_pipelines.store.lazy import LazyCheckpoints
-
-        return LazyCheckpoints(self)
-
-    def lock(self, name: str) -> AbstractContextManager[bool]:
-        from setu_pipelines.store.locks import file_lock
-
-        return self.database.lock(name) if self.state_url else file_lock(self.folder("locks"), name)
-
-    @property
-    def database(self) -> Database:
-        with self._opening:
-            if self._database is None:
-                from setu_pipelines.store.database import Database
-
-                if not self.state_url:
-                    self.folder("locks")
-                self._database = Database(self.home, self.state_url, self.hook.setu_migrations())
-            return self._database
-
-    @property
-    def has_database(self) -> bool:
-        """False if nothing can have been stored yet, which spares opening the store."""
-        return bool(self.state_url) or (self.home / "state.db").exists()
-
-    @property
-    def has_history(self) -> bool:
-        """As `has_database`, but for runs, which may wait in the journal."""
-        return self.has_database or (self.home / "journal").exists()
-
-    def folder(self, name: str) -> Path:
-        """A folder under the home, which only its owner can read."""
-        try:
-            self.home.mkdir(0o700, parents=True, exist_ok=True)
-            (self.home / name).mkdir(exist_ok=True)
-        except OSError as error:
-            import setu
-
-            raise setu.ConfigError(
-                f"cannot keep state in {self.home}: {error.strerror}; "
-                "set SETU_HOME to a folder that you can write"
-            ) from error
-        return self.home / name
+    def _connection(self, name: str, required: bool) -> Definition | None:
+        found = self.store.has_database and stored.connections.find_connection(self.database, name)
+        if found:
+            options = stored.unseal(self.home, found.sealed) if found.sealed else found.options
+            return Definition(data=options, folder=Path(found.folder), limited=found.limited)
+        if required:
+            raise stored.connections.unknown_connection(self.database, name)
+        return None
 
     def redact(self, text: str) -> str:
-        from setu import redact
-
-        return redact(text, self.secrets)
+        return setu.redact(text, self.secrets)
 
     def explain(self, error: BaseException) -> str:
         """An error's message, fit to show and to store."""
-        from setu import SetuError
-
-        kind = "" if isinstance(error, SetuError) else f"{type(error).__name__}: "
+        kind = "" if isinstance(error, setu.SetuError) else f"{type(error).__name__}: "
         return self.redact(f"{kind}{error}")
 
     def close(self) -> None:
-        if self._database is not None:
-            self._database.engine.dispose()
+        self.store.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
-
-
-def _default_home() -> Path:
-    if home := os.environ.get("SETU_HOME"):
-        return Path(home)
-    from platformdirs import user_data_path
-
-    return user_data_path("setu")

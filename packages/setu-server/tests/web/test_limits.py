@@ -9,8 +9,13 @@ from click.testing import CliRunner
 
 import setu
 from setu_pipelines import build, run_pipeline
-from setu_pipelines.host import parse_definition, save_connection, save_pipeline, saved_definition
-from setu_pipelines.probing import resolve
+from setu_pipelines.host import (
+    parse_definition,
+    resolve_connection,
+    save_connection,
+    save_pipeline,
+    saved_definition,
+)
 from setu_server.cli import access
 
 OUTSIDE = "outside what the server may use"
@@ -173,7 +178,7 @@ def test_a_secret_goes_in_and_is_used_but_never_comes_out(admin, workspace, file
         return admin.put("/api/connections/api", json={"options": shown | changed, "replace": True})
 
     assert save(retries=1).status_code == 200
-    assert resolve(workspace, "source", "api") == options | {"retries": 1}
+    assert resolve_connection(workspace, "source", "api") == options | {"retries": 1}
     assert "type the secret again" in save(url="http://127.0.0.1:2/").text
     for added in {"kind": "csv"}, {"streams": {"b": {"path": "http://127.0.0.1:2/"}}}:
         assert "only numbers" in problems(admin, source={"connection": "api"} | added)

@@ -1,5 +1,5 @@
-from .copying import EXIT_STATUS as EXIT_STATUS
-from .copying import with_progress as with_progress
+from .copy import EXIT_STATUS as EXIT_STATUS
+from .copy import with_progress as with_progress
 from .group import LazyCommand as LazyCommand
 from .group import main as main
 from .options import json_option as json_option

@@ -6,13 +6,10 @@ from typing import Any
 
 import click
 
+from setu_pipelines.api.state import remove_changes
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.options import (
-    json_option,
-    reason_option,
-)
+from setu_pipelines.cli.options import json_option, reason_option
 from setu_pipelines.cli.output import say, show_json
-from setu_pipelines.state import remove_changes
 from setu_pipelines.workspace import Workspace
 
 
@@ -22,7 +19,7 @@ def cdc() -> None:
 
 
 @cdc.command()
-@flags.subject
+@flags.pipeline_arguments
 @reason_option
 @json_option
 @click.pass_obj
@@ -31,9 +28,9 @@ def remove(workspace: Workspace, /, reason: str, as_json: bool, **given: Any) ->
 
     Name the pipeline, or give the source, destination, --name and --prefix of the copy.
     """
-    pipeline = flags.subject_of(workspace, given)[0]
+    pipeline = flags.pipeline_from_arguments(workspace, given)[0]
     removed = remove_changes(workspace, pipeline)
-    flags.changed(workspace, "cdc.remove", pipeline.name, reason)
+    flags.record_change(workspace, "cdc.remove", pipeline.name, reason)
     if removed:
         say(f"removed {', '.join(removed)}")
     else:

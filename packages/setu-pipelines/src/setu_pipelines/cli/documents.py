@@ -8,15 +8,11 @@ import click
 
 import setu
 import setu.host
+from setu_pipelines.api.pipelines import build, document_schema, find_definition
+from setu_pipelines.api.runs import preview_pipeline, validate_pipeline
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.options import (
-    json_option,
-    param_option,
-)
+from setu_pipelines.cli.options import json_option, param_option
 from setu_pipelines.cli.output import counted, say, show, show_json, show_table
-from setu_pipelines.documents.pipeline import build, find_definition
-from setu_pipelines.documents.schema import document_schema
-from setu_pipelines.inspecting import preview_pipeline, validate_pipeline
 from setu_pipelines.workspace import Workspace
 
 

@@ -12,12 +12,12 @@ import click
 from click import option
 
 import setu
+from setu_pipelines.api.pipelines import build, find_definition, version_in_force
 from setu_pipelines.cli.options import F, commas, json_option, pairs_option, param_option, together
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.keys import ENDPOINTS
-from setu_pipelines.documents.model import Document, StreamSettings, duration
-from setu_pipelines.documents.pipeline import Pipeline, build, find_definition
-from setu_pipelines.running import chosen_version
+from setu_pipelines.documents.model import Document, StreamSettings, parse_duration
+from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.workspace import Workspace
 
 _TOP = Document.model_fields.keys() - {"params"}
@@ -25,7 +25,7 @@ _TOP = Document.model_fields.keys() - {"params"}
 
 def _ago(ctx: click.Context, param: click.Parameter, given: str) -> datetime:
     try:
-        return datetime.now(UTC) - duration(given)
+        return datetime.now(UTC) - parse_duration(given)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -53,7 +53,7 @@ key_option = option(
 older_than = option(
     "--older-than", "before", required=True, metavar="30d", callback=_ago, help="The least age."
 )
-again = together(
+secret_options = together(
     param_option,
     *(
         option(f"--{key}", metavar="URL", help=f"The {key} URL, if its secret was not recorded.")
@@ -62,7 +62,7 @@ again = together(
 )
 """What history leaves out. Give the values to `locations`."""
 
-what = together(
+selection_options = together(
     stream_option,
     query_option,
     option("--to", metavar="NAME", help="The target's name; by default the stream's."),
@@ -76,17 +76,17 @@ what = together(
 )
 """Which rows, and where they go. Give the values to `from_flags`."""
 
-subject = together(
+pipeline_arguments = together(
     click.argument("subject", nargs=-1, metavar="[PIPELINE | SOURCE DESTINATION]"),
     param_option,
-    what,
+    selection_options,
     cursor_option,
     cdc_option,
     name_option,
 )
-"""A pipeline, or the arguments of a copy. Give the values to `subject_of`."""
+"""A pipeline, or the arguments of a copy. Give the values to `pipeline_from_arguments`."""
 
-how = together(
+run_options = together(
     option("--parallel", type=int, metavar="N", help="Parts to copy at once.  [default: 2]"),
     option("--follow", is_flag=True, help="Go on copying new rows until stopped."),
     option("--run-id", metavar="ID", help="Name the run. One that has finished does nothing."),
@@ -148,14 +148,16 @@ def from_flags(source: str, destination: str | None, flags: Mapping[str, Any]) -
     return Definition(data=data)
 
 
-def subject_of(workspace: Workspace, flags: Mapping[str, Any]) -> tuple[Pipeline, Sequence[str]]:
+def pipeline_from_arguments(
+    workspace: Workspace, flags: Mapping[str, Any]
+) -> tuple[Pipeline, Sequence[str]]:
     """The pipeline, and those of its streams that are meant; none means all."""
     match flags["subject"]:
         case [source, destination]:
             return build(workspace, from_flags(source, destination, flags), flags["params"]), ()
         case [name]:
             params = flags["params"]
-            definition = chosen_version(workspace, find_definition(workspace, name), params)
+            definition = version_in_force(workspace, find_definition(workspace, name), params)
             pipeline = build(workspace, overridden(definition, flags), params)
             workspace.hook.setu_check_caller(workspace=workspace, pipeline=pipeline)
             return pipeline, flags["stream"]
@@ -175,7 +177,7 @@ def overridden(definition: Definition, flags: Mapping[str, Any]) -> Definition:
     return replace(definition, data=data)
 
 
-def changed(
+def record_change(
     workspace: Workspace, action: str, subject: str | None, reason: str, **details: Any
 ) -> None:
     workspace.hook.setu_changed(

@@ -1,4 +1,4 @@
-"""The `setu` command. A command's module is imported only when it is used."""
+"""The `setu` command. Commands, and the core, are imported only when one is used."""
 
 from __future__ import annotations
 
@@ -12,26 +12,45 @@ from typing import Any
 
 import click
 
-from setu_pipelines.workspace import Workspace
+import setu_pipelines
+from setu_pipelines.cli.output import say
+from setu_pipelines.hooks import load_hooks
 
-COMMANDS = {
-    "copy": ("cli.copying:copy", "Copy tables or files from a source to a destination."),
-    "verify": ("cli.verify:verify", "Compare a source and a destination by value."),
-    "discover": ("cli.sources:discover", "Show a source's streams, columns and keys."),
-    "test": ("cli.sources:test", "Check that a connection works."),
-    "run": ("cli.copying:run", "Run a pipeline."),
-    "validate": ("cli.documents:validate", "Check a pipeline without moving data."),
-    "preview": ("cli.documents:preview", "Show a pipeline's first rows after each step."),
-    "lineage": ("cli.lineage:lineage", "Show where each column or row came from."),
-    "schema": ("cli.documents:schema", "Print the JSON Schema of pipeline documents."),
-    "pipelines": ("cli.saved:pipelines", "Save pipelines, and look through them."),
-    "connections": ("cli.saved:connections", "Save connections under short names."),
-    "runs": ("cli.history:runs", "List past runs, and resume unfinished ones."),
-    "verifications": ("cli.verify:verifications", "List what `setu verify` has found."),
-    "state": ("cli.state:state", "Show and change watermarks and checkpoints."),
-    "cdc": ("cli.cdc:cdc", "End a change capture."),
-    "rejects": ("cli.rejects:rejects", "List quarantined rows, and replay them."),
-    "plugins": ("cli.plugins:plugins", "List connectors, steps and templates, or start your own."),
+
+class LazyCommand(click.Command):
+    """Stands in `setu --help` for the command at `path`, "module:name", which loads on use."""
+
+    def __init__(self, name: str, path: str, short_help: str) -> None:
+        super().__init__(name, short_help=short_help)
+        self._path = path
+
+    def load(self) -> click.Command:
+        command: click.Command = pkgutil.resolve_name(self._path)
+        return command
+
+
+_COMMANDS = [
+    ("copy", "copy", "Copy tables or files from a source to a destination."),
+    ("verify", "verify", "Compare a source and a destination by value."),
+    ("discover", "sources", "Show a source's streams, columns and keys."),
+    ("test", "sources", "Check that a connection works."),
+    ("run", "copy", "Run a pipeline."),
+    ("validate", "documents", "Check a pipeline without moving data."),
+    ("preview", "documents", "Show a pipeline's first rows after each step."),
+    ("lineage", "lineage", "Show where each column or row came from."),
+    ("schema", "documents", "Print the JSON Schema of pipeline documents."),
+    ("pipelines", "saved", "Save pipelines, and look through them."),
+    ("connections", "saved", "Save connections under short names."),
+    ("runs", "runs", "List past runs, and resume unfinished ones."),
+    ("verifications", "verify", "List what `setu verify` has found."),
+    ("state", "state", "Show and change watermarks and checkpoints."),
+    ("cdc", "cdc", "End a change capture."),
+    ("rejects", "rejects", "List quarantined rows, and replay them."),
+    ("plugins", "plugins", "List connectors, steps and templates, or start your own."),
+]
+_BUILT_IN: dict[str, click.Command] = {
+    name: LazyCommand(name, f"setu_pipelines.cli.{module}:{name}", line)
+    for name, module, line in _COMMANDS
 }
 # What other tools call things.
 _KNOWN_AS = {
@@ -47,37 +66,22 @@ _KNOWN_AS = {
 }
 
 
-class LazyCommand(click.Command):
-    """Stands in `setu --help` for the command at `path`, "module:name", which loads on use."""
-
-    def __init__(self, name: str, path: str, short_help: str) -> None:
-        super().__init__(name, short_help=short_help)
-        self._path = path
-
-    def load(self) -> click.Command:
-        command: click.Command = pkgutil.resolve_name(self._path)
-        return command
-
-
 class _Setu(click.Group):
-    def _added(self, ctx: click.Context) -> dict[str, click.Command]:
-        manager, failures = ctx.ensure_object(Workspace).extensions
-        if not ctx.meta.get("setu.warned"):
-            ctx.meta["setu.warned"] = True
+    def _all_commands(self, ctx: click.Context) -> dict[str, click.Command]:
+        if "setu.commands" not in ctx.meta:
+            manager, failures = ctx.obj.extensions if ctx.obj else load_hooks()
             for failure in failures:
                 click.echo(f"warning: {failure}", err=True)
-        return {str(each.name): each for some in manager.hook.setu_commands() for each in some}
+            added = {each.name: each for some in manager.hook.setu_commands() for each in some}
+            ctx.meta["setu.commands"] = _BUILT_IN | added | _BUILT_IN  # these come first, and win
+        return dict(ctx.meta["setu.commands"])
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(dict.fromkeys([*COMMANDS, *self._added(ctx)]))
+        return list(self._all_commands(ctx))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            added: Any = self._added(ctx).get(cmd_name)
-            found: click.Command | None = added.load() if hasattr(added, "load") else added
-            return found
-        command: click.Command = pkgutil.resolve_name(f"setu_pipelines.{COMMANDS[cmd_name][0]}")
-        return command
+        found = _BUILT_IN.get(cmd_name) or self._all_commands(ctx).get(cmd_name)
+        return found.load() if isinstance(found, LazyCommand) else found
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if not ctx.resilient_parsing and self.get_command(ctx, args[0]) is None:
@@ -89,26 +93,23 @@ class _Setu(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        lines = {name: each.get_short_help_str(70) for name, each in self._added(ctx).items()}
-        lines |= {name: line for name, (_, line) in COMMANDS.items()}
+        commands = self._all_commands(ctx).items()
         with formatter.section("Commands"):
-            formatter.write_dl([(name, lines[name]) for name in self.list_commands(ctx)])
+            formatter.write_dl([(name, each.get_short_help_str(70)) for name, each in commands])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["setu.debug"] = "--debug" in args  # it may stand anywhere
         return super().parse_args(ctx, [each for each in args if each != "--debug"])
 
     def invoke(self, ctx: click.Context) -> Any:
-        workspace = ctx.with_resource(ctx.ensure_object(Workspace))
+        workspace = ctx.with_resource(ctx.ensure_object(setu_pipelines.Workspace))
         if threading.current_thread() is threading.main_thread():
             earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
             ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, earlier))
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            from setu import redact
-
-            message = redact(error.format_message())
+            message = workspace.redact(error.format_message())
             if isinstance(error, click.NoSuchOption) and error.ctx:
                 own = _KNOWN_AS.get(error.option_name)
                 if own and any(own in each.opts for each in error.ctx.command.params):
@@ -128,9 +129,8 @@ class _Setu(click.Group):
             ctx.exit(_report(workspace, error, ctx.meta["setu.debug"]))
 
 
-def _report(workspace: Workspace, error: Exception, debug: bool) -> int:
+def _report(workspace: setu_pipelines.Workspace, error: Exception, debug: bool) -> int:
     import setu
-    from setu_pipelines.cli.output import say
 
     if debug:
         click.echo(workspace.redact("".join(traceback.format_exception(error))), err=True)

@@ -5,14 +5,11 @@ from __future__ import annotations
 import click
 
 import setu
-from setu_pipelines.cli.options import (
-    json_option,
-    pairs_option,
-    param_option,
-)
+from setu_pipelines.api.pipelines import build, find_definition, history_name, is_file
+from setu_pipelines.api.runs import pipeline_lineage
+from setu_pipelines.cli.options import json_option, pairs_option, param_option
 from setu_pipelines.cli.output import counted, say, show, show_json, show_table
-from setu_pipelines.documents.pipeline import build, find_definition, history_name, is_file
-from setu_pipelines.lineage import pipeline_lineage, row_lineage, run_lineage
+from setu_pipelines.lineage.records import row_lineage, run_lineage
 from setu_pipelines.store.journal import FINISHED, Run
 from setu_pipelines.store.runs import find_run, get_run, list_runs, only_run
 from setu_pipelines.workspace import Workspace
@@ -69,7 +66,7 @@ def _latest(workspace: Workspace, pipeline: str) -> Run:
 
 
 def _rows(workspace: Workspace, run: Run, values: dict[str, str], as_json: bool) -> None:
-    traces = row_lineage(workspace, run, values)
+    traces = row_lineage(workspace.database, run, values)
     if as_json:
         show_json({"run_id": run.run_id, "rows": traces})
         return

@@ -1,4 +1,4 @@
-"""Options that commands of any distribution share. `setu --help` imports this, and little else."""
+"""Options that commands of any distribution share."""
 
 from __future__ import annotations
 

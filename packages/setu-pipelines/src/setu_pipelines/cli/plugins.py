@@ -8,10 +8,9 @@ import click
 
 import setu
 from setu_pipelines.catalog import abilities, describe_plugin, option_rows, plugins_of_kind
-from setu_pipelines.cli.options import (
-    json_option,
-)
+from setu_pipelines.cli.options import json_option
 from setu_pipelines.cli.output import say, show, show_json, show_table
+from setu_pipelines.scaffold import new_pack, next_steps
 from setu_pipelines.workspace import Workspace
 
 
@@ -81,7 +80,5 @@ def templates(workspace: Workspace, name: str | None) -> None:
 @click.argument("name")
 def new(name: str) -> None:
     """Start a Domain Pack, a working plugin package, in the folder setu-NAME."""
-    from setu_pipelines.scaffold import new_pack, next_steps
-
     folder = new_pack(name, Path())
     say("\n  ".join([f"created {folder}; next:", *next_steps(folder)]))

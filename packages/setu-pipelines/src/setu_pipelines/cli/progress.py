@@ -60,6 +60,8 @@ class Display:
         now = time.monotonic()
         rate = stream.rows_read / max(now - self._since.get(stream.stream, now), 1e-3)
         pace = f"{counted(stream.rows_read)}, {rate:,.0f} a second"
+        if stream.rows_quarantined:
+            pace += f", {stream.rows_quarantined:,} quarantined"
         if lag := self._lag:
             pace += f", lag {lag.seconds:.1f} s"
             if lag.retained_bytes is not None:

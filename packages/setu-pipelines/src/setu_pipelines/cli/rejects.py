@@ -8,17 +8,14 @@ from typing import Any
 import click
 
 import setu
+from setu_pipelines.api.pipelines import find_definition, history_name, is_file
+from setu_pipelines.api.rejects import replay_rejects
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.copying import EXIT_STATUS, set_aside, watched
-from setu_pipelines.cli.options import (
-    json_option,
-    paged,
-    reason_option,
-)
+from setu_pipelines.cli.copy import EXIT_STATUS, set_aside, with_progress
+from setu_pipelines.cli.options import json_option, paged, reason_option
 from setu_pipelines.cli.output import counted, say, show_json, show_more, show_table
-from setu_pipelines.documents.pipeline import find_definition, history_name, is_file
-from setu_pipelines.replay import Replay, replay_rejects
-from setu_pipelines.running import RunRequest
+from setu_pipelines.rejects.replay import Replay
+from setu_pipelines.runs.request import RunRequest
 from setu_pipelines.store.rejects import discard_rejects, list_rejects
 from setu_pipelines.store.runs import find_run, get_run, list_runs, only_run
 from setu_pipelines.workspace import Workspace
@@ -79,7 +76,7 @@ def list_(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
 @rejects.command()
 @_which
 @flags.key_option
-@flags.again
+@flags.secret_options
 @reason_option
 @json_option
 @click.pass_obj
@@ -98,10 +95,12 @@ def replay(workspace: Workspace, /, reason: str, as_json: bool, **given: Any) ->
         key=given["key"],
         admit=lambda each: workspace.hook.setu_check_caller(workspace=workspace, pipeline=each),
     )
-    with watched(RunRequest()) as request:
+    with with_progress(RunRequest()) as request:
         done = replay_rejects(workspace, chosen, request)
     subject = wanted["pipeline"] or given["run_id"]
-    flags.changed(workspace, "rejects.replay", subject, reason, rows_written=done.rows_written)
+    flags.record_change(
+        workspace, "rejects.replay", subject, reason, rows_written=done.rows_written
+    )
     say(f"{counted(done.rows_written)} landed, {done.rows_quarantined:,} rejected again")
     if done.rows_superseded:
         say(f"{counted(done.rows_superseded)} had since been changed or deleted in the source")
@@ -128,7 +127,7 @@ def discard(workspace: Workspace, /, reason: str, **given: Any) -> None:
     if not wanted["pipeline"]:
         only_run(workspace.database, wanted["run_id"])
     count = discard_rejects(workspace.database, **wanted)
-    flags.changed(
+    flags.record_change(
         workspace, "rejects.discard", wanted["pipeline"] or given["run_id"], reason, rows=count
     )
     say(f"discarded {counted(count)}")

@@ -7,17 +7,13 @@ from typing import Any
 
 import click
 
+from setu_pipelines.api.connections import save_connection
+from setu_pipelines.api.pipelines import save_pipeline
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.history import show_runs
-from setu_pipelines.cli.options import (
-    json_option,
-    paged,
-    pairs_option,
-    reason_option,
-)
+from setu_pipelines.cli.options import json_option, paged, pairs_option, reason_option
 from setu_pipelines.cli.output import say, show, show_json, show_more, show_table
-from setu_pipelines.documents.definition import from_file
-from setu_pipelines.saving import save_connection, save_pipeline
+from setu_pipelines.cli.runs import show_runs
+from setu_pipelines.documents.definition import read_definition
 from setu_pipelines.store import connections as stored_connections
 from setu_pipelines.store import pipelines as stored
 from setu_pipelines.store.runs import list_runs
@@ -39,9 +35,9 @@ def add_pipeline(
     workspace: Workspace, file: Path, name: str | None, reason: str, as_json: bool
 ) -> None:
     """Save a pipeline, or a new version of it."""
-    name, version, new = save_pipeline(workspace, from_file(file), name)
+    name, version, new = save_pipeline(workspace, read_definition(file), name)
     if new:
-        flags.changed(workspace, "pipeline.save", name, reason, version=version)
+        flags.record_change(workspace, "pipeline.save", name, reason, version=version)
     say(f"{name} is {'saved as' if new else 'unchanged at'} version {version}")
     if as_json:
         show_json({"name": name, "version": version, "new": new})
@@ -105,7 +101,7 @@ def show_pipeline(workspace: Workspace, name: str, version: int | None, as_json:
 def remove_pipeline(workspace: Workspace, name: str, reason: str) -> None:
     """Remove a saved pipeline. Its runs, state and target stay."""
     stored.remove_pipeline(workspace.database, name)
-    flags.changed(workspace, "pipeline.remove", name, reason)
+    flags.record_change(workspace, "pipeline.remove", name, reason)
     say(f"removed {name}")
 
 
@@ -131,7 +127,7 @@ def add_connection(
 ) -> None:
     """Save a URL or path. Write each secret as ${NAME}, to be read from the environment."""
     save_connection(workspace, name, flags.endpoint(location, options), replace=replace)
-    flags.changed(workspace, "connection.save", name, reason)
+    flags.record_change(workspace, "connection.save", name, reason)
     say(f"saved {name}; try it with `setu test {name}`")
 
 
@@ -163,5 +159,5 @@ def list_connections(workspace: Workspace, as_json: bool) -> None:
 def remove_connection(workspace: Workspace, name: str, reason: str) -> None:
     """Remove a saved connection."""
     stored_connections.remove_connection(workspace.database, name)
-    flags.changed(workspace, "connection.remove", name, reason)
+    flags.record_change(workspace, "connection.remove", name, reason)
     say(f"removed {name}")

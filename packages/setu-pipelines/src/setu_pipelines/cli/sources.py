@@ -6,12 +6,10 @@ from typing import Any
 
 import click
 
+from setu_pipelines.api.connections import describe_streams, probe_connection
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.options import (
-    json_option,
-)
+from setu_pipelines.cli.options import json_option
 from setu_pipelines.cli.output import counted, say, show, show_json, show_table
-from setu_pipelines.probing import describe_streams, probe
 from setu_pipelines.workspace import Workspace
 
 
@@ -61,7 +59,9 @@ def test(workspace: Workspace, /, connection: str, as_json: bool, **given: Any) 
     """Check that a connection works: as a source, unless it can only be a destination."""
     writing = given["destination"] or given["destination_option"]
     options = given["source_option"] | given["destination_option"]
-    found = probe(workspace, flags.endpoint(connection, options), "sink" if writing else None)
+    found = probe_connection(
+        workspace, flags.endpoint(connection, options), "sink" if writing else None
+    )
     say(f"ok: {found['identity']} works as a {found['role'].replace('sink', 'destination')}")
     if as_json:
         show_json({"status": "ok", **found})

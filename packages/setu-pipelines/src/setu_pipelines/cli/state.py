@@ -8,12 +8,9 @@ from typing import Any
 
 import click
 
-from setu_pipelines import state as kept
+from setu_pipelines.api.state import purge_checkpoints, read_state, set_watermark
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.options import (
-    json_option,
-    reason_option,
-)
+from setu_pipelines.cli.options import json_option, reason_option
 from setu_pipelines.cli.output import counted, say, show_json, show_table
 from setu_pipelines.store.runs import list_states
 from setu_pipelines.workspace import Workspace
@@ -28,7 +25,7 @@ def state() -> None:
 
 
 @state.command()
-@flags.subject
+@flags.pipeline_arguments
 @json_option
 @click.pass_obj
 def show(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
@@ -37,35 +34,37 @@ def show(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
     With no pipeline or copy, show the last state seen of every stream.
     """
     if given["subject"]:
-        found = kept.read_state(workspace, *flags.subject_of(workspace, given))
+        found = read_state(workspace, *flags.pipeline_from_arguments(workspace, given))
         _show([vars(each) for each in found], as_json)
     else:
         _show(list_states(workspace.database), as_json)
 
 
 @state.command("set")
-@flags.subject
+@flags.pipeline_arguments
 @click.option("--watermark", required=True, metavar="VALUE", help="The cursor value to start at.")
 @reason_option
 @json_option
 @click.pass_obj
 def set_(workspace: Workspace, /, watermark: str, reason: str, as_json: bool, **given: Any) -> None:
     """Have the next run read from a cursor value on. An unfinished run is dropped."""
-    pipeline, streams = flags.subject_of(workspace, given)
-    _show([vars(s) for s in kept.set_watermark(workspace, pipeline, watermark, streams)], as_json)
-    flags.changed(workspace, "state.set", pipeline.name, reason, to=watermark, streams=streams)
+    pipeline, streams = flags.pipeline_from_arguments(workspace, given)
+    _show([vars(s) for s in set_watermark(workspace, pipeline, watermark, streams)], as_json)
+    flags.record_change(
+        workspace, "state.set", pipeline.name, reason, to=watermark, streams=streams
+    )
 
 
 @state.command()
-@flags.subject
+@flags.pipeline_arguments
 @reason_option
 @json_option
 @click.pass_obj
 def reset(workspace: Workspace, /, reason: str, as_json: bool, **given: Any) -> None:
     """Forget the watermark and any unfinished run. The target's rows stay."""
-    pipeline, streams = flags.subject_of(workspace, given)
-    _show([vars(s) for s in kept.set_watermark(workspace, pipeline, None, streams)], as_json)
-    flags.changed(workspace, "state.reset", pipeline.name, reason, streams=streams)
+    pipeline, streams = flags.pipeline_from_arguments(workspace, given)
+    _show([vars(s) for s in set_watermark(workspace, pipeline, None, streams)], as_json)
+    flags.record_change(workspace, "state.reset", pipeline.name, reason, streams=streams)
     say("the next run reads everything; to replace the target's rows, give it --full-refresh")
 
 
@@ -85,7 +84,7 @@ def purge(
     Watermarks stay.
     """
     place = flags.endpoint(destination, destination_option) if destination else None
-    purged = kept.purge_checkpoints(workspace, place, before)
+    purged = purge_checkpoints(workspace, place, before)
     say(f"purged the state of {counted(purged, 'stream')}")
 
 
@@ -93,15 +92,7 @@ def _show(states: Sequence[Mapping[str, Any]], as_json: bool) -> None:
     if as_json:
         show_json({"streams": states})
         return
-    keys: tuple[str, ...] = (
-        "stream",
-        "target",
-        "status",
-        "run_id",
-        "rows_written",
-        "cursor",
-        "watermark",
-    )
+    keys = ["stream", "target", "status", "run_id", "rows_written", "cursor", "watermark"]
     if any("destination" in each for each in states):
-        keys += ("destination",)
+        keys.append("destination")
     show_table([key.replace("_", " ") for key in keys], ([s[key] for key in keys] for s in states))

@@ -9,30 +9,21 @@ from typing import Any
 import click
 
 import setu
+from setu_pipelines import store as stored
+from setu_pipelines.api.pipelines import with_last_params
+from setu_pipelines.api.verify import verify_pipeline
 from setu_pipelines.cli import flags
-from setu_pipelines.cli.options import (
-    commas,
-    json_option,
-    paged,
-)
-from setu_pipelines.cli.output import (
-    counted,
-    say,
-    show,
-    show_json,
-    show_more,
-    show_table,
-)
-from setu_pipelines.cli.stopping import stopping
-from setu_pipelines.history import with_last_params
-from setu_pipelines.verify import StreamResult, VerifyRequest, verify_pipeline
+from setu_pipelines.cli.options import commas, json_option, paged
+from setu_pipelines.cli.output import counted, say, show, show_json, show_more, show_table
+from setu_pipelines.cli.signals import cancel_on_signal
+from setu_pipelines.verify.results import StreamResult, VerifyRequest
 from setu_pipelines.workspace import Workspace
 
 _KINDS = "missing", "extra", "different"
 
 
 @click.command()
-@flags.subject
+@flags.pipeline_arguments
 @flags.mode_option("How the rows were written, if the copy has left no record.")
 @click.option(
     "--ignore", multiple=True, metavar="COLS", callback=commas, help="Target columns to leave out."
@@ -68,7 +59,7 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
             say(line)
 
     try:
-        pipeline, streams = flags.subject_of(workspace, given)
+        pipeline, streams = flags.pipeline_from_arguments(workspace, given)
         if (last := with_last_params(workspace, pipeline)) is not pipeline:
             workspace.hook.setu_check_caller(workspace=workspace, pipeline=(pipeline := last))
         request = VerifyRequest(
@@ -78,7 +69,7 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
             notify=lambda notice: say(f"note: {notice.message}"),
             **{key: given[key] for key in ("ignore", "repair", "settle_seconds", "samples")},
         )
-        with stopping(request.cancel, orderly=lambda: False):
+        with cancel_on_signal(request.cancel, orderly=lambda: False):
             found = verify_pipeline(workspace, pipeline, request)
     except setu.SetuError as error:
         if as_json:
@@ -141,9 +132,7 @@ def verifications() -> None:
 @click.pass_obj
 def list_(workspace: Workspace, /, as_json: bool, **wanted: Any) -> None:
     """List verifications, newest first."""
-    from setu_pipelines.store.verifications import list_verifications
-
-    page = list_verifications(workspace.database, **wanted)
+    page = stored.verifications.list_verifications(workspace.database, **wanted)
     if as_json:
         show_json({"verifications": page.items, "next": page.next})
         return
@@ -162,9 +151,7 @@ def list_(workspace: Workspace, /, as_json: bool, **wanted: Any) -> None:
 @click.pass_obj
 def show_(workspace: Workspace, id: str, as_json: bool) -> None:
     """Show what a verification found."""
-    from setu_pipelines.store.verifications import get_verification
-
-    found = get_verification(workspace.database, id)
+    found = stored.verifications.get_verification(workspace.database, id)
     if as_json:
         show_json(found)
         return

@@ -62,9 +62,13 @@ class Definition:
         return Problem(setu.redact(message), where, next(filter(None, lines), None), self.label)
 
 
-def from_text(text: str, label: str = "the document", folder: Path | None = None) -> Definition:
-    from setu_pipelines.documents.parsing import parse
+def parse_definition(
+    text: str, label: str = "the document", folder: Path | None = None
+) -> Definition:
+    from setu_pipelines.documents.parser import parse  # a plain copy needs no YAML
 
+    if len(text) > MAX_BYTES:
+        raise setu.ConfigError(f"{label} is larger than 1 MB; split it into several pipelines")
     data, lines, flaws = parse(text, label)
     if not isinstance(data, dict):
         raise setu.ConfigError(
@@ -75,7 +79,7 @@ def from_text(text: str, label: str = "the document", folder: Path | None = None
     return Definition(data=data, folder=folder, label=label, text=text, lines=lines, flaws=flaws)
 
 
-def from_file(path: Path) -> Definition:
+def read_definition(path: Path) -> Definition:
     try:
         with path.open(encoding="utf-8") as file:
             text = file.read(MAX_BYTES + 2)
@@ -88,7 +92,4 @@ def from_file(path: Path) -> Definition:
             else f"{path} is not a pipeline, which is a YAML or JSON file; {_FOR_DATA}"
         ) from None
     whole = path.absolute()
-    return replace(from_text(text, str(path), whole.parent), path=whole)
-
-
-parse_definition = from_text
+    return replace(parse_definition(text, str(path), whole.parent), path=whole)

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 import setu
 from setu_pipelines.documents.definition import Where, value_at
 from setu_pipelines.documents.model import Document, StreamSettings
-from setu_pipelines.documents.resolving import Resolver, Side
+from setu_pipelines.documents.resolver import Resolver, Side
+from setu_pipelines.redaction import scrubbed
 
 ENDPOINTS: dict[str, Side] = {"source": "source", "destination": "sink", "rejects": "sink"}
 
@@ -25,6 +26,8 @@ def _expanded(value: Any, where: Where, resolver: Resolver) -> Any:
     top = where[0] if len(where) == 1 else None
     in_stream = where[:1] == ("defaults",) or (where[:1] == ("streams",) and len(where) == 3)
     key = where[-1] if in_stream else None
+    if top == "description" and (hidden := scrubbed(value)) != value:
+        resolver.literal_secrets[where] = hidden
     if top in (*ENDPOINTS, "params", "description") or key == "steps":
         return deepcopy(value)
     if isinstance(value, Mapping):
@@ -94,3 +97,8 @@ def _unknown_key(model: type[Document], where: Where) -> str:
         models = model.model_json_schema()["$defs"].values()
         known = [name for each in models for name in each.get("properties", ())]
     return f"unknown key; {setu.suggest(key, known)}"
+
+
+def is_standard_stream(endpoint: Mapping[str, Any]) -> bool:
+    """Whether it is standard input or output."""
+    return "-" in (endpoint.get("url"), endpoint.get("path"))

@@ -24,7 +24,7 @@ NAME = r"^\w[\w .-]{0,99}$"
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def duration(text: str) -> timedelta:
+def parse_duration(text: str) -> timedelta:
     """A length of time such as `90s`, `5m`, `2 hours` or `30d`."""
     match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?([a-z]+)", text.strip().lower())
     unit = _UNITS.get(match[2][0], "") if match else ""
@@ -34,7 +34,7 @@ def duration(text: str) -> timedelta:
 
 
 def _lookback(value: Any) -> timedelta | int:
-    return int(value) if str(value).isdecimal() else duration(str(value))
+    return int(value) if str(value).isdecimal() else parse_duration(str(value))
 
 
 def _max_rejects(value: Any) -> int | str:
@@ -180,14 +180,10 @@ class Document(_Keys):
     )
 
 
-def document_model(contributed: list[Mapping[str, Any]]) -> type[Document]:
+def document_model(added: Mapping[str, Any]) -> type[Document]:
     """`Document`, with the keys that other distributions add."""
     keys: dict[str, Any] = {
         key: ((resolve_name(kind) if isinstance(kind, str) else kind) | None, None)
-        for each in contributed
-        for key, kind in each.items()
+        for key, kind in added.items()
     }
     return create_model("Document", __base__=Document, **keys) if keys else Document
-
-
-parse_duration = duration

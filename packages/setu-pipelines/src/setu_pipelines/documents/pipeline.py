@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
-from pathlib import Path
 from typing import Any
 
 import setu
+from setu_pipelines.documents.context import BuildContext
 from setu_pipelines.documents.definition import (
     Definition,
     Problem,
     Where,
-    from_file,
-    from_text,
     value_at,
 )
 from setu_pipelines.documents.keys import ENDPOINTS, read_keys
 from setu_pipelines.documents.model import Document, StreamSettings
-from setu_pipelines.documents.refusals import located
-from setu_pipelines.documents.resolving import Resolver, Side
+from setu_pipelines.documents.resolver import Resolver
 from setu_pipelines.documents.steps import PlacedStep, last_steps, leading_steps, written_steps
-from setu_pipelines.workspace import Workspace
 
 _TUNING = "parallel", "batch_rows", "commit_seconds", "retries", "max_rows_per_second"
 
@@ -60,6 +55,12 @@ class Pipeline:
     def require_enabled(self) -> None:
         if not self.document.enabled:
             raise setu.ConfigError(f"{self.name} is disabled; set `enabled: true` to run it")
+
+    def without_source(self) -> Pipeline:
+        """For a host that brings the source itself, and so needs none of its variables."""
+        unset = [each for each in self.unset if each.where != ("source",)]
+        endpoints = {key: each for key, each in self.endpoints.items() if key != "source"}
+        return replace(self, unset=unset, endpoints=endpoints)
 
     def settings(self, selector: str | None) -> setu.StreamOptions:
         streams = self.options.streams
@@ -110,43 +111,10 @@ class Pipeline:
         return data
 
 
-def is_file(name: str) -> bool:
-    """Whether a pipeline is given as a file, and not by name. A URL is refused."""
-    if "://" in name and not os.path.isfile(name):
-        raise setu.ConfigError(
-            f"{setu.redact(name)} is a URL, and a pipeline's file or name is expected here; "
-            "`setu copy` and `setu verify` take a source and a destination"
-        )
-    return os.path.isfile(name) or "/" in name or name.lower().endswith((".yaml", ".yml", ".json"))
-
-
-def find_definition(workspace: Workspace, name: str) -> Definition:
-    """The file of that name or, if there is none, the saved pipeline."""
-    return from_file(Path(name)) if is_file(name) else saved_definition(workspace, name)
-
-
-def history_name(workspace: Workspace, name: str) -> str | None:
-    """What the runs of a pipeline, given as a file or by name, are filed under."""
-    return build(workspace, from_file(Path(name))).name if is_file(name) else name
-
-
-def saved_definition(workspace: Workspace, name: str, version: int | None = None) -> Definition:
-    """That version of a saved pipeline, or its current one. Never reads a file."""
-    from setu_pipelines.store.pipelines import get_version, whole_text
-
-    found = get_version(workspace.database, name, version)
-    definition = from_text(whole_text(workspace.database, found), name, Path(found.folder))
-    return replace(
-        definition, text=found.text, saved_as=name, version=found.version, limited=found.limited
-    )
-
-
-def build(
-    workspace: Workspace, definition: Definition, params: Mapping[str, str] | None = None
+def build_pipeline(
+    context: BuildContext, definition: Definition, params: dict[str, str]
 ) -> Pipeline:
-    """Check everything that can be checked without a network call."""
-    params = dict(params or {})
-    model = workspace.model_for(definition.data)
+    model = context.model
     blank = {key for key in model.model_fields if definition.data.get(key) is None}
     raw = {key: value for key, value in definition.data.items() if key not in {"$schema", *blank}}
     declared = raw["params"] if isinstance(raw.get("params"), Mapping) else {}
@@ -155,13 +123,15 @@ def build(
         for name, value in declared.items()
         if value is not None
     }
-    resolver = Resolver(workspace, definition.folder, defaults | params, limited=definition.limited)
+    resolver = Resolver(context, definition.folder, defaults | params, limited=definition.limited)
     resolver.problems += definition.flaws
     document = read_keys(model, raw, resolver)
 
     endpoints = {}
     for key, side in ENDPOINTS.items():
-        if raw.get(key) is not None and (found := _endpoint(resolver, side, raw[key], key)):
+        if raw.get(key) is not None and (
+            found := resolver.checked_endpoint(side, raw[key], (key,))
+        ):
             endpoints[key] = found
     if raw.get("source") is None:
         resolver.problems.append(((), "there is no source; add `source:` with a URL or a path"))
@@ -201,7 +171,7 @@ def build(
         cdc=document.replication == "cdc",
         trace=document.record_lineage,
     )
-    problems, unset = resolver.findings(definition)
+    problems, unset = resolver.report(definition)
     return Pipeline(
         definition=definition,
         document=document,
@@ -220,17 +190,6 @@ def build(
 
 def _storable(name: str, value: str, resolver: Resolver) -> str:
     return setu.MASK if name in resolver.secret_names else setu.redact(value)
-
-
-def _endpoint(resolver: Resolver, side: Side, raw: Any, key: str) -> Mapping[str, Any] | None:
-    found = resolver.endpoint(side, raw, (key,))
-    try:
-        if found:
-            resolver.workspace.registry.configure(side, found, {})
-    except setu.ConfigError as error:
-        resolver.problems += located(error, (key,))
-        return None
-    return found
 
 
 def _stream_options(settings: StreamSettings, steps: Sequence[PlacedStep]) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from typing import Any
 
 import setu
 from setu_pipelines.documents.keys import ENDPOINTS
-from setu_pipelines.workspace import Workspace
+from setu_pipelines.documents.model import Document
 
 _TEXT = {"type": "string"}
 _REFERENCE = {"type": "string", "pattern": r"\$\{\w+\}"}
 _LOCATORS = dict.fromkeys(("url", "path", "connection", "format"), _TEXT)
 
 
-def document_schema(workspace: Workspace) -> dict[str, Any]:
-    schema = workspace.document_model.model_json_schema()
-    keys, models, registry = schema["properties"], schema["$defs"], workspace.registry
+def json_schema(model: type[Document], registry: setu.Registry) -> dict[str, Any]:
+    schema = model.model_json_schema()
+    keys, models = schema["properties"], schema["$defs"]
     for spec in registry.specs():
         models |= _models(spec)
     for key, role in ENDPOINTS.items():

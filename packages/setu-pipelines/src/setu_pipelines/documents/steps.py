@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import setu
 from setu_pipelines.documents.definition import Where
 from setu_pipelines.documents.model import Document, StreamSettings
-from setu_pipelines.documents.refusals import located
-from setu_pipelines.documents.resolving import Resolver
+from setu_pipelines.documents.plugin_errors import option_problems
+from setu_pipelines.documents.resolver import Resolver
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,21 @@ class PlacedStep:
     where: Where
     written: Any = field(repr=False)
     step: setu.Step | None
+
+
+def prepare_step(step: setu.Step, stream: setu.Stream) -> setu.Prepared:
+    with step.operator() as operator:
+        return operator.prepare(stream)
+
+
+def prepare_steps(
+    steps: Sequence[setu.Step], stream: setu.Stream
+) -> Iterator[tuple[setu.Step, setu.Stream, setu.Prepared]]:
+    """Each step, with the stream that goes into it and what it makes of that."""
+    for step in steps:
+        prepared = prepare_step(step, stream)
+        yield step, stream, prepared
+        stream = prepared.stream
 
 
 def leading_steps(
@@ -47,12 +62,12 @@ def written_steps(resolver: Resolver, written: Sequence[Any], owner: Where) -> l
                 raise setu.ConfigError("write a step as `kind: {options}`; indent its options")
             [(kind, options)] = each.items()
             where = (*where, kind)
-            schema = resolver.workspace.registry.spec("operator", kind).json_schema()
+            schema = resolver.context.registry.spec("operator", kind).json_schema()
             if not isinstance(options, Mapping | None):
                 names = ", ".join(schema.get("properties", ()))
                 raise setu.ConfigError(f"give a mapping of options ({names})")
         except setu.ConfigError as error:
-            resolver.problems += located(error, where)
+            resolver.problems += option_problems(error, where)
             steps.append(PlacedStep(where, each, None))
         else:
             steps.append(
@@ -62,11 +77,10 @@ def written_steps(resolver: Resolver, written: Sequence[Any], owner: Where) -> l
 
 
 def last_steps(resolver: Resolver, document: Document) -> list[PlacedStep]:
-    workspace = resolver.workspace
     try:
-        added = workspace.hook.setu_last_steps(workspace=workspace, document=document)
+        added = resolver.context.last_steps(document)
     except setu.ConfigError as error:
-        resolver.problems += located(error, ())
+        resolver.problems += option_problems(error, ())
         return []
     return [PlacedStep((), None, step) for some in added for step in some]
 
@@ -75,7 +89,7 @@ def _step(resolver: Resolver, kind: str, options: Any, where: Where) -> PlacedSt
     step = None
     try:
         if not resolver.incomplete(where):
-            step = resolver.workspace.registry.step(kind, **options)
+            step = resolver.context.registry.step(kind, **options)
     except setu.ConfigError as error:
-        resolver.problems += located(error, where)
+        resolver.problems += option_problems(error, where)
     return PlacedStep(where, options, step)

@@ -43,5 +43,14 @@ def list_connections(database: Database) -> list[Connection]:
 
 def remove_connection(database: Database, name: str) -> None:
     if not database.change(connections.delete().where(connections.c.name == name)):
-        names = (each.name for each in list_connections(database))
-        raise setu.ConfigError(f"no connection is named {name!r}; {setu.suggest(name, names)}")
+        raise unknown_connection(database, name)
+
+
+def find_connection(database: Database, name: str) -> Connection | None:
+    rows = database.rows(connections.select().where(connections.c.name == name))
+    return Connection(**rows[0]) if rows else None
+
+
+def unknown_connection(database: Database, name: str) -> setu.ConfigError:
+    names = (each.name for each in list_connections(database))
+    return setu.ConfigError(f"no connection is named {name!r}; {setu.suggest(name, names)}")

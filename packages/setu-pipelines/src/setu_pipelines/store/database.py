@@ -2,35 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import sqlalchemy as sa
 
 import setu
-from setu import secrets_of
-from setu_pipelines.hooks import Migrations
 from setu_pipelines.store.locks import digest, file_lock
+from setu_pipelines.store.migrations import Migrations
 from setu_pipelines.store.tables import REVISION
 
-T = TypeVar("T")
 _OWN = Migrations("pipelines", Path(__file__).parent / "migrations" / "versions", REVISION)
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    """`next`, given as `after`, fetches the following page; None marks the last."""
-
-    items: Sequence[T]
-    next: str | None = None
-
-    @classmethod
-    def of(cls, found: Sequence[T], limit: int, mark: Callable[[T], str]) -> Page[T]:
-        """`found` holds one more than `limit` if there is another page."""
-        return cls(found[:limit], mark(found[limit - 1]) if len(found) > limit else None)
 
 
 class Database:
@@ -44,7 +28,7 @@ class Database:
                 url = setu.escape_url(url, lambda name: True)
             except ValueError as error:
                 raise setu.ConfigError(f"SETU_STATE_URL: {error}") from None
-        self._secrets = list(secrets_of(url))
+        self._secrets = list(setu.secrets_of(url))
         self.engine = _engine(url or sa.URL.create("sqlite", database=self.name))
         self.is_sqlite = self.engine.dialect.name == "sqlite"
         for line in _OWN, *added:

@@ -2,12 +2,13 @@
 
 Importing SQLAlchemy takes longer than a small copy. So a run with local state keeps its record in
 one file under `SETU_HOME/journal`, and whoever reads history next moves it into the database.
+A verification's result waits in the same way.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +17,8 @@ from typing import Any
 import setu
 
 FORMAT = 2
+RUNS, VERIFICATIONS = "journal", "verifications"
+"""The folders, under the home, where records wait."""
 FINISHED = "succeeded", "partial"
 
 
@@ -66,29 +69,25 @@ class Run:
         return {stream["state_key"] for stream in self.streams if "state_key" in stream}
 
 
-def write_entry(folder: Path, run: Run) -> None:
-    aside = folder / f"{run.attempt}.tmp"
-    aside.write_text(json.dumps({"format": FORMAT, "run": vars(run)}), encoding="utf-8")
-    aside.replace(folder / f"{run.attempt}.json")
+def write_entry(path: Path, entry: dict[str, Any]) -> None:
+    aside = path.with_suffix(".tmp")
+    aside.write_text(json.dumps({"format": FORMAT, **entry}), encoding="utf-8")
+    aside.replace(path)
 
 
-def read_waiting(path: Path, known: int) -> dict[str, Any] | None:
-    """A file up to format `known`; None if it is gone, or was cut short by a power failure."""
+def read_entry(path: Path) -> dict[str, Any] | None:
+    """None if the file is gone, or was cut short by a power failure."""
     try:
         entry: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
     except (FileNotFoundError, ValueError):
         return None
-    if entry["format"] > known:
+    if entry["format"] > FORMAT:
         raise setu.ConfigError(
             f"a newer Setu wrote {path}; upgrade this one, or set SETU_HOME to another folder"
         )
     return entry
 
 
-def read_entry(path: Path) -> Run | None:
-    entry = read_waiting(path, FORMAT)
-    return Run(**entry["run"]) if entry else None
-
-
-def entries(folder: Path) -> Iterator[Path]:
-    return folder.glob("*.json")
+def wrote(stream: Mapping[str, Any]) -> bool:
+    """Whether a stream of a recorded run may have changed its target."""
+    return bool(stream["status"] in FINISHED or stream["rows_written"] or stream["rows_resumed"])

@@ -1,4 +1,7 @@
-"""Named locks that end with the process that holds them."""
+"""Named locks that end with the process that holds them.
+
+Every run takes one, and importing filelock would slow the start of each.
+"""
 
 from __future__ import annotations
 

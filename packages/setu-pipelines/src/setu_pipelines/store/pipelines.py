@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.documents.model import Document
-from setu_pipelines.store.database import Database, Page
+from setu_pipelines.store.database import Database
 from setu_pipelines.store.journal import Run, timestamp
-from setu_pipelines.store.runs import BRIEF, settle
+from setu_pipelines.store.pages import Page
+from setu_pipelines.store.runs import BRIEF, refresh_runs
 from setu_pipelines.store.tables import pipelines, runs, tags, versions
 
 
@@ -47,11 +47,11 @@ def store_pipeline(
     name: str,
     text: str,
     folder: str,
-    document: Document,
+    about: Mapping[str, Any],
     base: int | None,
     limited: bool = False,
 ) -> tuple[int, bool]:
-    """The version that now stands, and whether it is new. `base` is 0 for a new pipeline."""
+    """The latest version, and whether it is new. `base` is 0 for a new pipeline."""
     with database.lock(f"pipeline {name}", wait=True), database.write() as connection:
         current = connection.scalar(sa.select(pipelines.c.version).where(pipelines.c.name == name))
         if base is not None and base != (current or 0):
@@ -72,13 +72,13 @@ def store_pipeline(
             "version": last.version + 1 if last else 1,
             "saved_at": timestamp(),
         }
-        about = {key: getattr(document, key) for key in ("description", "category", "enabled")}
+        columns = {key: value for key, value in about.items() if key != "tags"}
         connection.execute(
             versions.insert().values(**head, text=text, folder=folder, limited=limited)
         )
-        connection.execute(database.upsert(pipelines, head | about))
+        connection.execute(database.upsert(pipelines, head | columns))
         connection.execute(tags.delete().where(tags.c.name == name))
-        for tag in set(document.tags):
+        for tag in set(about["tags"]):
             connection.execute(tags.insert().values(name=name, tag=tag))
         return head["version"], True
 
@@ -99,12 +99,12 @@ def get_version(database: Database, name: str, version: int | None = None) -> Ve
     raise unknown_pipeline(database, name)
 
 
-def whole_text(database: Database, version: Version) -> str:
+def text_with_secrets(database: Database, version: Version) -> str:
     """The text to run, which has the secrets that a sealed version's `text` hides."""
     if setu.MASK in version.text:
         this = versions.c.name == version.name, versions.c.version == version.version
         if sealed := database.rows(sa.select(versions.c.sealed).where(*this))[0]["sealed"]:
-            from setu_pipelines.store.sealing import unseal
+            from setu_pipelines.store.encryption import unseal  # cryptography is slow to import
 
             return str(unseal(database.home, sealed))
     return version.text
@@ -131,7 +131,7 @@ def list_pipelines(
     after: str | None = None,
 ) -> Page[Saved]:
     """By name. A pipeline must have every `tag`; `search` looks in names and descriptions."""
-    settle(database)
+    refresh_runs(database)
     latest = sa.select(runs.c.run_id).where(runs.c.pipeline == pipelines.c.name)
     latest = latest.order_by(runs.c.started_at.desc(), runs.c.run_id.desc()).limit(1)
     query = sa.select(pipelines, latest.scalar_subquery().label("last_run"))

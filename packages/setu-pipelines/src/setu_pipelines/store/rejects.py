@@ -1,4 +1,8 @@
-"""The stored quarantine. `setu_pipelines.quarantine` explains flows, loads and editions."""
+"""Stored rejects. `rejects/quarantine.py` says when they are confirmed and superseded.
+
+Filters and values are given by column. `flow` holds the stream's state key, `load` names one pass
+over the stream, and `edition` the version of the source that it read.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,8 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Database, Page
-from setu_pipelines.store.paging import serial
+from setu_pipelines.store.database import Database
+from setu_pipelines.store.pages import Page, serial
 from setu_pipelines.store.runs import get_run
 from setu_pipelines.store.tables import rejects
 
@@ -67,7 +71,7 @@ def keep(database: Database, log: setu.RejectLog, **labels: str | None) -> None:
 
 
 def confirm(database: Database, flow: str, run_id: str | None) -> str | None:
-    """Confirm the rejects of the flow's newest load, and name that load."""
+    """Confirm the rejects of the copy's newest load, and name that load."""
     newest = sa.select(rejects.c.load).where(*matching(flow=flow, run_id=run_id))
     for row in database.rows(newest.order_by(rejects.c.id.desc()).limit(1)):
         change(database, {"flow": flow, "load": row["load"], "confirmed": False}, confirmed=True)
@@ -78,10 +82,10 @@ def confirm(database: Database, flow: str, run_id: str | None) -> str | None:
 def supersede(
     database: Database, flow: str, load: str | None, replaced: bool, edition: str | None
 ) -> None:
-    """Void other loads' rejects: all if `replaced`, else the unconfirmed and those of `edition`."""
-    void = sa.or_(~rejects.c.confirmed, rejects.c.edition == (edition or ""))
+    """Close other loads' rejects: all if `replaced`, else unconfirmed ones and `edition`'s."""
+    outdated = sa.or_(~rejects.c.confirmed, rejects.c.edition == (edition or ""))
     others = rejects.c.flow == flow, _OPEN, rejects.c.load != (load or "")
-    statement = rejects.update().where(*others, sa.true() if replaced else void)
+    statement = rejects.update().where(*others, sa.true() if replaced else outdated)
     database.change(statement.values(status="superseded"))
 
 

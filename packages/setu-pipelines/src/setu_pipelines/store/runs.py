@@ -1,4 +1,4 @@
-"""The history of runs, and the mirror of each stream's state."""
+"""The history of runs, and the last state seen of each stream."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ import sqlalchemy as sa
 
 import setu
 import setu.host
-from setu_pipelines.store.database import Database, Page
-from setu_pipelines.store.journal import FINISHED, Run, entries, read_entry, timestamp
+from setu_pipelines.store.database import Database
+from setu_pipelines.store.journal import FINISHED, RUNS, Run, read_entry, timestamp
 from setu_pipelines.store.locks import file_lock
-from setu_pipelines.store.paging import having, newest_first
+from setu_pipelines.store.pages import Page, having, newest_first
 from setu_pipelines.store.tables import rejects, runs, states, traces
 
 BRIEF = [column for column in runs.c if column.name not in ("streams", "recipe")]
@@ -29,8 +29,8 @@ def save_run(database: Database, *records: Run) -> None:
                     sa.select(sa.func.pg_advisory_xact_lock(1, sa.func.hashtext(run_id)))
                 )
         for run in records:
-            namesakes = runs.select().where(runs.c.run_id == run.run_id).order_by(runs.c.number)
-            stored = [Run(**row) for row in connection.execute(namesakes).mappings()]
+            same_id = runs.select().where(runs.c.run_id == run.run_id).order_by(runs.c.number)
+            stored = [Run(**row) for row in connection.execute(same_id).mappings()]
             earlier = next((each for each in stored if _is_attempt_of(run, each)), None)
             if earlier is None:
                 number = max((each.number for each in stored), default=0) + 1
@@ -43,7 +43,7 @@ def save_run(database: Database, *records: Run) -> None:
                 if state := stream["state"]:
                     key = stream.get("state_key", state["scope"])
                     place = key, run.pipeline, run.destination
-                    _mirror(database, connection, state, *place, run.updated_at)
+                    _save_state(database, connection, state, *place, run.updated_at)
 
 
 def _is_attempt_of(run: Run, stored: Run) -> bool:
@@ -61,7 +61,7 @@ def _is_attempt_of(run: Run, stored: Run) -> bool:
 
 
 def _continued(earlier: Run, run: Run) -> Run:
-    """The record of a run, once a later attempt has been heard of."""
+    """The record of a run, updated with a later attempt."""
     run = replace(
         run,
         number=earlier.number,
@@ -80,17 +80,17 @@ def _continued(earlier: Run, run: Run) -> Run:
     return replace(run, streams=streams)
 
 
-def mirror_state(
+def save_state(
     database: Database, state: setu.host.StreamState, pipeline: str | None, destination: str
 ) -> None:
-    settle(database)
+    refresh_runs(database)
     with database.write() as connection:
-        _mirror(
+        _save_state(
             database, connection, vars(state), state.state_key, pipeline, destination, timestamp()
         )
 
 
-def _mirror(
+def _save_state(
     database: Database,
     connection: sa.Connection,
     state: dict[str, Any],
@@ -106,13 +106,14 @@ def _mirror(
         connection.execute(states.delete().where(*old))
 
 
-def settle(database: Database) -> None:
-    """Take in the journal, and mark the runs whose process has died."""
-    found, journal = [], database.home / "journal"
-    for path in entries(journal) if os.access(journal, os.W_OK) else ():
+def refresh_runs(database: Database) -> None:
+    """Move the journal into the database, and mark the runs whose process has died."""
+    found, journal = [], database.home / RUNS
+    for path in journal.glob("*.json") if os.access(journal, os.W_OK) else ():
         with file_lock(database.home / "locks", path.stem) as over:
-            run = read_entry(path)  # after the lock, so that a run that just ended reads as ended
-        if run:
+            entry = read_entry(path)  # under the lock, so that a run that just ended reads as ended
+        if entry:
+            run = Run(**entry["run"])
             died = over and run.status == "running"
             found.append((replace(run, status="interrupted") if died else run, path, over))
     if found:
@@ -132,7 +133,7 @@ def settle(database: Database) -> None:
 
 def named_runs(database: Database, reference: str) -> list[Run]:
     """The runs with this id, oldest first; or the one that `ID~N` names."""
-    settle(database)
+    refresh_runs(database)
     run_id, _, number = reference.partition("~")
     found = database.rows(runs.select().where(runs.c.run_id == run_id).order_by(runs.c.number))
     return [Run(**row) for row in found if number in ("", str(row["number"]))]
@@ -167,7 +168,7 @@ def run_of_copy(database: Database, run_id: str, state_key: str) -> Run:
 
 def recent_runs(database: Database, *where: sa.ColumnElement[bool]) -> Iterator[Run]:
     """Whole records, newest first, fetched as they are needed."""
-    settle(database)
+    refresh_runs(database)
     query, after = runs.select().where(*where), None
     while True:
         page = newest_first(database, query, (runs.c.started_at, runs.c.run_id), Run, 100, after)
@@ -191,7 +192,7 @@ def list_runs(
     after: str | None = None,
 ) -> Page[Run]:
     """Newest first."""
-    settle(database)
+    refresh_runs(database)
     query = sa.select(*BRIEF).where(*having(runs, pipeline=pipeline))
     if status:
         query = query.where(runs.c.status.in_([status] if isinstance(status, str) else status))
@@ -200,7 +201,7 @@ def list_runs(
 
 def list_states(database: Database) -> list[dict[str, Any]]:
     """The last state seen of every stream. The destination's own is the truth."""
-    settle(database)
+    refresh_runs(database)
     rows = database.rows(states.select().order_by(states.c.updated_at.desc()))
     about = "pipeline", "destination", "updated_at"
     return [row["state"] | {key: row[key] for key in about} for row in rows]
@@ -208,18 +209,15 @@ def list_states(database: Database) -> list[dict[str, Any]]:
 
 def purge_runs(database: Database, before: datetime) -> int:
     """Drop older runs with all they recorded, but for those with rows still in quarantine."""
-    settle(database)
+    refresh_runs(database)
     waiting = sa.or_(rejects.c.status == "open", rejects.c.outbox.is_not(None))
-    namesakes = runs.alias()
-    live = sa.or_(namesakes.c.updated_at >= timestamp(before), namesakes.c.status == "running")
+    same_id = runs.alias()
+    live = sa.or_(same_id.c.updated_at >= timestamp(before), same_id.c.status == "running")
     old = sa.select(runs.c.run_id).where(
-        ~sa.exists().where(namesakes.c.run_id == runs.c.run_id, live),
+        ~sa.exists().where(same_id.c.run_id == runs.c.run_id, live),
         runs.c.run_id.not_in(sa.select(rejects.c.run_id).where(waiting)),
     )
     with database.write() as connection:
         connection.execute(traces.delete().where(traces.c.run_id.in_(old)))
         connection.execute(rejects.delete().where(rejects.c.run_id.in_(old)))
         return connection.execute(runs.delete().where(runs.c.run_id.in_(old))).rowcount
-
-
-refresh_runs = settle

@@ -9,11 +9,10 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines.store.database import Database, Page
-from setu_pipelines.store.journal import read_waiting, timestamp
-from setu_pipelines.store.paging import having, newest_first
+from setu_pipelines.store.database import Database
+from setu_pipelines.store.journal import VERIFICATIONS, read_entry, timestamp
+from setu_pipelines.store.pages import Page, having, newest_first
 from setu_pipelines.store.tables import verifications
-from setu_pipelines.verify.history import FOLDER, FORMAT
 
 _ORDER = verifications.c.started_at, verifications.c.id
 
@@ -21,8 +20,8 @@ _ORDER = verifications.c.started_at, verifications.c.id
 def save_verifications(database: Database, *results: Mapping[str, Any]) -> None:
     """Store these, and those that wait in files."""
     waiting = {}
-    for path in (database.home / FOLDER).glob("*.json"):
-        if entry := read_waiting(path, FORMAT):
+    for path in (database.home / VERIFICATIONS).glob("*.json"):
+        if entry := read_entry(path):
             waiting[path] = entry["result"]
     if results or waiting:
         with database.write() as connection:

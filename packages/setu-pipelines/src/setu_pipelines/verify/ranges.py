@@ -9,8 +9,8 @@ from typing import Any
 
 import setu
 import setu.host
-from setu_pipelines.verify.columns import Columns
-from setu_pipelines.verify.targets import Target
+from setu_pipelines.compare.columns import Columns
+from setu_pipelines.compare.targets import Target
 
 FEW_ROWS = 5_000
 """A range of no more rows is read, and not split."""
@@ -25,18 +25,18 @@ class Narrowed:
 
 
 def narrow(
-    rehearsal: setu.host.ExpectedRows, target: Target, columns: Columns, pause: Callable[[], None]
+    expected: setu.host.ExpectedRows, target: Target, columns: Columns, pause: Callable[[], None]
 ) -> Narrowed | None:
     """None if the two sides cannot give the same hash."""
-    plan, ours = rehearsal.plan, rehearsal.source.plugin
-    if not target.source or target.source.spec.kind != rehearsal.source.spec.kind:
+    plan, ours = expected.plan, expected.source.capability(setu.RangeHasher)
+    if not target.source or target.source.spec.kind != expected.source.spec.kind:
         return None
-    theirs = target.source.plugin
-    if not (isinstance(ours, setu.RangeHasher) and isinstance(theirs, setu.RangeHasher)):
+    theirs = target.source.capability(setu.RangeHasher)
+    if ours is None or theirs is None:
         return None
-    our_names = [plan.lineage[name].sources[0] for name in columns.names if rehearsal.plain]
+    our_names = [plan.lineage[name].sources[0] for name in columns.names if expected.plain]
     their_names = [pair.theirs for pair in columns.pairs.values() if pair.theirs]
-    if not rehearsal.plain or target.valid_to or len(their_names) < len(our_names):
+    if not expected.plain or target.valid_to or len(their_names) < len(our_names):
         return None
     # Every row of one key must fall in the same range on both sides.
     renamed = dict(zip(our_names, their_names, strict=True))
@@ -53,7 +53,7 @@ def narrow(
     def descend(within: setu.Position | None) -> None:
         pause()
         parts: Sequence[setu.Position | None]
-        with rehearsal.source.calling():
+        with expected.source.calling():
             parts = ours.split_range(plan.source, within) if splits else [None]
             other = pool.submit(hash_theirs, target.stream, their_names, parts)
             own = ours.hash_ranges(plan.source, our_names, parts)

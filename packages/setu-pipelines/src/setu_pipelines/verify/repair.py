@@ -1,4 +1,4 @@
-"""Mending a target. Nothing is deleted unless the whole source was read."""
+"""Repairing a target. Nothing is deleted unless the whole source was read."""
 
 from __future__ import annotations
 
@@ -9,35 +9,40 @@ from dataclasses import replace
 import pyarrow as pa
 
 import setu
-from setu_pipelines.rows import HeldRows
-from setu_pipelines.verify.comparing import Comparison
-from setu_pipelines.verify.judging import Finding, Tally
-from setu_pipelines.verify.safety import why_kept, why_not_by_key, why_only_added, why_untouched
+from setu_pipelines.rows import InMemorySource
+from setu_pipelines.verify.comparison import Comparison
+from setu_pipelines.verify.findings import Differences, Finding
+from setu_pipelines.verify.safety import (
+    why_append_only,
+    why_no_delete,
+    why_no_write,
+    why_not_by_key,
+)
 
 
-class _Unkept:
+class _NoQuarantine:
     """A row that is refused stays a difference, which the comparison afterwards reports."""
 
     def keep(self, log: setu.RejectLog) -> None:
         pass
 
 
-def repair(comparison: Comparison, tally: Tally, host: setu.Host) -> bool:
+def repair(comparison: Comparison, differences: Differences, host: setu.Host) -> bool:
     """False if nothing could be tried. What stands in the way goes in the result's notices."""
-    rehearsal, result, findings = comparison.rehearsal, tally.result, tally.findings
-    host = replace(host, quarantine=_Unkept())
-    kept = why_kept(comparison, result)
-    why = why_untouched(comparison, result)
-    if why is None and result.differences == comparison.unshaped:
+    expected, result, findings = comparison.expected, differences.result, differences.findings
+    host = replace(host, quarantine=_NoQuarantine())
+    kept = why_no_delete(comparison, result)
+    why = why_no_write(comparison, result)
+    if why is None and result.differences == comparison.unconverted:
         why = "the rows cannot be read or converted; mend them in the source, or the pipeline"
     elif why is None:
-        keyed = comparison.columns.key and "upsert" in rehearsal.sink.spec.modes
-        if comparison.target.source and (only := why_only_added(comparison)):
-            why = _add_missing(comparison, tally, only, host)
+        keyed = comparison.columns.key and "upsert" in expected.sink.spec.modes
+        if comparison.target.source and (only := why_append_only(comparison)):
+            why = _add_missing(comparison, differences, only, host)
         elif keyed:
-            why = _by_key(comparison, tally, kept, host)
+            why = _by_key(comparison, differences, kept, host)
         elif not result.rows_target and not result.extra:
-            why = _add_missing(comparison, tally, "", host)
+            why = _add_missing(comparison, differences, "", host)
         elif findings is not None and result.missing == result.differences:
             _append(comparison, findings, host)
         elif (why := _why_not_rewritten(comparison, kept)) is None:
@@ -47,33 +52,39 @@ def repair(comparison: Comparison, tally: Tally, host: setu.Host) -> bool:
     return why is None
 
 
-def _by_key(comparison: Comparison, tally: Tally, kept: str | None, host: setu.Host) -> str | None:
-    rehearsal, result, findings = comparison.rehearsal, tally.result, tally.findings
-    source, sink = rehearsal.source, rehearsal.sink
-    history = comparison.target.valid_to or rehearsal.plan.mode == "scd2"
+def _by_key(
+    comparison: Comparison, differences: Differences, kept: str | None, host: setu.Host
+) -> str | None:
+    expected, result, findings = comparison.expected, differences.result, differences.findings
+    source, sink = expected.source, expected.sink
+    history = comparison.target.valid_to or expected.plan.mode == "scd2"
     if kept and result.extra:
-        if result.extra + comparison.unshaped == result.differences:
+        if result.extra + comparison.unconverted == result.differences:
             return f"extra rows are not deleted: {kept}"
         result.notices.append(f"extra rows are not deleted: {kept}")
     if why := why_not_by_key(comparison, findings, deletes=not kept):
         return why
-    verbatim = source.spec.kind == sink.spec.kind and isinstance(source.plugin, setu.VerbatimSource)
+    verbatim = source.spec.kind == sink.spec.kind and (
+        source.capability(setu.VerbatimSource) is not None
+    )
     if history and comparison.leaves_out:
         return f"a new version would lack {', '.join(comparison.leaves_out)}; verify every column"
     if findings is not None and sink.spec.changes and not verbatim:
         changes = _changes(comparison, findings, deletes=not kept)
-        rehearsal.amend(changes, comparison.columns.key, "scd2" if history else "merge", host)
-    elif history and kept and not (rehearsal.filtered or rehearsal.limited):
+        expected.amend(changes, comparison.columns.key, "scd2" if history else "merge", host)
+    elif history and kept and not (expected.filtered or expected.limited):
         return "too much differs to repair; copy it again with --mode scd2"
     else:  # these modes leave a row that is equal alone
         _copy(comparison, "scd2" if history else "upsert" if kept else "merge", host)
     return None
 
 
-def _add_missing(comparison: Comparison, tally: Tally, only: str, host: setu.Host) -> str | None:
+def _add_missing(
+    comparison: Comparison, differences: Differences, only: str, host: setu.Host
+) -> str | None:
     """Append the rows whose keys the target lacks. `only` says why the rest are left."""
-    result, findings = tally.result, tally.findings
-    if not result.rows_target and not result.extra and not comparison.rehearsal.options.cursor:
+    result, findings = differences.result, differences.findings
+    if not result.rows_target and not result.extra and not comparison.expected.options.cursor:
         _copy(comparison, "append", host)
         return None
     if findings is None:
@@ -86,7 +97,7 @@ def _add_missing(comparison: Comparison, tally: Tally, only: str, host: setu.Hos
         return only
     if len(absent) < len(findings):
         result.notices.append(f"no row is changed or deleted: {only}")
-    if comparison.rehearsal.options.cursor:
+    if comparison.expected.options.cursor:
         result.notices.append("rows that the cursor has yet to bring are left to the next run")
     _append(comparison, absent, host)
     return None
@@ -94,7 +105,7 @@ def _add_missing(comparison: Comparison, tally: Tally, only: str, host: setu.Hos
 
 def _why_not_rewritten(comparison: Comparison, partial: str | None) -> str | None:
     """A destination without keyed modes, such as a file, can only be written again whole."""
-    modes = comparison.rehearsal.sink.spec.modes
+    modes = comparison.expected.sink.spec.modes
     if "upsert" in modes:
         return "a row cannot be changed or deleted without a key; give --key COLUMN"
     if "overwrite" not in modes:
@@ -103,7 +114,7 @@ def _why_not_rewritten(comparison: Comparison, partial: str | None) -> str | Non
     paired |= set(comparison.plan.target.schema.names)
     if own := [name for name in comparison.target.stream.schema.names if name not in paired]:
         return f"writing the target again would lose its column {', '.join(own)}"
-    if comparison.unshaped:
+    if comparison.unconverted:
         partial = partial or "some source rows cannot be read or converted"
     return partial and f"the target would be written again whole, and {partial}"
 
@@ -127,7 +138,7 @@ def _changes(
         known = pa.record_batch(keys).drop_null()
         arrays = [known[f.name] if f.name in keys else pa.nulls(len(known), f.type) for f in schema]
         yield _operations(pa.record_batch(arrays, schema=schema), setu.Operation.DELETE)
-    if rows and comparison.one_per_key and (cursor := comparison.rehearsal.cursor):
+    if rows and comparison.one_per_key and (cursor := comparison.expected.cursor):
         table = pa.Table.from_batches(rows).sort_by(cursor)
         rows = table.filter(table[cursor].is_null()).to_batches()
         rows += table.filter(table[cursor].is_valid()).to_batches()
@@ -163,21 +174,21 @@ def _copy(
     rows: Callable[[], Iterator[setu.Batch]] | None = None,
 ) -> None:
     """Copy the source, or just `rows`, which are shaped. The copy's checkpoints stay."""
-    rehearsal, plan = comparison.rehearsal, comparison.plan
-    source, settings = rehearsal.source, rehearsal.options
+    expected, plan = comparison.expected, comparison.plan
+    source, settings = expected.source, expected.options
     key = plan.target.key if mode == "append" else comparison.columns.key
     settings = replace(settings, mode=mode, cursor=None, lookback=None, key=key, repairing=True)
     name = plan.source.qualified_name
     if rows:
         held = replace(plan.target, name=plan.source.name, namespace=plan.source.namespace)
-        source = setu.ConfiguredSource(source.spec, source.config, HeldRows(held, rows))
+        source = setu.ConfiguredSource(source.spec, source.config, InMemorySource(held, rows))
         settings = replace(settings, steps=(), query=None, sensitive=())
     options = setu.Options(
         streams={name: settings},
-        prefix=rehearsal.run.prefix,
+        prefix=expected.run.prefix,
         name=f"repair of {plan.state_key} as {plan.shape}",
         restart=True,
     )
-    with rehearsal.claimed(host, unmoved=mode == "append") as claim:
+    with expected.claimed(host, unmoved=mode == "append") as claim:
         options = replace(options, claim=claim) if mode in setu.KEYED_MODES else options
-        setu.copy(source, rehearsal.sink, options, host)
+        setu.copy(source, expected.sink, options, host)

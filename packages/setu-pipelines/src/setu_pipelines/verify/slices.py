@@ -8,20 +8,19 @@ import pyarrow as pa
 
 import setu
 import setu.host
-from setu_pipelines.verify.columns import Columns
+from setu_pipelines.compare.columns import Columns
 
 
 class Slice(ExitStack):
     """Unless `wanted`, it is the whole target. `outside` counts the target rows left out."""
 
-    def __init__(self, rehearsal: setu.host.ExpectedRows, wanted: bool) -> None:
+    def __init__(self, expected: setu.host.ExpectedRows, wanted: bool) -> None:
         super().__init__()
-        self.limited, self.outside = wanted and rehearsal.limited, 0
-        self._shape = rehearsal.plan.target
+        self.limited, self.outside = wanted and expected.limited, 0
+        self._shape = expected.plan.target
         self._filters: list[setu.Operator] = []
-        for step in rehearsal.options.steps if wanted and rehearsal.filtered else ():
-            operator = step.make()
-            self.callback(getattr(operator, "close", lambda: None))
+        for step in expected.options.steps if wanted and expected.filtered else ():
+            operator = self.enter_context(step.operator())
             with suppress(setu.ConfigError):  # it reads a column that was not copied
                 prepared = operator.prepare(self._shape)
                 if prepared.drops_rows and prepared.limit is None and not prepared.stateful:
@@ -37,7 +36,7 @@ class Slice(ExitStack):
                 fitted, misfits = setu.fit(array, field.type)
                 if misfits and field.name in columns.pairs:
                     fitted = columns.typed(
-                        field.name, columns.pairs[field.name].spell_theirs(array)
+                        field.name, columns.pairs[field.name].normalize_target(array)
                     )
                 arrays.append(fitted)
             taken = operator.process(pa.record_batch(arrays, schema=self._shape.schema)).taken

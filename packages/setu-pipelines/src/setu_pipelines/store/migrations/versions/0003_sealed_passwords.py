@@ -3,15 +3,17 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 import yaml
 from alembic import context, op
 
+from setu_pipelines.redaction import scrub_comments, scrubbed
+from setu_pipelines.store import journal
+from setu_pipelines.store.encryption import seal
 from setu_pipelines.store.locks import digest
-from setu_pipelines.store.scrubbing import Row, rewrite, scrub, scrubbed
+from setu_pipelines.store.migrations.rows import Row, rewrite, scrub
 
 revision = "0003"
 down_revision = "0002"
@@ -36,12 +38,10 @@ def upgrade() -> None:
             with suppress(FileNotFoundError, ValueError, KeyError):  # gone, cut short, or newer
                 entry = json.loads(path.read_text("utf-8"))
                 if (record := entry[key] | change(entry[key])) != entry[key]:
-                    _replace(path, json.dumps(entry | {key: record}))
+                    journal.write_entry(path, entry | {key: record})
 
 
 def _sealed(value: Any) -> str:
-    from setu_pipelines.store.sealing import seal
-
     return seal(context.config.attributes["home"], value)
 
 
@@ -59,7 +59,7 @@ def _connection(row: Row) -> Row | None:
 
 
 def _version(row: Row) -> Row | None:
-    """Only the values change, so that the document keeps its comments and its lines."""
+    """Only the secrets change, so that the document keeps its layout and its line numbers."""
     text = original = row["text"].removeprefix("\ufeff")
     events = yaml.parse(text.replace("\t", " ") if text.lstrip()[:1] == "{" else text)
     for event in reversed([each for each in events if isinstance(each, yaml.ScalarEvent)]):
@@ -68,7 +68,9 @@ def _version(row: Row) -> Row | None:
             anchor = f"&{event.anchor} " if event.anchor else ""
             lines = "\n" * text.count("\n", start, end)
             text = text[:start] + anchor + json.dumps(shown) + lines + text[end:]
-    return None if text == original else {"text": text, "sealed": _sealed(row["text"])}
+    sealed = None if text == original else _sealed(row["text"])
+    text = scrub_comments(text)
+    return None if text == original else {"text": text, "sealed": sealed}
 
 
 def _run(run: Row) -> Row:
@@ -89,9 +91,3 @@ def _differences(old: Any, new: Any) -> Iterator[list[Any]]:
             yield from ([key, *where] for where in _differences(old[key], new[key]))
     elif old != new:
         yield []
-
-
-def _replace(path: Path, text: str) -> None:
-    aside = path.with_suffix(".tmp")
-    aside.write_text(text, "utf-8")
-    aside.replace(path)

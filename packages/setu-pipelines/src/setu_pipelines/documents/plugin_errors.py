@@ -1,0 +1,44 @@
+"""The registry's errors as a document's problems: where each lies, and what to install."""
+
+from __future__ import annotations
+
+import re
+
+import setu
+import setu.host
+from setu_pipelines.documents.definition import Where
+
+_DISTRIBUTIONS = {
+    "setu-connectors-sql[postgres]": "postgres postgresql",
+    "setu-connectors-sql[mysql]": "mysql mariadb",
+    "setu-connectors-sql": "sqlite .db .sqlite oracle sqlserver mssql clickhouse snowflake",
+    "setu-connectors-files": "csv json parquet s3 .csv .tsv .json .jsonl .ndjson .parquet .xlsx",
+    "setu-connectors-nosql[mongodb]": "mongodb",
+    "setu-connectors-rest": "rest http https",
+    "setu-operators": "aggregate cast compute dedupe expression filter flatten jsonextract limit "
+    "lookup mask regex select split validate",
+}
+
+
+def with_install_hint(error: setu.ConfigError) -> list[str]:
+    """The error's problems, with the command to install the plugin if it is one of Setu's own."""
+    problems = [str(problem) for problem in error.args]
+    if isinstance(error, setu.host.UnknownKindError):
+        from importlib_metadata import Distribution
+
+        for requirement, names in _DISTRIBUTIONS.items():
+            name, _, extra = requirement.rstrip("]").partition("[")
+            if error.wanted in names.split() and not list(Distribution.discover(name=name)):
+                command = setu.install_command(name, extra or None)
+                problems[0] = f"{error.wanted} needs {name}; install it with: {command}"
+    return problems
+
+
+def option_problems(error: setu.ConfigError, where: Where) -> list[tuple[Where, str]]:
+    """The registry's problems, each at the option that it names."""
+    found = []
+    for problem in with_install_hint(error):
+        option = re.match(r"\S+ option (\S+): ", problem)
+        keys = option[1].split(".") if option else []
+        found.append(((*where, *(int(k) if k.isdecimal() else k for k in keys)), problem))
+    return found

@@ -1,0 +1,1 @@
+"""Where columns and rows came from."""

@@ -1,0 +1,23 @@
+"""The key under which Setu 0.1 stored a stream's rejects. The formula must not change."""
+
+from __future__ import annotations
+
+import setu
+import setu.host
+from setu_pipelines.documents.pipeline import Pipeline
+from setu_pipelines.store.locks import digest
+
+
+def legacy_reject_key(
+    pipeline: Pipeline,
+    source: setu.ConfiguredSource,
+    sink: setu.ConfiguredSink,
+    plan: setu.host.StreamPlan,
+) -> str:
+    filters = [
+        each.config.model_dump(exclude_defaults=True)
+        for each in pipeline.settings_of(plan.source).steps
+        if each.spec.kind in ("filter", "limit")
+    ]
+    origin = pipeline.options.name or (source.key_identity, plan.source.definition, filters)
+    return digest(origin, plan.source.qualified_name, plan.location, sink.key_identity)

@@ -1,0 +1,142 @@
+"""Keeping a run's record up to date while it goes on."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+import setu
+import setu.host
+from setu_pipelines.documents.pipeline import Pipeline
+from setu_pipelines.runs.request import Observer, RunRequest
+from setu_pipelines.store.home import Store
+from setu_pipelines.store.journal import OvertakenError, Run, timestamp
+
+_SAVE_EVERY = 1.0
+
+
+class Recorder:
+    """The destination holds the truth, so once a run has begun a failure here only warns."""
+
+    def __init__(
+        self,
+        store: Store,
+        explain: Callable[[BaseException], str],
+        pipeline: Pipeline,
+        request: RunRequest,
+        source: str,
+        destination: str,
+    ) -> None:
+        self._store, self._explain = store, explain
+        self._pipeline, self._request = pipeline, request
+        self._ends = source, destination
+        self._attempt, self._started_at = secrets.token_hex(12), timestamp()
+        self._stats: setu.Stats | None = None
+        self._states: dict[str, setu.host.StreamState] = {}
+        self._finished: dict[str, str] = {}
+        self._began, self._due = time.monotonic(), 0.0
+        self._warned = False
+
+    @contextmanager
+    def recording(self) -> Iterator[Observer]:
+        """Holds a lock for the attempt, by which others tell a live run from a dead one."""
+        with self._store.lock(self._attempt):
+            try:
+                yield self._observe
+            except BaseException as error:
+                stopped = not isinstance(error, Exception)
+                refused = isinstance(error, setu.AlreadyRunningError | OvertakenError) or (
+                    isinstance(error, setu.ConfigError) and self._pipeline.name is None
+                )
+                if self._stats or not (stopped or refused):
+                    reason = None if stopped else self._explain(error)
+                    self._save("cancelled" if stopped else "failed", reason)
+                raise
+            if self._stats:
+                self._save(self._outcome(self._stats))
+
+    def _outcome(self, stats: setu.Stats) -> str:
+        """A replay tolerates any number of rejects only so as to get to its end."""
+        if stats.status == "succeeded" and self._request.replay_of:
+            for stream, plan in zip(stats.streams, stats.plans, strict=True):
+                stream.rows_set_aside = rows_set_aside(stream, plan)
+            return "partial" if stats.rows_set_aside else "succeeded"
+        return "succeeded" if stats.status == "skipped" else stats.status
+
+    def _observe(self, event: setu.Event) -> None:
+        if isinstance(event, setu.Started):
+            self._stats = event.stats
+        elif isinstance(event, setu.Committed):
+            self._states[event.state.stream] = event.state
+            if event.state.status == "finished":
+                self._finished[event.state.stream] = timestamp()
+        else:
+            return
+        if isinstance(event, setu.Started) or time.monotonic() >= self._due:
+            self._save("running")
+            if isinstance(event, setu.Committed):
+                self._due = time.monotonic() + _SAVE_EVERY
+
+    def _save(self, status: str, error: str | None = None) -> None:
+        run = self._run(status, error)
+        try:
+            self._store.save_run(run)
+        except (OSError, setu.SetuError) as failure:
+            if status != "running":  # no later save will bring the outcome
+                with suppress(OSError, setu.ConfigError):
+                    self._store.journal_run(run)
+            if not self._warned:
+                self._warned = True
+                self._request.observe(
+                    setu.Notice(f"the run's history could not be saved: {failure}")
+                )
+
+    def _run(self, status: str, error: str | None) -> Run:
+        pipeline, request = self._pipeline, self._request
+        stats = self._stats or setu.Stats(request.run_id or self._attempt[:12], "failed", [], [])
+        streams = list(map(self._stream, stats.streams, stats.plans))
+        return Run(
+            run_id=stats.run_id,
+            pipeline=pipeline.name,
+            version=pipeline.definition.version,
+            status=status,
+            source=self._ends[0],
+            destination=self._ends[1],
+            started_at=self._started_at,
+            updated_at=timestamp(),
+            attempt=self._attempt,
+            seconds=round(time.monotonic() - self._began, 3),
+            rows_read=stats.rows_read,
+            rows_written=stats.rows_written + sum(each.rows_resumed for each in stats.streams),
+            rows_quarantined=stats.rows_quarantined,
+            error=error,
+            streams=streams,
+            recipe=pipeline.recipe()
+            | {key: getattr(request, key) for key in ("full_refresh", "follow", "replay_of")},
+        )
+
+    def _stream(self, stats: setu.StreamStats, plan: setu.host.StreamPlan) -> dict[str, Any]:
+        tracked = self._request.track_state and not self._request.replay_of
+        state = self._states.get(stats.stream) if tracked else None
+        lineage = {name: vars(each) for name, each in plan.lineage.items()}
+        return asdict(stats) | {
+            "state_key": plan.state_key,
+            "target_key": plan.target_key,
+            "key": list(plan.target.key),
+            "cursor": plan.cursor,
+            "cdc": self._pipeline.options.cdc,
+            "mirrors": plan.mirrors,
+            "finished_at": self._finished.get(stats.stream),
+            "lineage": lineage,
+            "sensitive": sorted(plan.sensitive),
+            "state": state and vars(state),
+        }
+
+
+def rows_set_aside(stats: setu.StreamStats, plan: setu.host.StreamPlan) -> int:
+    """The rejects that no `validate` or `lookup` step asked for."""
+    return sum(each.rows_rejected for each in stats.stages if each.stage not in plan.validations)
