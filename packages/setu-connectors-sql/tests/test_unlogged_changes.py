@@ -584,7 +584,7 @@ def proxy(url):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("setu.runner.replay.SILENCE_SECONDS", 2.0)
+    monkeypatch.setattr("setu.cdc.apply.SILENCE_SECONDS", 2.0)
 
 
 @both
@@ -625,7 +625,7 @@ def test_a_silent_capture_can_be_cancelled(pair):
 
 
 def test_following_refills_a_target_that_was_emptied(pair, monkeypatch):
-    monkeypatch.setattr("setu.runner.replay.CHECK_SECONDS", 0)
+    monkeypatch.setattr("setu.cdc.apply.CHECK_SECONDS", 0)
     with pair.following(commit_seconds=0.1) as until:
         pair.target.sql("TRUNCATE t")
         until(pair.agrees)

@@ -91,8 +91,8 @@ def test_reading_stays_a_bounded_way_ahead_of_writing(world):
 
 def test_a_run_keeps_to_its_row_rate_and_a_source_to_its_own(world, monkeypatch):
     waits = []
-    monkeypatch.setattr("setu.runner.pacing.pause", lambda seconds, halted: waits.append(seconds))
-    monkeypatch.setattr("setu.runner.pacing.time.monotonic", lambda: 100.0)
+    monkeypatch.setattr("setu.extract.pacing.pause", lambda seconds, halted: waits.append(seconds))
+    monkeypatch.setattr("setu.extract.pacing.time.monotonic", lambda: 100.0)
     world.source.rate_limit = lambda: (2.0, 1)
     world.copy(max_rows_per_second=5)
     assert waits[-1] == pytest.approx(5)
@@ -124,7 +124,7 @@ def test_a_late_column_and_a_wider_type_evolve_the_target(world, plain):
 
 def test_freeze_stops_at_a_change_and_quarantine_rejects_its_rows(world):
     world.source.tables["t"][13]["note"] = "late"
-    with pytest.raises(setu.FatalError, match=r"note \(string\); the schema is frozen"):
+    with pytest.raises(setu.FatalError, match=r"note \(text\); the schema is frozen"):
         world.copy(on_schema_change="freeze")
     world.copy(on_schema_change="quarantine")
     assert world.ids() == [n for n in ALL if n != 13]

@@ -40,7 +40,7 @@ def sync(request, world):
 @pytest.fixture
 def short_reach(monkeypatch):
     """Twenty rows below the watermark are checked, so that a hundred make a large table."""
-    monkeypatch.setattr("setu.runner.entries._RECENT_ROWS", 20)
+    monkeypatch.setattr("setu.incremental.digests._RECENT_ROWS", 20)
 
 
 @pytest.mark.parametrize("word", ["old", "new"])

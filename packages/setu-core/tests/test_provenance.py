@@ -104,7 +104,7 @@ def test_another_server_behind_the_same_url_stops_a_cursor_until_it_is_accepted(
     world.copy(**options)
     connect(world, "two")
     add(world, 25)
-    with pytest.raises(setu.ConfigError, match="not the server.*state set --watermark '24'"):
+    with pytest.raises(setu.ConfigError, match="not the server.*state set --watermark 24"):
         world.copy(**options)
     setu.set_watermark(*world.ends(), setu.Options(**options), None, "24")
     world.copy(**options)
@@ -178,8 +178,8 @@ def test_rejects_that_were_asked_for_leave_a_run_whole(world, steps):
 
 @pytest.mark.parametrize("side", ["source", "destination"])
 def test_a_long_wait_is_told_and_a_cancel_ends_it(world, monkeypatch, side):
-    monkeypatch.setattr("setu.runner.watchdog.QUIET_SECONDS", 0.1)
-    monkeypatch.setattr("setu.runner.watchdog.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("setu.execute.watchdog.QUIET_SECONDS", 0.1)
+    monkeypatch.setattr("setu.execute.watchdog.GRACE_SECONDS", 0.1)
     ended, plugin = threading.Event(), world.source if side == "source" else world.sink
 
     def stall(at):

@@ -15,7 +15,7 @@ from testbed import mysql
 IMPATIENT = """
 import contextlib
 with contextlib.suppress(ImportError):
-    from setu.runner import watchdog
+    from setu.execute import watchdog
     watchdog.QUIET_SECONDS = 1
 from setu_pipelines.cli import main
 main()

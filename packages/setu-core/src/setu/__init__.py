@@ -3,7 +3,11 @@
 These names are for programs that copy, and for plugins. `setu.host` has what only a host needs.
 """
 
+from setu.api.copy import copy, copy_part
+from setu.api.preview import preview
+from setu.api.state import purge_state, read_state, remove_changes, set_watermark
 from setu.fencing import FencedStore, Manifest, PublishConflictError
+from setu.options import Host, Options, Quarantine, RejectLog, StreamOptions
 from setu.record.columns import (
     TYPES_COLUMN,
     column,
@@ -25,28 +29,7 @@ from setu.record.widen import widen, widen_schema
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step
 from setu.registry.loading import install_command
 from setu.registry.registry import Registry
-from setu.runner.copy import copy
-from setu.runner.delegated import copy_part
-from setu.runner.options import (
-    Host,
-    Options,
-    Quarantine,
-    RejectLog,
-    StreamOptions,
-)
-from setu.runner.preview import preview
-from setu.runner.report import (
-    Committed,
-    Event,
-    Lag,
-    Notice,
-    Progress,
-    Started,
-    Stats,
-    StreamStats,
-    Traced,
-)
-from setu.runner.state import purge_state, read_state, remove_changes, set_watermark
+from setu.report import Committed, Event, Lag, Notice, Progress, Started, Stats, StreamStats, Traced
 from setu.spi.changes import (
     Boundary,
     ChangeRequest,

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu.record.columns import is_bytes, is_list, is_text, is_text_fallback, remedy_of
+from setu.record.display import type_name
 from setu.record.model import Refusal
 from setu.record.text import UNIT_DIGITS, map_values, to_text
 
@@ -66,7 +67,7 @@ def fit_batch(data: pa.RecordBatch, schema: pa.Schema) -> tuple[pa.RecordBatch, 
         if misfits:
             own = data.schema.field(field.name)
             odd = _ODD + remedy_of(own) if is_text_fallback(own) else ""
-            refuse(misfits, f"{field.name}: the value does not fit {field.type}{odd}")
+            refuse(misfits, f"{field.name}: the value does not fit {type_name(field.type)}{odd}")
         if not field.nullable and source.null_count:
             refuse(pc.indices_nonzero(source.is_null()).to_pylist(), f"{field.name}: is NULL")
         arrays.append(array)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Phase = Literal["plan", "read", "transform", "write", "finalize"]
 
@@ -15,6 +16,10 @@ class SetuError(Exception):
     stream: str | None = None
     phase: Phase | None = None
     stats: Any = None
+
+    def at(self, phase: Phase | None, stream: str | None) -> Self:
+        self.phase, self.stream = phase, stream
+        return self
 
     def __str__(self) -> str:
         where = f"{self.stream} ({self.phase}): " if self.stream else ""
@@ -55,6 +60,15 @@ class FencedError(FatalError):
 
 class LostRowsError(FatalError):
     """The target lacks rows that this run has committed to it, so the run cannot be resumed."""
+
+
+@contextmanager
+def collecting(problems: list[str], stream: str | None = None) -> Iterator[None]:
+    """Add a `ConfigError`'s problems to the list, so that all can be reported together."""
+    try:
+        yield
+    except ConfigError as error:
+        problems += (f"{stream}: {each}" if stream else each for each in error.args)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

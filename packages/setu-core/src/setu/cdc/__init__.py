@@ -1,0 +1,1 @@
+"""Change data capture: snapshots, and the log applied over them."""

@@ -1,0 +1,1 @@
+"""Running a job: its streams, their parts, and the commit loop."""

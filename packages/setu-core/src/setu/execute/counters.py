@@ -1,0 +1,167 @@
+"""Counting a stream's rows, and keeping its rejects within the limit."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from setu.execute.session import Session
+from setu.options import RejectCloser, RejectCounter, RejectLog
+from setu.plan.model import CopyPlan
+from setu.record.model import Rejected
+from setu.report import Progress, StageStats, StreamPlan, StreamStats, Traced
+from setu.spi.errors import FatalError
+from setu.transform.rows import Rows
+
+_HOPELESS = 10_000
+
+
+class TooManyRejectsError(FatalError):
+    pass
+
+
+class Counters:
+    """The stats are what this invocation committed, plus what is on its way to a commit."""
+
+    def __init__(self, session: Session, plan: CopyPlan) -> None:
+        self._session, self._plan = session, plan
+        self.stats = StreamStats(plan.name, plan.existing.name, plan.target.mode, plan.guarantee)
+        self._lock = threading.Lock()
+        self.committed: Counter[str] = Counter()
+        """Over the whole run, earlier invocations included."""
+        self._pending: dict[object, Counter[str]] = {}
+        self._offset: Counter[str] = Counter()
+        self._example = ""
+        quarantine = session.host.quarantine
+        self._closer = quarantine if isinstance(quarantine, RejectCloser) else None
+
+    def reset_to(self, counts: Iterable[Mapping[str, int]], earlier: bool) -> None:
+        """Take the stored counts as the truth. If they are `earlier` work, the stats stay."""
+        with self._lock:
+            stored = sum(map(Counter, counts), Counter[str]())
+            if earlier:
+                self._offset.update(self.committed)
+                self._offset.subtract(stored)
+            self.committed = stored
+            self._refresh()
+
+    def record(self, part: object, log: tuple[str, int], rows: Rows) -> None:
+        """Count a batch and make its rejects durable. `log`: the part, and its rejects so far."""
+        session, name, rejects = self._session, self._plan.name, rows.rejects
+        pending, written = self.pending(part), len(rows.data)
+        if self._closer and rows.source is not None:
+            self._closer.read_again(name, rows.source)
+        if rejects:
+            if session.host.quarantine is None:
+                first = rejects[0]
+                reason = f"a row was rejected at {first.stage}: {'; '.join(first.reasons)}"
+                raise self._error(f"{reason}; mend it, or give Host.quarantine to go on")
+            self.keep_rejects(log[0], log[1] + pending["rejected"], rejects)
+            self._example = f"{rejects[0].stage}: {'; '.join(rejects[0].reasons)}"
+        with self._lock:
+            pending.update(rows.counts, written=written, rejected=len(rejects))
+            pending.update(f"{reject.stage}/rejected" for reject in rejects)
+            self._refresh()
+        if session.options.trace and rows.source is not None and written:
+            session.emit(Traced(name, rows.shown_source(), rows.data))
+        session.emit(Progress(self.stats))
+        self.check(final=False)
+
+    def keep_rejects(self, part: str, start: int, rejects: Sequence[Rejected] = ()) -> None:
+        """Replace the part's rejects from `start` on. With none, drop those never committed."""
+        if (quarantine := self._session.host.quarantine) is not None:
+            run_id, name = self._session.run_id, self._plan.name
+            quarantine.keep(
+                RejectLog(run_id=run_id, stream=name, part=part, start=start, rejects=rejects)
+            )
+
+    def total(self) -> Counter[str]:
+        with self._lock:
+            return sum(self._pending.values(), self.committed.copy())
+
+    def finish(self, total: Counter[str]) -> None:
+        """Everything has been committed, and these are the final counts."""
+        with self._lock:
+            self.committed, self._pending = total, {}
+            self._refresh()
+
+    def pending(self, part: object) -> Counter[str]:
+        with self._lock:
+            return self._pending.setdefault(part, Counter())
+
+    def end_batches(self, part: object, committed: bool) -> None:
+        with self._lock:
+            pending = self._pending.pop(part, Counter())
+            if committed:
+                self.committed.update(pending)
+            self._refresh()
+
+    def check(self, final: bool) -> None:
+        """Raise if there are too many rejects. A share is certain only at the end."""
+        total, limit = self.total(), self._session.options.max_rejects
+        rejected, read = total["rejected"], total["read"]
+        if not rejected:
+            return
+        example = f" ({self._example})" if self._example else ""
+        if isinstance(limit, str) and limit.endswith("%"):
+            expected = (
+                read if final else max(read, 2 * (self._plan.stream.estimated_rows or 10**18))
+            )
+            passed = rejected > expected * float(limit[:-1]) / 100
+        else:
+            passed = limit is not None and rejected > int(limit)
+        if passed:
+            problem = f"{rejected:,} rejected rows pass --max-rejects {limit}{example}"
+            raise self._error(f"{problem}; mend them, or raise the limit")
+        tolerated = limit == "100%" or self._session.options.follow is not None
+        if final and not total["written"] and rejected >= read and not tolerated:
+            rows = "the only row was" if rejected == 1 else f"all {rejected:,} rows were"
+            problem = f"{rows} rejected{example}"
+            raise self._error(f"{problem}; mend the data or the target")
+        hopeless = total["write/rejected"] >= _HOPELESS and not total["written"]
+        if hopeless and limit is None and not tolerated:
+            problem = f"the destination has refused all {total['write/rejected']:,} rows so far"
+            remedy = "mend the data or the target, or give --max-rejects to go on"
+            raise self._error(f"{problem}{example}; {remedy}")
+
+    def count_set_aside(self, plan: StreamPlan, counts: Mapping[str, int]) -> None:
+        """Count the rejects that make the stream partial: in `counts`, or open in the host."""
+        quarantine, stats = self._session.host.quarantine, self.stats
+        found = {
+            n.removesuffix("/rejected"): c for n, c in counts.items() if n.endswith("/rejected")
+        }
+        still_open: Mapping[str, int] = {}
+        if self._session.options.max_rejects is not None:
+            found = {}
+        elif isinstance(quarantine, RejectCounter):
+            still_open = quarantine.open_rejects(plan)
+        stats.rows_set_aside = max(
+            sum(count for stage, count in each.items() if stage not in plan.validations)
+            for each in (found, still_open)
+        )
+        stats.rows_set_aside = max(stats.rows_set_aside, counts.get("deletes held", 0))
+        if stats.rows_set_aside and stats.status == "succeeded":
+            stats.status = "partial"
+
+    def _error(self, message: str) -> FatalError:
+        return TooManyRejectsError(message).at("write", self._plan.name)
+
+    def _refresh(self) -> None:
+        total = Counter(self._offset)
+        for counts in self.committed, *self._pending.values():
+            total.update(counts)
+        stats = self.stats
+        stats.rows_read, stats.bytes_read = total["read"], total["bytes"]
+        stats.rows_written, stats.rows_quarantined = total["written"], total["rejected"]
+        steps = [
+            StageStats(s.name, *(total[f"{s.name}/{n}"] for n in ("in", "out", "rejected")))
+            for s in self._plan.chain.stages
+        ]
+        stats.rows_filtered = sum(max(0, s.rows_in - s.rows_out - s.rows_rejected) for s in steps)
+        unread, refused = total["read/rejected"], total["write/rejected"]
+        stats.stages = [
+            StageStats("read", stats.rows_read, stats.rows_read - unread, unread),
+            *steps,
+            StageStats("write", stats.rows_written + refused, stats.rows_written, refused),
+        ]

@@ -1,0 +1,1 @@
+"""Reading a source: ahead, at a rate, and more than once."""

@@ -1,0 +1,1 @@
+"""Cursors: the window to read, deduplication at its edge, and the next watermark."""

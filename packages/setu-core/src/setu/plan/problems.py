@@ -1,0 +1,101 @@
+"""What is wrong with a stream's settings, given its steps and the sink."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+from typing import get_args
+
+from setu.options import Options, SchemaPolicy, StreamOptions
+from setu.record.columns import is_number
+from setu.registry.configured import ConfiguredSink
+from setu.spi.errors import suggest
+from setu.spi.sink import (
+    KEYED_MODES,
+    Mode,
+    Target,
+)
+from setu.state.cursors import is_time, ordered_type
+from setu.transform.chain import Chain
+from setu.transform.children import child_problems, with_parents
+
+
+def key_problems(target: Target) -> Iterator[str]:
+    names = target.stream.schema.names
+    for name in (name for name in target.stream.key if name not in names):
+        yield f"there is no key column {name!r}; {suggest(name, names)}"
+
+
+def stream_problems(
+    sink: ConfiguredSink, run: Options, options: StreamOptions, chain: Chain, target: Target
+) -> Iterator[str]:
+    mode, modes, out = target.mode, sink.spec.modes, target.stream
+    if mode not in modes:
+        yield f"{sink.spec.kind} has no mode {mode!r}; choose from {', '.join(modes)}"
+    if run.full_refresh and "overwrite" not in modes:
+        yield f"{sink.spec.kind} cannot replace its rows, which --full-refresh needs"
+    if mode in KEYED_MODES and not out.key:
+        yield f"{mode} needs a key and this has none; give --key, or choose others with --stream"
+    if options.on_schema_change not in get_args(SchemaPolicy):
+        yield f"on_schema_change: {suggest(options.on_schema_change, get_args(SchemaPolicy))}"
+    columns, cursor = chain.source.schema.names, [options.cursor] if options.cursor else []
+    for what, names in ("sensitive", options.sensitive), ("cursor", cursor):
+        for name in (name for name in names if name not in columns):
+            yield f"there is no {what} column {name!r}; {suggest(name, columns)}"
+    if len(set(out.schema.names)) < len(out.schema):
+        yield "two columns have the same name; rename one"
+    if run.cdc:
+        yield from _change_problems(options, chain, mode)
+    elif mode == "merge" and not (target.delete_missing or target.replace):
+        yield "merge deletes only after a whole read, with no filter, limit or cursor; use upsert"
+    if run.cdc:  # whatever its snapshot does, its changes come row by row
+        each = with_parents(chain, replace(target, replace=False, delete_missing=False))
+        yield from child_problems(sink, chain, each)
+    elif not options.repairing:
+        yield from child_problems(sink, chain, target)
+    if run.follow is not None and not (options.cursor or run.cdc):
+        yield "--follow needs --cursor or --cdc"
+    if options.lookback is not None and not options.cursor:
+        yield "--lookback needs --cursor"
+    if options.cursor in chain.source.schema.names:
+        yield from _cursor_problems(options, chain)
+        yield from _dedupe_problems(chain, target)
+
+
+def _change_problems(options: StreamOptions, chain: Chain, mode: Mode) -> Iterator[str]:
+    if mode in ("overwrite", "upsert"):
+        yield f"--cdc has no mode {mode}; choose merge (a mirror), scd2 (history) or append (a log)"
+    if options.cursor or options.query:
+        yield "--cdc follows whole tables, so it takes no --cursor or --query"
+    for stage in (stage for stage in chain.stages if stage.prepared.stateful):
+        yield f"step {stage.name} remembers earlier rows, so it cannot run with --cdc"
+    for name in options.key if mode == "append" else ():
+        if name not in chain.lineage:
+            yield f"there is no key column {name!r}; {suggest(name, chain.lineage)}"
+
+
+def _cursor_problems(options: StreamOptions, chain: Chain) -> Iterator[str]:
+    field = chain.source.schema.field(options.cursor)
+    kind, lookback = ordered_type(field), options.lookback
+    if kind is None:
+        yield f"cursor {field.name!r} has no order; choose a time, number or text column"
+    elif lookback and not (is_time(kind) if isinstance(lookback, timedelta) else is_number(kind)):
+        yield "--lookback is a duration for a time cursor, or a number for a numeric one"
+    if field.name in chain.sensitive:
+        yield f"cursor {field.name!r} is sensitive and its value would be stored; choose another"
+    for stage in chain.stages:
+        if stage.prepared.needs_all_rows:
+            yield f"step {stage.name} needs every row, so it cannot run with a cursor"
+
+
+def _dedupe_problems(chain: Chain, target: Target) -> Iterator[str]:
+    key = set(target.stream.key if target.mode in KEYED_MODES else ())
+    for stage in reversed(chain.stages):
+        columns = stage.prepared.dedupes_on
+        if columns is not None and not (key and key <= set(columns)):
+            yield (
+                f"step {stage.name} compares only the rows of one run, so a cursor could bring a "
+                "duplicate; upsert on the step's key and keep the last row, or use no cursor"
+            )
+        key = {each for name in key for each in stage.inputs(name)}

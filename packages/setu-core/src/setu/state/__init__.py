@@ -1,0 +1,1 @@
+"""What a copy stores between runs, and under which key."""
