@@ -13,10 +13,10 @@ import pytest
 from bson import Binary, Code, Decimal128, Int64, MaxKey, MinKey, ObjectId, Regex, Timestamp
 
 import setu
-from setu_nosql.mongodb import ids
+from setu_nosql.mongodb import mixed_types
 from setu_nosql.mongodb.elements import MAX_FIELDS, Documents, Type, document
 from setu_nosql.mongodb.read import columns
-from setu_nosql.mongodb.write.encoding import Unfit, encode
+from setu_nosql.mongodb.write.encoding import Unwritable, encode
 
 OID, UUID = "0123456789abcdef01234567", "123e4567-e89b-12d3-a456-426614174000"
 TEXT, JSON = (pa.string(), None), (pa.string(), "json")
@@ -176,7 +176,7 @@ def test_mixed_ids_stay_apart_and_can_be_read_back():
     given += [text for text in spelled if text not in given] + ['"1"']
     spelled = decode(*({"_id": each} for each in given)).data["_id"].to_pylist()
     assert len(set(spelled)) == len(given)
-    assert [value_of(ids.parse(text)) for text in spelled] == list(map(value_of, given))
+    assert [value_of(mixed_types.parse(text)) for text in spelled] == list(map(value_of, given))
 
 
 @pytest.mark.parametrize(
@@ -203,7 +203,7 @@ def test_mixed_ids_stay_apart_and_can_be_read_back():
 def test_a_value_is_written_exactly_or_refused(array, logical, expected):
     [found] = encode(setu.column("v", array.type, logical=logical), array, False)
     if isinstance(expected, str):
-        assert isinstance(found, Unfit)
+        assert isinstance(found, Unwritable)
         assert expected in found.reason
     else:
         assert bson.encode({"v": found}) == bson.encode({"v": expected})

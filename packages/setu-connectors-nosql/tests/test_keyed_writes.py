@@ -8,7 +8,7 @@ import pytest
 
 import setu
 from setu_conformance.memory import Checkpoints
-from setu_nosql.mongodb.write import epoch, writer
+from setu_nosql.mongodb.write import transaction, writer
 from testbed import mongodb
 
 CASE_BLIND = {"locale": "en", "strength": 2}
@@ -95,8 +95,10 @@ def test_many_refusals_take_few_requests(
         db.t.create_index("n", unique=True)
         db.t.insert_many({"n": n} for n in range(4, 3001))
     pg.execute("CREATE TABLE t AS SELECT generate_series(3000, 1, -1) AS n")
-    requests, send = [], epoch.Epoch._send
-    monkeypatch.setattr(epoch.Epoch, "_send", lambda *args: (requests.append(1), send(*args)))
+    requests, send = [], transaction.Transaction._send
+    monkeypatch.setattr(
+        transaction.Transaction, "_send", lambda *args: (requests.append(1), send(*args))
+    )
     stats = copy(postgres_url, mongodb_url, mode="append", max_rejects=3000)
     assert (stats.rows_written, stats.rows_quarantined) == (3, 2997)
     assert {reason[:3] for reason in rejects.reasons} == {"n: "}

@@ -4,7 +4,7 @@ import pytest
 
 import setu
 from setu_conformance.memory import Checkpoints
-from setu_nosql.mongodb.write import epoch
+from setu_nosql.mongodb.write import transaction
 from testbed import mongodb
 
 
@@ -86,7 +86,7 @@ def test_a_standalone_server_takes_back_what_a_failed_run_appended(
     pg.execute("CREATE TABLE t AS SELECT generate_series(1, 30) AS n")
     host = {"checkpoints": Checkpoints()}
     with monkeypatch.context() as patch:
-        patch.setattr(epoch.Epoch, "commit", lambda *_: 1 / 0)
+        patch.setattr(transaction.Transaction, "commit", lambda *_: 1 / 0)
         with pytest.raises(setu.FatalError):
             copy(postgres_url, standalone.url, host, mode="append", batch_rows=10)
     copy(postgres_url, standalone.url, host, mode="append", batch_rows=10)

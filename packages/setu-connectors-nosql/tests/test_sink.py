@@ -13,7 +13,7 @@ from bson import Binary, Code, Decimal128, Int64, MinKey, ObjectId, Regex, Times
 from bson.raw_bson import RawBSONDocument
 
 import setu
-from setu_nosql.mongodb.write import epoch
+from setu_nosql.mongodb.write import transaction
 
 RAW = bson.CodecOptions(RawBSONDocument)
 
@@ -151,13 +151,13 @@ def test_what_cannot_be_written_is_refused_at_planning(copy, db, mongodb_url, ot
     assert other.list_collection_names() == ["ring"]
 
 
-def test_an_oversized_epoch_is_taken_back_if_it_never_commits(
+def test_an_oversized_transaction_is_taken_back_if_it_never_commits(
     copy, pg, postgres_url, db, mongodb_url, monkeypatch
 ):
-    monkeypatch.setattr(epoch, "INSTALMENT_BYTES", 1)
+    monkeypatch.setattr(transaction, "CHUNK_BYTES", 1)
     pg.execute("CREATE TABLE t AS SELECT generate_series(1, 30) AS n")
     with monkeypatch.context() as patch:
-        patch.setattr(epoch.Epoch, "commit", lambda *_: 1 / 0)
+        patch.setattr(transaction.Transaction, "commit", lambda *_: 1 / 0)
         with pytest.raises(setu.FatalError):
             copy(postgres_url, mongodb_url, mode="append", batch_rows=10)
     assert db.t.count_documents({}) == 30
@@ -168,8 +168,8 @@ def test_an_oversized_epoch_is_taken_back_if_it_never_commits(
 def test_a_transaction_that_waited_too_long_is_sent_again(
     copy, db, mongodb_url, other, other_url, monkeypatch
 ):
-    monkeypatch.setattr(epoch.Epoch, "_is_due", lambda _: False)
-    monkeypatch.setattr(epoch, "INSTALMENT_SECONDS", 0)
+    monkeypatch.setattr(transaction.Transaction, "_is_due", lambda _: False)
+    monkeypatch.setattr(transaction, "CHUNK_SECONDS", 0)
     db.c.insert_many({"_id": n} for n in range(9))
     copy(mongodb_url, other_url, batch_rows=2)
     assert raw(other.c) == raw(db.c)

@@ -13,7 +13,7 @@ _URL = re.compile(r"mongodb(\+srv)?://[^/?]+/[^/?]+(\?.*)?")
 
 
 def _is_parameter(name: str) -> bool:
-    from pymongo.common import VALIDATORS
+    from pymongo.common import VALIDATORS  # the driver is optional
 
     return name.lower() in VALIDATORS
 

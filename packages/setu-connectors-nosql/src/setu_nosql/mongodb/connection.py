@@ -1,4 +1,4 @@
-"""Reaching a database, and the driver's errors as Setu's."""
+"""The connection to a database, and the driver's errors as Setu's."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pymongo import errors, uri_parser
 from pymongo.database import Database
 
 import setu
-from setu_nosql.mongodb.interruption import PARTING_SECONDS, Client
+from setu_nosql.mongodb.client import CLEANUP_SECONDS, Client
 from setu_nosql.plugin import MongoConfig
 
 SYSTEM = "mongodb"
@@ -34,11 +34,11 @@ _TRANSIENT = {6, 7, 24, 43, 64, 89, 91, 112, 175, 189, 237, 251, 262, 9001, 1160
 
 
 @contextmanager
-def translated() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
     try:
         yield
     except errors.PyMongoError as error:
-        code, text = getattr(error, "code", None), message(error)
+        code, text = getattr(error, "code", None), _server_message(error)
         if code == _AUTHENTICATION_FAILED:
             raise setu.FatalError(
                 "MongoDB refused the login; check the user and password, and add "
@@ -66,7 +66,7 @@ def translated() -> Iterator[None]:
         raise setu.FatalError(f"MongoDB: {text}") from error
 
 
-def message(error: errors.PyMongoError) -> str:
+def _server_message(error: errors.PyMongoError) -> str:
     """The server's words, without the reply and topology that the driver appends."""
     details = getattr(error, "details", None)
     if isinstance(details, Mapping) and "errmsg" in details:
@@ -98,7 +98,7 @@ class Server:
     @property
     def client(self) -> Client:
         with self._lock:
-            if self._client is None or self._client.is_cut:
+            if self._client is None or self._client.aborted:
                 self._client = self.connect()
             return self._client
 
@@ -111,16 +111,16 @@ class Server:
 
     def interrupt(self) -> None:
         self.interrupted, working = True, self._client
-        for client in [client for client in list(self._made.values()) if not client.is_cut]:
-            client.cut()
+        for client in [client for client in list(self._made.values()) if not client.aborted]:
+            client.abort()
             client.close()
         if working is not None:
             with closing(self.connect()) as client:
-                client.end_work_of(working)
+                client.kill_sessions_of(working)
 
-    def parting(self) -> AbstractContextManager[None]:
-        """For tidying up, which must not wait again for a server that was given up on."""
-        return pymongo.timeout(PARTING_SECONDS if self.interrupted else None)
+    def cleanup_timeout(self) -> AbstractContextManager[None]:
+        """A time limit for cleaning up after an interrupt, since the server may be silent."""
+        return pymongo.timeout(CLEANUP_SECONDS if self.interrupted else None)
 
     @property
     def database(self) -> Database[Any]:
@@ -142,18 +142,18 @@ class Server:
             client.close()
 
 
-def under(scope: str, kind: str) -> dict[str, Any]:
+def state_filter(scope: str, kind: str) -> dict[str, Any]:
     """The filter for a scope's documents of one kind in the state collection."""
     return {"_id": {"$gte": f"{scope}/{kind}/", "$lt": f"{scope}/{kind}0"}}
 
 
-def describe(database: Database[Any], name: str) -> Mapping[str, Any] | None:
+def collection_info(database: Database[Any], name: str) -> Mapping[str, Any] | None:
     """The catalogue's entry for a collection or view."""
     return next(iter(database.list_collections(filter={"name": name})), None)
 
 
-def identity(entry: Mapping[str, Any] | None) -> str | None:
-    """What tells a collection from a later one of the same name."""
+def collection_uuid(entry: Mapping[str, Any] | None) -> str | None:
+    """Differs between a collection and a later one of the same name."""
     return None if entry is None else bytes(entry.get("info", {}).get("uuid", b"")).hex()
 
 

@@ -61,18 +61,18 @@ _HAS_LENGTH[[Type.object, Type.array, Type.javascriptWithScope]] = True
 
 
 @dataclass(frozen=True)
-class Cells:
+class Elements:
     """The values of one field that have one type: their documents, places and sizes."""
 
     rows: Offsets
     at: Offsets
     size: Offsets
 
-    def __getitem__(self, which: Any) -> Cells:
-        return Cells(self.rows[which], self.at[which], self.size[which])
+    def __getitem__(self, which: Any) -> Elements:
+        return Elements(self.rows[which], self.at[which], self.size[which])
 
 
-Field = dict[Type, Cells]
+Field = dict[Type, Elements]
 
 
 class Documents:
@@ -152,21 +152,21 @@ class Documents:
 
     def fields(self, wanted: Container[str] | None = None) -> tuple[dict[str, Field], set[int]]:
         """Each field in the order first seen, and the documents that have a name twice."""
-        pieces: dict[str, dict[Type, list[Cells]]] = {}
-        for name, kind, cells in self._walk():
+        pieces: dict[str, dict[Type, list[Elements]]] = {}
+        for name, kind, elements in self._walk():
             if wanted is None or name in wanted:
-                pieces.setdefault(name, {}).setdefault(kind, []).append(cells)
+                pieces.setdefault(name, {}).setdefault(kind, []).append(elements)
                 if len(pieces) > MAX_FIELDS:
                     raise too_many_fields()
         fields, repeated = {}, set()
         for name, kinds in pieces.items():
-            every = [cells.rows for some in kinds.values() for cells in some]
+            every = [elements.rows for some in kinds.values() for elements in some]
             if len(every) > 1:
                 repeated.update(np.flatnonzero(np.bincount(np.concatenate(every)) > 1).tolist())
             fields[name] = {kind: _joined(some) for kind, some in kinds.items()}
         return fields, repeated
 
-    def _walk(self) -> Iterator[tuple[str, Type, Cells]]:
+    def _walk(self) -> Iterator[tuple[str, Type, Elements]]:
         rows, at = np.arange(len(self)), self.starts + 4
         while True:
             kinds = self.numbers("u1", at)
@@ -178,10 +178,10 @@ class Documents:
             head = self.data[at[0] : self.data.index(0, at[0]) + 1]
             alike = self._all_start_with(at, head)
             values = at + len(head) if alike else self._past_zero(at)
-            cells = Cells(rows, values, self._sizes(kinds[0] if alike else kinds, values))
+            elements = Elements(rows, values, self._sizes(kinds[0] if alike else kinds, values))
             for each, which in [(head, slice(None))] if alike else self._groups(at, values):
-                yield each[1:-1].decode(errors="backslashreplace"), Type(each[0]), cells[which]
-            at = values + cells.size
+                yield each[1:-1].decode(errors="backslashreplace"), Type(each[0]), elements[which]
+            at = values + elements.size
 
     def _all_start_with(self, at: Offsets, head: bytes) -> bool:
         inside = len(head) <= _SHORT_NAME * 8 and at[-1] + len(head) <= len(self.data)
@@ -222,14 +222,14 @@ def too_many_fields() -> setu.FatalError:
     )
 
 
-def _joined(pieces: Sequence[Cells]) -> Cells:
+def _joined(pieces: Sequence[Elements]) -> Elements:
     if len(pieces) == 1:
         return pieces[0]
     rows, at, size = (
-        np.concatenate([getattr(cells, part) for cells in pieces])
+        np.concatenate([getattr(elements, part) for elements in pieces])
         for part in ("rows", "at", "size")
     )
-    return Cells(rows, at, size)[np.argsort(at)]
+    return Elements(rows, at, size)[np.argsort(at)]
 
 
 def document(name: bytes, kind: int, value: bytes) -> bytes:

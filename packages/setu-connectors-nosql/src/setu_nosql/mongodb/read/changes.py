@@ -37,24 +37,24 @@ class _Change:
 
     operation: Operation
     raw: bytes
-    place: str
+    log_position: str
     milliseconds: int
     partial: bool = False
 
 
 def mark(hello: Mapping[str, Any], stream: setu.Stream) -> setu.SnapshotMark:
-    """Its memo has the copy's tenure, until a position's anchor vouches for the copy."""
+    """Its memo has the primary's term at the snapshot, until a position's anchor covers it."""
     start = oplog.after(oplog.head(hello, "majority"))
-    memo = {"tenure": timeline.tenure(hello), "ids": columns.id_spelling(stream)}
-    return setu.SnapshotMark(oplog.place(start), memo)
+    memo = {"tenure": timeline.primary_term(hello), "ids": columns.id_spelling(stream)}
+    return setu.SnapshotMark(oplog.log_position(start), memo)
 
 
 def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]) -> Iterator[Item]:
     pending, routed = _Pending(server, request, as_json), server.client.is_mongos
     start, hello = oplog.time_of(request.position), server.hello()
     goal = head = oplog.head(hello, "primary")
-    anchor, marks, doubtful = _vouch(server, request, hello)
-    yield from (pending.recopy(name, reason) for name, reason in doubtful.items())
+    anchor, marks, to_copy = _check_resume(server, request, hello)
+    yield from (pending.resnapshot(name, reason) for name, reason in to_copy.items())
     last: Timestamp | None = None
     """The time of the latest event, whose transaction may not be over."""
     given, due = None, time.monotonic() + _BOUNDARY_SECONDS
@@ -76,7 +76,7 @@ def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]
                     yield from pending.drain()
                     # A stream stands still while no majority has the primary's writes.
                     stalled, hello = start == given and start < head, server.hello()
-                    if timeline.tenure(hello) != anchor.tenure:  # the driver went on by itself
+                    if timeline.primary_term(hello) != anchor.term:  # the driver went on by itself
                         raise setu.TransientError("MongoDB has restarted or failed over")
                     head = oplog.head(hello, "primary")
                     if last and last >= anchor.time:
@@ -94,28 +94,28 @@ def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]
                     yield from pending.add(event)
 
 
-def _vouch(
+def _check_resume(
     server: Server, request: setu.ChangeRequest, hello: Mapping[str, Any]
 ) -> tuple[Anchor, dict[str, setu.SnapshotMark], dict[str, str]]:
     """The anchor to go on with, the marks that it now covers, and why to copy streams again."""
-    anchor, tenure = Anchor.of(request.position), timeline.tenure(hello)
-    holds = anchor.holds(server, tenure) if anchor else True
+    anchor, term = Anchor.of(request.position), timeline.primary_term(hello)
+    holds = anchor.exists(server, term) if anchor else True
     if holds is False:
         raise setu.FatalError(timeline.RESTORED)
-    marks, doubtful = {}, {}
+    marks, to_copy = {}, {}
     for stream in request.streams:
         mark = request.marks.get(stream.qualified_name, setu.SnapshotMark())
         memo, ids = dict(mark.memo or {}), columns.id_spelling(stream)
         copied_in, earlier = memo.pop("tenure", None), memo.get("ids", ids)
-        if copied_in != tenure and (copied_in is not None or not holds):
-            doubtful[stream.name] = _UNSURE
+        if copied_in != term and (copied_in is not None or not holds):
+            to_copy[stream.name] = _UNSURE
         elif earlier != ids and "quoted" in (earlier, ids):
-            doubtful[stream.name] = RESPELLED
+            to_copy[stream.name] = RESPELLED
         elif copied_in is not None:
             marks[stream.qualified_name] = replace(mark, memo=memo)
     if anchor is None or marks or not holds:
-        return Anchor(oplog.head(hello, "primary"), tenure), marks, doubtful
-    return replace(anchor, tenure=tenure), marks, doubtful
+        return Anchor(oplog.head(hello, "primary"), term), marks, to_copy
+    return replace(anchor, term=term), marks, to_copy
 
 
 class _Pending:
@@ -139,7 +139,7 @@ class _Pending:
         newest, self._newest = self._newest, None
         return None if newest is None else _EPOCH + timedelta(milliseconds=newest)
 
-    def recopy(self, name: str, reason: str) -> setu.Resnapshot:
+    def resnapshot(self, name: str, reason: str) -> setu.Resnapshot:
         """The stream's changes are left out from here on."""
         self._changes.pop(name, None)
         return setu.Resnapshot(self._streams.pop(name).qualified_name, reason)
@@ -149,13 +149,13 @@ class _Pending:
             self._time, self._step = at, 0
         kind, name = event["operationType"], event.get("ns", {}).get("coll")
         if kind == "rename" and self._follows(to := event["to"]["coll"], at):
-            yield self.recopy(to, "another collection took its place")
+            yield self.resnapshot(to, "another collection took its place")
         if not self._follows(name, at):
             return
         if kind == "rename":
-            yield self.recopy(name, f"it was renamed to {to}")
+            yield self.resnapshot(name, f"it was renamed to {to}")
         elif self._lacks_images(self._streams[name], event):
-            yield self.recopy(name, "MongoDB did not keep a changed document as it was")
+            yield self.resnapshot(name, "MongoDB did not keep a changed document as it was")
         else:
             yield from self._take(self._streams[name], event)
 
@@ -164,7 +164,7 @@ class _Pending:
         if name not in self._streams:
             return False
         mark = self._request.marks.get(self._streams[name].qualified_name)
-        return mark is None or oplog.place(at, 1) > mark.log_position
+        return mark is None or oplog.log_position(at, 1) > mark.log_position
 
     def _lacks_images(self, stream: setu.Stream, event: Mapping[str, Any]) -> bool:
         kind, old_rows = event["operationType"], oplog.needs_old_rows(stream)
@@ -179,8 +179,8 @@ class _Pending:
         for operation, raw, partial in _rows_of(stream, event):
             self._step += 1
             self._newest = int(event["wallTime"])
-            place = oplog.place(event["clusterTime"], self._step)
-            change = _Change(operation, bytes(raw), place, self._newest, partial)
+            position = oplog.log_position(event["clusterTime"], self._step)
+            change = _Change(operation, bytes(raw), position, self._newest, partial)
             self._changes.setdefault(stream.name, []).append(change)
             self._rows, self._bytes = self._rows + 1, self._bytes + len(raw)
             if self._rows >= self._request.batch_rows or self._bytes >= self._request.batch_bytes:
@@ -225,7 +225,7 @@ class _Pending:
             rejected=tuple(decoded.rejected.values()),
             operations=pa.array([change.operation.value for change in kept], pa.int8()),
             stream=stream.qualified_name,
-            log_positions=pa.array([change.place for change in kept], pa.string()),
+            log_positions=pa.array([change.log_position for change in kept], pa.string()),
             log_times=times.view(pa.timestamp("us", "UTC")),
         )
 

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 import setu
 from setu_nosql.mongodb.connection import SYSTEM
-from setu_nosql.mongodb.elements import Cells, Documents, Field
-from setu_nosql.mongodb.ids import LIKE_ANOTHER_KIND
+from setu_nosql.mongodb.elements import Documents, Elements, Field
+from setu_nosql.mongodb.mixed_types import LIKE_ANOTHER_KIND
 from setu_nosql.mongodb.read import values
 from setu_nosql.mongodb.verbatim import is_verbatim
 
@@ -105,7 +105,7 @@ def _batch(
             pairs.append((old[name], documents.whole()))
             continue
         try:
-            pairs.append(_Column(documents, name, found.get(name, {})).under(old.get(name)))
+            pairs.append(_Column(documents, name, found.get(name, {})).conform(old.get(name)))
         except values.Unreadable as unreadable:
             reasons = {row: f"{name}: {reason}" for row, reason in unreadable.reasons.items()}
             raise values.Unreadable(reasons) from None
@@ -117,22 +117,22 @@ def _batch(
 class _Column:
     def __init__(self, documents: Documents, name: str, field: Field) -> None:
         self._documents, self._name = documents, name
-        self._cells = {
+        self._elements = {
             kind: some
-            for type, cells in field.items()
-            for kind, some in values.kinds_of(documents, type, cells).items()
+            for type, elements in field.items()
+            for kind, some in values.kinds_of(documents, type, elements).items()
             if name == "_id" or kind not in ("null", "undefined")  # null is an _id like any other
         }
-        self._kinds = self._cells.keys()
+        self._kinds = self._elements.keys()
 
-    def under(self, known: pa.Field | None) -> tuple[pa.Field, pa.Array]:
+    def conform(self, known: pa.Field | None) -> tuple[pa.Field, pa.Array]:
         """The column as `known` if that holds it, else in a type for the runner to widen to."""
         if known is None or pa.types.is_null(known.type):
             return self._natural()
         if not self._kinds:
             return known.with_nullable(True), pa.nulls(len(self._documents), known.type)
         if setu.is_text(known.type):
-            return self._as_text_under(known)
+            return self._conform_text(known)
         field, array = self._natural()
         if array.type == known.type:
             return known, array
@@ -148,7 +148,7 @@ class _Column:
                 return known, floats
         return field, array
 
-    def _as_text_under(self, known: pa.Field) -> tuple[pa.Field, pa.Array]:
+    def _conform_text(self, known: pa.Field) -> tuple[pa.Field, pa.Array]:
         logical = setu.logical_type(known)
         if self._name == "_id" and kinds(known) == {"string"} and self._kinds - {"string"}:
             raise setu.FatalError(
@@ -189,52 +189,54 @@ class _Column:
         if "double" not in self._kinds:
             return values.as_decimals(self._text())
         if "decimal" not in self._kinds:
-            floats = {k: _as_floats(self._scalars(k, cells)) for k, cells in self._cells.items()}
+            floats = {
+                k: _as_floats(self._scalars(k, elements)) for k, elements in self._elements.items()
+            }
             if all(array is not None for array in floats.values()):
                 return self._gather(lambda kind, _: floats[kind])
         return self._text()
 
-    def _scalars(self, kind: str, cells: Cells) -> pa.Array:
-        return values.scalars(self._documents, kind, cells)
+    def _scalars(self, kind: str, elements: Elements) -> pa.Array:
+        return values.scalars(self._documents, kind, elements)
 
     def _json(self) -> pa.Array:
-        def spell(kind: str, cells: Cells) -> pa.Array:
+        def render(kind: str, elements: Elements) -> pa.Array:
             if kind in ("int", "long", "bool", "string"):
-                return setu.to_json(self._scalars(kind, cells))
+                return setu.to_json(self._scalars(kind, elements))
             if kind not in NUMBERS:
-                return values.json_text(self._documents, kind, cells)
-            text = self._spell(kind, cells)
+                return values.json_text(self._documents, kind, elements)
+            text = self._text_of(kind, elements)
             wrapper = '{"$numberDouble":"' if kind == "double" else '{"$numberDecimal":"'
             wrapped = pc.binary_join_element_wise(wrapper, text, '"}', "")
             return pc.if_else(pc.match_substring_regex(text, "[NI]"), wrapped, text)
 
-        return self._gather(spell)
+        return self._gather(render)
 
     def _text(self, apart: bool = False) -> pa.Array:
         """With `apart`, a string that reads like a value of another kind is put in quotes."""
 
-        def spell(kind: str, cells: Cells) -> pa.Array:
-            text = self._spell(kind, cells)
+        def render(kind: str, elements: Elements) -> pa.Array:
+            text = self._text_of(kind, elements)
             if apart and kind == "string":
                 alike = pc.match_substring_regex(text, LIKE_ANOTHER_KIND)
                 return pc.if_else(alike, setu.to_json(text), text)
             return text
 
-        return self._gather(spell)
+        return self._gather(render)
 
-    def _spell(self, kind: str, cells: Cells) -> pa.Array:
+    def _text_of(self, kind: str, elements: Elements) -> pa.Array:
         if kind == "decimal":
-            return values.decimal_text(self._documents, cells)
+            return values.decimal_text(self._documents, elements)
         if kind in _SCALARS:
-            return setu.to_text(self._scalars(kind, cells))
-        return values.json_text(self._documents, kind, cells)
+            return setu.to_text(self._scalars(kind, elements))
+        return values.json_text(self._documents, kind, elements)
 
-    def _gather(self, convert: Callable[[str, Cells], pa.Array]) -> pa.Array:
+    def _gather(self, convert: Callable[[str, Elements], pa.Array]) -> pa.Array:
         """Each kind's values, put in their documents' order, with NULL for the rest."""
-        arrays = [convert(kind, cells) for kind, cells in self._cells.items()]
+        arrays = [convert(kind, elements) for kind, elements in self._elements.items()]
         if len(arrays) == 1 and len(arrays[0]) == len(self._documents):
             return arrays[0]
-        rows = np.concatenate([cells.rows for cells in self._cells.values()])
+        rows = np.concatenate([elements.rows for elements in self._elements.values()])
         places = np.full(len(self._documents), -1)
         places[rows] = np.arange(len(rows))
         return pa.concat_arrays(arrays).take(pa.array(places, mask=places < 0))

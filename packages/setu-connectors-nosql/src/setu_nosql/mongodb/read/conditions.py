@@ -22,7 +22,7 @@ from setu_nosql.mongodb.read.values import INSTANT
 _EXCLUDED = {"=": ("$lt", "$gt"), "<": ("$gte",), "<=": ("$gt",), ">": ("$lte",), ">=": ("$lt",)}
 
 
-def bracket(field: pa.Field) -> str | None:
+def type_bracket(field: pa.Field) -> str | None:
     """The `$type` of a column whose values MongoDB orders as Setu does."""
     found = columns.kinds(field)
     if not is_path_safe(field.name) or setu.logical_type(field) == "json":
@@ -63,7 +63,7 @@ def behind(request: setu.ReadRequest, collated: bool) -> list[dict[str, Any]] | 
 
 def _native(field: pa.Field, scalar: pa.Scalar) -> Any:
     """The BSON value that compares as `scalar` does in this column, or None if there is none."""
-    kind, value = bracket(field), pa.repeat(scalar, 1)
+    kind, value = type_bracket(field), pa.repeat(scalar, 1)
     if kind == "date" and (pa.types.is_timestamp(value.type) or pa.types.is_date(value.type)):
         moment = setu.fit(value, INSTANT if getattr(value.type, "tz", None) else pa.timestamp("ms"))
         return None if moment[1] else DatetimeMS(moment[0][0].value)

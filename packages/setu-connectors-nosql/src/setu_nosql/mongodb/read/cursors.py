@@ -13,7 +13,7 @@ import setu
 from setu_nosql.mongodb.connection import Server
 from setu_nosql.mongodb.elements import Documents
 from setu_nosql.mongodb.read import columns, scan
-from setu_nosql.mongodb.read.conditions import bracket
+from setu_nosql.mongodb.read.conditions import type_bracket
 from setu_nosql.mongodb.read.query import Query
 
 _ID_DELAY = timedelta(minutes=5)
@@ -30,13 +30,13 @@ def candidates(stream: setu.Stream) -> list[tuple[str, str]]:
         (field.name, advice)
         for kind, advice in _ADVICE.items()
         for field in stream.schema
-        if bracket(field) == kind and (kind == "date" or field.name == "_id")
+        if type_bracket(field) == kind and (kind == "date" or field.name == "_id")
     ]
 
 
 def horizon(server: Server, stream: setu.Stream, name: str) -> setu.Horizon:
     field = stream.schema.field(name)
-    kind = bracket(field)
+    kind = type_bracket(field)
     high = settled = _highest(server, stream, field, kind) if kind else None
     if high is None:
         return setu.Horizon(None, None)

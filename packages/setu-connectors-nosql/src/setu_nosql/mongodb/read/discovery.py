@@ -10,7 +10,7 @@ import pyarrow as pa
 from pymongo.database import Database
 
 import setu
-from setu_nosql.mongodb import declared
+from setu_nosql.mongodb import saved_schema
 from setu_nosql.mongodb.connection import SYSTEM
 from setu_nosql.mongodb.elements import Documents
 from setu_nosql.mongodb.read import columns, scan
@@ -26,7 +26,7 @@ def sample(database: Database[Any], query: Query, keyed: bool, count: int) -> Do
     replies = []
     for order in orders:
         pipeline, size = [*scan.stages(query), *order, {"$limit": count}], 0
-        with closing(scan.piped(database[query.collection], pipeline, 1000)) as found:
+        with closing(scan.aggregate(database[query.collection], pipeline, 1000)) as found:
             for reply in filter(None, found):
                 replies.append(reply.data[: reply.ends[-1]])
                 if (size := size + len(reply.data)) > _SAMPLE_BYTES:
@@ -46,7 +46,7 @@ def schema(
     found = {field.name: field for field in seen}
     if query.pipeline and not len(documents):
         found = {}
-    written = (None if query.pipeline else declared.load(database, entry)) or pa.schema([])
+    written = (None if query.pipeline else saved_schema.load(database, entry)) or pa.schema([])
     wanted = pa.schema(
         columns.declared(field)
         for field in written

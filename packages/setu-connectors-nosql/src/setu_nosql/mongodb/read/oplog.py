@@ -42,7 +42,7 @@ def after(time: Timestamp) -> Timestamp:
     return Timestamp(time.time, time.inc + 1)
 
 
-def place(time: Timestamp, step: int = 0) -> str:
+def log_position(time: Timestamp, step: int = 0) -> str:
     """As text that sorts. The changes of one time are counted from 1."""
     return f"{time.time:010}.{time.inc:010}.{step:010}"
 

@@ -9,7 +9,7 @@ from pymongo import ReadPreference
 from pymongo.errors import OperationFailure
 
 import setu
-from setu_nosql.mongodb.connection import UNAUTHORIZED, Server, describe
+from setu_nosql.mongodb.connection import UNAUTHORIZED, Server, collection_info
 from setu_nosql.mongodb.read import oplog, timeline
 
 _IMAGES = "changeStreamPreAndPostImages"
@@ -30,7 +30,7 @@ def problems(server: Server, request: setu.ChangeRequest) -> Iterator[str]:
     if database.read_preference != ReadPreference.PRIMARY:
         yield "a secondary may lag behind the log's start; remove readPreference from the URL"
     for stream in request.streams:
-        entry = describe(database, stream.name) or {"type": "missing collection"}
+        entry = collection_info(database, stream.name) or {"type": "missing collection"}
         if entry["type"] != "collection":
             yield f"{stream.name} is a {entry['type']}, which has no changes; use --cursor for it"
         elif not entry["options"].get(_IMAGES, {}).get("enabled"):
@@ -53,7 +53,7 @@ def _log_problems(server: Server, request: setu.ChangeRequest) -> Iterator[str]:
             yield oplog.LOST
             return
         anchor = timeline.Anchor.of(request.position)
-        if anchor and anchor.holds(server, timeline.tenure(hello)) is False:
+        if anchor and anchor.exists(server, timeline.primary_term(hello)) is False:
             yield timeline.RESTORED
     try:
         with oplog.watch(server, request, start):

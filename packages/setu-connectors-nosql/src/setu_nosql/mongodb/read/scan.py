@@ -10,7 +10,7 @@ import bson
 from pymongo.collection import Collection
 
 import setu
-from setu_nosql.mongodb.connection import RAW, describe, identity
+from setu_nosql.mongodb.connection import RAW, collection_info, collection_uuid
 from setu_nosql.mongodb.elements import Documents, document
 from setu_nosql.mongodb.read.query import Query
 
@@ -40,15 +40,15 @@ class Range:
 
 
 def _bound(one: Documents) -> str:
-    [(kind, cells)] = one.fields(["_id"])[0]["_id"].items()
-    return document(b"_id", kind, one.slices(cells.at, cells.size)[0].as_py()).hex()
+    [(kind, elements)] = one.fields(["_id"])[0]["_id"].items()
+    return document(b"_id", kind, one.slices(elements.at, elements.size)[0].as_py()).hex()
 
 
 def _id(bound: str) -> Any:
     return bson.decode(bytes.fromhex(bound), RAW)["_id"]
 
 
-def cut(collection: Collection[Any], parts: int) -> list[Range]:
+def split(collection: Collection[Any], parts: int) -> list[Range]:
     """Ranges of about equal size, from a random sample of ids."""
     parts = min(parts, _MAX_PARTS)
     if parts < 2:
@@ -72,7 +72,10 @@ def pages(
     Each page is a command of its own. No cursor can then time out under a slow destination, and
     the driver makes no Python object for each document, as it does even for its raw batches.
     """
-    database, began = collection.database, identity(describe(collection.database, collection.name))
+    database, began = (
+        collection.database,
+        collection_uuid(collection_info(collection.database, collection.name)),
+    )
     find = {"find": collection.name, "hint": {"_id": 1}, "sort": {"_id": 1}, "singleBatch": True}
     find |= {"limit": size + 1, "batchSize": size + 1, "projection": projection}
     if collection.read_concern.level:
@@ -100,7 +103,7 @@ def pages(
     # No upper bound takes in the highest id that there can be.
     if within.end is None and within.after != _HIGHEST:
         yield fetch(filter={"_id": bson.MaxKey()})
-    if identity(describe(database, collection.name)) != began:
+    if collection_uuid(collection_info(database, collection.name)) != began:
         raise setu.FatalError("the collection was dropped or replaced meanwhile; add --restart")
 
 
@@ -130,7 +133,7 @@ def stages(query: Query, conditions: Sequence[Mapping[str, Any]] = ()) -> list[M
     return [*query.pipeline, *({"$match": each} for each in (query.filter, *conditions) if each)]
 
 
-def piped(
+def aggregate(
     collection: Collection[Any], pipeline: Sequence[Mapping[str, Any]], batch_size: int
 ) -> Generator[Documents, None, None]:
     options: dict[str, Any] = {"batchSize": batch_size, "allowDiskUse": True}

@@ -14,17 +14,17 @@ import setu
 from setu_nosql.mongodb.connection import (
     OWN_PREFIX,
     Server,
-    describe,
-    identity,
+    collection_info,
+    collection_uuid,
     is_path_safe,
-    translated,
+    translate_errors,
 )
 from setu_nosql.mongodb.elements import MAX_FIELDS, Documents, too_many_fields
-from setu_nosql.mongodb.identification import identify
-from setu_nosql.mongodb.ids import LIKE_ANOTHER_KIND
+from setu_nosql.mongodb.mixed_types import LIKE_ANOTHER_KIND
 from setu_nosql.mongodb.read import changes, columns, cursors, discovery, oplog, preflight, scan
 from setu_nosql.mongodb.read.conditions import behind, conditions
 from setu_nosql.mongodb.read.query import Query
+from setu_nosql.mongodb.system_id import identify
 from setu_nosql.mongodb.verbatim import DOCUMENT, is_verbatim
 from setu_nosql.plugin import MongoSourceConfig
 
@@ -34,11 +34,11 @@ class MongoSource:
         self._config, self._server = config, Server(config)
         self._document_bytes: dict[str, int] = {}
 
-    @translated()
+    @translate_errors()
     def test(self) -> None:
         self._server.database.list_collection_names(authorizedCollections=True)
 
-    @translated()
+    @translate_errors()
     def identify(self) -> setu.SystemId:
         return identify(self._server)
 
@@ -48,18 +48,18 @@ class MongoSource:
     def close(self) -> None:
         self._server.close()
 
-    @translated()
+    @translate_errors()
     def discover(self) -> Sequence[setu.Stream]:
         return [self._stream(entry, Query(name)) for name, entry in self._entries().items()]
 
-    @translated()
+    @translate_errors()
     def resolve(self, selectors: Sequence[str]) -> Sequence[setu.Stream]:
         entries, prefix = self._entries(), f"{self._server.database.name}."
         bare = [name if name in entries else name.removeprefix(prefix) for name in selectors]
         outlines = [setu.Stream(n, pa.schema([]), type=e["type"]) for n, e in entries.items()]
         return [self._stream(entries[s.name], Query(s.name)) for s in setu.select(outlines, bare)]
 
-    @translated()
+    @translate_errors()
     def define(self, definition: str) -> setu.Stream:
         query, entries = Query.parse(definition), self._entries()
         if query.collection not in entries:
@@ -69,7 +69,7 @@ class MongoSource:
             stream = self._stream(entries[query.collection], query)
         except OperationFailure as error:
             try:
-                with translated():
+                with translate_errors():
                     raise
             except setu.FatalError as refusal:
                 raise setu.ConfigError(f"the query was refused: {refusal}") from error
@@ -96,23 +96,23 @@ class MongoSource:
             type=entry["type"],
             estimated_rows=database[query.collection].estimated_document_count() if plain else None,
             warnings=tuple(discovery.warnings(schema)),
-            generation=identity(entry) or None,
+            generation=collection_uuid(entry) or None,
         )
 
     def _conditions(self, request: setu.ReadRequest, query: Query) -> list[Mapping[str, Any]]:
-        entry = describe(self._server.database, query.collection)
+        entry = collection_info(self._server.database, query.collection)
         if entry is None:
             raise setu.FatalError(f"the collection {query.collection!r} was dropped or renamed")
         pushed = conditions(request, collated="collation" in entry["options"])
         return [each for each in (query.filter, *pushed) if each]
 
-    @translated()
+    @translate_errors()
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         stream, query = request.stream, Query.of(request.stream)
         whole = stream.key and request.limit is None and not self._conditions(request, query)
         parts = (stream.estimated_rows or 0) // self._config.part_rows if whole else 1
         return [
-            each.position() for each in scan.cut(self._server.database[query.collection], parts)
+            each.position() for each in scan.split(self._server.database[query.collection], parts)
         ]
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
@@ -120,7 +120,7 @@ class MongoSource:
         known, names = stream.schema, set(stream.schema.names)
         as_json = self._config.json_fields
         only = columns.AllBut(_unwanted(request)) if request.others else request.columns
-        with translated(), closing(self._replies(request, within)) as replies:
+        with translate_errors(), closing(self._replies(request, within)) as replies:
             for reply in replies:
                 for documents in reply.cut(request.batch_rows, request.batch_bytes):
                     decoded = columns.decode(documents, known, only, as_json)
@@ -140,7 +140,7 @@ class MongoSource:
         if not stream.key:
             limit = [{"$limit": request.limit}] if request.limit else []
             pipeline = [*query.pipeline, *({"$match": each} for each in found), *limit]
-            return scan.piped(collection, pipeline, size)
+            return scan.aggregate(collection, pipeline, size)
         whole = any(map(is_verbatim, stream.schema)) or not all(map(is_path_safe, wanted or ()))
         projection = {} if whole else dict.fromkeys(wanted or (), 1)
         if projection and request.others:
@@ -152,7 +152,7 @@ class MongoSource:
     def cursor_candidates(self, stream: setu.Stream) -> Sequence[tuple[str, str]]:
         return cursors.candidates(stream)
 
-    @translated()
+    @translate_errors()
     def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
         earlier, ids = (memo or {}).get("ids"), columns.id_spelling(stream)
         if {earlier, ids} == {"plain", "quoted"}:
@@ -162,10 +162,10 @@ class MongoSource:
         horizon = cursors.horizon(self._server, stream, window.column)
         return replace(horizon, memo={"ids": ids or earlier})
 
-    @translated()
+    @translate_errors()
     def count_behind(self, request: setu.ReadRequest) -> int:
         query = Query.of(request.stream)
-        entry = describe(self._server.database, query.collection) or {"options": {}}
+        entry = collection_info(self._server.database, query.collection) or {"options": {}}
         found = behind(request, collated="collation" in entry["options"])
         if found is None:
             return 0
@@ -174,22 +174,22 @@ class MongoSource:
             each["rows"] for each in self._server.database[query.collection].aggregate(stages)
         )
 
-    @translated()
+    @translate_errors()
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
         return list(preflight.problems(self._server, request))
 
-    @translated()
+    @translate_errors()
     def start_changes(self, request: setu.ChangeRequest) -> setu.Position:
         start = oplog.after(oplog.head(self._server.hello(), "majority"))
         return request.position or oplog.position(start)
 
-    @translated()
+    @translate_errors()
     def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
         hello = self._server.hello()
         return {stream.qualified_name: changes.mark(hello, stream) for stream in request.streams}
 
     def read_changes(self, request: setu.ChangeRequest) -> Iterator[changes.Item]:
-        with translated():
+        with translate_errors():
             yield from changes.follow(self._server, request, self._config.json_fields)
 
     def acknowledge(self, name: str, position: setu.Position) -> None:

@@ -24,7 +24,7 @@ RESTORED = (
 )
 
 
-def tenure(hello: Mapping[str, Any]) -> str:
+def primary_term(hello: Mapping[str, Any]) -> str:
     """Stays the same while one process stays primary, when no write can be lost."""
     if "setName" not in hello:  # a router, which does not show its shards' elections
         return ""
@@ -33,10 +33,10 @@ def tenure(hello: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True)
 class Anchor:
-    """An oplog entry that is no older than anything copied, and the tenure that had it."""
+    """An oplog entry that is no older than anything copied, and the primary's term then."""
 
     time: Timestamp
-    tenure: str
+    term: str
     is_event: bool = False
     """Whether a change stream shows it."""
 
@@ -44,20 +44,19 @@ class Anchor:
     def of(cls, position: setu.Position | None) -> Anchor | None:
         if position is None or len(position.value) == 2:
             return None
-        time, inc, tenure, is_event = position.value[2:]
-        return cls(Timestamp(time, inc), tenure, is_event)
+        time, inc, term, is_event = position.value[2:]
+        return cls(Timestamp(time, inc), term, is_event)
 
     def position(self, start: Timestamp) -> setu.Position:
-        own = self.time.time, self.time.inc, self.tenure, self.is_event
+        own = self.time.time, self.time.inc, self.term, self.is_event
         return setu.Position([start.time, start.inc, *own], oplog.VERSION)
 
-    def holds(self, server: Server, now: str) -> bool | None:
-        """None if the user's rights do not let it be told."""
-        if now == self.tenure:
+    def exists(self, server: Server, now: str) -> bool | None:
+        """Whether the server still has the entry. None if the user may not look."""
+        if now == self.term:
             return True
-        log = server.client.get_database("local", read_preference=ReadPreference.PRIMARY)[
-            "oplog.rs"
-        ]
+        local = server.client.get_database("local", read_preference=ReadPreference.PRIMARY)
+        log = local["oplog.rs"]
         try:
             if log.find_one({"ts": self.time}, ["ts"]):
                 return True
@@ -67,9 +66,9 @@ class Anchor:
         except OperationFailure as error:
             if error.code != UNAUTHORIZED:
                 raise
-        return self._is_shown(server)
+        return self._is_in_change_stream(server)
 
-    def _is_shown(self, server: Server) -> bool | None:
+    def _is_in_change_stream(self, server: Server) -> bool | None:
         database = server.database.with_options(RAW, ReadPreference.PRIMARY)
         only_times = [{"$project": {"clusterTime": 1}}]
         try:

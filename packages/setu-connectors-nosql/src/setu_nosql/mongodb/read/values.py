@@ -18,7 +18,7 @@ from bson.codec_options import TypeDecoder, TypeRegistry
 
 import setu
 from setu_nosql.mongodb.connection import PLAIN
-from setu_nosql.mongodb.elements import Cells, Documents, Type, document
+from setu_nosql.mongodb.elements import Documents, Elements, Type, document
 
 INSTANT = pa.timestamp("ms", "UTC")
 WHOLE_DIGITS = 20
@@ -42,52 +42,52 @@ class Unreadable(Exception):
         self.reasons = reasons
 
 
-def kinds_of(documents: Documents, kind: Type, cells: Cells) -> dict[str, Cells]:
-    """The cells by the name of their kind: the BSON type, except that binary data has three."""
+def kinds_of(documents: Documents, kind: Type, elements: Elements) -> dict[str, Elements]:
+    """The elements by the name of their kind: the BSON type, except that binary data has three."""
     if kind != Type.binData:
-        return {kind.name: cells}
-    subtypes = documents.numbers("u1", cells.at + 4)
-    is_uuid = (subtypes == _UUID_SUBTYPE) & (cells.size == 21)
+        return {kind.name: elements}
+    subtypes = documents.numbers("u1", elements.at + 4)
+    is_uuid = (subtypes == _UUID_SUBTYPE) & (elements.size == 21)
     masks = {"binData": subtypes == 0, "uuid": is_uuid, "binDataSubtype": (subtypes > 0) & ~is_uuid}
-    return {name: cells[mask] for name, mask in masks.items() if mask.any()}
+    return {name: elements[mask] for name, mask in masks.items() if mask.any()}
 
 
 def bson_type(kind: str) -> Type:
     return Type.binData if kind in ("uuid", "binDataSubtype") else Type[kind]
 
 
-def scalars(documents: Documents, kind: str, cells: Cells) -> pa.Array:
+def scalars(documents: Documents, kind: str, elements: Elements) -> pa.Array:
     """Values of a kind that has an Arrow type of its own."""
     if fixed := _FIXED.get(bson_type(kind)):
-        return pa.array(documents.numbers(fixed[0], cells.at)).cast(fixed[1])
+        return pa.array(documents.numbers(fixed[0], elements.at)).cast(fixed[1])
     if kind == "string":
-        raw = documents.slices(cells.at + 4, cells.size - 5)
+        raw = documents.slices(elements.at + 4, elements.size - 5)
         try:
             return raw.cast(pa.string())
         except pa.ArrowInvalid:
-            return _each(raw, cells, bytes.decode)
+            return _each(raw, elements, bytes.decode)
     if kind == "objectId":
-        digits = documents.runs(cells.at, 12).tobytes().hex().encode()
+        digits = documents.runs(elements.at, 12).tobytes().hex().encode()
         fixed_width = pa.Array.from_buffers(
-            pa.binary(24), len(cells.at), [None, pa.py_buffer(digits)]
+            pa.binary(24), len(elements.at), [None, pa.py_buffer(digits)]
         )
         return fixed_width.cast(pa.binary()).view(pa.string())
     if kind == "decimal":
-        return _decimals(documents, cells)
-    raw = documents.slices(cells.at + 5, cells.size - 5)
-    return raw if kind == "binData" else _each(raw, cells, lambda v: str(uuid.UUID(bytes=v)))
+        return _decimals(documents, elements)
+    raw = documents.slices(elements.at + 5, elements.size - 5)
+    return raw if kind == "binData" else _each(raw, elements, lambda v: str(uuid.UUID(bytes=v)))
 
 
-def decimal_text(documents: Documents, cells: Cells) -> pa.Array:
+def decimal_text(documents: Documents, elements: Elements) -> pa.Array:
     """Decimals, each with its own scale."""
 
-    def spell(raw: bytes) -> str:
+    def render(raw: bytes) -> str:
         value = bson.Decimal128.from_bid(raw).to_decimal()
         if value.is_nan():
             return "NaN"
         return f"{value:f}" if value.is_finite() and abs(value.adjusted()) < 100 else str(value)
 
-    return _each(documents.slices(cells.at, 16), cells, spell)
+    return _each(documents.slices(elements.at, 16), elements, render)
 
 
 def as_decimals(text: pa.Array) -> pa.Array:
@@ -104,15 +104,15 @@ def as_decimals(text: pa.Array) -> pa.Array:
     return text if misfits else fitted
 
 
-def _decimals(documents: Documents, cells: Cells) -> pa.Array:
+def _decimals(documents: Documents, elements: Elements) -> pa.Array:
     """IEEE 754 decimal128: a sign, 14 bits of exponent, and a binary coefficient."""
-    low, high = documents.runs(cells.at, 16).view("<i8").reshape(-1, 2).T
+    low, high = documents.runs(elements.at, 16).view("<i8").reshape(-1, 2).T
     exponent = ((high >> 49) & 0x3FFF) - 6176  # NaN and infinity are far out of range here
     scale = max(0, -int(exponent.min()))
     shift, negative = exponent + scale, high < 0
     small = scale <= 38 - WHOLE_DIGITS and shift.max() <= 18 and not (high << 15).any()
     if not small or (low < negative).any() or (low * 10.0**shift > 9e18).any():
-        return as_decimals(decimal_text(documents, cells))
+        return as_decimals(decimal_text(documents, elements))
     words = np.empty((len(low), 2), np.int64)
     words[:, 0] = np.where(negative, -low, low) * (10**shift if shift.any() else 1)
     words[:, 1] = words[:, 0] >> 63
@@ -120,10 +120,10 @@ def _decimals(documents: Documents, cells: Cells) -> pa.Array:
     return pa.Array.from_buffers(kind, len(low), [None, pa.py_buffer(words)])
 
 
-def json_text(documents: Documents, kind: str, cells: Cells) -> pa.Array:
+def json_text(documents: Documents, kind: str, elements: Elements) -> pa.Array:
     """Any values as relaxed Extended JSON."""
-    raw = documents.slices(cells.at, cells.size)
-    return _each(raw, cells, partial(_json, bson_type(kind)))
+    raw = documents.slices(elements.at, elements.size)
+    return _each(raw, elements, partial(_json, bson_type(kind)))
 
 
 class _NoCode(TypeDecoder):
@@ -155,15 +155,15 @@ def _json(kind: Type, value: bytes) -> str:
     return str(text)
 
 
-def _each(raw: pa.Array, cells: Cells, convert: Callable[[bytes], str]) -> pa.Array:
+def _each(raw: pa.Array, elements: Elements, convert: Callable[[bytes], str]) -> pa.Array:
     texts, reasons = [], {}
     for index, value in enumerate(raw.to_pylist()):
         try:
             texts.append(convert(value))
         except (UnicodeError, bson.InvalidBSON):
-            reasons[int(cells.rows[index])] = "it holds text that is not UTF-8"
+            reasons[int(elements.rows[index])] = "it holds text that is not UTF-8"
         except (ValueError, ArithmeticError) as error:
-            reasons[int(cells.rows[index])] = str(error)
+            reasons[int(elements.rows[index])] = str(error)
     if reasons:
         raise Unreadable(reasons)
     return pa.array(texts, pa.string())

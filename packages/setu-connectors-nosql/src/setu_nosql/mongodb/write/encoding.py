@@ -1,4 +1,4 @@
-"""Arrow values as BSON values. One that BSON would change becomes an `Unfit` with the reason."""
+"""Arrow values as BSON values. One that BSON would change becomes an `Unwritable`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from bson import Binary, DatetimeMS, Decimal128, Int64, ObjectId, json_util
 from bson.errors import BSONError
 
 import setu
-from setu_nosql.mongodb import ids
+from setu_nosql.mongodb import mixed_types
 from setu_nosql.mongodb.connection import PLAIN, SYSTEM
 
 MAX_DEPTH = 100
@@ -28,18 +28,20 @@ _EXTENDED = json_util.RELAXED_JSON_OPTIONS.with_options(
 
 
 @dataclass(frozen=True)
-class Unfit:
+class Unwritable:
     reason: str
 
 
-_TOO_PRECISE = Unfit("Decimal128 holds 34 significant digits; cast the column to text to keep more")
-_TOO_FINE = Unfit(
+_TOO_PRECISE = Unwritable(
+    "Decimal128 holds 34 significant digits; cast the column to text to keep more"
+)
+_TOO_FINE = Unwritable(
     "a BSON date holds whole milliseconds; the destination option timestamps=text keeps every digit"
 )
 
 
 def encode(field: pa.Field, array: pa.Array, timestamps_as_text: bool) -> list[Any]:
-    """The values of a column. `array` may be the spelled form of `field`."""
+    """The values of a column. `array` may be the text fallback of `field`."""
     logical, origin = setu.logical_type(field), setu.native_type(field, SYSTEM)
     if setu.is_text(array.type) and not setu.is_text(field.type):
         if pa.types.is_decimal(field.type):
@@ -47,7 +49,7 @@ def encode(field: pa.Field, array: pa.Array, timestamps_as_text: bool) -> list[A
         fitted, misfits = setu.fit(array, field.type)
         values = encode(field, fitted, timestamps_as_text)
         for index in misfits:
-            values[index] = Unfit(f"BSON has no such {field.type} value")
+            values[index] = Unwritable(f"BSON has no such {setu.type_name(field.type)} value")
         return values
     if logical == "json":
         return _each(array, partial(_json, extended=origin is not None))
@@ -56,7 +58,7 @@ def encode(field: pa.Field, array: pa.Array, timestamps_as_text: bool) -> list[A
     if logical == "uuid":
         return _each(array, lambda text: Binary.from_uuid(uuid.UUID(text)))
     if setu.is_text(array.type) and origin and field.name == "_id" and origin != "string":
-        return _each(array, ids.parse)
+        return _each(array, mixed_types.parse)
     if setu.is_text(array.type) and origin == "objectId":
         return _each(array, lambda text: ObjectId(text) if ObjectId.is_valid(text) else text)
     if origin == "int" and pa.types.is_integer(array.type):
@@ -93,19 +95,19 @@ def _nested(array: pa.Array, as_text: bool) -> list[Any]:
     if pa.types.is_struct(kind):
         members = [_plain(child, as_text) for child in array.flatten()]
         rows = zip(*members, strict=True) if members else [()] * len(array)
-        made = (_unfit(row) or dict(zip(kind.names, row, strict=True)) for row in rows)
+        made = (_unwritable(row) or dict(zip(kind.names, row, strict=True)) for row in rows)
     else:  # a map is a list of key and value pairs
         entry = pa.struct([kind.key_field, kind.item_field]) if pa.types.is_map(kind) else None
         lists = array.cast(pa.large_list(kind.value_field) if entry is None else pa.list_(entry))
         items, lengths = _plain(lists.flatten(), as_text), pc.list_value_length(lists).fill_null(0)
         ends = pc.cumulative_sum(lengths).to_pylist()
         cut = (items[start:end] for start, end in zip([0, *ends], ends, strict=False))
-        made = (_unfit(each) or each for each in cut)
+        made = (_unwritable(each) or each for each in cut)
     return [value if there else None for value, there in zip(made, valid, strict=True)]
 
 
-def _unfit(values: Iterable[Any]) -> Unfit | None:
-    return next((value for value in values if type(value) is Unfit), None)
+def _unwritable(values: Iterable[Any]) -> Unwritable | None:
+    return next((value for value in values if type(value) is Unwritable), None)
 
 
 def _dates(array: pa.Array) -> list[Any]:
@@ -130,7 +132,7 @@ def _decimals(array: pa.Array) -> list[Any]:
     return _each(setu.to_text(array), _decimal)
 
 
-def _decimal(text: str) -> Decimal128 | Unfit:
+def _decimal(text: str) -> Decimal128 | Unwritable:
     try:
         return Decimal128(Decimal(text))
     except ArithmeticError:
@@ -151,7 +153,7 @@ def _json(text: str, extended: bool) -> Any:
         return json_util.object_hook(found, _EXTENDED) if extended else found
 
     def exact(value: Any) -> Any:
-        if type(value) is Unfit:
+        if type(value) is Unwritable:
             raise ValueError(value.reason)
         return value
 
@@ -168,8 +170,8 @@ def _json(text: str, extended: bool) -> Any:
     except RecursionError:
         deep = True
     except ValueError as error:
-        return Unfit(getattr(error, "msg", str(error)))
-    return Unfit(f"MongoDB takes {MAX_DEPTH} levels of nesting") if deep else value
+        return Unwritable(getattr(error, "msg", str(error)))
+    return Unwritable(f"MongoDB takes {MAX_DEPTH} levels of nesting") if deep else value
 
 
 def _depth(value: Any) -> int:
@@ -184,5 +186,5 @@ def _each(array: pa.Array, convert: Callable[[Any], Any]) -> list[Any]:
         try:
             values[index] = None if value is None else convert(value)
         except (ValueError, TypeError, ArithmeticError, BSONError):
-            values[index] = Unfit("the value is not one of the column's type")
+            values[index] = Unwritable("the value is not one of the column's type")
     return list(values)

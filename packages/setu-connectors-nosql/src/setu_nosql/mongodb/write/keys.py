@@ -10,7 +10,7 @@ from bson.raw_bson import RawBSONDocument
 from pymongo.client_session import ClientSession
 from pymongo.collection import Collection
 
-from setu_nosql.mongodb.write.rows import Document, comparable
+from setu_nosql.mongodb.write.documents import Document, comparable
 
 _KEYS_PER_QUERY, _COMPOSITE_KEYS_PER_QUERY = 2000, 200
 

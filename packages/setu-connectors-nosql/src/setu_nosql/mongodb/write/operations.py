@@ -9,7 +9,7 @@ from bson.raw_bson import RawBSONDocument
 from pymongo import UpdateOne
 from pymongo.errors import OperationFailure
 
-from setu_nosql.mongodb.write.rows import Document
+from setu_nosql.mongodb.write.documents import Document
 
 DUPLICATE = 11000
 REFUSALS = {
@@ -40,18 +40,18 @@ class Write(NamedTuple):
         return isinstance(self.operation, UpdateOne)
 
 
-class Refused(NamedTuple):
+class WriteError(NamedTuple):
     reason: str
     duplicate_of: Mapping[str, Any] | None
 
 
-def refusal(error: Mapping[str, Any]) -> Refused:
+def write_error(error: Mapping[str, Any]) -> WriteError:
     """The server's own message quotes the values, which a reason must not."""
     if error["code"] not in REFUSALS:
         raise OperationFailure(error["errmsg"], error["code"], dict(error)) from None
     fields = ", ".join(error.get("keyPattern") or _unsatisfied(error.get("errInfo")))
     reason = REFUSALS[error["code"]]
-    return Refused(f"{fields}: {reason}" if fields else reason, error.get("keyValue"))
+    return WriteError(f"{fields}: {reason}" if fields else reason, error.get("keyValue"))
 
 
 def _unsatisfied(detail: Any) -> list[str]:

@@ -17,8 +17,8 @@ from pymongo.driver_info import DriverInfo
 from pymongo.errors import PyMongoError
 from pymongo.synchronous.pool import Connection, Pool
 
-PARTING_SECONDS = 1.5
-"""How long a server that may be silent is given to hear that its client is leaving."""
+CLEANUP_SECONDS = 1.5
+"""How long closing a client, or ending its sessions, may wait for a silent server."""
 
 
 class _Pool(Pool):
@@ -32,7 +32,7 @@ class _Pool(Pool):
             self._made.add(connection)
         return connection
 
-    def cut(self) -> None:
+    def abort(self) -> None:
         with self.lock:
             made, contexts = list(self._made), list(self.active_contexts)
         for context in contexts:  # handshakes among them
@@ -45,25 +45,25 @@ class _Pool(Pool):
 class Client(pymongo.MongoClient[Any]):
     def __init__(self, url: str, **options: Any) -> None:
         self._tag = f"setu-{secrets.token_hex(8)}"
-        self.is_cut = False
+        self.aborted = False
         super().__init__(url, driver=DriverInfo(self._tag), _pool_class=_Pool, **options)
 
-    def cut(self) -> None:
+    def abort(self) -> None:
         """End every call under way, and refuse the driver's own second tries."""
-        self.is_cut = True
+        self.aborted = True
         if self._topology is not None:
             self._topology.close()
             for server in list(self._topology._servers.values()):
                 assert isinstance(server.pool, _Pool)
-                server.pool.cut()
+                server.pool.abort()
 
-    def end_work_of(self, other: Client) -> None:
+    def kill_sessions_of(self, other: Client) -> None:
         """The server would finish a write, and keep a transaction's locks for a minute."""
         stages: list[dict[str, Any]] = [
             {"$currentOp": {"idleSessions": True, "localOps": True}},
             {"$match": {"clientMetadata.driver.name": {"$regex": other._tag}}},
         ]
-        with suppress(PyMongoError), pymongo.timeout(PARTING_SECONDS):
+        with suppress(PyMongoError), pymongo.timeout(CLEANUP_SECONDS):
             found = [
                 {"id": op["lsid"]["id"]} for op in self.admin.aggregate(stages) if "lsid" in op
             ]
@@ -71,5 +71,5 @@ class Client(pymongo.MongoClient[Any]):
                 self.admin.command("killSessions", found)
 
     def close(self) -> None:
-        with suppress(PyMongoError), pymongo.timeout(PARTING_SECONDS):
+        with suppress(PyMongoError), pymongo.timeout(CLEANUP_SECONDS):
             super().close()

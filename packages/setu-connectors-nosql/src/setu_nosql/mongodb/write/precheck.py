@@ -15,23 +15,23 @@ from pymongo.collection import Collection
 from pymongo.database import Database
 from pymongo.errors import BulkWriteError
 
-from setu_nosql.mongodb.connection import OWN_PREFIX, RAW, describe, is_path_safe
-from setu_nosql.mongodb.write import keys, layout
-from setu_nosql.mongodb.write.operations import DUPLICATE, REFUSALS, Refused, Write, refusal
+from setu_nosql.mongodb.connection import OWN_PREFIX, RAW, collection_info, is_path_safe
+from setu_nosql.mongodb.write import keys, targets
+from setu_nosql.mongodb.write.operations import DUPLICATE, REFUSALS, Write, WriteError, write_error
 
-_PER_TRIAL = 500
+_PER_INSERT = 500
 """The server leaves the details out of a long list of errors."""
 
 
-def screen(
+def precheck(
     database: Database[Any],
     scope: str,
     name: str,
     writes: Sequence[Write],
     session: ClientSession | None,
-) -> dict[int, Refused]:
-    """By row. It may miss some, but gives none that would be taken."""
-    options = (describe(database, name) or {}).get("options", {})
+) -> dict[int, WriteError]:
+    """The errors by row. It may miss some, but reports no write that would succeed."""
+    options = (collection_info(database, name) or {}).get("options", {})
     lenient = options.get("validationLevel") == "moderate"
     whole = [
         w for w in writes if w.new is not None and (w.old is None or not (lenient or w.partial))
@@ -49,28 +49,28 @@ def _invalid(
     name: str,
     options: Mapping[str, Any],
     writes: Sequence[Write],
-) -> Iterator[tuple[int, Refused]]:
-    """Tried on an empty collection of the same make, outside any transaction."""
+) -> Iterator[tuple[int, WriteError]]:
+    """Writes that fail in an empty collection with the same options, outside any transaction."""
     database = database.with_options(write_concern=WriteConcern(1))
     trial = database.get_collection(f"{OWN_PREFIX}{scope}_trial_{secrets.token_hex(4)}", RAW)
     try:
         database.command("create", trial.name, **options)
-        layout.copy_indexes(database, name, trial.name)
-        for start in range(0, len(writes), _PER_TRIAL):
-            some = writes[start : start + _PER_TRIAL]
+        targets.copy_indexes(database, name, trial.name)
+        for start in range(0, len(writes), _PER_INSERT):
+            some = writes[start : start + _PER_INSERT]
             try:
                 trial.insert_many((write.new for write in some), ordered=False)
             except BulkWriteError as failure:
                 for error in failure.details["writeErrors"]:
                     if error["code"] != DUPLICATE:
-                        yield some[error["index"]].row, refusal(error)
+                        yield some[error["index"]].row, write_error(error)
     finally:
         trial.drop()
 
 
 def _duplicates(
     collection: Collection[Any], writes: Sequence[Write], session: ClientSession | None
-) -> dict[int, Refused]:
+) -> dict[int, WriteError]:
     refused = {}
     for index in collection.list_indexes():
         key = list(index["key"])
@@ -84,5 +84,5 @@ def _duplicates(
         taken = {keys.key_of(document, key) for document in found}
         for row, new in given:
             if keys.key_of(new, key) in taken:
-                refused[row] = Refused(reason, {field: new[field] for field in key})
+                refused[row] = WriteError(reason, {field: new[field] for field in key})
     return refused

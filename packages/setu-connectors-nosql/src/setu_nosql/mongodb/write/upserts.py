@@ -14,13 +14,13 @@ from pymongo.collection import Collection
 
 import setu
 from setu_nosql.mongodb.write import keys
-from setu_nosql.mongodb.write.layout import VALID_FROM, VALID_TO
+from setu_nosql.mongodb.write.documents import Document, comparable, not_below, to_bson
 from setu_nosql.mongodb.write.operations import Write
-from setu_nosql.mongodb.write.rows import Document, comparable, not_below, packed
+from setu_nosql.mongodb.write.targets import VALID_FROM, VALID_TO
 
 
 @dataclass(frozen=True)
-class Keyed:
+class KeyedWrites:
     target: setu.Target
     now: DatetimeMS
     """When the versions being made begin."""
@@ -61,18 +61,18 @@ class Keyed:
         since = max(began, self.now) if isinstance(began, DatetimeMS) else self.now
         opened = {VALID_FROM: since, VALID_TO: None} if history else {}
         if old is None:
-            return [_insert(row, packed(new, **opened))]
+            return [_insert(row, to_bson(new, **opened))]
         if not self._wins(new, old):
             return []
         if history:
             if all(comparable(value) == comparable(old.get(name)) for name, value in new.items()):
                 return []
-            return [*self.remove(row, old), _insert(row, packed(new, **opened))]
+            return [*self.remove(row, old), _insert(row, to_bson(new, **opened))]
         # Columns leave the document's other fields alone; a whole document replaces it.
         if isinstance(new, RawBSONDocument):
-            merged = packed(new) if "_id" in new else packed(new, _id=old["_id"])
+            merged = to_bson(new) if "_id" in new else to_bson(new, _id=old["_id"])
         else:
-            merged = packed({**old, **new})
+            merged = to_bson({**old, **new})
         if merged.raw == old.raw:
             return []
         if _id_bytes(merged) != _id_bytes(old):
@@ -87,7 +87,7 @@ class Keyed:
         if self.target.mode == "scd2" and not (isinstance(began, DatetimeMS) and began >= self.now):
             end = {VALID_TO: self.now}
             yield Write(
-                row, UpdateOne(_by_id(old), {"$set": end}), packed(end, _id=old["_id"]), old
+                row, UpdateOne(_by_id(old), {"$set": end}), to_bson(end, _id=old["_id"]), old
             )
         else:
             yield Write(row, DeleteOne(_by_id(old)), old=old)
@@ -120,4 +120,4 @@ def _by_id(document: Document) -> dict[str, Any]:
 
 def _id_bytes(document: Document) -> bytes:
     """An `_id` cannot be changed, not even from 1 to 1.0."""
-    return bytes(packed({"_id": document["_id"]}).raw)
+    return bytes(to_bson({"_id": document["_id"]}).raw)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pymongo.database import Database
 
 import setu
-from setu_nosql.mongodb.connection import STATE, identity
+from setu_nosql.mongodb.connection import STATE, collection_uuid
 
 _VERSION = 1
 
@@ -37,4 +37,4 @@ def forget(database: Database[Any], entry: Mapping[str, Any]) -> None:
 
 
 def _record(entry: Mapping[str, Any]) -> dict[str, str]:
-    return {"_id": f"columns/{identity(entry)}"}  # which a rename keeps, and a drop does not
+    return {"_id": f"columns/{collection_uuid(entry)}"}  # which a rename keeps, and a drop does not

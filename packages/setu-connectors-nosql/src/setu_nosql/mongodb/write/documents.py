@@ -14,7 +14,7 @@ from bson.raw_bson import RawBSONDocument
 import setu
 from setu_nosql.mongodb.connection import RAW, SYSTEM
 from setu_nosql.mongodb.verbatim import is_verbatim
-from setu_nosql.mongodb.write.encoding import Unfit, encode
+from setu_nosql.mongodb.write.encoding import Unwritable, encode
 
 MAX_BYTES = 16 << 20
 _MAY_HOLD_ZERO_TIMESTAMP = re.compile(rb"\x11[^\0]{0,1000}\0{9}").search
@@ -30,7 +30,7 @@ class Rows:
     refused: Reasons
 
 
-def convert(data: pa.RecordBatch, schema: pa.Schema, timestamps_as_text: bool) -> Rows:
+def to_documents(data: pa.RecordBatch, schema: pa.Schema, timestamps_as_text: bool) -> Rows:
     whole = next((field.name for field in schema if is_verbatim(field)), None)
     if whole in data.schema.names and not data[whole].null_count:
         return _verbatim(data[whole])
@@ -46,9 +46,9 @@ def convert(data: pa.RecordBatch, schema: pa.Schema, timestamps_as_text: bool) -
         )
     columns = [encode(schema.field(name), data[name], timestamps_as_text) for name in names]
     for name, values in zip(names, columns, strict=True):
-        if Unfit in set(map(type, values)):
+        if Unwritable in set(map(type, values)):
             for index, value in enumerate(values):
-                if type(value) is Unfit:
+                if type(value) is Unwritable:
                     refused.setdefault(index, []).append(f"{name}: {value.reason}")
     rows = enumerate(zip(*columns, strict=True))
     made: dict[int, Document]
@@ -78,7 +78,7 @@ def _verbatim(column: pa.Array) -> Rows:
     return rows
 
 
-def packed(document: Document, **added: Any) -> RawBSONDocument:
+def to_bson(document: Document, **added: Any) -> RawBSONDocument:
     """As BSON, with an `_id`. Raises `ValueError` with the reason if MongoDB cannot take it."""
     if isinstance(document, RawBSONDocument) and not added:
         if document.raw[5:9] == b"_id\0" or "_id" in document:
@@ -113,7 +113,7 @@ def comparable(value: Any) -> Any:
 
 
 def not_below(ours: Any, theirs: Any) -> bool:
-    """As cursors: NULL is lowest, and values of unlike types have no order."""
+    """Compares cursors: NULL is lowest, and values of unlike types have no order."""
     if ours is None or theirs is None:
         return theirs is None
     ours, theirs = (v.to_decimal() if isinstance(v, bson.Decimal128) else v for v in (ours, theirs))

@@ -3,8 +3,8 @@
     SCOPE            the fencing token, who holds the scope, and a swap that is still to be done
     SCOPE/entry/…    one entry of its checkpoint
     SCOPE/writer/…   an open writer; a claim deletes it, and then that writer cannot commit
-    SCOPE/undo/…     the ids that an oversized epoch inserted ahead of its checkpoint
-    SCOPE/witnesses/…  some documents that a writer wrote last
+    SCOPE/undo/…     the ids that an oversized transaction inserted ahead of its checkpoint
+    SCOPE/witnesses/…  samples of the documents that a writer wrote last
 
 Writers have a document each because two transactions that change one document conflict.
 """
@@ -27,20 +27,20 @@ from pymongo.errors import DuplicateKeyError, PyMongoError
 from pymongo.read_concern import ReadConcern
 
 import setu
-from setu_nosql.mongodb.connection import RAW, STATE, Server, under
-from setu_nosql.mongodb.interruption import Client
-from setu_nosql.mongodb.write import layout, witnesses
+from setu_nosql.mongodb.client import Client
+from setu_nosql.mongodb.connection import RAW, STATE, Server, state_filter
+from setu_nosql.mongodb.write import samples, targets
 
 _VERSION = 1
 _DURABLE = WriteConcern("majority")
 
 
-class State:
+class CheckpointStore:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._name = f"setu-{secrets.token_hex(8)}"
         self._lock = threading.RLock()
-        self._beacon: Client | None = None
+        self._presence: Client | None = None
         self._own_session: ClientSession | None = None
 
     @property
@@ -74,17 +74,17 @@ class State:
             if self._own_session:
                 with suppress(PyMongoError):
                     self._own_session.end_session()
-            if self._beacon is not None:
-                self._beacon.close()
-            self._own_session = self._beacon = None
+            if self._presence is not None:
+                self._presence.close()
+            self._own_session = self._presence = None
 
     def claim(self, scopes: Sequence[str]) -> dict[str, int]:
         """MongoDB has no lock that ends with its owner, so a holder keeps a connection open under
         a name of its own, and is alive for as long as the server lists that name."""
         with self._lock:
-            if self._beacon is None or self._beacon.is_cut:
-                self._beacon = self._server.connect(appname=self._name, minPoolSize=1)
-            self._beacon.admin.command("ping")
+            if self._presence is None or self._presence.aborted:
+                self._presence = self._server.connect(appname=self._name, minPoolSize=1)
+            self._presence.admin.command("ping")
             found = {each["_id"]: each for each in self._documents.find({"_id": {"$in": scopes}})}
             holders = {each.get("holder") for each in found.values()} - {None, self._name}
             if any(map(self._is_alive, holders)):
@@ -108,7 +108,7 @@ class State:
         if old.get("version", _VERSION) != _VERSION:
             raise setu.FatalError("the checkpoint was written by a newer Setu; upgrade to use it")
         # A dead run's transactions would keep their locks for another minute.
-        sessions = [each["session"] for each in self._documents.find(under(scope, "writer"))]
+        sessions = [each["session"] for each in self._documents.find(state_filter(scope, "writer"))]
         if old.get("holder") not in (None, self._name):
             sessions.append(old["session"])
         if sessions:
@@ -118,17 +118,17 @@ class State:
         taken = {"$set": {**mine, "token": token + 1}}
         self._documents.update_one({"_id": scope, "token": token}, taken, upsert=True)
         if old:
-            self._documents.delete_many(under(scope, "writer"))
-            self.complete(scope)
+            self._documents.delete_many(state_filter(scope, "writer"))
+            self.complete_swap(scope)
         return token + 1
 
     def release(self, scopes: Sequence[str]) -> None:
         mine = {"_id": {"$in": scopes}, "holder": self._name}
-        with self._server.parting():
+        with self._server.cleanup_timeout():
             self._documents.update_many(mine, {"$set": {"holder": None}})
 
     def load(self, scope: str) -> dict[str, bytes]:
-        found = self._documents.find(under(scope, "entry"))
+        found = self._documents.find(state_filter(scope, "entry"))
         return {each["_id"].split("/", 2)[2]: each["value"] for each in found}
 
     def save(self, checkpoint: setu.Checkpoint, swap: tuple[str, str] | None = None) -> None:
@@ -138,22 +138,22 @@ class State:
             self.fence(checkpoint.scope, checkpoint.token, session, swap)
             self.store(checkpoint, session)
             if swap:
-                witnesses.move(self.database, checkpoint.scope, *swap, session)
+                samples.move(self.database, checkpoint.scope, *swap, session)
 
         self._atomically(work)
-        self.complete(checkpoint.scope)
+        self.complete_swap(checkpoint.scope)
 
-    def complete(self, scope: str) -> None:
+    def complete_swap(self, scope: str) -> None:
         pending = self._documents.find_one({"_id": scope, "swap": {"$exists": True}})
         if pending:
-            layout.swap(self.database, *pending["swap"])
+            targets.swap(self.database, *pending["swap"])
             done = {"_id": scope, "swap": pending["swap"]}
             self._documents.update_one(done, {"$unset": {"swap": ""}})
 
     def is_swapping(self, scope: str) -> bool:
         return self._documents.find_one({"_id": scope, "swap": {"$exists": True}}) is not None
 
-    def check(self, target: setu.Target) -> None:
+    def check_token(self, target: setu.Target) -> None:
         latest = {"_id": target.scope, "token": target.token}
         if target.token is not None and self._documents.find_one(latest) is None:
             raise setu.FencedError
@@ -176,8 +176,8 @@ class State:
         if changes:
             self._documents.bulk_write(changes, session=session)
 
-    def enrol(self, scope: str, token: int, writer: ClientSession) -> str:
-        """Make a writer known to later claims. Returns what it must `touch` in each commit."""
+    def register_writer(self, scope: str, token: int, writer: ClientSession) -> str:
+        """Make a writer known to later claims. Returns the id to pass to `fence_writer`."""
         record = {"_id": f"{scope}/writer/{secrets.token_hex(8)}", "session": writer.session_id}
 
         def work(session: ClientSession) -> None:
@@ -187,17 +187,17 @@ class State:
         self._atomically(work)
         return str(record["_id"])
 
-    def touch(self, writer: str, session: ClientSession) -> None:
+    def fence_writer(self, writer: str, session: ClientSession) -> None:
         change = {"$inc": {"commits": 1}}
         if not self._documents.update_one({"_id": writer}, change, session=session).matched_count:
             raise setu.FencedError
 
-    def discharge(self, writers: Sequence[str]) -> None:
-        with suppress(PyMongoError), self._server.parting():  # or the next claim does it
+    def unregister_writers(self, writers: Sequence[str]) -> None:
+        with suppress(PyMongoError), self._server.cleanup_timeout():  # or the next claim does it
             quick = self._documents.with_options(write_concern=WriteConcern(1))
             quick.delete_many({"_id": {"$in": writers}})
 
-    def note_undo(
+    def record_undo(
         self, scope: str, collection: str, ids: list[Any], session: ClientSession | None
     ) -> str:
         name = f"{scope}/undo/{secrets.token_hex(8)}"
@@ -214,13 +214,17 @@ class State:
     def undo_unfenced(self, scope: str) -> None:
         """`undo` for a server without transactions. A writer that is still alive cannot commit."""
         raw = self._documents.with_options(RAW)
-        while record := raw.find_one_and_update(under(scope, "undo"), {"$set": {"begun": True}}):
+        while record := raw.find_one_and_update(
+            state_filter(scope, "undo"), {"$set": {"begun": True}}
+        ):
             self.database[record["collection"]].delete_many({"_id": {"$in": record["ids"]}})
             raw.delete_one({"_id": record["_id"]})
 
     def undo(self, scope: str, token: int) -> None:
         """Take back what was inserted ahead of a checkpoint that never came."""
-        for name in [each["_id"] for each in self._documents.find(under(scope, "undo"), ["_id"])]:
+        for name in [
+            each["_id"] for each in self._documents.find(state_filter(scope, "undo"), ["_id"])
+        ]:
 
             def work(session: ClientSession, name: str = name) -> None:
                 self.fence(scope, token, session)
@@ -248,9 +252,9 @@ class State:
             except setu.AlreadyRunningError:
                 continue
             self.undo(scope, token)
-            layout.drop_staging(self.database, scope)
-            witnesses.forget(self.database, scope)
-            self._documents.delete_many(under(scope, "entry"))  # the token stays
+            targets.drop_staging(self.database, scope)
+            samples.forget(self.database, scope)
+            self._documents.delete_many(state_filter(scope, "entry"))  # the token stays
             self.release([scope])
             purged += 1
         return purged

@@ -12,8 +12,8 @@ from pymongo.database import Database
 from pymongo.errors import CollectionInvalid, DuplicateKeyError
 
 import setu
-from setu_nosql.mongodb import declared
-from setu_nosql.mongodb.connection import OWN_PREFIX, describe, is_path_safe
+from setu_nosql.mongodb import saved_schema
+from setu_nosql.mongodb.connection import OWN_PREFIX, collection_info, is_path_safe
 from setu_nosql.mongodb.verbatim import is_verbatim
 
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
@@ -37,8 +37,8 @@ def _staging_kind(target: setu.Target) -> str | None:
 
 def drop_staging(database: Database[Any], scope: str) -> None:
     for name in stagings(database, scope):
-        if entry := describe(database, name):
-            declared.forget(database, entry)
+        if entry := collection_info(database, name):
+            saved_schema.forget(database, entry)
         database.drop_collection(name)
 
 
@@ -46,28 +46,28 @@ def prepare(database: Database[Any], target: setu.Target) -> None:
     name, kind = target.stream.name, _staging_kind(target)
     if not target.resume:
         drop_staging(database, target.scope)
-    entry, stage = describe(database, name), staging(database, target)
+    entry, stage = collection_info(database, name), staging(database, target)
     if kind and stage is None:
         # Never the same name twice, so a stalled run cannot rename a later run's staging.
         stage = f"{OWN_PREFIX}{target.scope}_{kind}_{secrets.token_hex(4)}"
         options = entry["options"] if entry and target.replace else {}
         database.command("create", stage, **options)
-    known = declared.load(database, entry)
+    known = saved_schema.load(database, entry)
     if target.replace and stage:
         copy_indexes(database, name, stage)
         name, known = stage, None if target.evolve else known
     if entry is None or target.mode in setu.KEYED_MODES:
         _index_key(database, name, target)
         _index(database, name, target.parent_key)
-    if (made := describe(database, name)) is None:
+    if (made := collection_info(database, name)) is None:
         with suppress(CollectionInvalid):
             database.create_collection(name)
-        made = describe(database, name)
+        made = collection_info(database, name)
     schema = target.stream.schema
     if made and not any(map(is_verbatim, schema)):
         wide = schema if known is None else setu.widen_schema(known, schema)
         if target.replace or known is None or (target.evolve and not wide.equals(known)):
-            declared.save(database, made, wide if target.evolve or known is None else known)
+            saved_schema.save(database, made, wide if target.evolve or known is None else known)
 
 
 def copy_indexes(database: Database[Any], source: str, to: str) -> None:
@@ -77,10 +77,10 @@ def copy_indexes(database: Database[Any], source: str, to: str) -> None:
 
 
 def _index(database: Database[Any], name: str, key: Sequence[str]) -> None:
-    """Without one that a query can use, each batch would read the whole collection."""
+    """Ensure an index on `key` that queries can use, or each batch would read the collection."""
     if not key or "_id" in key or not all(map(is_path_safe, key)):
         return
-    collation = (describe(database, name) or {}).get("options", {}).get("collation")
+    collation = (collection_info(database, name) or {}).get("options", {}).get("collation")
     for index in _beginning_with(database, name, key):
         whole = not (index.get("hidden") or "partialFilterExpression" in index)
         ordered = not any(isinstance(way, str) for way in index["key"].values())
@@ -114,11 +114,11 @@ def _index_key(database: Database[Any], name: str, target: setu.Target) -> None:
 
 def swap(database: Database[Any], stage: str, name: str) -> None:
     """Put the staging in the target's place, in one step. Safe to repeat."""
-    if describe(database, stage) is not None:
-        old = describe(database, name)
+    if collection_info(database, stage) is not None:
+        old = collection_info(database, name)
         database[stage].rename(name, dropTarget=True)
         if old:
-            declared.forget(database, old)
+            saved_schema.forget(database, old)
 
 
 def problems(

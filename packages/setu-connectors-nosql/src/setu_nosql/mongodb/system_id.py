@@ -1,4 +1,4 @@
-"""What a server is, whatever its URL, asked with no more than the role `read`."""
+"""A server's identity, whatever its URL. Finding it needs only the role `read`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 from pymongo.errors import OperationFailure
 
 import setu
-from setu_nosql.mongodb.connection import PLAIN, Server, describe, identity
+from setu_nosql.mongodb.connection import PLAIN, Server, collection_info, collection_uuid
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
@@ -36,7 +36,7 @@ def _replica_set(server: Server, hello: Mapping[str, Any]) -> str | None:
 def _installation(server: Server) -> str | None:
     """This collection is made with the data folder, and never again."""
     with suppress(OperationFailure):
-        return identity(describe(server.client.admin, "system.version"))
+        return collection_uuid(collection_info(server.client.admin, "system.version"))
     return None
 
 
