@@ -58,19 +58,22 @@ class FileSystem:
 
     def write_if(self, path: str, content: bytes, version: str | None) -> bool:
         """Write the object only if it is still at `version` or, given None, does not exist."""
-        condition: dict[str, Any]
-        if version is None:
-            condition = {"mode": "create"}
-        elif self._scheme == "s3":
-            condition = {"IfMatch": version}
-        elif self._scheme == "gs":
-            condition = {"if_generation_match": version}
-        else:
-            from azure.core import MatchConditions
-
-            condition = {"etag": version, "match_condition": MatchConditions.IfNotModified}
         try:
-            self.pipe_file(path, content, **condition)
+            if version is None:
+                self.pipe_file(path, content, mode="create")
+            elif self._scheme == "s3":
+                self.pipe_file(path, content, IfMatch=version)
+            elif self._scheme == "az":
+                from azure.core import MatchConditions  # an optional driver's
+
+                unchanged = MatchConditions.IfNotModified
+                self.pipe_file(path, content, etag=version, match_condition=unchanged)
+            else:
+                # Not by pipe_file: gcsfs 2026.8 and earlier drop its condition without a word.
+                bucket, name, _ = self._fs.split_path(path)
+                url = f"{self._fs.base.removesuffix('storage/v1/')}upload/storage/v1/b/{bucket}/o"
+                query = {"uploadType": "media", "name": name, "ifGenerationMatch": version}
+                self.call(self._fs.call, "POST", url, data=content, **query)
         except Exception as error:
             if _is_conflict(error):
                 return False
@@ -103,7 +106,7 @@ def _is_conflict(error: Exception) -> bool:
     return (
         isinstance(error, FileExistsError)
         or s3_code in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
-        or getattr(error, "status_code", None) == 412
+        or 412 in (getattr(error, "status_code", None), getattr(error, "code", None))
     )
 
 
