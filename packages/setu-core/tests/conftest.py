@@ -11,7 +11,6 @@ import pytest
 import setu
 
 DECLARED = {"spi": 1, "display_name": "Memory", "description": "", "create": "unused:unused"}
-POLICIES = "parts", "resume", "cursor", "changes"
 
 
 class Place(setu.Config):
@@ -217,7 +216,7 @@ class World:
 
     def ends(self):
         config = Place(url="memory://user:hunter2@here")
-        source = setu.SourceSpec(kind="tables", config=Place, policies=POLICIES, **DECLARED)
+        source = setu.SourceSpec(kind="tables", config=Place, **DECLARED)
         modes = "append", "overwrite", "upsert", "merge"
         sink = setu.SinkSpec(
             kind="db",
@@ -257,7 +256,7 @@ class World:
 
 @pytest.fixture
 def world(monkeypatch):
-    monkeypatch.setattr("setu.execute.session.pause", lambda seconds, halted: None)
+    monkeypatch.setattr("setu.execute.session.pause", lambda seconds, stopped: None)
     made = World()
     made.source.put("t", [{"id": n, "word": f"w{n}"} for n in range(25)], key=("id",))
     return made

@@ -91,7 +91,7 @@ def test_reading_stays_a_bounded_way_ahead_of_writing(world):
 
 def test_a_run_keeps_to_its_row_rate_and_a_source_to_its_own(world, monkeypatch):
     waits = []
-    monkeypatch.setattr("setu.extract.pacing.pause", lambda seconds, halted: waits.append(seconds))
+    monkeypatch.setattr("setu.extract.pacing.pause", lambda seconds, stopped: waits.append(seconds))
     monkeypatch.setattr("setu.extract.pacing.time.monotonic", lambda: 100.0)
     world.source.rate_limit = lambda: (2.0, 1)
     world.copy(max_rows_per_second=5)

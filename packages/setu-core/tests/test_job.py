@@ -169,7 +169,7 @@ def test_two_targets_of_a_stream_need_two_names(world):
 
 def test_a_source_that_is_read_once_feeds_one_target(world):
     source, sink = world.ends()
-    once = replace(source, spec=replace(source.spec, policies=()))
+    once = replace(source, lacks=frozenset({setu.ResumePlanner}))
     with pytest.raises(setu.ConfigError, match="read once, feeds one target"):
         setu.copy(once, sink, setu.Options(more_targets=[setu.StreamOptions(to="other")]))
     assert not world.sink.tables

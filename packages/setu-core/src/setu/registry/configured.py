@@ -65,7 +65,7 @@ class _Endpoint(Generic[_Spec, _Plugin]):
 
     def capability(self, protocol: type[_Capability]) -> _Capability | None:
         """The plugin as `protocol`, if it has that capability. The only way to ask."""
-        offered = protocol not in self.lacks and self.spec.allows(protocol)
+        offered = protocol not in self.lacks
         return self.plugin if offered and isinstance(self.plugin, protocol) else None
 
     @property

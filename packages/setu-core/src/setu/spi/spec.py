@@ -8,22 +8,13 @@ from typing import Any, ClassVar, Literal
 
 import pluggy
 
-from setu.spi.changes import ChangeSource
 from setu.spi.config import Config
-from setu.spi.hashing import RangeHasher
 from setu.spi.sink import Guarantee, Mode
-from setu.spi.source import Definer, IncrementalSource, ResumePlanner
 
 SPI_VERSION = 1
 
 Role = Literal["source", "sink", "operator"]
 ReadPolicy = Literal["parts", "resume", "cursor", "changes", "hashes", "wire"]
-_POLICIES: dict[type, ReadPolicy] = {
-    ResumePlanner: "parts",
-    IncrementalSource: "cursor",
-    ChangeSource: "changes",
-    RangeHasher: "hashes",
-}
 
 hookimpl = pluggy.HookimplMarker("setu")
 hookspec = pluggy.HookspecMarker("setu")
@@ -67,25 +58,18 @@ class ConnectorSpec(PluginSpec):
     claims: Callable[[str], bool] | None = None
     """Whether it takes a location that no scheme or suffix decides, such as a folder."""
 
-    def allows(self, protocol: type) -> bool:
-        """False for a capability that has to be declared here, and is not."""
-        return True
-
 
 @dataclass(frozen=True, kw_only=True)
 class SourceSpec(ConnectorSpec):
     role: ClassVar[Role] = "source"
 
     policies: tuple[ReadPolicy, ...] = ()
-    """parts: `ResumePlanner`; resume: batches carry positions; cursor: `IncrementalSource`;
+    """For listings and the kit, which must know before a driver is imported. A run asks the plugin.
+
+    parts: `ResumePlanner`; resume: batches carry positions; cursor: `IncrementalSource`;
     changes: `ChangeSource`; hashes: `RangeHasher`; wire: a `Wire` format of its own."""
     datasets: bool = False
     """Whether it is a `Definer`."""
-
-    def allows(self, protocol: type) -> bool:
-        if protocol is Definer:
-            return self.datasets
-        return protocol not in _POLICIES or _POLICIES[protocol] in self.policies
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,7 @@ from setu_pipelines.verify.target_history import TargetHistory, target_histories
 def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verification:
     store, began = runner.store, time.monotonic()
     host = setu.Host(cancel=request.cancel, checkpoints=store.checkpoints())
-    watch = partial(setu.host.watch_calls, tell=request.notify, halted=request.cancel.is_set)
+    watch = partial(setu.host.watch_calls, tell=request.notify, stopped=request.cancel.is_set)
     with (
         runner.connect(pipeline) as (source, sink),
         watch("source", source),

@@ -107,7 +107,7 @@ def _occupied(
     """By stream; None if the cursor cannot be read back. Each stream's first step is the range."""
     every = setu.host.expected_rows(source, sink, narrow.options)
     found = {each.plan.source.qualified_name: None if each.exists else False for each in every}
-    watch = partial(setu.host.watch_calls, tell=request.observe, halted=request.cancel.is_set)
+    watch = partial(setu.host.watch_calls, tell=request.observe, stopped=request.cancel.is_set)
     try:
         targets = TargetReader(workspace.registry, narrow.endpoints["destination"], sink, watch)
     except setu.ConfigError:
