@@ -14,7 +14,7 @@ import pytest
 
 import setu
 from setu_conformance.memory import Checkpoints, Collector, Rejects
-from setu_sql.mysql import types, wire
+from setu_sql.mysql import protocol, types
 from testbed import mysql
 from testbed.server import PASSWORD
 
@@ -236,8 +236,10 @@ def test_values_of_every_length_come_off_the_wire_whole(to_mysql):
         "SELECT " + ", ".join("NULL" if n is None else f"repeat(x'fe', {n})" for n in row)
         for row in lengths
     )
-    count = len(wire.start_query(to_mysql.native, sql))
-    batches = [pa.record_batch(b, list("abc")) for b in wire.columns(to_mysql.native, count, 7, 1)]
+    count = len(protocol.start_query(to_mysql.native, sql))
+    batches = [
+        pa.record_batch(b, list("abc")) for b in protocol.columns(to_mysql.native, count, 7, 1)
+    ]
     rows = [list(row.values()) for batch in batches for row in batch.to_pylist()]
     assert rows == [[None if n is None else b"\xfe" * n for n in row] for row in lengths]
     assert max(map(len, batches)) <= 7

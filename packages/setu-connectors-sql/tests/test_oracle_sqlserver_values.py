@@ -53,7 +53,9 @@ def test_every_oracle_type_is_mapped_or_refused():
 
 
 def test_every_sqlserver_type_is_mapped_or_refused():
-    spellings = {name: sqlserver.spell(name, 20, 18, 7, None) for name in SQLSERVER_TYPES.split()}
+    spellings = {
+        name: sqlserver.type_sql(name, 20, 18, 7, None) for name in SQLSERVER_TYPES.split()
+    }
     assert refused(sqlserver, spellings) == {"sql_variant"}
 
 

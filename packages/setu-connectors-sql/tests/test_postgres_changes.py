@@ -223,7 +223,7 @@ def test_log_that_the_server_removed_and_a_harmful_setting_are_reported():
 
 
 def test_a_table_that_leaves_the_publication_stops_a_live_read(pair, source, monkeypatch):
-    monkeypatch.setattr("setu_sql.postgres.changes.log._WATCH_SECONDS", 0)
+    monkeypatch.setattr("setu_sql.postgres.changes.reader._WATCH_SECONDS", 0)
     pair.do("CREATE TABLE t (id int PRIMARY KEY)")
     with closing(source.plugin.read_changes(start(source, "t"))) as items:
         next(items)

@@ -140,7 +140,7 @@ def postgres_source(postgres_server):
 
 @pytest.fixture
 def pair(request, to_postgres, monkeypatch):
-    for module in "postgres.changes.log", "mysql.changes.watch":
+    for module in "postgres.changes.reader", "mysql.changes.schema_changes":
         monkeypatch.setattr(f"setu_sql.{module}._WATCH_SECONDS", 0.1)
     is_mysql = getattr(request, "param", None) == "mysql"
     made = Pair(

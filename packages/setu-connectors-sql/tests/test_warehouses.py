@@ -306,7 +306,7 @@ def test_every_snowflake_type_is_mapped_or_refused():
     from snowflake.connector.constants import FIELD_ID_TO_NAME
 
     names = {*FIELD_ID_TO_NAME.values()} - {"TIMESTAMP"}  # the server says which of the three
-    parsed = {name: snowflake_types.parse(snowflake_types.spell(name, 9, 0)) for name in names}
+    parsed = {name: snowflake_types.parse(snowflake_types.type_sql(name, 9, 0)) for name in names}
     refused = {name for name, type in parsed.items() if type.arrow is None}
     assert refused == {"FILE", "INTERVAL_YEAR_MONTH", "INTERVAL_DAY_TIME"}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from typing import Any, Literal
+from zoneinfo import available_timezones
 
 from pydantic import Field, field_validator
 
@@ -36,11 +37,8 @@ class SourceConfig(setu.Config):
     @field_validator("cursor_zone")
     @classmethod
     def _known_zone(cls, name: str | None) -> str | None:
-        if name is not None:
-            from zoneinfo import available_timezones
-
-            if name not in (known := available_timezones()):
-                raise ValueError(f"no such time zone; {setu.suggest(name, known)}")
+        if name is not None and name not in (known := available_timezones()):
+            raise ValueError(f"no such time zone; {setu.suggest(name, known)}")
         return name
 
 

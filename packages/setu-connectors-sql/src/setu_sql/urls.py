@@ -11,7 +11,7 @@ ORACLE_PARAMETERS = "schema", "protocol", "wallet_location", "wallet_password"
 
 
 def is_libpq_parameter(name: str) -> bool:
-    from psycopg.pq import Conninfo
+    from psycopg.pq import Conninfo  # noqa: PLC0415 (optional driver)
 
     return name == "ssl" or any(name.encode() == each.keyword for each in Conninfo.get_defaults())
 

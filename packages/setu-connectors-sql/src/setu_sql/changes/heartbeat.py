@@ -1,4 +1,4 @@
-"""Showing that the server is still sending, while there is nothing to give."""
+"""Empty batches that show that the server is alive while there are no changes."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import pyarrow as pa
 
 import setu
 
-Item = setu.Batch | setu.Boundary | setu.Resnapshot
+ChangeItem = setu.Batch | setu.Boundary | setu.Resnapshot
 _SECONDS = 3.0
 
 
-def with_heartbeats(items: Iterator[Item | None]) -> Iterator[Item]:
+def with_heartbeats(items: Iterator[ChangeItem | None]) -> Iterator[ChangeItem]:
     """A reader yields None whenever it has heard from the server."""
     due = time.monotonic() + _SECONDS
     for item in items:

@@ -1,4 +1,4 @@
-"""Reaching ClickHouse over HTTP, and sorting its errors."""
+"""Reaching ClickHouse over HTTP, and translating its errors."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _NEXT_STEP = {
 }
 
 
-class Link:
+class Client:
     """The driver's client, which keeps no session and so serves every thread at once.
 
     It is also its own DB-API connection, as far as the shared code needs one.
@@ -59,7 +59,7 @@ class Link:
     def __init__(self, url: str) -> None:
         self._comment = f"setu {secrets.token_hex(8)}"
         self._settings = _SETTINGS | {"log_comment": self._comment}
-        self._client: Any = clickhouse_connect.get_client(
+        self._driver: Any = clickhouse_connect.get_client(
             **settings(url),
             compress=False,  # Arrow compresses its own buffers
             autogenerate_session_id=False,
@@ -69,14 +69,14 @@ class Link:
         )
 
     def run(self, sql: str, **settings: Any) -> list[Any]:
-        reply = self._client.raw_query(sql, settings=self._settings | settings)
+        reply = self._driver.raw_query(sql, settings=self._settings | settings)
         if not reply:
             return []
         columns = pa.ipc.open_stream(reply).read_all().columns
         return list(zip(*(column.to_pylist() for column in columns), strict=True))
 
     def stream(self, sql: str, **settings: Any) -> Generator[pa.RecordBatch, None, None]:
-        with closing(self._client.raw_stream(sql, settings=self._settings | settings)) as reply:
+        with closing(self._driver.raw_stream(sql, settings=self._settings | settings)) as reply:
             reply.auto_close = False
             try:
                 yield from pa.ipc.open_stream(io.BufferedReader(reply))
@@ -96,12 +96,12 @@ class Link:
         body.write(file.getvalue())
         # Without a token of its own, a batch equal to an earlier one could be taken for a retry.
         own = {"insert_deduplication_token": secrets.token_hex(16)}
-        self._client.raw_insert(
+        self._driver.raw_insert(
             insert_block=body.getvalue().to_pybytes(), settings=self._settings | own
         )
 
     def kill_queries(self) -> None:
-        self._client.command(f"KILL QUERY WHERE Settings['log_comment'] = '{self._comment}' ASYNC")
+        self._driver.command(f"KILL QUERY WHERE Settings['log_comment'] = '{self._comment}' ASYNC")
 
     def cursor(self) -> _Cursor:
         return _Cursor(self)
@@ -113,11 +113,11 @@ class Link:
 class _Cursor:
     description = True
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, client: Client) -> None:
+        self._client = client
 
     def execute(self, sql: str) -> None:
-        self._rows = self._link.run(sql)
+        self._rows = self._client.run(sql)
 
     def fetchall(self) -> list[Any]:
         return self._rows
@@ -146,13 +146,13 @@ class ClickhouseDialect(Dialect):
     literal = staticmethod(literal)
 
     @cached_property
-    def _link(self) -> Link:
-        return Link(self.config.url.get_secret_value())
+    def _client(self) -> Client:
+        return Client(self.config.url.get_secret_value())
 
-    def new_connection(self) -> Link:
-        return self._link
+    def new_connection(self) -> Client:
+        return self._client
 
-    def cancel(self, connection: Link) -> None:
+    def cancel(self, connection: Client) -> None:
         connection.kill_queries()
 
     def translate(self, error: Exception) -> setu.SetuError | None:

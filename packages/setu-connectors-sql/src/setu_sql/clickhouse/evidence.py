@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from setu_sql.clickhouse import tables
-from setu_sql.clickhouse.connection import Link
+from setu_sql.clickhouse import catalog
+from setu_sql.clickhouse.connection import Client
 from setu_sql.schema import TableName
 from setu_sql.sink.evidence import keeping
 from setu_sql.sink.evidence.keeping import ENTRY, STAGED, Entries
@@ -17,11 +17,11 @@ from setu_sql.sink.evidence.sampling import run_of
 from setu_sql.sink.layout import Layout
 
 
-def keeps_rows(link: Link, name: TableName) -> bool:
+def keeps_rows(client: Client, name: TableName) -> bool:
     """The other engines fold rows together in the background."""
     engines = "('MergeTree', 'ReplacingMergeTree')"
-    sql = f"SELECT 1 FROM system.tables WHERE {tables.this(name)} AND engine IN {engines}"
-    return bool(link.run(sql))
+    sql = f"SELECT 1 FROM system.tables WHERE {catalog.row_of(name)} AND engine IN {engines}"
+    return bool(client.run(sql))
 
 
 def finish(

@@ -18,9 +18,9 @@ from typing import Literal
 from clickhouse_connect.driver.exceptions import Error
 
 import setu
-from setu_sql.clickhouse import tables
-from setu_sql.clickhouse.connection import Link, literal, quote
-from setu_sql.clickhouse.tables import named
+from setu_sql.clickhouse import catalog
+from setu_sql.clickhouse.catalog import table_sql
+from setu_sql.clickhouse.connection import Client, literal, quote
 from setu_sql.dialect import Dialect
 from setu_sql.locks import Locks
 from setu_sql.schema import TableName
@@ -61,15 +61,15 @@ def work_name(staging: TableName) -> TableName:
 class Journal:
     def __init__(self, dialect: Dialect, name: TableName, locks: Locks) -> None:
         self._dialect, self._name, self._locks = dialect, name, locks
-        self._table = named(name)
+        self._table = table_sql(name)
         self._held: dict[str, int] = {}
         self._mutex = threading.Lock()
         self._created = False
 
     @property
-    def _link(self) -> Link:
-        link: Link = self._dialect.connect()
-        return link
+    def _client(self) -> Client:
+        client: Client = self._dialect.connect()
+        return client
 
     def claim(self, scopes: Sequence[str]) -> dict[str, int]:
         scopes = list(dict.fromkeys(scopes))
@@ -79,7 +79,7 @@ class Journal:
             if len(taken) < len(scopes):
                 raise setu.AlreadyRunningError
             if scopes and not self._exists():
-                self._link.run(_JOURNAL.format(self._table, literal(FORMAT)))
+                self._client.run(_JOURNAL.format(self._table, literal(FORMAT)))
             tokens = {scope: self._take_over(scope) for scope in scopes}
         except BaseException:
             self.release(taken)
@@ -98,9 +98,9 @@ class Journal:
             return {}
         for scope in scopes:
             if token := self._held.get(scope):  # a commit may have failed halfway
-                self._settle(scope, token, fenced=False)
+                self._recover(scope, token, fenced=False)
         found: dict[str, dict[str, bytes]] = {}
-        for scope, name, content in self._link.run(
+        for scope, name, content in self._client.run(
             f"SELECT scope, name, hex(content) FROM {self._table} FINAL WHERE kind = 'entry'"
             f" AND scope IN ({', '.join(map(literal, scopes))}) AND content IS NOT NULL"
         ):
@@ -115,10 +115,10 @@ class Journal:
             f" AND scope = {literal(scope)} AND content IS NOT NULL"
             f" AND name IN ({literal(ENTRY)}, {literal(STAGED)})"
         )
-        found = self._link.run(sql) if self._exists() else ()
+        found = self._client.run(sql) if self._exists() else ()
         return {name: bytes.fromhex(content) for name, content in found}
 
-    def is_settled(self, scope: str) -> bool:
+    def is_applied(self, scope: str) -> bool:
         """False while rows may be on their way to the target."""
         return not self._tables(f"{staging_name(scope)}_")
 
@@ -132,10 +132,10 @@ class Journal:
         """Without a checkpoint, which the host then keeps, the step is only carried out."""
         if checkpoint:
             self.save(checkpoint, step)
-        self._carry_out(work, step, checkpoint and replace(checkpoint, entries={}))
+        self._apply(work, step, checkpoint and replace(checkpoint, entries={}))
 
     def fence(self, scope: str, token: int | None) -> None:
-        if token is not None and self._link.run(f"SELECT {self._latest(scope)}")[0][0] != token:
+        if token is not None and self._client.run(f"SELECT {self._latest(scope)}")[0][0] != token:
             raise setu.FencedError
 
     def purge(self, before: datetime, unless: str) -> int:
@@ -145,7 +145,7 @@ class Journal:
             f" AND countIf(kind = 'entry') > 0 AND countIf(name = {literal(unless)}) = 0"
         )
         purged = 0
-        for (scope,) in self._link.run(idle) if self._exists() else ():
+        for (scope,) in self._client.run(idle) if self._exists() else ():
             try:
                 token = self.claim([scope])[scope]
             except setu.AlreadyRunningError:
@@ -156,7 +156,7 @@ class Journal:
                     gone = dict.fromkeys([*entries, *self.own_entries(scope)])
                     self.save(setu.Checkpoint(scope, token, gone))
                     for name, _ in self._tables(staging_name(scope)):
-                        tables.drop(self._link, name)
+                        catalog.drop(self._client, name)
                     purged += 1
             finally:
                 self.release([scope])
@@ -164,31 +164,31 @@ class Journal:
 
     def drop_work(self, scope: str) -> None:
         for name, _ in self._tables(f"{staging_name(scope)}_"):
-            tables.drop(self._link, name)
+            catalog.drop(self._client, name)
 
     def close(self) -> None:
         self.release(list(self._held))
 
     def _take_over(self, scope: str) -> int:
         # The clock keeps apart two claims that see the same journal.
-        [(token,)] = self._link.run(
+        [(token,)] = self._client.run(
             f"SELECT greatest(max(version) + 1, toUInt64(toUnixTimestamp64Micro(now64(6))))"
             f" FROM {self._table} WHERE scope = {literal(scope)}"
         )
-        self._link.run(
+        self._client.run(
             f"INSERT INTO {self._table} (scope, kind, version)"
             f" SELECT {literal(scope)}, 'claim', {token}"
         )
-        self._settle(scope, token, fenced=True)
+        self._recover(scope, token, fenced=True)
         return int(token)
 
-    def _settle(self, scope: str, token: int, *, fenced: bool) -> None:
+    def _recover(self, scope: str, token: int, *, fenced: bool) -> None:
         """Complete what was committed. If all its writers are `fenced`, drop what was not."""
-        link, prefix = self._link, f"{staging_name(scope)}_"
+        client, prefix = self._client, f"{staging_name(scope)}_"
         # An INSERT that starts from now on sees the claim, and an earlier one is in this list.
         self._kill(f"QUERY WHERE query_id BETWEEN '{prefix}' AND '{prefix}{token:020}~' SYNC")
         steps = {}
-        for (content,) in link.run(
+        for (content,) in client.run(
             f"SELECT content FROM {self._table} FINAL"
             f" WHERE scope = {literal(scope)} AND kind = 'step' AND content IS NOT NULL"
         ):
@@ -198,52 +198,52 @@ class Journal:
             if uuid in steps:
                 self.fence(scope, token)
                 # A delete that still names the work table could never end once that is gone.
-                target = tables.this(steps[uuid].target, "table")
+                target = catalog.row_of(steps[uuid].target, "table")
                 self._kill(f"MUTATION WHERE {target} AND position(command, '{prefix}') > 0")
                 # Under a new name, it is out of reach of a stalled run that wakes up.
                 ours = work_name(name._replace(name=staging_name(scope)))
-                link.run(f"RENAME TABLE {named(name)} TO {named(ours)}")
+                client.run(f"RENAME TABLE {table_sql(name)} TO {table_sql(ours)}")
                 if (ours, uuid) in self._tables(prefix):
-                    self._carry_out(ours, steps[uuid], setu.Checkpoint(scope, token, {}))
-                tables.drop(link, ours)
+                    self._apply(ours, steps[uuid], setu.Checkpoint(scope, token, {}))
+                catalog.drop(client, ours)
             elif fenced:
                 self.fence(scope, token)
                 self._kill(f"MUTATION WHERE position(command, {literal(name.name)}) > 0")
-                tables.drop(link, name)
+                catalog.drop(client, name)
         if steps and fenced:
             self._append(scope, token, [("step", step.slot, None) for step in steps.values()])
 
-    def _carry_out(self, work: TableName, step: Step, claim: setu.Checkpoint | None) -> None:
-        link, target = self._link, named(step.target)
+    def _apply(self, work: TableName, step: Step, claim: setu.Checkpoint | None) -> None:
+        client, target = self._client, table_sql(step.target)
         if step.staging:
-            tables.drop(link, TableName(*step.staging))
+            catalog.drop(client, TableName(*step.staging))
         try:
-            if step.action == "replace keys" and tables.partitions(link, work):
+            if step.action == "replace keys" and catalog.partitions(client, work):
                 key = ", ".join(map(quote, step.key))
-                self.delete(target, f"({key}) IN (SELECT {key} FROM {named(work)})")
+                self.delete(target, f"({key}) IN (SELECT {key} FROM {table_sql(work)})")
                 if claim:  # so that a repeat spares the partitions that have moved by then
                     self.save(claim, replace(step, action="add"))
             if step.action == "exchange":
-                link.run(f"EXCHANGE TABLES {named(work)} AND {target}")
+                client.run(f"EXCHANGE TABLES {table_sql(work)} AND {target}")
             else:
-                for partition in tables.partitions(link, work):
-                    link.run(f"ALTER TABLE {named(work)} MOVE {partition} TO TABLE {target}")
+                for partition in catalog.partitions(client, work):
+                    client.run(f"ALTER TABLE {table_sql(work)} MOVE {partition} TO TABLE {target}")
         except Error as error:
             # If the target was dropped, its rows go with it and the next run starts afresh.
-            if error.code != _NO_TABLE or tables.describe(link, step.target):
+            if error.code != _NO_TABLE or catalog.describe(client, step.target):
                 raise
-            tables.drop(link, work)
+            catalog.drop(client, work)
             raise setu.FatalError(f"{step.target} was dropped during a run; run again") from error
-        tables.drop(link, work)
+        catalog.drop(client, work)
 
     def delete(self, table: str, where: str) -> None:
         try:
-            self._link.run(f"DELETE FROM {table} WHERE {where}", lightweight_deletes_sync=2)
+            self._client.run(f"DELETE FROM {table} WHERE {where}", lightweight_deletes_sync=2)
         except Error as error:
             if error.code != _DISABLED:
                 raise
             # A table with projections takes only the slower kind, which rewrites its parts.
-            self._link.run(f"ALTER TABLE {table} DELETE WHERE {where}", mutations_sync=2)
+            self._client.run(f"ALTER TABLE {table} DELETE WHERE {where}", mutations_sync=2)
 
     def _append(
         self, scope: str, token: int, rows: Sequence[tuple[str, str, bytes | None]]
@@ -263,7 +263,7 @@ class Journal:
         )
         name = f"{staging_name(scope)}_{token:020}_{secrets.token_hex(4)}"
         try:
-            self._link.run(sql, query_id=name, max_query_size=max(1 << 18, 2 * len(sql)))
+            self._client.run(sql, query_id=name, max_query_size=max(1 << 18, 2 * len(sql)))
         except Error as error:
             if error.code == _THROWN:
                 raise setu.FencedError from None
@@ -271,7 +271,7 @@ class Journal:
 
     def _kill(self, what: str) -> None:
         try:
-            self._link.run(f"KILL {what}", default_format="Null")
+            self._client.run(f"KILL {what}", default_format="Null")
         except Error as error:
             if error.code != _NOTHING_TO_KILL:
                 raise
@@ -283,7 +283,7 @@ class Journal:
         )
 
     def _tables(self, prefix: str) -> Sequence[tuple[TableName, str]]:
-        found = self._link.run(
+        found = self._client.run(
             f"SELECT name, toString(uuid) FROM system.tables WHERE startsWith(name,"
             f" {literal(prefix)}) AND database = {literal(self._name.namespace or '')}"
         )
@@ -291,8 +291,8 @@ class Journal:
 
     def _exists(self) -> bool:
         if not self._created:
-            sql = f"SELECT comment FROM system.tables WHERE {tables.this(self._name)}"
-            for (comment,) in self._link.run(sql):
+            sql = f"SELECT comment FROM system.tables WHERE {catalog.row_of(self._name)}"
+            for (comment,) in self._client.run(sql):
                 if comment != FORMAT:
                     raise setu.FatalError(f"a newer Setu wrote {self._name}; upgrade this one")
                 self._created = True

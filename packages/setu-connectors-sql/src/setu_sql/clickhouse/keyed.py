@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC
 
 from setu_sql.clickhouse import types
+from setu_sql.clickhouse.catalog import table_sql
 from setu_sql.clickhouse.connection import quote
-from setu_sql.clickhouse.tables import named
 from setu_sql.schema import Column, Table, match
 from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout
 
@@ -29,14 +29,14 @@ def orphans(layout: Layout, table: Table, staging: Table) -> str:
     parents, keys = (
         _names(each, table) for each in (layout.target.parent_key, layout.target.stream.key)
     )
-    marks = f"SELECT {parents} FROM {named(staging.name)} WHERE {KIND.name} = {PARENT}"
+    marks = f"SELECT {parents} FROM {table_sql(staging.name)} WHERE {KIND.name} = {PARENT}"
     kept = f"SELECT {keys} FROM {_staged(layout, table, staging, REFUSED)}"
     return f"(({parents}) IN ({marks}) AND ({keys}) NOT IN ({kept}))"
 
 
 def _staged(layout: Layout, table: Table, staging: Table, also: int = ROW) -> str:
     """Of a parent that came twice, only the later rows count."""
-    name = named(staging.name)
+    name = table_sql(staging.name)
     if not layout.target.parent_key:
         return name
     parents, order = (
@@ -79,7 +79,7 @@ def selects(
 
     staged = _staged(layout, table, staging)
     incoming = f"(SELECT * FROM {staged} ORDER BY {keys}, {', '.join(order)} LIMIT 1 BY {keys})"
-    rows = f"(SELECT * FROM {named(table.name)} WHERE {int(not target.replace)})"
+    rows = f"(SELECT * FROM {table_sql(table.name)} WHERE {int(not target.replace)})"
     brought = f"({keys}) IN (SELECT {keys} FROM {staged})"
     present = f"({brought} OR ({keys}) IN (SELECT {keys} FROM {spared}))" if spared else brought
     whole, orphaned = target.replace or target.delete_missing, orphans(layout, table, staging)

@@ -10,10 +10,10 @@ from datetime import datetime
 from functools import partial
 
 import setu
-from setu_sql.clickhouse import columns, evidence, keyed, tables, types
-from setu_sql.clickhouse.connection import ClickhouseDialect, Link, literal, quote, settings
+from setu_sql.clickhouse import catalog, evidence, keyed, types
+from setu_sql.clickhouse.catalog import table_sql
+from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote, settings
 from setu_sql.clickhouse.journal import Journal, Step, work_name
-from setu_sql.clickhouse.tables import named
 from setu_sql.clickhouse.writer import ClickhouseWriter, claim_of, fitting_rows
 from setu_sql.config import ClickhouseSinkConfig
 from setu_sql.dialect import Dialect, Session
@@ -40,23 +40,25 @@ class ClickhouseSink:
         """The scopes whose samples this run has found to hold, or has begun anew."""
 
     def test(self) -> None:
-        with self._linked() as link:
-            link.run("SELECT 1")
+        with self._connected() as client:
+            client.run("SELECT 1")
 
     def identify(self) -> setu.SystemId | None:
-        with self._linked() as link:
-            return self._dialect.identify(link.run)
+        with self._connected() as client:
+            return self._dialect.identify(client.run)
 
     def interrupt(self) -> None:
         self._dialect.interrupt()
 
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
         layout = self._layout(target)
-        with self._linked() as link:
-            planned = plan(self._dialect, Session(self._dialect, link), layout)
-            obstacle = self._obstacle(link, layout.name)
+        with self._connected() as client:
+            planned = plan(self._dialect, Session(self._dialect, client), layout)
+            obstacle = self._why_no_moves(client, layout.name)
             if _is_staged(layout):
-                found = link.run(f"SELECT 1 FROM system.tables WHERE {tables.this(layout.staging)}")
+                found = client.run(
+                    f"SELECT 1 FROM system.tables WHERE {catalog.row_of(layout.staging)}"
+                )
                 planned = replace(planned, has_staging=bool(found))
         if obstacle and _is_staged(layout):
             problem = (
@@ -71,26 +73,26 @@ class ClickhouseSink:
         if self._config.checkpoints == "local":
             return None
         layout, loss = self._layout(target), None
-        with self._linked() as link:
+        with self._connected() as client:
             samples = decode(self._journal.own_entries(target.scope).get(keeping.ENTRY))
-            if target.replace and tables.describe(link, layout.staging):
+            if target.replace and catalog.describe(client, layout.staging):
                 samples = None  # they are of rows that are yet to be replaced
-            if samples and samples.commits and self._journal.is_settled(target.scope):
-                table = tables.describe(link, layout.name)
-                loss = self._finder(link, table).loss(samples, layout) if table else "was dropped"
+            if samples and samples.commits and self._journal.is_applied(target.scope):
+                table = catalog.describe(client, layout.name)
+                loss = self._finder(client, table).loss(samples, layout) if table else "was dropped"
         if loss is None:
             self._sound.add(target.scope)
         return loss
 
     def create_or_migrate_schema(self, target: setu.Target) -> None:
         layout = self._layout(target)
-        with self._linked(target) as link:
+        with self._connected(target) as client:
             self._journal.fence(target.scope, target.token)
             if target.token is None:
                 self._journal.drop_work(target.scope)
             if not target.resume:
-                tables.drop(link, layout.staging)
-            table = tables.describe(link, layout.name)
+                catalog.drop(client, layout.staging)
+            table = catalog.describe(client, layout.name)
             if target.token is not None and not target.resume:
                 sound = table is not None and target.scope in self._sound
                 entries = keeping.begin(layout, self._journal.own_entries(target.scope), sound)
@@ -98,44 +100,44 @@ class ClickhouseSink:
                     self._journal.save(setu.Checkpoint(target.scope, target.token, entries))
             self._sound.add(target.scope)
             if table is None:
-                new = [Column(f.name, columns.column_type(f), f.nullable) for f in layout.fields]
-                tables.create(link, layout.name, new, target.stream.key)
+                new = [Column(f.name, types.column_type(f), f.nullable) for f in layout.fields]
+                catalog.create(client, layout.name, new, target.stream.key)
             elif target.evolve:
                 gap = difference(self._dialect, layout.fields, table)
                 added = [
-                    Column(f.name, columns.column_type(f.with_nullable(True))) for f in gap.missing
+                    Column(f.name, types.column_type(f.with_nullable(True))) for f in gap.missing
                 ]
-                tables.alter(link, table, [*gap.altered, *added])
+                catalog.alter(client, table, [*gap.altered, *added])
             if _is_staged(layout):
-                _stage(link, layout)
+                _stage(client, layout)
 
     def open(self, request: setu.WriteRequest) -> ClickhouseWriter:
-        layout, linked = self._layout(request.target), partial(self._linked, request.target)
-        with linked() as link:
-            table = _existing(link, layout.staging if _is_staged(layout) else layout.name)
+        layout, connected = self._layout(request.target), partial(self._connected, request.target)
+        with connected() as client:
+            table = _existing(client, layout.staging if _is_staged(layout) else layout.name)
             empty = None
-            if keeping.is_sampled(layout) and evidence.keeps_rows(link, layout.name):
-                empty = blank(self._dialect, layout, _existing(link, layout.name))
-        return ClickhouseWriter(linked, self._journal, self._dialect, layout, table, empty)
+            if keeping.is_sampled(layout) and evidence.keeps_rows(client, layout.name):
+                empty = blank(self._dialect, layout, _existing(client, layout.name))
+        return ClickhouseWriter(connected, self._journal, self._dialect, layout, table, empty)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:
         target, layout = request.target, self._layout(request.target)
         checkpoint = claim_of(target, request.checkpoint)
-        with self._linked(target) as link:
+        with self._connected(target) as client:
             if _is_staged(layout) and not request.discard:
-                self._delete_orphans(link, layout)
+                self._delete_orphans(client, layout)
                 work = work_name(layout.staging)
-                step = _gather(self._dialect, link, layout, work, request)
-                checkpoint = checkpoint and self._with_samples(link, layout, checkpoint, work)
+                step = _build_result(self._dialect, client, layout, work, request)
+                checkpoint = checkpoint and self._with_samples(client, layout, checkpoint, work)
                 self._journal.commit(checkpoint, work, replace(step, staging=layout.staging))
                 return
             if checkpoint:
-                self._journal.save(self._with_samples(link, layout, checkpoint, None))
+                self._journal.save(self._with_samples(client, layout, checkpoint, None))
             if _is_staged(layout):
-                tables.drop(link, layout.staging)
+                catalog.drop(client, layout.staging)
 
     def claim(self, scopes: Sequence[str]) -> Mapping[str, int]:
-        with self._linked():
+        with self._connected():
             return self._journal.claim(scopes)
 
     def release(self, scopes: Sequence[str]) -> None:
@@ -143,16 +145,16 @@ class ClickhouseSink:
         self._journal.release(scopes)
 
     def load(self, scopes: Sequence[str]) -> Mapping[str, Mapping[str, bytes]]:
-        with self._linked():
+        with self._connected():
             return self._journal.load(scopes)
 
     def save(self, checkpoints: Sequence[setu.Checkpoint]) -> None:
-        with self._linked():
+        with self._connected():
             for checkpoint in checkpoints:
                 self._journal.save(checkpoint)
 
     def purge(self, before: datetime, unless: str) -> int:
-        with self._linked():
+        with self._connected():
             return self._journal.purge(before, unless)
 
     def close(self) -> None:
@@ -162,49 +164,50 @@ class ClickhouseSink:
         name = TableName(self._namespace, target.stream.name)
         return Layout(target, name, TableName(self._own, staging_name(target.scope)))
 
-    def _delete_orphans(self, link: Link, layout: Layout) -> None:
+    def _delete_orphans(self, client: Client, layout: Layout) -> None:
         """Ahead of the commit: the source has lost them, whether or not this run ends."""
         target = layout.target
         if target.parent_key and not (
             target.mode == "scd2" or target.replace or target.delete_missing
         ):
-            table, staging = (_existing(link, name) for name in (layout.name, layout.staging))
+            table, staging = (_existing(client, name) for name in (layout.name, layout.staging))
             key = ", ".join(quote(c.name) for c in match(target.stream.key, table)[0].values())
             where = keyed.orphans(layout, table, staging)
-            doomed = work_name(layout.staging)
-            tables.create(link, doomed, list(match(target.stream.key, table)[0].values()), ())
-            link.run(
-                f"INSERT INTO {named(doomed)} SELECT {key} FROM {named(table.name)} WHERE {where}"
+            orphans = work_name(layout.staging)
+            catalog.create(client, orphans, list(match(target.stream.key, table)[0].values()), ())
+            client.run(
+                f"INSERT INTO {table_sql(orphans)} SELECT {key}"
+                f" FROM {table_sql(table.name)} WHERE {where}"
             )
-            if tables.partitions(link, doomed):
+            if catalog.partitions(client, orphans):
                 self._journal.fence(target.scope, target.token)
                 self._journal.delete(
-                    named(table.name), f"({key}) IN (SELECT {key} FROM {named(doomed)})"
+                    table_sql(table.name), f"({key}) IN (SELECT {key} FROM {table_sql(orphans)})"
                 )
-            tables.drop(link, doomed)
+            catalog.drop(client, orphans)
 
-    def _finder(self, link: Link, table: Table) -> Finder:
-        return Finder(self._dialect, Session(self._dialect, link), table)
+    def _finder(self, client: Client, table: Table) -> Finder:
+        return Finder(self._dialect, Session(self._dialect, client), table)
 
     def _with_samples(
-        self, link: Link, layout: Layout, checkpoint: setu.Checkpoint, work: TableName | None
+        self, client: Client, layout: Layout, checkpoint: setu.Checkpoint, work: TableName | None
     ) -> setu.Checkpoint:
         if not (stored := self._journal.own_entries(checkpoint.scope)):
             return checkpoint
-        finder = self._finder(link, _existing(link, layout.name))
+        finder = self._finder(client, _existing(client, layout.name))
         entries = evidence.finish(finder, layout, stored, work)
         return replace(checkpoint, entries={**checkpoint.entries, **entries})
 
-    def _obstacle(self, link: Link, name: TableName) -> str | None:
+    def _why_no_moves(self, client: Client, name: TableName) -> str | None:
         """Why parts cannot be moved into this table, if they cannot."""
         for namespace in {self._namespace, self._own}:
             sql = f"SELECT engine FROM system.databases WHERE name = {literal(namespace)}"
-            if not (found := link.run(sql)):
+            if not (found := client.run(sql)):
                 raise setu.ConfigError(f"run CREATE DATABASE {quote(namespace)}: it does not exist")
             if found[0][0] != "Atomic":
                 return f"the database {namespace} has the engine {found[0][0]}, and not Atomic"
-        sql = f"SELECT engine, dependencies_table FROM system.tables WHERE {tables.this(name)}"
-        for engine, views in link.run(sql):
+        sql = f"SELECT engine, dependencies_table FROM system.tables WHERE {catalog.row_of(name)}"
+        for engine, views in client.run(sql):
             if not _ONE_SERVER.fullmatch(engine):
                 return f"{name} has the engine {engine}"
             if views:
@@ -212,7 +215,7 @@ class ClickhouseSink:
         return None
 
     @contextmanager
-    def _linked(self, target: setu.Target | None = None) -> Iterator[Link]:
+    def _connected(self, target: setu.Target | None = None) -> Iterator[Client]:
         """A successor drops this run's work tables, so an error may only mean that."""
         try:
             with self._dialect.errors():
@@ -228,53 +231,55 @@ def _is_staged(layout: Layout) -> bool:
     return layout.is_keyed or layout.target.replace
 
 
-def _existing(link: Link, name: TableName) -> Table:
-    table = tables.describe(link, name)
+def _existing(client: Client, name: TableName) -> Table:
+    table = catalog.describe(client, name)
     if table is None:
         raise setu.FatalError(f"{name} was dropped during the run; run again with --restart")
     return table
 
 
-def _stage(link: Link, layout: Layout) -> None:
+def _stage(client: Client, layout: Layout) -> None:
     """An overwrite's staging is the target's twin. A keyed mode's has the stream's columns."""
-    table, staging = _existing(link, layout.name), tables.describe(link, layout.staging)
+    table, staging = _existing(client, layout.name), catalog.describe(client, layout.staging)
     matched = match(layout.target.stream.schema.names, table)[0].values()
     wanted = [column for column in matched if not column.computed]
     if staging:
-        tables.alter(
-            link,
+        catalog.alter(
+            client,
             staging,
             [*wanted, *keyed.own_columns(layout)] if layout.is_keyed else table.columns,
         )
     elif layout.is_keyed:
-        tables.create(link, layout.staging, [*wanted, *keyed.own_columns(layout)], ())
+        catalog.create(client, layout.staging, [*wanted, *keyed.own_columns(layout)], ())
     else:
-        tables.create_like(link, layout.staging, layout.name)
+        catalog.create_like(client, layout.staging, layout.name)
 
 
-def _gather(
-    dialect: Dialect, link: Link, layout: Layout, work: TableName, request: setu.FinalizeRequest
+def _build_result(
+    dialect: Dialect, client: Client, layout: Layout, work: TableName, request: setu.FinalizeRequest
 ) -> Step:
     """Fill a work table with a run's result. Staging stays whole until that is committed."""
-    target, table = layout.target, _existing(link, layout.name)
-    uuid = tables.create_like(link, work, layout.name)
+    target, table = layout.target, _existing(client, layout.name)
+    uuid = catalog.create_like(client, work, layout.name)
     if not layout.is_keyed:
-        for partition in tables.partitions(link, layout.staging):
-            link.run(f"ALTER TABLE {named(work)} ATTACH {partition} FROM {named(layout.staging)}")
-        _existing(link, layout.staging)  # one that is gone has no partitions either
+        for partition in catalog.partitions(client, layout.staging):
+            client.run(
+                f"ALTER TABLE {table_sql(work)} ATTACH {partition} FROM {table_sql(layout.staging)}"
+            )
+        _existing(client, layout.staging)  # one that is gone has no partitions either
         return Step(uuid, "exchange", layout.name)
     key = match(target.stream.key, table)[0]
     names, spared = [column.name for column in key.values()], None
     if layout.tracks_keys and request.protected_keys:
         spared = work_name(layout.staging)
-        tables.create(link, spared, list(key.values()), ())
+        catalog.create(client, spared, list(key.values()), ())
         for batch in request.protected_keys.select(list(key)).to_batches():
-            link.insert(named(spared), names, fitting_rows(dialect, batch, key)[0].columns)
-    staging = _existing(link, layout.staging)
-    for into, select in keyed.selects(layout, table, staging, spared and named(spared)):
-        link.run(f"INSERT INTO {named(work)} ({', '.join(into)}) {select}", final=1)
+            client.insert(table_sql(spared), names, fitting_rows(dialect, batch, key)[0].columns)
+    staging = _existing(client, layout.staging)
+    for into, select in keyed.selects(layout, table, staging, spared and table_sql(spared)):
+        client.run(f"INSERT INTO {table_sql(work)} ({', '.join(into)}) {select}", final=1)
     if spared:
-        tables.drop(link, spared)
+        catalog.drop(client, spared)
     whole = target.replace or target.delete_missing
     return Step(uuid, "exchange" if whole else "replace keys", layout.name, names)
 
@@ -283,9 +288,9 @@ class ClickhouseSinkDialect(ClickhouseDialect):
     """Only for planning and for samples: ClickHouse has a writer of its own."""
 
     max_columns = 10_000
-    column_type = staticmethod(columns.column_type)
-    wider_type = staticmethod(columns.widened)
-    prepare = staticmethod(columns.prepare)
+    column_type = staticmethod(types.column_type)
+    wider_type = staticmethod(types.wider_type)
+    prepare = staticmethod(types.prepare)
 
     def digest(self, value: str, column: Column) -> str:
         return f"cityHash64(formatRow('RowBinary', {value}))"
@@ -306,7 +311,7 @@ class ClickhouseSinkDialect(ClickhouseDialect):
         return f"modulo({value}, {divisor})"
 
     def describe_table(self, session: Session, name: TableName) -> Table | None:
-        return tables.describe(session.connection, name)
+        return catalog.describe(session.connection, name)
 
     def target_problems(
         self, session: Session, target: setu.Target, table: Table | None

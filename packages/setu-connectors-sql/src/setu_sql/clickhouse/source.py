@@ -10,15 +10,12 @@ from dataclasses import replace
 import pyarrow as pa
 
 import setu
-from setu_sql import advice
-from setu_sql.clickhouse import tables, types
-from setu_sql.clickhouse.connection import ClickhouseDialect, Link, literal, quote
+from setu_sql import messages
+from setu_sql.clickhouse import catalog, types
+from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote
 from setu_sql.config import ClickhouseSourceConfig
-from setu_sql.dialect import (
-    ColumnRef,
-    Fetched,
-    Select,
-)
+from setu_sql.dialect import ColumnRef, Fetched, Select
+from setu_sql.schema import MARK
 from setu_sql.source import partitions
 from setu_sql.source.source import SqlSource
 
@@ -43,18 +40,18 @@ class ClickhouseSourceDialect(ClickhouseDialect):
     clock_sql = "SELECT now64(6, 'UTC')"
     boundaries = partitions.by_row_number
 
-    def streams(self, link: Link, names: Collection[str] | None) -> list[setu.Stream]:
+    def streams(self, client: Client, names: Collection[str] | None) -> list[setu.Stream]:
         only = f"AND {{}} IN ({', '.join(map(literal, names))})" if names else ""
         fields = defaultdict[str, dict[str, pa.Field]](dict)
-        for table, name, *rest in link.run(_COLUMNS.format(only.replace("{}", "table", 1))):
+        for table, name, *rest in client.run(_COLUMNS.format(only.replace("{}", "table", 1))):
             fields[table][name] = self._field(name, *rest)
         streams = []
-        for name, engine, order, comment, size in link.run(
+        for name, engine, order, comment, size in client.run(
             _TABLES.format(only.replace("{}", "name", 1))
         ):
             # A sorting key is a key only if the engine merges by it, or Setu made it from one.
-            key = tables.sorting_columns(order, fields[name])
-            keyed = (engine.endswith("ReplacingMergeTree") or tables.MARK.search(comment)) and all(
+            key = catalog.sorting_columns(order, fields[name])
+            keyed = (engine.endswith("ReplacingMergeTree") or MARK.search(comment)) and all(
                 types.of(f).name in _KEYS and not f.nullable
                 for f in map(fields[name].__getitem__, key)
             )
@@ -71,13 +68,13 @@ class ClickhouseSourceDialect(ClickhouseDialect):
             )
         return streams
 
-    def refine(self, link: Link, stream: setu.Stream) -> setu.Stream:
+    def refine(self, client: Client, stream: setu.Stream) -> setu.Stream:
         merges = b"Replacing" in (stream.schema.metadata or {}).get(b"clickhouse:engine", b"")
         stream = replace(stream, schema=stream.schema.remove_metadata())
-        return stream if merges else partitions.with_checked_key(self, link, stream)
+        return stream if merges else partitions.with_checked_key(self, client, stream)
 
-    def describe_query(self, link: Link, query: str) -> pa.Schema:
-        found = link.run(f"DESCRIBE (SELECT * FROM (\n{query}\n))")
+    def describe_query(self, client: Client, query: str) -> pa.Schema:
+        found = client.run(f"DESCRIBE (SELECT * FROM (\n{query}\n))")
         return pa.schema(self._field(name, type, "") for name, type, *_ in found)
 
     def _field(self, name: str, type: str, comment: str) -> pa.Field:
@@ -88,19 +85,19 @@ class ClickhouseSourceDialect(ClickhouseDialect):
     def output(self, column: ColumnRef) -> str:
         type = types.of(column.field)
         if type.arrow is None:
-            raise advice.unreadable(column.field.name, type.name)
+            raise messages.unreadable(column.field.name, type.name)
         return type.output.format(column.sql)
 
-    def fetch(self, link: Link, select: Select) -> Generator[Fetched, None, None]:
+    def fetch(self, client: Client, select: Select) -> Generator[Fetched, None, None]:
         stream, rows = select.stream, select.batch_rows
         is_table = stream.type == "table"
         if is_table:  # the server bounds its blocks only in rows
             sample = (
                 f"SELECT {', '.join(map(quote, select.schema.names))} FROM {quote(stream.name)}"
             )
-            [(width,)] = link.run(f"SELECT max(byteSize(*)) FROM ({sample} LIMIT 100)")
+            [(width,)] = client.run(f"SELECT max(byteSize(*)) FROM ({sample} LIMIT 100)")
             rows = max(1, min(rows, select.batch_bytes // (width or 1)))
-        blocks = link.stream(
+        blocks = client.stream(
             select.sql, max_block_size=rows, final=is_table, output_format_arrow_string_as_string=0
         )
         with closing(blocks):
@@ -137,6 +134,6 @@ def _decode(field: pa.Field, sent: pa.Array) -> tuple[pa.Field, pa.Array]:
         return field, sent.cast(field.type)
     except pa.ArrowInvalid as error:
         raise setu.FatalError(
-            f"{field.name}: a value is not {field.type} ({error}); if the column holds bytes, "
-            "name it in the source option binary_columns"
+            f"{field.name}: a value is not {setu.type_name(field.type)}; if the column holds "
+            "bytes, name it in the source option binary_columns"
         ) from error

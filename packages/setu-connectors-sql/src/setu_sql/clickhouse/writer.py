@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from clickhouse_connect.driver.exceptions import Error
 
 import setu
-from setu_sql.clickhouse import keyed, tables
-from setu_sql.clickhouse.connection import Link, message
+from setu_sql.clickhouse import catalog, keyed
+from setu_sql.clickhouse.connection import Client, message
 from setu_sql.clickhouse.journal import Journal, Step, work_name
 from setu_sql.dialect import Dialect
 from setu_sql.schema import Column, Table, TableName, match
@@ -50,14 +50,14 @@ class ClickhouseWriter:
 
     def __init__(
         self,
-        linked: Callable[[], AbstractContextManager[Link]],
+        connected: Callable[[], AbstractContextManager[Client]],
         journal: Journal,
         dialect: Dialect,
         layout: Layout,
         table: Table,
         blank: Evidence | None,
     ) -> None:
-        self._linked, self._journal, self._dialect = linked, journal, dialect
+        self._connected, self._journal, self._dialect = connected, journal, dialect
         self._layout, self._table = layout, table
         self._columns = match(layout.target.stream.schema.names, table)[0]
         self._work: tuple[TableName, str] | None = None
@@ -72,15 +72,15 @@ class ClickhouseWriter:
         if self._layout.is_keyed:
             rows = self._numbered(rows)
         if rows.num_rows or marks:
-            with self._linked() as link:
+            with self._connected() as client:
                 if self._work is None and token is not None:
                     name = work_name(self._layout.staging)
-                    self._work = name, tables.create_like(link, name, self._table.name)
+                    self._work = name, catalog.create_like(client, name, self._table.name)
                 for mark in marks:
-                    into = tables.named(self._work[0] if self._work else self._table.name)
-                    link.insert(into, mark.schema.names, mark.columns)
+                    into = catalog.table_sql(self._work[0] if self._work else self._table.name)
+                    client.insert(into, mark.schema.names, mark.columns)
                 if rows.num_rows:
-                    self._land(link, rows, places, reasons)
+                    self._insert(client, rows, places, reasons)
         refused = [setu.Refusal(index, tuple(reasons[index])) for index in sorted(reasons)]
         return setu.Written(len(batch) - len(refused), refused)
 
@@ -88,7 +88,7 @@ class ClickhouseWriter:
         checkpoint = claim_of(self._layout.target, checkpoint)
         # Forgotten first: after a failure, only the journal knows whether it may be dropped.
         work, self._work = self._work, None
-        with self._linked():
+        with self._connected():
             if work:
                 checkpoint = checkpoint and self._with_samples(checkpoint)
                 step = Step(work[1], "add", self._table.name, slot=self._slot)
@@ -99,8 +99,11 @@ class ClickhouseWriter:
     def close(self) -> None:
         work, self._work = self._work, None
         if work:
-            with suppress(setu.SetuError), self._linked() as link:  # or the next claim drops it
-                tables.drop(link, work[0])
+            with (
+                suppress(setu.SetuError),
+                self._connected() as client,
+            ):  # or the next claim drops it
+                catalog.drop(client, work[0])
 
     def _numbered(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         first, self._next_row = self._next_row, self._next_row + rows.num_rows
@@ -131,13 +134,13 @@ class ClickhouseWriter:
         content = self._sampler.commit(stored, None).encode()
         return replace(checkpoint, entries={**checkpoint.entries, entry: content})
 
-    def _land(
-        self, link: Link, rows: pa.RecordBatch, places: pa.Array, reasons: values.Reasons
+    def _insert(
+        self, client: Client, rows: pa.RecordBatch, places: pa.Array, reasons: values.Reasons
     ) -> None:
         """A batch is one block, which the server checks before it writes any of it."""
         into = self._work[0] if self._work else self._table.name
         try:
-            link.insert(tables.named(into), rows.schema.names, rows.columns)
+            client.insert(catalog.table_sql(into), rows.schema.names, rows.columns)
         except Error as error:
             if error.code != _VIOLATED_CONSTRAINT:
                 raise
@@ -146,8 +149,8 @@ class ClickhouseWriter:
                 reasons[places[0].as_py()].append(f"{constraint} of the table is violated")
                 return
             half = rows.num_rows // 2
-            self._land(link, rows[:half], places[:half], reasons)
-            self._land(link, rows[half:], places[half:], reasons)
+            self._insert(client, rows[:half], places[:half], reasons)
+            self._insert(client, rows[half:], places[half:], reasons)
         else:
             if self._sampler:
                 self._sampler.note("insert", rows)

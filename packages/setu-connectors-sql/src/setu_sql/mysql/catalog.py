@@ -11,18 +11,10 @@ from pymysql.constants import FIELD_TYPE, FLAG
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    Session,
-)
-from setu_sql.mysql import types, wire
+from setu_sql.dialect import Session
+from setu_sql.mysql import protocol, types
 from setu_sql.mysql.connection import literal
-from setu_sql.schema import (
-    MARK,
-    Column,
-    Index,
-    Table,
-    TableName,
-)
+from setu_sql.schema import MARK, Column, Index, Table, TableName
 
 _TABLES = """
 SELECT table_schema, table_name, table_type, table_rows, create_time FROM information_schema.tables
@@ -88,7 +80,7 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
     fields, keys, warnings = defaultdict(list), defaultdict(list), defaultdict(list)
     for table, name, *type, nullable in rows(connection, _COLUMNS.format(among)):
         try:
-            fields[table].append(types.field(name, types.spell(*type), bool(nullable)))
+            fields[table].append(types.field(name, types.type_sql(*type), bool(nullable)))
         except ValueError as error:
             fields[table].append(pa.field(name, pa.binary(), bool(nullable)))
             warnings[table].append(f"{name} is read as the server's bytes: {error}")
@@ -117,8 +109,8 @@ def indexed_columns(connection: Connection, stream: setu.Stream) -> list[str]:
 
 
 def describe_query(connection: Connection, query: str) -> pa.Schema:
-    described = wire.start_query(connection, f"SELECT * FROM (\n{query}\n) s LIMIT 0")
-    list(wire.columns(connection, len(described), 1, 1))
+    described = protocol.start_query(connection, f"SELECT * FROM (\n{query}\n) s LIMIT 0")
+    list(protocol.columns(connection, len(described), 1, 1))
     return pa.schema(types.field(column.name, _result_type(column)) for column in described)
 
 
@@ -155,7 +147,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         columns=tuple(
             Column(
                 column,
-                types.spell(type, collation, remark),
+                types.type_sql(type, collation, remark),
                 nullable=bool(nullable),
                 has_default=bool(default or computed),
                 computed=bool(computed),

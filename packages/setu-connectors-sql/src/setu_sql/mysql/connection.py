@@ -15,9 +15,7 @@ from pymysql.constants import CLIENT
 import setu
 from setu_sql.config import MysqlConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
-from setu_sql.dialect import (
-    Dialect,
-)
+from setu_sql.dialect import Dialect
 from setu_sql.urls import check_parameters, port_of
 
 # These shape the text of values, in both directions, or would cut a long copy short.

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pymysql
 
 from setu_sql.dialect import DataError, Session
-from setu_sql.mysql import wire
+from setu_sql.mysql import protocol
 from setu_sql.schema import Column, Table, TableName
 
 _PIECE_BYTES = 1 << 19
@@ -31,7 +31,7 @@ _ROW_FAULTS = (
 )
 
 
-class ChangedError(pymysql.DataError):
+class LoadWarningError(pymysql.DataError):
     """The server took the statement, and warned."""
 
 
@@ -65,7 +65,7 @@ def _load_data(
         f" ({', '.join(names)}){' SET ' * bool(conversions)}{', '.join(conversions)}"
     )
     lines = (_joined(list(map(_field, p.columns)), "", "\t", "\n") for p in _pieces(data))
-    _check(session, data.num_rows, *wire.load_data(session.connection, sql, lines))
+    _check(session, data.num_rows, *protocol.load_data(session.connection, sql, lines))
 
 
 def _insert(
@@ -86,11 +86,11 @@ def _check(session: Session, sent: int, stored: int, warnings: int) -> None:
         shown = session.run("SHOW WARNINGS LIMIT 20")
         for _, code, message in shown:
             if code not in _HARMLESS:
-                raise ChangedError(code, message)
+                raise LoadWarningError(code, message)
         if len(shown) < warnings:
-            raise ChangedError(0, "the server warned of more than it showed")
+            raise LoadWarningError(0, "the server warned of more than it showed")
     if stored != sent:
-        raise ChangedError(0, "the server skipped the row")
+        raise LoadWarningError(0, "the server skipped the row")
 
 
 def _pieces(data: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -153,7 +153,7 @@ def data_error(error: Exception, table: Table) -> DataError | None:
     if not isinstance(error, pymysql.Error) or len(error.args) != 2:
         return None
     code, message = error.args
-    if not (isinstance(error, ChangedError) or code in _ROW_FAULTS):
+    if not (isinstance(error, LoadWarningError) or code in _ROW_FAULTS):
         return None
     reason = re.sub(r" at row \d+$", "", message)
     if code == _DUPLICATE:  # the message quotes a part of the value, which could not be masked

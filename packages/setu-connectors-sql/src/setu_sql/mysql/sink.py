@@ -6,21 +6,13 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import setu
-from setu_sql import advice
+from setu_sql import messages
 from setu_sql.config import MysqlSinkConfig
-from setu_sql.dialect import (
-    Join,
-    Session,
-)
+from setu_sql.dialect import Join, Session
 from setu_sql.locks import Locks, SessionLocks
 from setu_sql.mysql import catalog, load_data, types
 from setu_sql.mysql.connection import MysqlDialect
-from setu_sql.schema import (
-    Column,
-    Table,
-    TableName,
-    new_mark,
-)
+from setu_sql.schema import Column, Table, TableName, new_mark
 from setu_sql.sink.sink import SqlSink
 
 _MAX_NAME = 64
@@ -69,7 +61,7 @@ class MysqlSinkDialect(MysqlDialect):
             yield f"{rule}, and so not {stream.name!r}; give the target another with --to"
         for number, name in enumerate(filter(_is_unfit, stream.schema.names), 2):
             new = "".join(c for c in name if c <= "\uffff")[: _MAX_NAME - 5].strip()
-            yield f"{rule}; {advice.rename(name, f'{new}_{number}')}"
+            yield f"{rule}; {messages.rename_step(name, f'{new}_{number}')}"
         if table is None:
             prefix, dot, bare = stream.name.partition(".")
             if dot and catalog.has_database(session, prefix):

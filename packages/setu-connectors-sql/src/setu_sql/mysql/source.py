@@ -11,14 +11,8 @@ import pymysql
 import setu
 from setu_sql.config import MysqlSourceConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    ColumnRef,
-    Fetched,
-    Key,
-    Select,
-    number_literal,
-)
-from setu_sql.mysql import catalog, types, wire
+from setu_sql.dialect import ColumnRef, Fetched, Key, Select, number_literal
+from setu_sql.mysql import catalog, protocol, types
 from setu_sql.mysql.changes.source import MysqlSource
 from setu_sql.mysql.connection import MysqlDialect, literal
 from setu_sql.source import partitions
@@ -53,8 +47,11 @@ class MysqlSourceDialect(MysqlDialect):
         return replace(stream, schema=pa.schema(fields))
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
-        count, zero_dates = len(wire.start_query(connection, select.sql)), self.config.zero_dates
-        for sent in wire.columns(connection, count, select.batch_rows, select.batch_bytes):
+        count, zero_dates = (
+            len(protocol.start_query(connection, select.sql)),
+            self.config.zero_dates,
+        )
+        for sent in protocol.columns(connection, count, select.batch_rows, select.batch_bytes):
             pairs = [
                 types.decode(*pair, zero_dates) for pair in zip(select.schema, sent, strict=True)
             ]

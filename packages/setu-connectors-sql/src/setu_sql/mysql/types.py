@@ -12,10 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.schema import (
-    Column,
-    key_parts,
-)
+from setu_sql.schema import Column, key_parts
 from setu_sql.values import (
     Prepared,
     as_documents,
@@ -89,7 +86,7 @@ _LONG_NUMBER = r"\d[\d.]{15}|\d[eE][+-]?\d{3}"
 
 
 @dataclass(frozen=True)
-class Type:
+class MysqlType:
     name: str
     size: int | None
     scale: int | None
@@ -100,19 +97,19 @@ class Type:
     logical: Logical
 
 
-def spell(column_type: str, collation: str | None, comment: str) -> str:
+def type_sql(column_type: str, collation: str | None, comment: str) -> str:
     """A column's type as CREATE TABLE takes it, from the catalog's three parts."""
     collate = f" COLLATE {collation}" if collation not in (None, BINARY_COLLATION) else ""
     meaning = comment.removeprefix("setu:") in _MEANINGS and comment.startswith("setu:")
     return column_type + collate + (f" COMMENT '{comment}'" if meaning else "")
 
 
-def parse(spelling: str) -> Type:
+def parse(declared: str) -> MysqlType:
     """Raises ValueError for anything but a type that Setu knows."""
-    found = _TYPE.fullmatch(spelling)
+    found = _TYPE.fullmatch(declared)
     name = found["name"] if found else ""
     if not found or name not in (*INTEGERS, *_PLAIN, "decimal", "bit"):
-        raise ValueError(f"Setu does not know the MySQL type {spelling!r}")
+        raise ValueError(f"Setu does not know the MySQL type {declared!r}")
     size, scale = (None if found[part] is None else int(found[part]) for part in ("size", "scale"))
     logical: Logical = "json" if name == "json" else None
     if found["meaning"]:
@@ -131,15 +128,15 @@ def parse(spelling: str) -> Type:
         re.sub(r"''|\\.", lambda escape: _ESCAPES.get(escape[0], escape[0]), label[1:-1])
         for label in re.findall(f"(?s){_LABEL}", found["labels"] or "")
     )
-    return Type(name, size, scale, labels, found["collation"], found["meaning"], kind, logical)
+    return MysqlType(name, size, scale, labels, found["collation"], found["meaning"], kind, logical)
 
 
-def field(name: str, spelling: str, nullable: bool = True) -> pa.Field:
-    type, native = parse(spelling), ("mysql", spelling)
+def field(name: str, declared: str, nullable: bool = True) -> pa.Field:
+    type, native = parse(declared), ("mysql", declared)
     return setu.column(name, type.arrow, nullable=nullable, native=native, logical=type.logical)
 
 
-def of(field: pa.Field) -> Type:
+def of(field: pa.Field) -> MysqlType:
     """The type of a field that came from MySQL."""
     return parse(setu.native_type(field, "mysql") or "longtext")
 
@@ -149,7 +146,7 @@ def is_day(kind: pa.DataType) -> bool:
 
 
 def decode(field: pa.Field, sent: pa.Array, zero_dates: str) -> tuple[pa.Field, pa.Array]:
-    """A column with a value that its Arrow type lacks, such as a zero date, comes back spelled."""
+    """A column with a value that its Arrow type lacks, such as a zero date, comes back as text."""
     kind = field.type
     if kind == pa.binary():
         return field, sent
@@ -228,11 +225,11 @@ def wider_type(column: Column, field: pa.Field) -> str | None:
     if wide.equals(known, check_metadata=True) and not partial and (old.meaning or not bounded):
         return None
     marks = {k: v for k, v in (field.metadata or {}).items() if k.startswith(b"setu:sql:")}
-    spelling = column_type(wide.with_metadata({**(wide.metadata or {}), **marks}))
-    return None if spelling == column.type else spelling
+    declared = column_type(wide.with_metadata({**(wide.metadata or {}), **marks}))
+    return None if declared == column.type else declared
 
 
-def _grown(spelling: str, old: Type, wanted: str, new: Type) -> str | None:
+def _grown(declared: str, old: MysqlType, wanted: str, new: MysqlType) -> str | None:
     """One type with two sizes, or two lists of labels."""
     if old.labels:
         if set(new.labels) <= set(old.labels):
@@ -242,11 +239,11 @@ def _grown(spelling: str, old: Type, wanted: str, new: Type) -> str | None:
         scale = max(old.scale or 0, new.scale or 0)
         digits = max((each.size or 0) - (each.scale or 0) for each in (old, new)) + scale
         grown = f"decimal({digits},{scale})" if digits <= 65 else "longtext COMMENT 'setu:decimal'"
-        return None if spelling.startswith(grown) else grown
+        return None if declared.startswith(grown) else grown
     fixed = old.name in ("binary", *INTEGERS)
     if fixed or (new.size or 0) <= (old.size or 0):
         return None
-    return re.sub(r"^\w+(\([\d,]+\))?", wanted.split()[0], spelling)
+    return re.sub(r"^\w+(\([\d,]+\))?", wanted.split()[0], declared)
 
 
 def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
@@ -259,7 +256,7 @@ def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
     return _as_text(fitted, type), sorted(wrong)
 
 
-def _changed(field: pa.Field, values: pa.Array, type: Type) -> list[int]:
+def _changed(field: pa.Field, values: pa.Array, type: MysqlType) -> list[int]:
     name, kind = type.name, values.type
     if pa.types.is_floating(kind):
         infinite = failing(pc.invert(pc.is_finite(values)))
@@ -314,7 +311,7 @@ def _numbers_survive(document: str) -> bool:
     return not lost
 
 
-def _as_text(values: pa.Array, type: Type) -> pa.Array:
+def _as_text(values: pa.Array, type: MysqlType) -> pa.Array:
     kind = values.type
     if kind == pa.bool_():
         return values.cast(pa.int8())

@@ -12,24 +12,16 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    Session,
-    quote_text,
-)
+from setu_sql.dialect import Session, quote_text
 from setu_sql.oracle import types
 from setu_sql.oracle.connection import THIS_SCHEMA
-from setu_sql.schema import (
-    Column,
-    Index,
-    Table,
-    TableName,
-)
+from setu_sql.schema import Column, Index, Table, TableName
 
 _TYPE_PARTS = """CASE WHEN data_type_owner IS NULL OR data_type = 'XMLTYPE' THEN data_type
         ELSE data_type_owner || '.' || data_type END,
     CASE data_type WHEN 'RAW' THEN data_length ELSE char_length END,
     char_used, data_precision, data_scale"""
-"""The arguments of `types.spell`."""
+"""The arguments of `types.type_sql`."""
 
 _TABLES = f"""
 SELECT owner, table_name, kind, num_rows FROM (
@@ -115,7 +107,7 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
     fields: dict[str, dict[str, pa.Field]] = defaultdict(dict)
     keys = defaultdict(list)
     for table, name, nullable, *parts in rows(connection, _COLUMNS.format(among)):
-        fields[table][name] = types.field(name, types.spell(*parts), nullable == "Y")
+        fields[table][name] = types.field(name, types.type_sql(*parts), nullable == "Y")
     for table, name in rows(connection, _KEYS.format(among)):
         keys[table].append(name)
     found = []
@@ -172,7 +164,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         columns=tuple(
             Column(
                 column,
-                types.spell(*parts),
+                types.type_sql(*parts),
                 nullable=nullable == "Y",
                 has_default=bool(default),
                 computed=virtual == "YES" and parts[0] != "XMLTYPE",

@@ -11,27 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql import advice
+from setu_sql import messages
 from setu_sql.config import OracleSinkConfig
-from setu_sql.dialect import (
-    DataError,
-    Join,
-    Session,
-    quote_text,
-)
+from setu_sql.dialect import DataError, Join, Session, quote_text
 from setu_sql.locks import Locks, SessionLocks
 from setu_sql.oracle import catalog, types
 from setu_sql.oracle.connection import SECONDS, THIS_SCHEMA, OracleDialect, code
-from setu_sql.schema import (
-    Column,
-    Table,
-    TableName,
-    match,
-)
+from setu_sql.schema import Column, Table, TableName, match
 from setu_sql.sink.sink import SqlSink
-from setu_sql.values import (
-    Prepared,
-)
+from setu_sql.values import Prepared
 
 _INCOMING = "_setu_incoming_"
 _NAME_IN_USE = 955
@@ -114,7 +102,7 @@ class OracleSinkDialect(OracleDialect):
             if '"' in name or name == "ROWID":
                 new = name.replace('"', "_") + "_2"
                 why = "Oracle reserves the name ROWID" if name == "ROWID" else rule
-                yield f"{why}; {advice.rename(name, new)}"
+                yield f"{why}; {messages.rename_step(name, new)}"
         if table is None or table.is_view:
             return
         always = catalog.always_generated(session, table.name)
@@ -125,7 +113,7 @@ class OracleSinkDialect(OracleDialect):
                     "DEFAULT, or leave it out with --select"
                 )
             elif not column.computed and types.parse(column.type).name not in types.WRITABLE:
-                yield advice.unwritable(table, column)
+                yield messages.unwritable(table, column)
 
     def create_table(
         self, session: Session, name: TableName, body: str, first_load: str | None = None

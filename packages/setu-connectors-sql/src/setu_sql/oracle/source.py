@@ -10,13 +10,7 @@ import pyarrow as pa
 import setu
 from setu_sql.config import OracleSourceConfig
 from setu_sql.connection import Connection
-from setu_sql.dialect import (
-    ColumnRef,
-    Fetched,
-    Select,
-    number_literal,
-    quote_text,
-)
+from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal, quote_text
 from setu_sql.oracle import catalog, types
 from setu_sql.oracle.connection import SECONDS, OracleDialect, code
 from setu_sql.source import partitions, timestamps

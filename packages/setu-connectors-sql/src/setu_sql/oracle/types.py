@@ -12,12 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql import advice
+from setu_sql import messages
 from setu_sql.oracle.connection import SECONDS
-from setu_sql.schema import (
-    Column,
-    key_parts,
-)
+from setu_sql.schema import Column, key_parts
 from setu_sql.source import timestamps
 from setu_sql.values import (
     Prepared,
@@ -75,7 +72,7 @@ _DAY = 86_400 * 10**9
 
 
 @dataclass(frozen=True)
-class Type:
+class OracleType:
     """`arrow` is null for a type that Setu cannot read. In a time, `scale` counts its digits."""
 
     name: str
@@ -90,7 +87,7 @@ class Type:
         return self.name == "NUMBER" and self.size is not None and not self.logical
 
 
-def spell(
+def type_sql(
     name: str, size: int, in_chars: str | None, precision: int | None, scale: int | None
 ) -> str:
     """A column's type as CREATE TABLE takes it, from the parts that the dictionary gives."""
@@ -103,8 +100,8 @@ def spell(
     return f"FLOAT({precision})" if name == "FLOAT" else name
 
 
-def parse(spelling: str) -> Type:
-    name, found = _SIZES.sub("", spelling), _SIZES.findall(spelling)
+def parse(declared: str) -> OracleType:
+    name, found = _SIZES.sub("", declared), _SIZES.findall(declared)
     sizes = [int(part) if part not in ("", "*") else None for each in found for part in each]
     size, scale = [*sizes, None, None][:2]
     kind = _PLAIN.get(name, pa.null())
@@ -117,18 +114,18 @@ def parse(spelling: str) -> Type:
     elif name == "NUMBER" and scale is not None and 0 <= scale <= (size or 38):
         kind = pa.int64() if scale == 0 and (size or 38) <= 18 else pa.decimal128(size or 38, scale)
     elif name in ("NUMBER", "FLOAT"):
-        return Type(name, size, scale, kind, "decimal")
-    return Type(name, size, scale, kind, "json" if name == "JSON" else None)
+        return OracleType(name, size, scale, kind, "decimal")
+    return OracleType(name, size, scale, kind, "json" if name == "JSON" else None)
 
 
-def field(name: str, spelling: str, nullable: bool = True) -> pa.Field:
+def field(name: str, declared: str, nullable: bool = True) -> pa.Field:
     """A column that cannot be read is listed as bytes, and refused when it is selected."""
-    type, native = parse(spelling), ("oracle", spelling)
+    type, native = parse(declared), ("oracle", declared)
     kind = pa.binary() if type.arrow == pa.null() else type.arrow
     return setu.column(name, kind, nullable=nullable, native=native, logical=type.logical)
 
 
-def of(field: pa.Field) -> Type:
+def of(field: pa.Field) -> OracleType:
     """The type of a field that came from Oracle."""
     return parse(setu.native_type(field, "oracle") or "")
 
@@ -140,7 +137,7 @@ def selected(field: pa.Field, column: str) -> str:
     """
     type = of(field)
     if type.arrow == pa.null():
-        raise advice.unreadable(field.name, setu.native_type(field) or "")
+        raise messages.unreadable(field.name, setu.native_type(field) or "")
     if type.name in LOBS:
         return f"{column}, CASE WHEN {column} IS NOT NULL THEN 'y' END"
     if type.name in TIMESTAMPS:
@@ -281,7 +278,7 @@ def prepare(empty_values: str, field: pa.Field, array: pa.Array, column: Column)
     return values, sorted({*misfits, *wrong})
 
 
-def _numbers(array: pa.Array, type: Type) -> Prepared:
+def _numbers(array: pa.Array, type: OracleType) -> Prepared:
     if type.is_fixed:
         values, wrong = setu.fit(array, pa.decimal128(type.size, type.scale))
         return array if pa.types.is_integer(array.type) else setu.to_text(values), wrong
@@ -290,8 +287,8 @@ def _numbers(array: pa.Array, type: Type) -> Prepared:
     misfits = set(not_within(text, precision, type.scale or 0))
     most = math.ceil((type.size or 126) * math.log10(2)) if type.name == "FLOAT" else 40
     doubtful = pc.match_substring_regex(text, rf"[eE]|.{{{min(most, 38) + 1}}}")
-    for index, spelling in zip(failing(doubtful), text.filter(doubtful).to_pylist(), strict=True):
-        if index not in misfits and not _is_kept(Decimal(spelling), most):
+    for index, declared in zip(failing(doubtful), text.filter(doubtful).to_pylist(), strict=True):
+        if index not in misfits and not _is_kept(Decimal(declared), most):
             misfits.add(index)
     return text, sorted(misfits)
 
@@ -303,7 +300,7 @@ def _is_kept(value: Decimal, most: int) -> bool:
     return not digits or (digits <= most and pairs <= 20 and -130 <= value.adjusted() < 126)
 
 
-def _timestamps(values: pa.Array, type: Type) -> Prepared:
+def _timestamps(values: pa.Array, type: OracleType) -> Prepared:
     text = setu.to_text(values.view(pa.timestamp(values.type.unit)))
     # Oracle's calendar leaves out 5 to 14 October 1582.
     real = pc.and_not(
@@ -315,7 +312,7 @@ def _timestamps(values: pa.Array, type: Type) -> Prepared:
     return pc.binary_join_element_wise(text, zone, ""), wrong
 
 
-def _interval_text(type: Type, months: int, days: int, nanoseconds: int) -> str:
+def _interval_text(type: OracleType, months: int, days: int, nanoseconds: int) -> str:
     """As Oracle reads it; empty if the column cannot hold it."""
     ticks, most = days * _DAY + nanoseconds, 10 ** (2 if type.size is None else type.size)
     sign = "-" if min(months, ticks) < 0 else "+"
@@ -331,7 +328,7 @@ def _interval_text(type: Type, months: int, days: int, nanoseconds: int) -> str:
     )
 
 
-def _unfit(values: pa.Array, type: Type, column: Column) -> list[int]:
+def _unfit(values: pa.Array, type: OracleType, column: Column) -> list[int]:
     size, padded = type.size, type.name in ("CHAR", "NCHAR")
     if values.type == pa.binary():
         return failing(pc.greater(pc.binary_length(values), size)) if size else []

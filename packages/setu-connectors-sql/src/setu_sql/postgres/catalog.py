@@ -13,16 +13,9 @@ from psycopg import errors, pq
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    Session,
-)
+from setu_sql.dialect import Session
 from setu_sql.postgres import types
-from setu_sql.schema import (
-    Column,
-    Index,
-    Table,
-    TableName,
-)
+from setu_sql.schema import Column, Index, Table, TableName
 
 PARTITIONED = "partitioned table"
 _STREAM_TYPES = {"r": "table", "p": PARTITIONED}

@@ -13,10 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 import setu
 from setu_sql.config import PostgresConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
-from setu_sql.dialect import (
-    Dialect,
-    quote_text,
-)
+from setu_sql.dialect import Dialect, quote_text
 
 READER = "setu reader"
 """The name of a source's sessions, which never write."""

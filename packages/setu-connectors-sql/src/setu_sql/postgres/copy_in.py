@@ -86,10 +86,14 @@ def data_error(error: Exception, table: Table) -> DataError | None:
     if not (state.startswith(ROW_FAULTS) or (parsing and state.startswith(("42", "0A", "54")))):
         return None
     column = diag.column_name or (parsing[1] if parsing else "")
-    return refusal(table, state, diag.message_primary or "", column, diag.constraint_name or "")
+    return describe_error(
+        table, state, diag.message_primary or "", column, diag.constraint_name or ""
+    )
 
 
-def refusal(table: Table, state: str, message: str, column: str, constraint: str) -> DataError:
+def describe_error(
+    table: Table, state: str, message: str, column: str, constraint: str
+) -> DataError:
     columns = [column] if column else table.constraints.get(constraint, ())
     where = f"{', '.join(columns)}: " if columns else ""
     return DataError(f"{where}{message}", duplicate=state == "23505")

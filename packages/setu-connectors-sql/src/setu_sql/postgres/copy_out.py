@@ -27,7 +27,7 @@ _QUIET_SECONDS = 1.0
 GATHER_SECONDS = 0.001
 
 
-class Messages(NamedTuple):
+class CopyData(NamedTuple):
     """What the server sent, a message for each row."""
 
     content: bytearray
@@ -49,7 +49,7 @@ def batches(
 
 def messages(
     connection: Connection, sql: str, form: str, most: int, size: int, start: bytes = b""
-) -> Generator[Messages, None, None]:
+) -> Generator[CopyData, None, None]:
     """Up to `most` messages or about `size` bytes at a time, each time after `start`.
 
     While the server is silent this yields each second, even nothing, so a run can be stopped.
@@ -69,13 +69,13 @@ def messages(
 
 def _drain(
     pgconn: pq.abc.PGconn, socket: selectors.BaseSelector, most: int, size: int, start: bytes
-) -> Iterator[Messages]:
+) -> Iterator[CopyData]:
     """Nothing here blocks inside libpq, which would keep the GIL."""
     while pgconn.flush():
         time.sleep(GATHER_SECONDS)
     while pgconn.is_busy():
         if not socket.select(_QUIET_SECONDS):
-            yield Messages(bytearray(start))
+            yield CopyData(bytearray(start))
         pgconn.consume_input()
     expect(pgconn.get_result(), pq.ExecStatus.COPY_OUT)
 
@@ -95,7 +95,7 @@ def _drain(
         dry = dry + 1 if count == before else 0
         full = count == most or len(buffer) >= size + len(start)
         if full or (dry and not socket.select(_QUIET_SECONDS)):
-            yield Messages(buffer, count, last)
+            yield CopyData(buffer, count, last)
             buffer, count = bytearray(start), 0
         elif dry == 1 and len(buffer) > 1 << 16:
             # The server sends 8 kB at a time. Waking for each costs both sides more than the rows.
@@ -109,7 +109,7 @@ def _drain(
     expect(pgconn.get_result(), pq.ExecStatus.COMMAND_OK)
     pgconn.get_result()
     if count:
-        yield Messages(buffer, count, last)
+        yield CopyData(buffer, count, last)
 
 
 def expect(result: pq.abc.PGresult | None, status: pq.ExecStatus) -> None:
@@ -144,13 +144,13 @@ def parse(buffer: bytearray, schema: pa.Schema) -> pa.RecordBatch:
             place = re.match(r"In CSV column #(\d+)", str(error))
             if place is None:
                 raise
-            schema = schema.set(int(place[1]), _spelled(schema.field(int(place[1]))))
+            schema = schema.set(int(place[1]), _text_fallback(schema.field(int(place[1]))))
     arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     arrays = [unhex(array) if array.type == pa.binary() else array for array in arrays]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _spelled(field: pa.Field) -> pa.Field:
+def _text_fallback(field: pa.Field) -> pa.Field:
     if pa.types.is_decimal(field.type) or pa.types.is_temporal(field.type):
         return setu.text_fallback(field)
     raise setu.FatalError(

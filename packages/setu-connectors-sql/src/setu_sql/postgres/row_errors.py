@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu_sql.dialect import DataError, Session
-from setu_sql.postgres.copy_in import ROW_FAULTS, refusal
+from setu_sql.postgres.copy_in import ROW_FAULTS, describe_error
 from setu_sql.postgres.types import TEXTS, split
 from setu_sql.schema import Column, Table
 
@@ -41,7 +41,7 @@ def try_each_row(
     statements: Callable[[str], Sequence[str]],
 ) -> dict[int, DataError]:
     errors = _loop(session, numbers, "; ".join(statements("_setu_place")), ROW_FAULTS)
-    return {place: refusal(table, *rest) for place, *rest in errors}
+    return {place: describe_error(table, *rest) for place, *rest in errors}
 
 
 def unparsable_rows(

@@ -13,15 +13,10 @@ from psycopg import errors
 import setu
 from setu_sql.config import PostgresSourceConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    ColumnRef,
-    Fetched,
-    Key,
-    Select,
-)
+from setu_sql.dialect import ColumnRef, Fetched, Key, Select
 from setu_sql.postgres import catalog, copy_out, wire
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, READER, PostgresDialect
-from setu_sql.postgres.hashing import HashingSource
+from setu_sql.postgres.range_hashes import PostgresSource
 from setu_sql.postgres.types import base_type
 from setu_sql.source.cursors import UNTRACEABLE
 from setu_sql.source.partitions import MAX_PARTS
@@ -55,8 +50,8 @@ WHERE relname = %s AND coalesce(nspname = %s, pg_catalog.pg_table_is_visible(c.o
 """
 
 
-def create(config: PostgresSourceConfig) -> HashingSource:
-    return HashingSource(PostgresSourceDialect(config))
+def create(config: PostgresSourceConfig) -> PostgresSource:
+    return PostgresSource(PostgresSourceDialect(config))
 
 
 class PostgresSourceDialect(PostgresDialect):

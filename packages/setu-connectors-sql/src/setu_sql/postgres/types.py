@@ -20,16 +20,8 @@ from psycopg.adapt import Transformer
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.schema import (
-    Column,
-)
-from setu_sql.values import (
-    Prepared,
-    failing,
-    finer_than,
-    not_within,
-    value_type,
-)
+from setu_sql.schema import Column
+from setu_sql.values import Prepared, failing, finer_than, not_within, value_type
 
 DEFINITIONS = b"setu:postgres:types"
 """Field metadata: the user-defined types that the column needs, each after those it needs."""
@@ -71,7 +63,7 @@ _NAMES = {kind: name for name, kind in ARROW.items()} | {
 
 _AS_NUMBER = {"money": pa.decimal128(19, 2), "oid": pa.uint32()}
 _MOST_BYTES = {"name": 63, '"char"': 1}
-_ENDLESS = r"(?i)^[+-]?infinity$"
+_INFINITY = r"(?i)^[+-]?infinity$"
 ARROW_TYPES = {
     "bool": pa.bool_(),
     "int2": pa.int16(),
@@ -322,7 +314,7 @@ def _fit(array: pa.Array, type: str) -> Prepared:
     if name in ARROW:
         fitted, misfits = setu.fit(array, ARROW[name])
         if misfits and name.startswith(("date", "timestamp")):
-            fitted, misfits = _keep_words(array, fitted, misfits, _ENDLESS)
+            fitted, misfits = _keep_words(array, fitted, misfits, _INFINITY)
         return fitted, [*misfits, *(() if size is None else finer_than(fitted, size))]
     if name.startswith("interval"):
         return _fit_interval(array, name, size)

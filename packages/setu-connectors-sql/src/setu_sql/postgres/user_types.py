@@ -14,7 +14,7 @@ from setu_sql.dialect import Session
 from setu_sql.postgres.types import DEFINITIONS, checked
 from setu_sql.schema import Column
 
-Definition = dict[str, Any]
+TypeDefinition = dict[str, Any]
 
 _DDL_LOCK = "SELECT pg_catalog.pg_advisory_xact_lock(1936028789, 0)"
 
@@ -32,7 +32,7 @@ _PLAIN_CHECK = re.compile(
 )
 
 
-def _definitions(field: pa.Field) -> list[Definition]:
+def _definitions(field: pa.Field) -> list[TypeDefinition]:
     text = (field.metadata or {}).get(DEFINITIONS) if setu.native_type(field, "postgres") else None
     return list(json.loads(text or "[]"))
 
@@ -79,7 +79,7 @@ def define(session: Session, fields: Sequence[pa.Field]) -> None:
             _add_labels(session, name, each["labels"], set(found[0][0]))
 
 
-def _creation(session: Session, name: str, type: Definition) -> str:
+def _creation(session: Session, name: str, type: TypeDefinition) -> str:
     dialect = session.dialect
     if type["kind"] == "enum":
         return f"CREATE TYPE {name} AS ENUM ({', '.join(map(dialect.literal, type['labels']))})"
@@ -94,13 +94,13 @@ def _creation(session: Session, name: str, type: Definition) -> str:
         for check in type["checks"]
         if check.startswith("CHECK (")
         and _PLAIN_CHECK.fullmatch(check)
-        and "e'" not in _bare(check)
+        and "e'" not in _without_strings(check)
     ]
     rules = ["NOT NULL"] * bool(type["not_null"]) + checks
     return f"CREATE DOMAIN {name} AS {checked(type['base'])} {' '.join(rules)}"
 
 
-def _bare(check: str) -> str:
+def _without_strings(check: str) -> str:
     """Without the insides of its strings. In one that follows an E, a backslash hides a quote."""
     return re.sub("'[^']*'", "''", check).lower()
 

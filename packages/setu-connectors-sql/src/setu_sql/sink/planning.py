@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import count
 
 import setu
-from setu_sql import advice
+from setu_sql import messages
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Table, match
 from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, Layout, difference
@@ -94,7 +94,7 @@ def _name_problems(dialect: Dialect, layout: Layout) -> Iterator[str]:
         choices = (f"{stem.decode(errors='ignore') or 'column'}_{n}" for n in count(2))
         new = next(choice for choice in choices if dialect.fold(choice) not in taken)
         taken.add(dialect.fold(new))
-        return advice.rename(name, new)
+        return messages.rename_step(name, new)
 
     for part in layout.name:
         if part is not None and (why := fault(part)):

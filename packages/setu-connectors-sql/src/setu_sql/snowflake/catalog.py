@@ -11,17 +11,8 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    Session,
-    quote_name,
-)
-from setu_sql.schema import (
-    MARK,
-    Column,
-    Index,
-    Table,
-    TableName,
-)
+from setu_sql.dialect import Session, quote_name
+from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.snowflake import types
 from setu_sql.snowflake.connection import literal, show
 
@@ -32,7 +23,7 @@ SELECT table_schema, table_name, column_name, is_nullable = 'YES',
     collation_name
 FROM information_schema.columns WHERE {} ORDER BY ordinal_position
 """
-"""The last four are the arguments of `types.spell`."""
+"""The last four are the arguments of `types.type_sql`."""
 
 _TABLES = """
 SELECT table_schema, table_name, row_count FROM information_schema.tables
@@ -53,7 +44,9 @@ def streams(
         where += f" AND table_name IN ({', '.join(map(literal, names))})"
     fields = defaultdict[tuple[str, str], dict[str, pa.Field]](dict)
     for schema, table, name, nullable, _, *type in rows(connection, _COLUMNS.format(where)):
-        fields[schema, table][name] = types.field(name, types.spell(*type), nullable, nanoseconds)
+        fields[schema, table][name] = types.field(
+            name, types.type_sql(*type), nullable, nanoseconds
+        )
     sizes = {(schema, table): n for schema, table, n in rows(connection, _TABLES.format(where))}
     keys = defaultdict(list)
     parts = show(connection, f"SHOW PRIMARY KEYS IN DATABASE {quote_name(connection.database)}")
@@ -83,10 +76,10 @@ def describe_query(nanoseconds: bool, connection: Connection, query: str) -> pa.
     for column in found:
         name = FIELD_ID_TO_NAME[column.type_code]
         sizes = {"FIXED": column.precision, **dict.fromkeys(types.TIMES, column.scale)}
-        spelling = types.spell(name, sizes.get(name), column.scale)
+        declared = types.type_sql(name, sizes.get(name), column.scale)
         # The driver does not tell a collation, so text is not taken to sort by its bytes.
-        spelling += " COLLATE ''" if name == "TEXT" else ""
-        fields.append(types.field(column.name, spelling, True, nanoseconds))
+        declared += " COLLATE ''" if name == "TEXT" else ""
+        fields.append(types.field(column.name, declared, True, nanoseconds))
     return pa.schema(fields)
 
 
@@ -110,10 +103,10 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         columns=tuple(
             Column(
                 column,
-                spelling := types.spell(*type),
+                declared := types.type_sql(*type),
                 nullable=nullable,
                 has_default=bool(default),
-                loose="COLLATE" in spelling,
+                loose="COLLATE" in declared,
             )
             for _, _, column, nullable, default, *type in columns
         ),

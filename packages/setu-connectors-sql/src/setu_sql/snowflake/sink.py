@@ -8,19 +8,9 @@ from collections.abc import Mapping, Sequence
 import setu
 from setu_sql.config import SnowflakeSinkConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    Join,
-    Session,
-    assignments,
-)
+from setu_sql.dialect import Join, Session, assignments
 from setu_sql.locks import Locks, MachineLocks
-from setu_sql.schema import (
-    Column,
-    Table,
-    TableName,
-    match,
-    new_mark,
-)
+from setu_sql.schema import Column, Table, TableName, match, new_mark
 from setu_sql.sink.sink import SqlSink
 from setu_sql.snowflake import catalog, copy_into, types
 from setu_sql.snowflake.connection import SnowflakeDialect, literal, show

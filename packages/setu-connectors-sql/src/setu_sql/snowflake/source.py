@@ -7,15 +7,10 @@ from collections.abc import Collection, Generator
 import pyarrow as pa
 
 import setu
-from setu_sql import advice
+from setu_sql import messages
 from setu_sql.config import SnowflakeSourceConfig
 from setu_sql.connection import Connection
-from setu_sql.dialect import (
-    ColumnRef,
-    Fetched,
-    Select,
-    number_literal,
-)
+from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal
 from setu_sql.snowflake import catalog, types
 from setu_sql.snowflake.connection import SnowflakeDialect, literal
 from setu_sql.source import partitions
@@ -41,7 +36,7 @@ class SnowflakeSourceDialect(SnowflakeDialect):
     def output(self, column: ColumnRef) -> str:
         type = types.of(column.field)
         if type.arrow is None:
-            raise advice.unreadable(column.field.name, type.name)
+            raise messages.unreadable(column.field.name, type.name)
         return type.output.format(column.sql)
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:

@@ -16,9 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.schema import (
-    Column,
-)
+from setu_sql.schema import Column
 from setu_sql.values import (
     Prepared,
     as_documents,
@@ -62,7 +60,7 @@ _READ_ONLY = ("DECFLOAT", "UUID", "MAP", "VECTOR", "GEOGRAPHY", "GEOMETRY")
 
 
 @dataclass(frozen=True)
-class Type:
+class SnowflakeType:
     name: str
     size: int | None = None
     """Digits, characters, bytes, or the digits of a second."""
@@ -77,7 +75,7 @@ class Type:
         return self.arrow is not None and self.name not in _READ_ONLY
 
 
-def spell(name: str, size: int | None, scale: int | None, collation: str | None = None) -> str:
+def type_sql(name: str, size: int | None, scale: int | None, collation: str | None = None) -> str:
     """From the catalog's or the driver's words."""
     name = {"TEXT": "VARCHAR", "FIXED": "NUMBER", "REAL": "FLOAT"}.get(name, name)
     if name == "NUMBER":
@@ -89,31 +87,33 @@ def spell(name: str, size: int | None, scale: int | None, collation: str | None 
 
 
 @cache
-def parse(spelling: str) -> Type:
-    found = re.match(r"(\w*)(?:\((\d+)(?:,(\d+))?\))?", spelling)
+def parse(declared: str) -> SnowflakeType:
+    found = re.match(r"(\w*)(?:\((\d+)(?:,(\d+))?\))?", declared)
     assert found
     name, size, scale = found[1], int(found[2]) if found[2] else None, int(found[3] or 0)
     if name == "NUMBER":
         small = scale == 0 and (size or 38) <= 18
-        return Type(name, size, scale, pa.int64() if small else pa.decimal128(size or 38, scale))
-    return Type(name, size, scale, *_TABLE.get(name, ()))
+        return SnowflakeType(
+            name, size, scale, pa.int64() if small else pa.decimal128(size or 38, scale)
+        )
+    return SnowflakeType(name, size, scale, *_TABLE.get(name, ()))
 
 
 def in_nanoseconds(kind: pa.DataType) -> pa.DataType:
     return pa.time64("ns") if pa.types.is_time(kind) else pa.timestamp("ns", kind.tz)
 
 
-def field(name: str, spelling: str, nullable: bool, nanoseconds: bool) -> pa.Field:
+def field(name: str, declared: str, nullable: bool, nanoseconds: bool) -> pa.Field:
     """A refused type is declared as bytes, and stops the read only if its column is wanted."""
-    type = parse(spelling)
+    type = parse(declared)
     kind = in_nanoseconds(type.arrow) if nanoseconds and type.name in TIMES else type.arrow
-    native = "snowflake", spelling
+    native = "snowflake", declared
     return setu.column(
         name, kind or pa.binary(), nullable=nullable, native=native, logical=type.logical
     )
 
 
-def of(field: pa.Field) -> Type:
+def of(field: pa.Field) -> SnowflakeType:
     return parse(setu.native_type(field, "snowflake") or "")
 
 
@@ -180,7 +180,7 @@ def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
     return values, sorted({*misfits, *_changed(values, type)})
 
 
-def _changed(values: pa.Array, type: Type) -> list[int]:
+def _changed(values: pa.Array, type: SnowflakeType) -> list[int]:
     name, size = type.name, type.size
     if name == "BINARY":
         return failing(pc.greater(pc.binary_length(values), size or MAX_BYTES))

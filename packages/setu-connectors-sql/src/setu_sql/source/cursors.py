@@ -63,10 +63,10 @@ def horizon(
         now = _as_cursor(dialect.clock(connection), high.type, zone)
         mark = now if now.value < high.value else high
     # Only now: a transaction that begins after this look can only write above the mark.
-    settled, memo = _settle(dialect, connection, cursor.field, mark, memo)
+    safe, memo = _safe_watermark(dialect, connection, cursor.field, mark, memo)
     count = _count(dialect, stream, window)
     remaining = int(rows(connection, count)[0][0])
-    if settled is not None and pa.types.is_integer(settled.type):
+    if safe is not None and pa.types.is_integer(safe.type):
         uncommitted = partial(dialect.count_uncommitted, connection)
 
         def pending(low: pa.Scalar | None, high: pa.Scalar) -> bool:
@@ -75,10 +75,10 @@ def horizon(
             return (uncommitted(sql) or 0) > int(rows(connection, sql)[0][0])
 
         if uncommitted(count) not in (None, remaining):
-            settled = _highest_without(pending, window.low, settled)
+            safe = _highest_without(pending, window.low, safe)
     own = {} if stream.definition else dialect.column_versions(connection, stream)
     revisions = {f.name: f"{setu.native_type(f)} {own.get(f.name, '')}" for f in stream.schema}
-    return setu.Horizon(high, settled, remaining, memo, revisions)
+    return setu.Horizon(high, safe, remaining, memo, revisions)
 
 
 def count_behind(dialect: Dialect, connection: Connection, request: setu.ReadRequest) -> int:
@@ -147,7 +147,7 @@ def _highest(
     return high if high.is_valid else None
 
 
-def _settle(
+def _safe_watermark(
     dialect: Dialect, connection: Connection, field: pa.Field, mark: pa.Scalar | None, memo: Any
 ) -> tuple[pa.Scalar | None, Any]:
     """The latest mark, of this run or an earlier one, whose open transactions have all ended.
@@ -169,9 +169,9 @@ def _settle(
         return mark, None
     marks = earlier if mark is None else [*earlier, (_text(mark), waiting)]
     latest = {tuple(sorted({*names, UNTRACEABLE} & still_open)): text for text, names in marks}
-    settled = setu.fit(pa.array([latest.get(())], pa.string()), compared_as(field))[0][0]
+    safe = setu.fit(pa.array([latest.get(())], pa.string()), compared_as(field))[0][0]
     memo = {"version": 1, "marks": [[text, list(names)] for names, text in latest.items()]}
-    return settled if settled.is_valid else None, memo
+    return safe if safe.is_valid else None, memo
 
 
 def _text(value: pa.Scalar) -> str:

@@ -9,9 +9,7 @@ from dataclasses import dataclass
 
 import setu
 from setu_sql.connection import Connection
-from setu_sql.dialect import (
-    Dialect,
-)
+from setu_sql.dialect import Dialect
 
 
 @dataclass

@@ -12,19 +12,10 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    Dialect,
-    Session,
-)
-from setu_sql.schema import (
-    MARK,
-    Column,
-    Index,
-    Table,
-    TableName,
-)
+from setu_sql.dialect import Dialect, Session
+from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.source import statements
-from setu_sql.sqlite.types import Logical, declared_type, keeps_to
+from setu_sql.sqlite.types import Logical, declared_type, fits_sql
 
 # Shadow tables are the insides of virtual ones, such as a full-text index.
 _RELATIONS = r"""
@@ -108,18 +99,18 @@ def refine(dialect: Dialect, connection: Connection, stream: setu.Stream) -> set
         source = statements.named(dialect, stream)
         return [v for chunk in chunks for v in rows(connection, f"SELECT {chunk} FROM {source}")[0]]
 
-    def strays(field: pa.Field, kind: pa.DataType, logical: Logical) -> str:
+    def count_misfits(field: pa.Field, kind: pa.DataType, logical: Logical) -> str:
         c = dialect.quote(field.name)
-        return f"count(*) FILTER (WHERE NOT ({keeps_to(kind, logical, c)}) AND {c} IS NOT NULL)"
+        return f"count(*) FILTER (WHERE NOT ({fits_sql(kind, logical, c)}) AND {c} IS NOT NULL)"
 
     null_key = " OR ".join(f"{dialect.quote(name)} IS NULL" for name in stream.key) or "0"
     count, null_keys, *misfits = scan(
         ["count(*)", f"count(*) FILTER (WHERE {null_key})"]
-        + [strays(field, field.type, setu.logical_type(field)) for field in stream.schema]
+        + [count_misfits(field, field.type, setu.logical_type(field)) for field in stream.schema]
     )
     doubtful = [field for field, bad in zip(stream.schema, misfits, strict=True) if bad]
     trials = [(field, *candidate) for field in doubtful for candidate in _candidates(field)]
-    verdicts = scan([strays(*trial) for trial in trials])
+    verdicts = scan([count_misfits(*trial) for trial in trials])
     found = {
         f.name: rest for (f, *rest), bad in [*zip(trials, verdicts, strict=True)][::-1] if not bad
     }

@@ -10,9 +10,7 @@ from typing import Any
 import setu
 from setu_sql.config import SqliteConfig
 from setu_sql.connection import Connection
-from setu_sql.dialect import (
-    Dialect,
-)
+from setu_sql.dialect import Dialect
 
 _BUSY_SECONDS = 30.0
 

@@ -15,17 +15,9 @@ import pyarrow as pa
 import setu
 from setu_sql.config import SqliteSinkConfig
 from setu_sql.connection import Connection
-from setu_sql.dialect import (
-    DataError,
-    Session,
-)
+from setu_sql.dialect import DataError, Session
 from setu_sql.locks import Locks
-from setu_sql.schema import (
-    Column,
-    Table,
-    TableName,
-    new_mark,
-)
+from setu_sql.schema import Column, Table, TableName, new_mark
 from setu_sql.sink.sink import SqlSink
 from setu_sql.sqlite import catalog, types
 from setu_sql.sqlite.connection import SqliteDialect

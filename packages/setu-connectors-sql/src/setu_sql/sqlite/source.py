@@ -13,12 +13,7 @@ import pyarrow as pa
 import setu
 from setu_sql.config import SqliteSourceConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    ColumnRef,
-    Fetched,
-    Select,
-    quote_text,
-)
+from setu_sql.dialect import ColumnRef, Fetched, Select, quote_text
 from setu_sql.source.source import SqlSource
 from setu_sql.sqlite import catalog, types
 from setu_sql.sqlite.connection import SqliteDialect

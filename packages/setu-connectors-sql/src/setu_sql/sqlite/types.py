@@ -15,15 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.schema import (
-    Column,
-)
-from setu_sql.values import (
-    Prepared,
-    failing,
-    not_within,
-    value_type,
-)
+from setu_sql.schema import Column
+from setu_sql.values import Prepared, failing, not_within, value_type
 
 Logical = Literal["decimal", "json", "uuid"] | None
 
@@ -73,7 +66,7 @@ def declared_type(declared: str) -> tuple[pa.DataType, Logical]:
     return kind, logical
 
 
-def keeps_to(kind: pa.DataType, logical: Logical, c: str) -> str:
+def fits_sql(kind: pa.DataType, logical: Logical, c: str) -> str:
     """A condition on column `c`: its value, if not NULL, is one of that type."""
     types, text = pa.types, f"typeof({c}) = 'text'"
     number = f"typeof({c}) IN ('integer', 'real')"
@@ -87,7 +80,7 @@ def keeps_to(kind: pa.DataType, logical: Logical, c: str) -> str:
     if types.is_date(kind):
         return f"{text} AND date({c}, '+0 days') IS {c}"
     if types.is_time(kind) or types.is_timestamp(kind):
-        return f"{text} AND {_moment(kind, c)}"
+        return f"{text} AND {_is_time_sql(kind, c)}"
     if logical:
         shape = "-".join("[0-9a-f]" * length for length in (8, 4, 4, 4, 12))
         return {
@@ -114,7 +107,7 @@ def _decimals(c: str) -> str:
     return f"length(rtrim(substr({c}, instr({c} || '.', '.') + 1), '0'))"
 
 
-def _moment(kind: pa.DataType, c: str) -> str:
+def _is_time_sql(kind: pa.DataType, c: str) -> str:
     digits = "[0-9]" * (10 if kind.unit == "ns" else 7)
     precise = f"{c} NOT GLOB '*.{digits}*' AND {c} NOT GLOB '* '"
     zoned = f"({c} GLOB '*:*Z' OR {c} GLOB '*:*[+-][0-9][0-9]:[0-9][0-9]')"

@@ -37,18 +37,18 @@ def load(
 ) -> None:
     target, names = session.table(table), session.dialect.names(c.name for c in columns)
     if len(arrays[0]) > _FEW_ROWS:
-        beside = Session(session.dialect, session.connection.beside)
+        second = Session(session.dialect, session.connection.second)
         own_namespace = session.dialect.config.checkpoint_schema
-        namespace = own_namespace or session.dialect.default_namespace(beside.connection)
-        if catalog.may_create_in(beside, namespace):
+        namespace = own_namespace or session.dialect.default_namespace(second.connection)
+        if catalog.may_create_in(second, namespace):
             scratch = session.table(name := TableName(namespace, _PREFIX + secrets.token_hex(12)))
             places = [f"c{number}" for number in range(len(arrays))]
             try:
-                _fill(beside, name, pa.table(list(arrays), names=places))
+                _fill(second, name, pa.table(list(arrays), names=places))
                 session.run(insert(target, names, f"SELECT {', '.join(places)} FROM {scratch}"))
             finally:
                 release = f"EXEC sp_releaseapplock {literal(name.name)}, 'Session'"
-                beside.run(f"DROP TABLE IF EXISTS {scratch}; {release}")
+                second.run(f"DROP TABLE IF EXISTS {scratch}; {release}")
             return
     for start in range(0, len(arrays[0]), _FEW_ROWS):
         cells = (map(_literal, array.slice(start, _FEW_ROWS).to_pylist()) for array in arrays)

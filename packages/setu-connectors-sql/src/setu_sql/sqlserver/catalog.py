@@ -10,15 +10,8 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import (
-    Session,
-)
-from setu_sql.schema import (
-    Column,
-    Index,
-    Table,
-    TableName,
-)
+from setu_sql.dialect import Session
+from setu_sql.schema import Column, Index, Table, TableName
 from setu_sql.sqlserver import types
 from setu_sql.sqlserver.connection import literal, quote
 
@@ -26,7 +19,7 @@ from setu_sql.sqlserver.connection import literal, quote
 _TYPE_PARTS = """CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector'
         THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END,
     c.max_length, c.precision, c.scale, c.collation_name"""
-"""The arguments of `types.spell`."""
+"""The arguments of `types.type_sql`."""
 
 _WANTED = "o.type IN ('U', 'V') AND o.is_ms_shipped = 0 AND {}"
 _TABLES = f"""
@@ -80,7 +73,7 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
     among = f"o.name IN ({', '.join(map(literal, sorted(names)))})" if names else "1 = 1"
     fields, keys = defaultdict(list), defaultdict(list)
     for table, name, nullable, *parts in rows(connection, _COLUMNS.format(among)):
-        fields[table].append(types.field(name, types.spell(*parts), bool(nullable)))
+        fields[table].append(types.field(name, types.type_sql(*parts), bool(nullable)))
     for table, name in rows(connection, _INDEXES.format(f"i.is_primary_key = 1 AND {among}")):
         keys[table].append(name)
     return [
@@ -110,7 +103,7 @@ def describe_query(connection: Connection, query: str) -> pa.Schema:
         if errors := [error for error, *_ in found if error]:
             hint = "" if sql == query else " It runs as a subquery: leave out WITH and ORDER BY."
             raise setu.FatalError(f"SQL Server: {errors[0]}{hint}")
-    return pa.schema(types.field(name, types.spell(*parts)) for _, name, *parts in found)
+    return pa.schema(types.field(name, types.type_sql(*parts)) for _, name, *parts in found)
 
 
 def describe_table(session: Session, name: TableName) -> Table | None:
@@ -128,7 +121,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         columns=tuple(
             Column(
                 column,
-                types.spell(*parts),
+                types.type_sql(*parts),
                 nullable=bool(nullable),
                 has_default=bool(default or identity or computed),
                 computed=bool(computed),

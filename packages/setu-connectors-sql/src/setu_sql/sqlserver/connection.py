@@ -13,10 +13,7 @@ import mssql_python
 import setu
 from setu_sql.config import SqlserverConfig
 from setu_sql.connection import rows
-from setu_sql.dialect import (
-    Dialect,
-    quote_text,
-)
+from setu_sql.dialect import Dialect, quote_text
 from setu_sql.urls import check_parameters, port_of
 
 LOGIN_SECONDS = 15
@@ -50,7 +47,7 @@ class BulkCopyError(Exception):
     """The driver's bulk copy raises only built-in errors, for faults of the network too."""
 
 
-class Cursor:
+class BatchCursor:
     """Reads a batch to its end, since the error of a later statement shows only then."""
 
     def __init__(self, cursor: Any) -> None:
@@ -76,24 +73,24 @@ class Cursor:
         self._cursor.close()
 
 
-class Connection:
+class SqlserverConnection:
     """In autocommit, where the driver's own `commit` ignores a transaction begun in SQL."""
 
-    def __init__(self, driver: Any, connect: Callable[[], Connection]) -> None:
+    def __init__(self, driver: Any, connect: Callable[[], SqlserverConnection]) -> None:
         self.driver = driver
         self._latest: Any = None
         self._connect = connect
-        self._beside: Connection | None = None
+        self._second: SqlserverConnection | None = None
 
     @property
-    def beside(self) -> Connection:
+    def second(self) -> SqlserverConnection:
         """A second connection, for work that must commit at once."""
-        self._beside = self._beside or self._connect()
-        return self._beside
+        self._second = self._second or self._connect()
+        return self._second
 
-    def cursor(self) -> Cursor:
+    def cursor(self) -> BatchCursor:
         self._latest = self.driver.cursor()
-        return Cursor(self._latest)
+        return BatchCursor(self._latest)
 
     def cancel(self) -> None:
         self._latest.cancel()
@@ -106,7 +103,7 @@ class Connection:
         rows(self, "IF @@TRANCOUNT > 0 ROLLBACK TRANSACTION")
 
     def close(self) -> None:
-        for connection in self._beside, self.driver:
+        for connection in self._second, self.driver:
             with suppress(mssql_python.Error):
                 if connection is not None:
                     connection.close()
@@ -134,7 +131,7 @@ class SqlserverDialect(Dialect):
     quote = staticmethod(quote)
     literal = staticmethod(literal)
 
-    def new_connection(self) -> Connection:
+    def new_connection(self) -> SqlserverConnection:
         # A pooled connection would keep its locks and its transaction after it is closed,
         mssql_python.pooling(enabled=False)
         # and one that reconnects by itself would lose them unnoticed.
@@ -142,16 +139,16 @@ class SqlserverDialect(Dialect):
         driver = mssql_python.connect(
             **keywords, autocommit=True, timeout=LOGIN_SECONDS, ConnectRetryCount=0
         )
-        return Connection(driver, self.connect)
+        return SqlserverConnection(driver, self.connect)
 
-    def configure(self, connection: Connection) -> None:
+    def configure(self, connection: SqlserverConnection) -> None:
         rows(connection, f"{_SESSION} {self.session_settings}")
 
     def table(self, namespace: str | None, name: str) -> str:
         """Only a temporary table has no schema."""
         return super().table(namespace, name if namespace else f"#{name}")
 
-    def default_namespace(self, connection: Connection) -> str:
+    def default_namespace(self, connection: SqlserverConnection) -> str:
         return str(rows(connection, "SELECT COALESCE(SCHEMA_NAME(), N'dbo')")[0][0])
 
     def translate(self, error: Exception) -> setu.SetuError | None:

@@ -10,23 +10,12 @@ import mssql_python
 import pyarrow as pa
 
 import setu
-from setu_sql import advice
+from setu_sql import messages
 from setu_sql.config import SqlserverSinkConfig
 from setu_sql.connection import rows
-from setu_sql.dialect import (
-    DataError,
-    Join,
-    Session,
-    assignments,
-)
+from setu_sql.dialect import DataError, Join, Session, assignments
 from setu_sql.locks import Locks, SessionLocks
-from setu_sql.schema import (
-    Column,
-    Table,
-    TableName,
-    match,
-    staging_shape,
-)
+from setu_sql.schema import Column, Table, TableName, match, staging_shape
 from setu_sql.sink.sink import SqlSink
 from setu_sql.sqlserver import bulk_copy, catalog, types
 from setu_sql.sqlserver.connection import SqlserverDialect, literal, quote
@@ -91,14 +80,14 @@ class SqlserverSinkDialect(SqlserverDialect):
                 f"{stream.name!r} another name with --to"
             )
         for number, name in enumerate(filter(_is_long, stream.schema.names), 2):
-            yield f"{rule}; {advice.rename(name, f'{name[:60]}_{number}')}"
+            yield f"{rule}; {messages.rename_step(name, f'{name[:60]}_{number}')}"
         if table is None:
             return
         for name, column in match(stream.schema.names, table)[0].items():
             type, origin = types.parse(column.type), types.of(stream.schema.field(name))
             foreign = type.name in _PARSED and origin.name != type.name
             if not column.computed and (foreign or type.arrow == pa.null()):
-                yield advice.unwritable(table, column)
+                yield messages.unwritable(table, column)
 
     def create_namespace(self, session: Session, name: str) -> None:
         session.run("EXEC sp_getapplock N'setu schemas', 'Exclusive', 'Transaction'")

@@ -12,12 +12,7 @@ import pyarrow as pa
 import setu
 from setu_sql.config import SqlserverSourceConfig
 from setu_sql.connection import Connection
-from setu_sql.dialect import (
-    ColumnRef,
-    Fetched,
-    Select,
-    number_literal,
-)
+from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal
 from setu_sql.source import partitions, timestamps
 from setu_sql.source.source import SqlSource
 from setu_sql.sqlserver import catalog, types

@@ -13,12 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql import advice
-from setu_sql.schema import (
-    Column,
-    key_parts,
-    keyed_like,
-)
+from setu_sql import messages
+from setu_sql.schema import Column, key_parts, keyed_like
 from setu_sql.source import timestamps
 from setu_sql.values import (
     Prepared,
@@ -83,7 +79,7 @@ _OLD_TIMES = {
 
 
 @dataclass(frozen=True)
-class Type:
+class SqlserverType:
     """`arrow` is null for a type that Setu cannot read. In a time, `scale` counts its digits."""
 
     name: str
@@ -99,7 +95,7 @@ class Type:
         )
 
 
-def spell(name: str, length: int, precision: int, scale: int, collation: str | None) -> str:
+def type_sql(name: str, length: int, precision: int, scale: int, collation: str | None) -> str:
     """A column's type as CREATE TABLE takes it, from the parts that the catalog gives."""
     if name in (*TEXTS, "binary", "varbinary"):
         name += "(max)" if length < 0 else f"({length // 2 if name[0] == 'n' else length})"
@@ -115,10 +111,10 @@ def spell(name: str, length: int, precision: int, scale: int, collation: str | N
     return f"{name} COLLATE {collation}" if collated else name
 
 
-def parse(spelling: str) -> Type:
-    found = _TYPE.fullmatch(spelling)
+def parse(declared: str) -> SqlserverType:
+    found = _TYPE.fullmatch(declared)
     if found is None:
-        return Type(spelling)
+        return SqlserverType(declared)
     name, size, scale = found[1], *(None if n is None else int(n) for n in found.group(2, 3))
     kind = _PLAIN.get(name, pa.null())
     if name == "decimal":
@@ -127,17 +123,17 @@ def parse(spelling: str) -> Type:
         size, scale, unit = None, size, "ns" if size == 7 else "us"
         zone = "UTC" if name == "datetimeoffset" else None
         kind = pa.time64(unit) if name == "time" else pa.timestamp(unit, zone)
-    return Type(name, size, scale, found[4], kind)
+    return SqlserverType(name, size, scale, found[4], kind)
 
 
-def field(name: str, spelling: str, nullable: bool = True) -> pa.Field:
+def field(name: str, declared: str, nullable: bool = True) -> pa.Field:
     """A column that cannot be read is listed as bytes, and refused when it is selected."""
-    type, native = parse(spelling), ("sqlserver", spelling)
+    type, native = parse(declared), ("sqlserver", declared)
     kind = pa.binary() if type.arrow == pa.null() else type.arrow
     return setu.column(name, kind, nullable=nullable, native=native, logical=type.logical)
 
 
-def of(field: pa.Field) -> Type:
+def of(field: pa.Field) -> SqlserverType:
     """The type of a field that came from SQL Server."""
     return parse(setu.native_type(field, "sqlserver") or "")
 
@@ -146,7 +142,7 @@ def selected(field: pa.Field, column: str) -> str:
     """The server decodes code pages, and spells the times whose last digit the driver drops."""
     type = of(field)
     if type.arrow == pa.null():
-        raise advice.unreadable(field.name, type.name)
+        raise messages.unreadable(field.name, type.name)
     if type.name in ("char", "varchar", *SERIALIZED):
         short = type.name in TEXTS and type.size and type.size <= 4000
         return f"CAST({column} AS nvarchar({type.size if short else 'max'}))"
@@ -172,9 +168,9 @@ def column_type(field: pa.Field) -> str:
     # The target may be older than json and vector, and the other three are obsolete.
     portable = native.name not in ("json", "vector", "text", "ntext", "image")
     if native.arrow != pa.null() and portable:
-        spelling = str(setu.native_type(field))
-        if not (parts and ("(max)" in spelling or native.name in ("xml", *OPAQUE))):
-            return spelling
+        declared = str(setu.native_type(field))
+        if not (parts and ("(max)" in declared or native.name in ("xml", *OPAQUE))):
+            return declared
     if kind in _NAMES or logical == "uuid":
         return _NAMES.get(kind, _NAMES[pa.uuid()])
     if pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= 38:
@@ -249,7 +245,7 @@ def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
     return values, sorted({*misfits, *wrong})
 
 
-def _timestamps(array: pa.Array, type: Type) -> Prepared:
+def _timestamps(array: pa.Array, type: SqlserverType) -> Prepared:
     """The column has more years than nanoseconds do, and more digits than microseconds."""
     zone = type.arrow.tz
     fine = type.scale == 7 and getattr(array.type, "unit", "") == "ns"
@@ -274,7 +270,7 @@ def _timestamps(array: pa.Array, type: Type) -> Prepared:
     )
 
 
-def _unfit(field: pa.Field, text: pa.Array, type: Type, column: Column) -> list[int]:
+def _unfit(field: pa.Field, text: pa.Array, type: SqlserverType, column: Column) -> list[int]:
     padded = type.name in ("char", "nchar")
     if type.name in ("char", "varchar", "text"):
         wrong = unfit_text(text, column.encoding, type.size, padded)

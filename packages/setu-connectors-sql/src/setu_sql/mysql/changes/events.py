@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pymysql.constants import COMMAND
 
 import setu
-from setu_sql.changes.recopies import AFRESH
+from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.connection import Connection, rows
 
 QUERY, ROTATE, FORMAT, XID, LOAD_QUERY, TABLE_MAP, INCIDENT = 2, 4, 15, 16, 18, 19, 26
@@ -36,7 +36,7 @@ class Event(NamedTuple):
     body: bytes
 
 
-class Cursor:
+class FieldReader:
     """Reads the fields of an event in turn."""
 
     def __init__(self, data: bytes, at: int = 0) -> None:
@@ -81,7 +81,7 @@ def read(connection: Connection, file: str, offset: int, reader: str | None) -> 
         if type == FORMAT:
             checked = bool(data[-5])
         elif checked and zlib.crc32(memoryview(data)[1:-4]) != int.from_bytes(data[-4:], "little"):
-            raise setu.FatalError(f"the binary log is damaged: a checksum is wrong; {AFRESH}")
+            raise setu.FatalError(f"the binary log is damaged: a checksum is wrong; {REFRESH}")
         if type in HEARTBEATS or (type == FORMAT and not end):
             size = 0
         type = WITHOUT_CHANGES[0] if flags & _IGNORABLE else type
@@ -93,4 +93,4 @@ def commit_time(event: Event) -> int:
     """In microseconds, from the event that starts a transaction."""
     if event.type == TAGGED_GTID:
         return event.seconds * 1_000_000
-    return Cursor(event.body, 42).number(7) & ~(1 << 55)
+    return FieldReader(event.body, 42).number(7) & ~(1 << 55)

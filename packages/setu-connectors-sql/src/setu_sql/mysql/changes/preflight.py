@@ -11,7 +11,7 @@ from pymysql.constants import ER
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
-from setu_sql.mysql.changes import places
+from setu_sql.mysql.changes import positions
 
 NEEDED = {
     "binlog_format": "ROW",
@@ -30,7 +30,7 @@ WHERE constraint_schema = DATABASE()
 """
 
 
-def mend(setting: str) -> str:
+def fix_sql(setting: str) -> str:
     return f"SET PERSIST {setting} = '{NEEDED[setting]}'"
 
 
@@ -40,27 +40,29 @@ def problems(dialect: Dialect, connection: Connection, request: setu.ChangeReque
     [(account, schema)] = rows(connection, "SELECT CURRENT_USER(), DATABASE()")
     user = "@".join(map(dialect.literal, account.rsplit("@", 1)))
     found = [
-        f"{name} is {settings[name]}; run, and then have the application reconnect: {mend(name)}"
+        f"{name} is {settings[name]}; run, and then have the application reconnect: {fix_sql(name)}"
         for name, needed in NEEDED.items()
         if settings.get(name, needed) != needed
     ]
     if settings["log_bin"] != "ON":
         found.append("the binary log is off; restart the server with --log-bin")
     else:
-        lists = _may(partial(places.status, connection))
-        reads = _may(partial(places.begun, dialect, ""))
+        lists = _may(partial(positions.status, connection))
+        reads = _may(partial(positions.file_start_time, dialect, ""))
         for may, right in (lists, "REPLICATION CLIENT"), (reads, "REPLICATION SLAVE"):
             if not may:
                 found.append(f"this user lacks {right}; run: GRANT {right} ON *.* TO {user}")
         if lists:
             found += _left_out(connection, settings, schema)
         if lists and reads and request.position is not None:
-            found += places.gaps(dialect, connection, places.Place.of(request.position))
+            found += positions.gaps(
+                dialect, connection, positions.BinlogPosition.of(request.position)
+            )
     if settings["gtid_mode"] != "ON":
         why = "without GTIDs, Setu needs the lock table to join its copy to the log"
         if settings["performance_schema"] != "ON":
             found.append(f"{why}; restart the server with --performance-schema=ON")
-        elif not _may(partial(places.committing, connection)):
+        elif not _may(partial(positions.committing, connection)):
             found.append(f"{why}; run: GRANT SELECT ON performance_schema.metadata_locks TO {user}")
     # Until MySQL 9.6, which brought this setting, InnoDB cascaded where the log does not see it.
     hidden = settings.get("innodb_native_foreign_keys", "ON") == "ON"
@@ -94,7 +96,7 @@ def _may(act: Callable[[], object]) -> bool:
 
 
 def _left_out(connection: Connection, settings: Mapping[str, str], schema: str) -> Iterator[str]:
-    *_, only, ignored = places.status(connection)
+    *_, only, ignored = positions.status(connection)
     if only and schema not in only.split(","):
         yield f"the log leaves {schema} out; restart the server with --binlog-do-db={schema} too"
     elif not only and schema in ignored.split(","):

@@ -7,11 +7,11 @@ from contextlib import closing
 from functools import partial
 
 import setu
-from setu_sql.changes.heartbeat import Item, with_heartbeats
+from setu_sql.changes.heartbeat import ChangeItem, with_heartbeats
 from setu_sql.dialect import Dialect
 from setu_sql.mysql import types
-from setu_sql.mysql.changes import events, places, preflight, watch
-from setu_sql.mysql.changes.log import Log
+from setu_sql.mysql.changes import events, positions, preflight, schema_changes
+from setu_sql.mysql.changes.reader import BinlogReader
 from setu_sql.source.source import SqlSource
 
 
@@ -27,22 +27,22 @@ class MysqlSource(SqlSource):
     def start_changes(self, request: setu.ChangeRequest) -> setu.Position:
         dialect, position = self._dialect, request.position
         with self._pool.borrow() as connection:
-            position = position or places.end(dialect, connection, request.streams).position
-            places.await_commits(connection)
+            position = position or positions.end(dialect, connection, request.streams).position
+            positions.await_commits(connection)
         return position
 
     def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
         with self._pool.borrow() as connection:
-            return watch.marks(connection, request.streams)
+            return schema_changes.marks(connection, request.streams)
 
-    def read_changes(self, request: setu.ChangeRequest) -> Iterator[Item]:
+    def read_changes(self, request: setu.ChangeRequest) -> Iterator[ChangeItem]:
         if request.position is None:
             raise setu.ConfigError("reading changes needs the position that start_changes gave")
-        dialect, place = self._dialect, places.Place.of(request.position)
+        dialect, place = self._dialect, positions.BinlogPosition.of(request.position)
         with self._pool.borrow() as connection:  # a run that reconnects has had no pre-flight
-            if gap := next(places.gaps(dialect, connection, place), None):
+            if gap := next(positions.gaps(dialect, connection, place), None):
                 raise setu.FatalError(gap)
-        log = Log(self._pool, request, place, self._decode)
+        log = BinlogReader(self._pool, request, place, self._decode)
         with dialect.errors(), closing(dialect.connect()) as connection, closing(log):
             found = events.read(connection, place.file, place.offset, request.name)
             yield from with_heartbeats(log.read(found))

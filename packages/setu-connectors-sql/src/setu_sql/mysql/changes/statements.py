@@ -26,7 +26,7 @@ _IN_BULK = {
 }
 _NOT_COLUMNS = {"INDEX", "KEY", "FOREIGN", "CHECK", "CONSTRAINT", "UNIQUE", "FULLTEXT", "SPATIAL"}
 _FILLS = {"NOT", "AS", "AUTO_INCREMENT", "SERIAL", "PRIMARY", "KEY"}
-_CHARSET, _CATALOGUE = 4, 6
+_CHARSET, _CATALOG = 4, 6
 _SIZES_BEFORE_CHARSET = {0: 4, 1: 8, 3: 4}
 
 
@@ -40,16 +40,16 @@ class Statement:
 
     @classmethod
     def of(cls, event: events.Event, charsets: Charsets) -> Statement:
-        body = events.Cursor(event.body, 8)
+        body = events.FieldReader(event.body, 8)
         name_size, _, size = body.number(1), body.take(2), body.number(2)
         body.take(13 if event.type == events.LOAD_QUERY else 0)
-        session, database = events.Cursor(body.take(size)), body.take(name_size + 1)[:-1]
+        session, database = events.FieldReader(body.take(size)), body.take(name_size + 1)[:-1]
         text = event.body[body.at :]
         while not text.isascii() and session:
             if (code := session.number(1)) == _CHARSET:
                 text = charsets.to_utf8(session.number(2), [text])[0] or text
                 break
-            session.take(session.number(1) if code == _CATALOGUE else _SIZES_BEFORE_CHARSET[code])
+            session.take(session.number(1) if code == _CATALOG else _SIZES_BEFORE_CHARSET[code])
         return cls(text.decode(errors="replace"), database.decode(), session.data)
 
     def tokens(self) -> Iterator[str]:

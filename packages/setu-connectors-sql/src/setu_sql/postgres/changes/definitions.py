@@ -65,7 +65,7 @@ WHERE oid = %s AND pg_catalog.has_table_privilege(oid, 'SELECT')
 """
 
 
-class Column(NamedTuple):
+class ColumnDefinition(NamedTuple):
     name: str
     type: int
     written_by: str
@@ -74,30 +74,32 @@ class Column(NamedTuple):
 
 
 @dataclass
-class Definition:
+class TableDefinition:
     """JSON, so numbers are text where they are keys."""
 
     entry: int
     """The table's in the publication."""
     columns: dict[str, list[Any] | None] = field(default_factory=dict)
-    """A `Column` by its number; None for one that was dropped."""
+    """A `ColumnDefinition` by its number; None for one that was dropped."""
     files: dict[str, list[Any]] = field(default_factory=dict)
     """For the table or each partition: its file, and the transactions that attached it."""
     types: dict[str, list[str]] = field(default_factory=dict)
 
     @property
-    def live(self) -> dict[str, Column]:
+    def live(self) -> dict[str, ColumnDefinition]:
         numbers = sorted(self.columns, key=int)
-        return {n: Column(*each) for n in numbers if (each := self.columns[n])}
+        return {n: ColumnDefinition(*each) for n in numbers if (each := self.columns[n])}
 
     def logs(self, names: list[str]) -> bool:
         """Whether rows may be logged with these columns, as the table stands or once stood."""
         return names == [c.name for c in self.live.values() if c.logged][: len(names)]
 
 
-def describe(connection: Connection, entries: dict[int, int]) -> tuple[dict[int, Definition], int]:
+def describe(
+    connection: Connection, entries: dict[int, int]
+) -> tuple[dict[int, TableDefinition], int]:
     """Each table by its oid, and a transaction id below which all had ended by then."""
-    found = {oid: Definition(entry) for oid, entry in entries.items()}
+    found = {oid: TableDefinition(entry) for oid, entry in entries.items()}
     values = {"oids": list(found), "version": connection.info.server_version}
     with catalog_transaction(connection):
         [(horizon,)] = rows(connection, "SELECT pg_snapshot_xmin(pg_current_snapshot())::text")
@@ -111,7 +113,7 @@ def describe(connection: Connection, entries: dict[int, int]) -> tuple[dict[int,
 
 
 def alterations(
-    connection: Connection, old: Definition, new: Definition, horizon: int
+    connection: Connection, old: TableDefinition, new: TableDefinition, horizon: int
 ) -> Iterator[str]:
     """What has changed rows since `old`, which still held once all below `horizon` had ended."""
     rewritten = [n for n, (file, _) in new.files.items() if old.files.get(n, [int(n)])[0] != file]
@@ -130,7 +132,7 @@ def alterations(
 
 
 def _column_changes(
-    connection: Connection, old: Definition, new: Definition, rewritten: bool
+    connection: Connection, old: TableDefinition, new: TableDefinition, rewritten: bool
 ) -> Iterator[str]:
     now = new.live
     for number, was in old.live.items():

@@ -9,7 +9,7 @@ from typing import Any
 from psycopg.rows import namedtuple_row
 
 import setu
-from setu_sql.changes.recopies import AFRESH
+from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.connection import Connection
 from setu_sql.postgres.catalog import PARTITIONED, catalog_transaction
 from setu_sql.postgres.changes import slots
@@ -101,7 +101,7 @@ def problems(connection: Connection, request: setu.ChangeRequest) -> list[str]:
         found += _logging_problems(stream, tree, version)
         found += _history_problems(tree, request.histories.get(label, ()))
     if request.position is not None:
-        found += slots.gaps(connection, name, slots.Place.of(request.position), request)
+        found += slots.gaps(connection, name, slots.WalPosition.of(request.position), request)
     return found
 
 
@@ -128,7 +128,7 @@ def _server_problems(server: Any, name: str, options: str) -> Iterator[str]:
     if server.published and not server.publishes_all:
         yield (
             f"publication {name} leaves some changes out; "
-            f"run ALTER PUBLICATION {name} SET ({options}), then {AFRESH}"
+            f"run ALTER PUBLICATION {name} SET ({options}), then {REFRESH}"
         )
 
 

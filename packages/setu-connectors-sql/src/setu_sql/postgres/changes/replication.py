@@ -22,7 +22,7 @@ _SESSION = """
 """
 
 
-def spell(lsn: int) -> str:
+def format_lsn(lsn: int) -> str:
     return f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}"
 
 
@@ -37,7 +37,7 @@ class Replication:
         self._pgconn: pq.abc.PGconn = connection.pgconn
         connection.execute(_SESSION)
         started = self._pgconn.exec_(
-            f"START_REPLICATION SLOT {slot} LOGICAL {spell(start)} "
+            f"START_REPLICATION SLOT {slot} LOGICAL {format_lsn(start)} "
             f"(proto_version '1', publication_names '{publication}')".encode()
         )
         expect(started, pq.ExecStatus.COPY_BOTH)

@@ -12,12 +12,12 @@ from typing import Any
 from psycopg import errors
 
 import setu
-from setu_sql.changes.recopies import AFRESH
+from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
-from setu_sql.postgres.changes.replication import spell
+from setu_sql.postgres.changes.replication import format_lsn
 
-_PATIENCE_SECONDS = 30
+_WAIT_SECONDS = 30
 
 _PUBLISHED = """
 SELECT nspname, relname, c.oid, r.oid,
@@ -50,7 +50,7 @@ WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock'
 
 
 @dataclass(frozen=True)
-class Place:
+class WalPosition:
     """A position. `tables` has each stream's entry in the publication, which is not the same
     again once the table has left it, even for a moment."""
 
@@ -69,14 +69,14 @@ class Place:
         return setu.Position(asdict(self), 2)
 
     @classmethod
-    def of(cls, position: setu.Position) -> Place:
+    def of(cls, position: setu.Position) -> WalPosition:
         if position.version > 2:
-            raise setu.ConfigError(f"another version of Setu saved this position; {AFRESH}")
+            raise setu.ConfigError(f"another version of Setu saved this position; {REFRESH}")
         return cls(**position.value)
 
 
 @dataclass(frozen=True)
-class Member:
+class PublishedTable:
     namespace: str
     name: str
     oid: int
@@ -104,8 +104,10 @@ def find(connection: Connection, name: str) -> Slot | None:
     return next((Slot(*row) for row in rows(connection, _SLOT, name)), None)
 
 
-def members(connection: Connection, name: str) -> dict[str, Member]:
-    return {f"{row[0]}.{row[1]}": Member(*row) for row in rows(connection, _PUBLISHED, name)}
+def members(connection: Connection, name: str) -> dict[str, PublishedTable]:
+    return {
+        f"{row[0]}.{row[1]}": PublishedTable(*row) for row in rows(connection, _PUBLISHED, name)
+    }
 
 
 def has_publication(connection: Connection, name: str) -> bool:
@@ -115,27 +117,27 @@ def has_publication(connection: Connection, name: str) -> bool:
 
 
 def gaps(
-    connection: Connection, name: str, place: Place, request: setu.ChangeRequest
+    connection: Connection, name: str, place: WalPosition, request: setu.ChangeRequest
 ) -> Iterator[str]:
     """Why the changes after `place` can no longer all be had, nor made up for by a new copy."""
-    slot, lost = find(connection, name), f"so the changes after {spell(place.lsn)} are lost"
+    slot, lost = find(connection, name), f"so the changes after {format_lsn(place.lsn)} are lost"
     if slot is None:
-        yield f"the replication slot {name} is gone, {lost}; {AFRESH}"
+        yield f"the replication slot {name} is gone, {lost}; {REFRESH}"
     elif slot.lost:
-        yield f"the server has removed log that slot {name} needed, {lost}; {AFRESH}"
+        yield f"the server has removed log that slot {name} needed, {lost}; {REFRESH}"
     elif slot.confirmed > place.lsn:
-        yield f"slot {name} has been moved on to {spell(slot.confirmed)}, {lost}; {AFRESH}"
+        yield f"slot {name} has been moved on to {format_lsn(slot.confirmed)}, {lost}; {REFRESH}"
     elif slot.log_end < place.lsn:
-        yield f"the log ends before {spell(place.lsn)}, as after a restore; {AFRESH}"
+        yield f"the log ends before {format_lsn(place.lsn)}, as after a restore; {REFRESH}"
     elif place.last and place.last[1] == 0 and slot.confirmed < place.last[0]:
-        yield f"slot {name} is older than the one that was read, as after a restore; {AFRESH}"
+        yield f"slot {name} is older than the one that was read, as after a restore; {REFRESH}"
     entries = {table: member.entry for table, member in members(connection, name).items()}
     recopied = request.marks if entries or has_publication(connection, name) else {}
     for table in (stream.qualified_name for stream in request.streams):
         if table not in recopied and place.tables.get(table) not in (None, entries.get(table)):
             yield (
                 f"{table} was replaced, renamed or taken out of publication {name}, "
-                f"so some of its changes are not in the log; {AFRESH}"
+                f"so some of its changes are not in the log; {REFRESH}"
             )
 
 
@@ -172,10 +174,10 @@ def create(connection: Connection, name: str) -> int:
     make = "SELECT lsn - '0/0' FROM pg_catalog.pg_create_logical_replication_slot(%s, 'pgoutput')"
     try:
         with connection.transaction():
-            connection.execute(f"SET LOCAL statement_timeout = '{_PATIENCE_SECONDS}s'")
+            connection.execute(f"SET LOCAL statement_timeout = '{_WAIT_SECONDS}s'")
             return int(rows(connection, make, name)[0][0])
     except errors.QueryCanceled as error:
-        raise _held_up(dict(rows(connection, _WRITERS)).values()) from error
+        raise _blocked_by(dict(rows(connection, _WRITERS)).values()) from error
 
 
 def try_evict(connection: Connection, name: str, seconds: float) -> bool:
@@ -190,7 +192,7 @@ def try_evict(connection: Connection, name: str, seconds: float) -> bool:
 
 
 def evict(connection: Connection, name: str) -> None:
-    if not try_evict(connection, name, _PATIENCE_SECONDS):
+    if not try_evict(connection, name, _WAIT_SECONDS):
         raise _in_use(name)
 
 
@@ -198,7 +200,7 @@ def _in_use(name: str) -> setu.TransientError:
     return setu.TransientError(f"Postgres: slot {name} is in use; stop its other reader")
 
 
-def stand_in(connection: Connection, name: str) -> str:
+def temporary_copy(connection: Connection, name: str) -> str:
     """A copy of a slot whose reader will not end. It lasts as long as this connection."""
     spare = f"{name[:54]}_{secrets.token_hex(4)}"
     copy = "SELECT pg_catalog.pg_copy_logical_replication_slot('{}', '{}', true)"
@@ -218,10 +220,10 @@ def drop(connection: Connection, name: str) -> bool:
 
 def await_writers(connection: Connection, among: Collection[int] | None = None) -> None:
     """Return once the transactions that are writing now, or those of them, have ended."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     while writers := {x: p for x, p in rows(connection, _WRITERS) if among is None or x in among}:
         if time.monotonic() > deadline:
-            raise _held_up(writers.values())
+            raise _blocked_by(writers.values())
         among = writers
         _pause(connection)
 
@@ -235,7 +237,7 @@ def _pause(connection: Connection) -> None:
     rows(connection, "SELECT pg_catalog.pg_sleep(0.02)")
 
 
-def _held_up(pids: Collection[int | None]) -> setu.TransientError:
+def _blocked_by(pids: Collection[int | None]) -> setu.TransientError:
     who = ", ".join(sorted({f"process {pid}" if pid else "a prepared one" for pid in pids}))
     return setu.TransientError(
         f"Postgres: change capture waits for open transactions ({who or 'in another database'}); "

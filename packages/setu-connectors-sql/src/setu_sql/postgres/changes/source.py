@@ -11,15 +11,15 @@ from dataclasses import dataclass, replace
 import psycopg
 
 import setu
-from setu_sql.changes.heartbeat import Item, with_heartbeats
+from setu_sql.changes.heartbeat import ChangeItem, with_heartbeats
 from setu_sql.connection import Connection, OpenConnections, rows, shut_down_socket
-from setu_sql.postgres.changes import preflight, slots, watch
-from setu_sql.postgres.changes.log import Log
-from setu_sql.postgres.changes.replication import Replication, spell
+from setu_sql.postgres.changes import preflight, schema_changes, slots
+from setu_sql.postgres.changes.reader import WalReader
+from setu_sql.postgres.changes.replication import Replication, format_lsn
 from setu_sql.postgres.connection import PostgresDialect
 from setu_sql.source.source import SqlSource
 
-_PARTING_SECONDS = 3.0
+_CLOSING_SECONDS = 3.0
 _EVICTING_SECONDS = 2.0
 
 
@@ -29,7 +29,7 @@ class _Reader:
     """What it is to tell the server."""
 
 
-class PostgresSource(SqlSource):
+class PostgresChangeSource(SqlSource):
     def __init__(self, dialect: PostgresDialect) -> None:
         super().__init__(dialect)
         self._postgres = dialect
@@ -45,7 +45,7 @@ class PostgresSource(SqlSource):
 
     def start_changes(self, request: setu.ChangeRequest) -> setu.Position:
         name, before = slots.slot_name(request.name), request.position
-        place = None if before is None else slots.Place.of(before)
+        place = None if before is None else slots.WalPosition.of(before)
         if problems := self.check_changes(request):  # whoever calls, no table is ever harmed
             raise setu.ConfigError(*problems)
         with self._pool.borrow() as connection:
@@ -54,33 +54,35 @@ class PostgresSource(SqlSource):
             lsn = slots.create(connection, name) if place is None else place.lsn
             if place is None or not tables.items() <= place.tables.items():
                 slots.await_writers(connection)  # what they wrote earlier is not published
-        return replace(place or slots.Place(lsn, {}, [lsn, 0]), tables=tables).position
+        return replace(place or slots.WalPosition(lsn, {}, [lsn, 0]), tables=tables).position
 
     def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
         with self._pool.borrow() as connection:
-            return watch.marks(connection, request)
+            return schema_changes.marks(connection, request)
 
-    def read_changes(self, request: setu.ChangeRequest) -> Iterator[Item]:
+    def read_changes(self, request: setu.ChangeRequest) -> Iterator[ChangeItem]:
         if request.position is None:
             raise setu.ConfigError("reading changes needs the position that start_changes gave")
-        name, place = slots.slot_name(request.name), slots.Place.of(request.position)
+        name, place = slots.slot_name(request.name), slots.WalPosition.of(request.position)
         with self._pool.borrow() as connection:
             free = slots.try_evict(connection, name, _EVICTING_SECONDS)
 
-        log, reader = Log(self._dialect, self._pool, request, place), _Reader()
+        log, reader = WalReader(self._dialect, self._pool, request, place), _Reader()
         with self._dialect.errors(), closing(log), closing(self._replicate()) as own:
             PostgresDialect.configure(self._postgres, own)
-            wire = Replication(own, name if free else slots.stand_in(own, name), name, log.start)
+            replication = Replication(
+                own, name if free else slots.temporary_copy(own, name), name, log.start
+            )
             self._readers[name] = reader
             try:
-                for item in with_heartbeats(log.read(wire, lambda: reader.acknowledged)):
+                for item in with_heartbeats(log.read(replication, lambda: reader.acknowledged)):
                     yield item
                     if not (free or log.slot.active):  # only its own reader lets its log go
                         raise setu.TransientError(f"Postgres: slot {name} is free again")
             except GeneratorExit:
                 self._forget(name, reader)
                 with suppress(psycopg.Error, setu.SetuError):  # the next run will tell it
-                    wire.report(reader.acknowledged)
+                    replication.report(reader.acknowledged)
                     self._await_slot(name, reader.acknowledged if free else 0)
                 raise
             finally:
@@ -99,7 +101,7 @@ class PostgresSource(SqlSource):
         super().interrupt()
 
     def _await_slot(self, name: str, lsn: int) -> None:
-        deadline = time.monotonic() + _PARTING_SECONDS
+        deadline = time.monotonic() + _CLOSING_SECONDS
         with self._pool.borrow() as connection:
             while (slot := slots.find(connection, name)) and slot.confirmed < lsn:
                 if time.monotonic() > deadline:
@@ -107,7 +109,7 @@ class PostgresSource(SqlSource):
                 time.sleep(0.005)
 
     def acknowledge(self, name: str, position: setu.Position) -> None:
-        name, lsn = slots.slot_name(name), slots.Place.of(position).lsn
+        name, lsn = slots.slot_name(name), slots.WalPosition.of(position).lsn
         with self._lock:
             if reader := self._readers.get(name):
                 reader.acknowledged = max(reader.acknowledged, lsn)
@@ -116,7 +118,7 @@ class PostgresSource(SqlSource):
             behind = (slot := slots.find(connection, name)) and slot.confirmed < lsn
             if behind and slots.try_evict(connection, name, _EVICTING_SECONDS):
                 advance = "SELECT pg_catalog.pg_replication_slot_advance(%s, %s)"
-                rows(connection, advance, name, spell(lsn))
+                rows(connection, advance, name, format_lsn(lsn))
 
     def stop_changes(self, name: str) -> Sequence[str]:
         name, removed = slots.slot_name(name), []

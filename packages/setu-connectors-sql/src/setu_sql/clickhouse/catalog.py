@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
-import secrets
 from collections.abc import Collection, Sequence
 
 from setu_sql.clickhouse import types
-from setu_sql.clickhouse.connection import Link, literal, quote
-from setu_sql.schema import Column, Table, TableName
-
-MARK = re.compile(r"Made by Setu \(v1, id (\w+)\)")
+from setu_sql.clickhouse.connection import Client, literal, quote
+from setu_sql.schema import MARK, Column, Table, TableName, new_mark
 
 _NAME = re.compile(r"`((?:[^`\\]|\\.)*)`|[^,\s][^,]*")
 _COLUMNS = """
@@ -19,12 +16,12 @@ FROM system.columns WHERE database = {} AND table = {} ORDER BY position
 """
 
 
-def named(table: TableName) -> str:
+def table_sql(table: TableName) -> str:
     return f"{quote(table.namespace or '')}.{quote(table.name)}"
 
 
-def this(table: TableName, column: str = "name") -> str:
-    """A condition for a system table."""
+def row_of(table: TableName, column: str = "name") -> str:
+    """A condition for the table's rows in a system table."""
     return f"database = {literal(table.namespace or '')} AND {column} = {literal(table.name)}"
 
 
@@ -35,19 +32,19 @@ def sorting_columns(sorting_key: str, columns: Collection[str]) -> tuple[str, ..
     return names if all(name in columns for name in names) else ()
 
 
-def describe(link: Link, name: TableName) -> Table | None:
-    found = link.run(f"SELECT engine, comment FROM system.tables WHERE {this(name)}")
+def describe(client: Client, name: TableName) -> Table | None:
+    found = client.run(f"SELECT engine, comment FROM system.tables WHERE {row_of(name)}")
     if not found:
         return None
     [(engine, comment)] = found
     mark = MARK.search(comment)
-    columns = link.run(_COLUMNS.format(literal(name.namespace or ""), literal(name.name)))
+    columns = client.run(_COLUMNS.format(literal(name.namespace or ""), literal(name.name)))
     return Table(
         name=name,
         columns=tuple(
             Column(
                 column,
-                types.spell(type, remark),
+                types.type_sql(type, remark),
                 nullable=types.parse(type).nullable,
                 # Its own tables excepted, ClickHouse's zero for a column left out is meant.
                 has_default=bool(default) or not mark or bool(in_key),
@@ -62,21 +59,21 @@ def describe(link: Link, name: TableName) -> Table | None:
     )
 
 
-def create(link: Link, name: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
-    link.run(
-        f"CREATE TABLE IF NOT EXISTS {named(name)} ({', '.join(map(_definition, columns))})"
+def create(client: Client, name: TableName, columns: Sequence[Column], key: Sequence[str]) -> None:
+    client.run(
+        f"CREATE TABLE IF NOT EXISTS {table_sql(name)} ({', '.join(map(_definition, columns))})"
         f" ENGINE = MergeTree ORDER BY ({', '.join(map(quote, key))})"
-        f" COMMENT 'Made by Setu (v1, id {secrets.token_hex(8)})'"
+        f" COMMENT '{new_mark()}'"
     )
 
 
-def create_like(link: Link, name: TableName, model: TableName) -> str:
+def create_like(client: Client, name: TableName, model: TableName) -> str:
     """With the model's engine, keys, indexes, settings and comment. Returns its UUID."""
-    link.run(f"CREATE TABLE {named(name)} AS {named(model)}")
-    return str(link.run(f"SELECT toString(uuid) FROM system.tables WHERE {this(name)}")[0][0])
+    client.run(f"CREATE TABLE {table_sql(name)} AS {table_sql(model)}")
+    return str(client.run(f"SELECT toString(uuid) FROM system.tables WHERE {row_of(name)}")[0][0])
 
 
-def alter(link: Link, table: Table, wanted: Sequence[Column]) -> None:
+def alter(client: Client, table: Table, wanted: Sequence[Column]) -> None:
     """Add these columns, or give them these types."""
     have = {column.name: column for column in table.columns}
     changes = []
@@ -88,16 +85,17 @@ def alter(link: Link, table: Table, wanted: Sequence[Column]) -> None:
             uncomment = " COMMENT ''" if "COMMENT 'setu:" not in column.type else ""
             changes.append(f"MODIFY COLUMN {_definition(column)}{uncomment}")
     if changes:
-        link.run(f"ALTER TABLE {named(table.name)} {', '.join(changes)}", alter_sync=2)
+        client.run(f"ALTER TABLE {table_sql(table.name)} {', '.join(changes)}", alter_sync=2)
 
 
-def partitions(link: Link, table: TableName) -> list[str]:
-    sql = f"SELECT DISTINCT partition_id FROM system.parts WHERE active AND {this(table, 'table')}"
-    return [f"PARTITION ID {literal(name)}" for (name,) in link.run(sql)]
+def partitions(client: Client, table: TableName) -> list[str]:
+    where = row_of(table, "table")
+    sql = f"SELECT DISTINCT partition_id FROM system.parts WHERE active AND {where}"
+    return [f"PARTITION ID {literal(name)}" for (name,) in client.run(sql)]
 
 
-def drop(link: Link, table: TableName) -> None:
-    link.run(f"DROP TABLE IF EXISTS {named(table)}", max_table_size_to_drop=0)
+def drop(client: Client, table: TableName) -> None:
+    client.run(f"DROP TABLE IF EXISTS {table_sql(table)}", max_table_size_to_drop=0)
 
 
 def _definition(column: Column) -> str:

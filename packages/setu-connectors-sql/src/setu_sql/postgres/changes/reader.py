@@ -13,16 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.changes.heartbeat import Item
-from setu_sql.changes.netting import Netting
-from setu_sql.changes.recopies import AFRESH
+from setu_sql.changes.heartbeat import ChangeItem
+from setu_sql.changes.net_changes import NetChanges
+from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
 from setu_sql.postgres.changes import pgoutput, slots
+from setu_sql.postgres.changes.decoder import RelationDecoder, UnloggedValueError
 from setu_sql.postgres.changes.pgoutput import Messages
-from setu_sql.postgres.changes.replication import Replication, spell
-from setu_sql.postgres.changes.tables import Table, Unlogged
-from setu_sql.postgres.changes.watch import Watch
+from setu_sql.postgres.changes.replication import Replication, format_lsn
+from setu_sql.postgres.changes.schema_changes import PostgresSchemaWatcher
 
 _TICK_SECONDS = 0.2
 _WATCH_SECONDS = 1.0
@@ -90,20 +90,20 @@ def _hex(numbers: pa.Array) -> pa.Array:
     return fixed.cast(pa.string())
 
 
-class Log:
+class WalReader:
     def __init__(
-        self, dialect: Dialect, pool: Pool, request: setu.ChangeRequest, place: slots.Place
+        self, dialect: Dialect, pool: Pool, request: setu.ChangeRequest, place: slots.WalPosition
     ) -> None:
         self._dialect, self._pool, self._request = dialect, pool, request
         self._relations: dict[int, pgoutput.Relation] = {}
-        self._tables: dict[int, Table] = {}
-        self._nettings: dict[int, Netting] = defaultdict(Netting)
+        self._tables: dict[int, RelationDecoder] = {}
+        self._net_changes: dict[int, NetChanges] = defaultdict(NetChanges)
         self._transactions = _Transactions.none()
         self._described: int | None = None
         """The stream whose Relation message came last. That of its partition follows it."""
         with pool.borrow() as connection:
             self._goal = slots.mark_log(connection)
-        self._watch = Watch(pool, request, place, _WATCH_SECONDS)
+        self._watch = PostgresSchemaWatcher(pool, request, place, _WATCH_SECONDS)
         self._streams, self._resumed = self._watch.streams, place.lsn
         last, confirmed = place.last or [place.lsn, None], self._watch.slot.confirmed
         self._last, self.slot = last, self._watch.slot
@@ -111,15 +111,17 @@ class Log:
         self.start = last[0] if confirmed < place.lsn else place.lsn
         self._expected = [last] if confirmed <= self.start < place.lsn and last[1] else []
 
-    def read(self, wire: Replication, acknowledged: Callable[[], int]) -> Iterator[Item | None]:
+    def read(
+        self, replication: Replication, acknowledged: Callable[[], int]
+    ) -> Iterator[ChangeItem | None]:
         inside, size, watch = False, self._request.batch_bytes, self._watch
         while True:
-            wire.report(acknowledged())
+            replication.report(acknowledged())
             behind = watch.place.lsn < self._goal and not inside
-            heard = wire.receive(size, _TICK_SECONDS, self._goal if behind else None)
-            reached, committed_at = wire.reached, None
-            if len(wire.bounds) > 1:
-                messages = Messages(wire.data, wire.bounds)
+            heard = replication.receive(size, _TICK_SECONDS, self._goal if behind else None)
+            reached, committed_at = replication.reached, None
+            if len(replication.bounds) > 1:
+                messages = Messages(replication.data, replication.bounds)
                 commits = pc.indices_nonzero(messages.tagged(pgoutput.COMMIT))
                 if len(commits):
                     count, inside = commits[-1].as_py() + 1, False
@@ -127,10 +129,10 @@ class Log:
                     reached = max(reached, end)
                     committed_at = _1970 + timedelta(0, 0, micros) if end > self._resumed else None
                 else:  # a transaction is given in pieces only if it is too large to hold
-                    count = len(messages.tags) if len(wire.data) >= size else 0
+                    count = len(messages.tags) if len(replication.data) >= size else 0
                     inside = inside or count > 0
                 if count:
-                    wire.drop(count)
+                    replication.drop(count)
                     yield from self._batches(messages, count)
             if heard and not inside and reached >= self._resumed:
                 if self._expected:
@@ -139,27 +141,27 @@ class Log:
             elif heard:
                 yield None
 
-    def _boundary(self, reached: int, committed_at: datetime | None) -> Iterator[Item]:
-        watch, recopies = self._watch, self._watch.recopies
-        for netting in self._nettings.values():
-            yield from netting.drain()
-        watch.look()
+    def _boundary(self, reached: int, committed_at: datetime | None) -> Iterator[ChangeItem]:
+        watch, resnapshots = self._watch, self._watch.resnapshots
+        for net_changes in self._net_changes.values():
+            yield from net_changes.drain()
+        watch.poll()
         self.slot, lsn = watch.slot, max(watch.place.lsn, reached)
-        yield from recopies.due(lsn)
+        yield from resnapshots.due(lsn)
         watch.place = replace(watch.place, lsn=lsn, last=self._last)
-        caught_up, position = lsn >= self._goal and not recopies.waiting, watch.place.position
+        caught_up, position = lsn >= self._goal and not resnapshots.waiting, watch.place.position
         yield setu.Boundary(
-            position, caught_up, committed_at, self.slot.retained, recopies.revised()
+            position, caught_up, committed_at, self.slot.retained, resnapshots.revised()
         )
 
     def close(self) -> None:
-        for netting in self._nettings.values():
-            netting.close()
+        for net_changes in self._net_changes.values():
+            net_changes.close()
 
     def _diverged(self) -> setu.FatalError:
         return setu.FatalError(
-            f"the log before {spell(self._resumed)} is not the one that was read, as after the "
-            f"server was restored from an older copy; {AFRESH}"
+            f"the log before {format_lsn(self._resumed)} is not the one that was read, as after "
+            f"the server was restored from an older copy; {REFRESH}"
         )
 
     def _begin(self, messages: Messages, count: int) -> None:
@@ -203,7 +205,7 @@ class Log:
                     self._relations[oid] = relation
                     self._tables.pop(oid, None)
                 elif new[index].as_py() and self._watch.follows(oid):
-                    yield from self._nettings[oid].drain()
+                    yield from self._net_changes[oid].drain()
                     yield self._truncation(self._streams[oid], index)
             yield from self._changes(oid, messages, own)
 
@@ -215,7 +217,7 @@ class Log:
             if self._transactions.since(after)[index].as_py():
                 self._watch.check_partition(root, oid, self._transactions.xids.to_pylist())
 
-    def _table(self, oid: int) -> Table:
+    def _table(self, oid: int) -> RelationDecoder:
         if oid not in self._tables:
             stream, relation = self._streams[oid], self._relations[oid]
             exact = self._request.histories.get(stream.qualified_name)
@@ -223,7 +225,9 @@ class Log:
             xids = self._transactions.xids.to_pylist()
             with self._pool.borrow() as connection:
                 slots.await_writers(connection, xids)  # a commit is logged before it can be seen
-                self._tables[oid] = table = Table(connection, stream, oid, relation, exact)
+                self._tables[oid] = table = RelationDecoder(
+                    connection, stream, oid, relation, exact
+                )
             self._watch.check_layout(oid, names, table.is_as_planned(), xids)
         return self._tables[oid]
 
@@ -242,12 +246,12 @@ class Log:
                     data = table.typed(piece.texts)
                     batch = transactions.batch(table.stream, data, piece.operations, piece.order)
                     if table.shares_keys:
-                        self._nettings[oid].add(batch, *table.identities(piece.texts))
+                        self._net_changes[oid].add(batch, *table.identities(piece.texts))
                     else:
                         yield batch
-            except Unlogged as column:
+            except UnloggedValueError as column:
                 reason = f"the log lacks an unchanged large value of {column}"
-                watch.recopies.ask_now(table.stream.qualified_name, reason)
+                watch.resnapshots.request_now(table.stream.qualified_name, reason)
                 return
             except setu.FatalError:  # a look-up fails if the table has just been altered
                 if not watch.explains(oid):

@@ -11,7 +11,7 @@ from pymysql.constants import FIELD_TYPE as T
 
 from setu_sql.mysql.changes import binary_json, values
 from setu_sql.mysql.changes.charsets import BINARY, Charsets
-from setu_sql.mysql.changes.events import Cursor
+from setu_sql.mysql.changes.events import FieldReader
 
 _TIMESTAMP, _DATETIME, _TIME, _VECTOR = 17, 18, 19, 242
 _INTEGERS = {
@@ -35,13 +35,13 @@ _DETAIL_BYTES = {
 _SIGNS, _TEXT_COLLATIONS, _NAMES, _SETS, _ENUMS, _LABEL_COLLATIONS = 1, 2, 4, 5, 6, 10
 
 
-class Undescribed(Exception):
+class NoColumnNamesError(Exception):
     """The table was logged without the names of its columns."""
 
 
 @dataclass(frozen=True)
-class Column:
-    spelling: str
+class BinlogColumn:
+    declared: str
     """A type that holds its values. Sizes and labels are left out where they change no value."""
     size: int
     """The bytes of a value or, if negative, of the length that comes before it."""
@@ -49,14 +49,14 @@ class Column:
     collation: int = BINARY
 
 
-def table_name(body: Cursor) -> tuple[str, str]:
+def table_name(body: FieldReader) -> tuple[str, str]:
     database, _, table, _ = body.counted(), body.take(1), body.counted(), body.take(1)
     return database.decode(), table.decode()
 
 
-def columns(body: Cursor, charsets: Charsets) -> dict[str, Column]:
+def columns(body: FieldReader, charsets: Charsets) -> dict[str, BinlogColumn]:
     """From what follows the name. Raises ValueError for a type that Setu does not know."""
-    codes, packed = body.counted(), Cursor(body.counted())
+    codes, packed = body.counted(), FieldReader(body.counted())
     details = [packed.take(_DETAIL_BYTES.get(code, 0)) for code in codes]
     # ENUM and SET pass for CHAR, with their own type in the details.
     kinds = [d[0] | 0x30 if c == T.STRING else c for c, d in zip(codes, details, strict=True)]
@@ -66,11 +66,14 @@ def columns(body: Cursor, charsets: Charsets) -> dict[str, Column]:
         key = body.number(1)
         extras[key] = body.counted()
     if _NAMES not in extras:
-        raise Undescribed
+        raise NoColumnNamesError
     signs = (bit == "1" for octet in extras.get(_SIGNS, b"") for bit in f"{octet:08b}")
     of_text, of_labels = (_collations(extras, key) for key in (_TEXT_COLLATIONS, _LABEL_COLLATIONS))
-    lists = {T.ENUM: Cursor(extras.get(_ENUMS, b"")), T.SET: Cursor(extras.get(_SETS, b""))}
-    names, found = Cursor(extras[_NAMES]), {}
+    lists = {
+        T.ENUM: FieldReader(extras.get(_ENUMS, b"")),
+        T.SET: FieldReader(extras.get(_SETS, b"")),
+    }
+    names, found = FieldReader(extras[_NAMES]), {}
     for kind, detail in zip(kinds, details, strict=True):
         if kind in lists:
             stored = [lists[kind].counted() for _ in range(lists[kind].packed())]
@@ -86,7 +89,7 @@ def columns(body: Cursor, charsets: Charsets) -> dict[str, Column]:
 
 def _collations(extras: dict[int, bytes], key: int) -> Iterator[int]:
     """The log gives a default and its exceptions or, under the next key, one for each column."""
-    listed, numbers = Cursor(extras.get(key) or extras.get(key + 1, b"")), []
+    listed, numbers = FieldReader(extras.get(key) or extras.get(key + 1, b"")), []
     while listed:
         numbers.append(listed.packed())
     if key not in extras:
@@ -95,43 +98,49 @@ def _collations(extras: dict[int, bytes], key: int) -> Iterator[int]:
     return (exceptions.get(place, numbers[0]) for place in count())
 
 
-def _labelled(kind: int, size: int, labels: Sequence[bytes]) -> Column:
-    return Column("text", size, partial(values.label if kind == T.ENUM else values.members, labels))
+def _labelled(kind: int, size: int, labels: Sequence[bytes]) -> BinlogColumn:
+    return BinlogColumn(
+        "text", size, partial(values.label if kind == T.ENUM else values.members, labels)
+    )
 
 
-def _string(kind: int, detail: bytes, collation: int) -> Column:
-    spelling = "longblob" if collation == BINARY else "longtext"
+def _string(kind: int, detail: bytes, collation: int) -> BinlogColumn:
+    declared = "longblob" if collation == BINARY else "longtext"
     if kind == T.VARCHAR:
-        return Column(spelling, -2 if detail[1] else -1, None, collation)
+        return BinlogColumn(declared, -2 if detail[1] else -1, None, collation)
     if kind != T.STRING:
-        return Column(spelling, -detail[0], None, collation)
+        return BinlogColumn(declared, -detail[0], None, collation)
     width = (~detail[0] & 0x30) << 4 | detail[1]
     padded = (lambda stored: stored.ljust(width, b"\0")) if collation == BINARY else None
-    return Column(spelling, -2 if width > 255 else -1, padded, collation)
+    return BinlogColumn(declared, -2 if width > 255 else -1, padded, collation)
 
 
-def _other(kind: int, detail: bytes, unsigned: bool) -> Column:
+def _other(kind: int, detail: bytes, unsigned: bool) -> BinlogColumn:
     if kind in _INTEGERS:
         name, size = _INTEGERS[kind]
-        return Column(name + " unsigned" * unsigned, size, partial(values.integer, not unsigned))
+        return BinlogColumn(
+            name + " unsigned" * unsigned, size, partial(values.integer, not unsigned)
+        )
     if kind in _TIMES:
         (name, size, text), digits = _TIMES[kind], detail[0]
-        return Column(f"{name}({digits})", size + (digits + 1) // 2, partial(text, digits))
+        return BinlogColumn(f"{name}({digits})", size + (digits + 1) // 2, partial(text, digits))
     match kind:
         case T.NEWDECIMAL:
             size = values.decimal_size(*detail)
-            return Column(f"decimal({detail[0]},{detail[1]})", size, values.decimal(*detail))
+            return BinlogColumn(f"decimal({detail[0]},{detail[1]})", size, values.decimal(*detail))
         case T.FLOAT | T.DOUBLE:
-            return Column("float" if kind == T.FLOAT else "double", detail[0], values.floating)
+            return BinlogColumn(
+                "float" if kind == T.FLOAT else "double", detail[0], values.floating
+            )
         case T.BIT:
             width = 8 * detail[1] + detail[0]
-            return Column(f"bit({width})", (width + 7) // 8, values.bits)
+            return BinlogColumn(f"bit({width})", (width + 7) // 8, values.bits)
         case T.YEAR:
-            return Column("year", 1, values.year)
+            return BinlogColumn("year", 1, values.year)
         case T.DATE:
-            return Column("date", 3, values.date)
+            return BinlogColumn("date", 3, values.date)
         case T.JSON:
-            return Column("json", -detail[0], binary_json.text)
+            return BinlogColumn("json", -detail[0], binary_json.text)
         case T.GEOMETRY:
-            return Column("geometry", -detail[0])
+            return BinlogColumn("geometry", -detail[0])
     raise ValueError(f"the log has a column of type {kind}, which Setu cannot read")

@@ -9,16 +9,16 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import setu
-from setu_sql.changes.heartbeat import Item
-from setu_sql.changes.netting import Netting
-from setu_sql.changes.recopies import AFRESH, Recopies
+from setu_sql.changes.heartbeat import ChangeItem
+from setu_sql.changes.net_changes import NetChanges
+from setu_sql.changes.resnapshots import REFRESH, Resnapshots
 from setu_sql.connection import rows
 from setu_sql.mysql import catalog
-from setu_sql.mysql.changes import events, layouts, places, preflight, tables
+from setu_sql.mysql.changes import decoder, events, positions, preflight, table_map
 from setu_sql.mysql.changes.charsets import Charsets
 from setu_sql.mysql.changes.events import Event
+from setu_sql.mysql.changes.schema_changes import MysqlSchemaWatcher
 from setu_sql.mysql.changes.statements import Effect, Statement
-from setu_sql.mysql.changes.watch import Watch
 from setu_sql.pool import Pool
 
 _TICK_SECONDS = 0.2
@@ -33,23 +33,27 @@ GROUP BY index_name HAVING MIN(COALESCE(column_name IN %s, 0))
 """
 
 
-class Log:
+class BinlogReader:
     def __init__(
-        self, pool: Pool, request: setu.ChangeRequest, start: places.Place, decode: tables.Decode
+        self,
+        pool: Pool,
+        request: setu.ChangeRequest,
+        start: positions.BinlogPosition,
+        decode: decoder.Decode,
     ) -> None:
         self._pool, self._request, self._start, self._decode = pool, request, start, decode
         self._file, self._offset, self._begun = start.file, start.offset, start.begun
         self._charsets = Charsets(pool)
         with pool.borrow() as connection:
-            self._goal = places.order(*places.status(connection)[:2])
+            self._goal = positions.order(*positions.status(connection)[:2])
             [(self._folds,)] = rows(connection, "SELECT @@lower_case_table_names")
         self._streams = {self._folded(s.namespace or "", s.name): s for s in request.streams}
-        self._recopies = Recopies(request)
-        self._watch = Watch(pool, request, self._recopies)
-        self._watch.look()
-        self._nettings: dict[str, Netting] = defaultdict(Netting)
-        self._layouts: dict[str, tuple[bytes, tables.Table]] = {}
-        self._numbered: dict[bytes, tables.Table | None] = {}
+        self._resnapshots = Resnapshots(request)
+        self._watch = MysqlSchemaWatcher(pool, request, self._resnapshots)
+        self._watch.poll()
+        self._net_changes: dict[str, NetChanges] = defaultdict(NetChanges)
+        self._layouts: dict[str, tuple[bytes, decoder.RowDecoder]] = {}
+        self._numbered: dict[bytes, decoder.RowDecoder | None] = {}
         """The tables of the open transaction, by the log's number. None is not captured."""
         self._whole = False
         """Whether a reader could start here."""
@@ -58,7 +62,7 @@ class Log:
         self._micros, self._changed_at = 0, 0
         self._held_rows = self._held_bytes = 0
 
-    def read(self, log: Iterator[Event]) -> Iterator[Item | None]:
+    def read(self, log: Iterator[Event]) -> Iterator[ChangeItem | None]:
         request, due, caught_up = self._request, time.monotonic() + _TICK_SECONDS, False
         for event in log:
             yield from self._take(event)
@@ -73,41 +77,42 @@ class Log:
                 yield from self._boundary(caught_up)
                 due = time.monotonic() + _TICK_SECONDS
 
-    def _boundary(self, caught_up: bool) -> Iterator[Item]:
+    def _boundary(self, caught_up: bool) -> Iterator[ChangeItem]:
         yield from self._drain(whole=True)
-        self._watch.look()
-        recopies, names = self._recopies, (s.qualified_name for s in self._request.streams)
-        yield from recopies.due(self._order)
+        self._watch.poll()
+        resnapshots, names = self._resnapshots, (s.qualified_name for s in self._request.streams)
+        yield from resnapshots.due(self._order)
         place = replace(self._start, file=self._file, offset=self._offset)
         place = replace(place, begun=self._begun, tables=sorted(names))
         at = _1970 + timedelta(0, 0, self._changed_at) if self._changed_at else None
-        self._changed_at, caught_up = 0, caught_up and not recopies.waiting
-        yield setu.Boundary(place.position, caught_up, at, marks=recopies.revised())
+        self._changed_at, caught_up = 0, caught_up and not resnapshots.waiting
+        yield setu.Boundary(place.position, caught_up, at, marks=resnapshots.revised())
 
     def close(self) -> None:
-        for netting in self._nettings.values():
-            netting.close()
+        for net_changes in self._net_changes.values():
+            net_changes.close()
 
     @property
     def _order(self) -> int:
-        return places.order(self._file, self._offset)
+        return positions.order(self._file, self._offset)
 
     @property
     def _label(self) -> str:
-        return places.label(self._file, self._offset)
+        return positions.label(self._file, self._offset)
 
     def _follows(self, stream: setu.Stream) -> bool:
         """Not before its mark, where its copy has it all, nor once it is to be copied again."""
-        memo = self._recopies.memo(stream.qualified_name) or {"place": 0}
-        return self._order >= memo["place"] and self._recopies.follows(stream.qualified_name)
+        memo = self._resnapshots.memo(stream.qualified_name) or {"place": 0}
+        return self._order >= memo["place"] and self._resnapshots.follows(stream.qualified_name)
 
     def _folded(self, database: str, table: str) -> tuple[str, str]:
         return (database.lower(), table.lower()) if self._folds else (database, table)
 
     def _lost(self, what: str, setting: str | None = None) -> setu.FatalError:
-        remedy = AFRESH
+        remedy = REFRESH
         if setting:
-            remedy = f"run {preflight.mend(setting)}, see that no session undoes it, and {AFRESH}"
+            fix = preflight.fix_sql(setting)
+            remedy = f"run {fix}, see that no session undoes it, and {REFRESH}"
         return setu.FatalError(f"{what} ({self._file} at {self._offset}); {remedy}")
 
     def _take(self, event: Event) -> Iterator[setu.Batch]:
@@ -126,7 +131,10 @@ class Log:
                 raise self._lost("a two-phase XA transaction, which Setu cannot follow, wrote rows")
             self._whole = True
         elif type == events.ROTATE:
-            self._file, self._offset = event.body[8:].decode(), events.Cursor(event.body).number(8)
+            self._file, self._offset = (
+                event.body[8:].decode(),
+                events.FieldReader(event.body).number(8),
+            )
             self._whole = False
             return
         elif type == events.FORMAT:
@@ -140,8 +148,8 @@ class Log:
         self._offset += event.size
 
     def _describe(self, data: bytes) -> Iterator[setu.Batch]:
-        body = events.Cursor(data, 8)
-        stream = self._streams.get(self._folded(*layouts.table_name(body)))
+        body = events.FieldReader(data, 8)
+        stream = self._streams.get(self._folded(*table_map.table_name(body)))
         self._numbered[data[:6]] = None
         if not (stream and self._follows(stream)):
             return
@@ -151,16 +159,16 @@ class Log:
                 yield from self._drain()
             self._layouts[name] = data[8:], self._table(stream, body)
         table = self._layouts[name][1]
-        if name in self._recopies.reasons and not table.is_as_planned():
-            self._recopies.ask_now(name, "its columns were altered")
+        if name in self._resnapshots.reasons and not table.is_as_planned():
+            self._resnapshots.request_now(name, "its columns were altered")
         else:
             self._numbered[data[:6]] = table
 
-    def _table(self, stream: setu.Stream, body: events.Cursor) -> tables.Table:
+    def _table(self, stream: setu.Stream, body: events.FieldReader) -> decoder.RowDecoder:
         name = stream.qualified_name
         try:
-            columns = layouts.columns(body, self._charsets)
-        except layouts.Undescribed:
+            columns = table_map.columns(body, self._charsets)
+        except table_map.NoColumnNamesError:
             what = f"{name} was logged without its columns' names"
             raise self._lost(what, "binlog_row_metadata") from None
         except ValueError as error:
@@ -170,7 +178,7 @@ class Log:
         with self._pool.borrow() as connection:
             now = [f for each in catalog.streams(connection, [stream.name]) for f in each.schema]
             unique = not stream.key or rows(connection, _UNIQUE, stream.name, stream.key)
-        return tables.Table(stream, columns, now, None if unique else self._nettings[name])
+        return decoder.RowDecoder(stream, columns, now, None if unique else self._net_changes[name])
 
     def _rows(self, event: Event) -> None:
         if (table := self._numbered[event.body[:6]]) is None:
@@ -182,7 +190,7 @@ class Log:
             raise self._lost(f"{name} was logged with log_bin_use_v1_row_events, which must be off")
         try:
             table.add(event, self._label, self._micros)
-        except tables.PartialImage:
+        except decoder.PartialImageError:
             raise self._lost(f"{name} was logged with partial rows", "binlog_row_image") from None
         self._held_rows += len(table) - before
         self._held_bytes += event.size
@@ -214,22 +222,22 @@ class Log:
                     yield from self._affect(stream, effect) if self._follows(stream) else ()
 
     def _affect(self, stream: setu.Stream, effect: Effect) -> Iterator[setu.Batch]:
-        name, marked = stream.qualified_name, stream.qualified_name in self._recopies.marks
+        name, marked = stream.qualified_name, stream.qualified_name in self._resnapshots.marks
         yield from self._drain(whole=True)
         self._layouts.pop(name, None)
         # A table that has just been copied may have been made again before that.
         joins = not marked and name not in self._start.tables and self._order < self._goal
         if effect == "emptied" or (effect == "dropped" and joins):
             self._changed_at = self._micros
-            yield tables.truncation(stream, f"{self._label}-{0:07}", self._micros)
+            yield decoder.truncation(stream, f"{self._label}-{0:07}", self._micros)
         elif effect == "touched":
-            self._watch.look(now=True)
+            self._watch.poll(now=True)
         elif marked or effect != "altered":  # without a mark, rows just take their new shape
-            self._recopies.ask_now(name, f"it was {effect}, which logs no rows")
+            self._resnapshots.request_now(name, f"it was {effect}, which logs no rows")
 
     def _drain(self, whole: bool = False) -> Iterator[setu.Batch]:
         self._held_rows = self._held_bytes = 0
         for _, table in self._layouts.values():
             yield from table.drain(self._request.batch_rows, self._charsets, self._decode)
-        for netting in self._nettings.values() if whole else ():
-            yield from netting.drain()
+        for net_changes in self._net_changes.values() if whole else ():
+            yield from net_changes.drain()

@@ -6,7 +6,7 @@ import setu
 from setu_sql.schema import Column, Table
 
 
-def rename(name: str, new: str) -> str:
+def rename_step(name: str, new: str) -> str:
     return f"add the step `select: {{rename: {{{name!r}: {new}}}}}`"
 
 

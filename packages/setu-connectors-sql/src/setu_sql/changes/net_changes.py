@@ -40,7 +40,7 @@ CREATE INDEX in_order ON net (n)
 """
 
 
-class Netting:
+class NetChanges:
     """Holds one stream's changes until their transactions are whole, in bounded memory."""
 
     def __init__(self) -> None:

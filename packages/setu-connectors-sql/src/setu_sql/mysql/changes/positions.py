@@ -1,4 +1,4 @@
-"""Places in the binary log: its end, and whether a saved one is still there."""
+"""Positions in the binary log: its end, and whether a saved one is still there."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ import pymysql
 from pymysql.constants import ER
 
 import setu
-from setu_sql.changes.recopies import AFRESH
+from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
 from setu_sql.mysql.changes import events
 
 FIRST_OFFSET = 4
-_PATIENCE_SECONDS = 30
+_WAIT_SECONDS = 30
 _COMMIT_LOCKS = """
 SELECT owner_thread_id, owner_event_id, object_instance_begin
 FROM performance_schema.metadata_locks WHERE object_type = 'COMMIT'
@@ -28,7 +28,7 @@ FROM performance_schema.metadata_locks WHERE object_type = 'COMMIT'
 
 
 @dataclass(frozen=True)
-class Place:
+class BinlogPosition:
     server: str
     file: str
     offset: int
@@ -42,9 +42,9 @@ class Place:
         return setu.Position(asdict(self))
 
     @classmethod
-    def of(cls, position: setu.Position) -> Place:
+    def of(cls, position: setu.Position) -> BinlogPosition:
         if position.version != 1:
-            raise setu.ConfigError(f"another version of Setu saved this position; {AFRESH}")
+            raise setu.ConfigError(f"another version of Setu saved this position; {REFRESH}")
         return cls(**position.value)
 
 
@@ -66,33 +66,33 @@ def status(connection: Connection) -> Any:
         return rows(connection, "SHOW MASTER STATUS")[0][:4]  # before MySQL 8.2
 
 
-def begun(dialect: Dialect, file: str) -> int:
+def file_start_time(dialect: Dialect, file: str) -> int:
     with closing(dialect.connect()) as connection:
         found = events.read(connection, file, FIRST_OFFSET, None)
         return next(event.seconds for event in found if event.type == events.FORMAT)
 
 
-def end(dialect: Dialect, connection: Connection, streams: Sequence[setu.Stream]) -> Place:
+def end(dialect: Dialect, connection: Connection, streams: Sequence[setu.Stream]) -> BinlogPosition:
     file, offset, *_ = status(connection)
     names = sorted(stream.qualified_name for stream in streams)
-    return Place(_server(connection), file, offset, begun(dialect, file), names)
+    return BinlogPosition(_server(connection), file, offset, file_start_time(dialect, file), names)
 
 
 def _server(connection: Connection) -> str:
     return str(rows(connection, "SELECT @@server_uuid")[0][0])
 
 
-def gaps(dialect: Dialect, connection: Connection, place: Place) -> Iterator[str]:
+def gaps(dialect: Dialect, connection: Connection, place: BinlogPosition) -> Iterator[str]:
     sizes = {name: size for name, size, *_ in rows(connection, "SHOW BINARY LOGS")}
     if _server(connection) != place.server:
-        yield f"the saved position is in the log of another server, as after a failover; {AFRESH}"
+        yield f"the saved position is in the log of another server, as after a failover; {REFRESH}"
     elif place.file not in sizes:
         yield (
-            f"the saved position is in {place.file}, which the server no longer has; {AFRESH}, "
+            f"the saved position is in {place.file}, which the server no longer has; {REFRESH}, "
             "and keep the log for longer with binlog_expire_logs_seconds"
         )
-    elif sizes[place.file] < place.offset or begun(dialect, place.file) != place.begun:
-        yield f"the binary log was reset or cut short since the position was saved; {AFRESH}"
+    elif sizes[place.file] < place.offset or file_start_time(dialect, place.file) != place.begun:
+        yield f"the binary log was reset or cut short since the position was saved; {REFRESH}"
 
 
 def committing(connection: Connection) -> set[object]:
@@ -103,11 +103,11 @@ def committing(connection: Connection) -> set[object]:
 
 def await_commits(connection: Connection) -> None:
     """Return once a query sees all that the log holds now."""
-    waited, deadline = committing(connection), time.monotonic() + _PATIENCE_SECONDS
+    waited, deadline = committing(connection), time.monotonic() + _WAIT_SECONDS
     while waited := waited and waited & committing(connection):
         if time.monotonic() > deadline:
             raise setu.TransientError(
-                f"a transaction has been committing for {_PATIENCE_SECONDS} seconds; "
+                f"a transaction has been committing for {_WAIT_SECONDS} seconds; "
                 "look for it with SHOW PROCESSLIST"
             )
         time.sleep(0.01)

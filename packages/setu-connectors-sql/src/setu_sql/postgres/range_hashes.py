@@ -13,7 +13,7 @@ from typing import Any
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Key
-from setu_sql.postgres.changes.source import PostgresSource
+from setu_sql.postgres.changes.source import PostgresChangeSource
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH
 from setu_sql.postgres.types import base_type
 from setu_sql.source import statements
@@ -36,7 +36,7 @@ FROM pg_catalog.pg_attribute a WHERE a.attrelid = %s::regclass AND a.attname = %
 """
 
 
-class HashingSource(PostgresSource):
+class PostgresSource(PostgresChangeSource):
     def key_order(self, stream: setu.Stream) -> str | None:
         if not stream.key or stream.definition:
             return None

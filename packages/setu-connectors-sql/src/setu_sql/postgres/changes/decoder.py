@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.changes.recopies import AFRESH
+from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Dialect, Select
 from setu_sql.pool import Pool
@@ -35,7 +35,7 @@ SELECT 1 FROM pg_catalog.pg_index WHERE indrelid = %s AND indisunique AND indimm
 """
 
 
-class Unlogged(Exception):
+class UnloggedValueError(Exception):
     """A history needs a value that the log left out."""
 
 
@@ -51,7 +51,7 @@ class Changes:
         return Changes(*(each.take(indices) for each in (self.texts, self.operations, self.order)))
 
 
-class Table:
+class RelationDecoder:
     """A stream as one Relation message lays it out. A history has its `exact` columns."""
 
     def __init__(
@@ -97,7 +97,7 @@ class Table:
         if inserts.false_count and not set(self.stream.key) <= set(self.relation.identity):
             raise setu.FatalError(
                 f"{self.stream.qualified_name}: changes were logged without the old value of the "
-                f"key; set the table's REPLICA IDENTITY to FULL, and {AFRESH}"
+                f"key; set the table's REPLICA IDENTITY to FULL, and {REFRESH}"
             )
         texts, ends = messages.tuples(pc.add(starts, 5), self._logged)
         operations = pc.if_else(inserts, _INSERT, pc.if_else(deletes, _DELETE, _UPDATE))
@@ -147,7 +147,7 @@ class Table:
             return
         if self._exact is not None:
             if needed := [name for name in names if name in self._exact]:
-                raise Unlogged(needed[0])
+                raise UnloggedValueError(needed[0])
             for name in names:
                 nulls = pa.nulls(texts.num_rows, pa.string())
                 texts = texts.set_column(texts.schema.get_field_index(name), name, nulls)

@@ -1,4 +1,4 @@
-"""Looking at the catalog while the log is read, since DDL too can be kept out of the log."""
+"""Polling the catalog while the log is read, since DDL too can be kept out of the log."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import setu
-from setu_sql.changes.recopies import Recopies, next_look
+from setu_sql.changes.resnapshots import Resnapshots, next_poll
 from setu_sql.connection import Connection, rows
-from setu_sql.mysql.changes import places
+from setu_sql.mysql.changes import positions
 from setu_sql.pool import Pool
 
 _WATCH_SECONDS = 2.0
@@ -27,11 +27,11 @@ _Columns = dict[str, tuple[str, bool]]
 
 def marks(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, setu.SnapshotMark]:
     found = _columns(connection, streams)  # first: whatever alters a table after this is noticed
-    file, offset = places.status(connection)[:2]
-    places.await_commits(connection)
+    file, offset = positions.status(connection)[:2]
+    positions.await_commits(connection)
     return {
         stream.qualified_name: setu.SnapshotMark(
-            places.label(file, offset), _memo(places.order(file, offset), found[stream.name])
+            positions.label(file, offset), _memo(positions.order(file, offset), found[stream.name])
         )
         for stream in streams
     }
@@ -59,22 +59,24 @@ def _alterations(old: dict[str, str], new: _Columns) -> Iterator[str]:
     yield from (f"its column {n} was added" for n in new if n not in old and new[n][1])
 
 
-class Watch:
-    def __init__(self, pool: Pool, request: setu.ChangeRequest, recopies: Recopies) -> None:
-        self._pool, self._recopies, self._next = pool, recopies, 0.0
+class MysqlSchemaWatcher:
+    def __init__(self, pool: Pool, request: setu.ChangeRequest, resnapshots: Resnapshots) -> None:
+        self._pool, self._resnapshots, self._next = pool, resnapshots, 0.0
         self._streams = [s for s in request.streams if s.qualified_name in request.marks]
 
-    def look(self, now: bool = False) -> None:
-        began, recopies = time.monotonic(), self._recopies
+    def poll(self, now: bool = False) -> None:
+        began, resnapshots = time.monotonic(), self._resnapshots
         if not self._streams or (began < self._next and not now):
             return
         with self._pool.borrow() as connection:
             found = _columns(connection, self._streams)
-            for stream in (s for s in self._streams if s.qualified_name not in recopies.reasons):
+            for stream in (s for s in self._streams if s.qualified_name not in resnapshots.reasons):
                 name, columns = stream.qualified_name, found[stream.name]
-                old = recopies.memo(name) or _memo(0, columns)
+                old = resnapshots.memo(name) or _memo(0, columns)
                 if reason := next(_alterations(old["columns"], columns), None):
-                    recopies.ask(name, reason, lambda: places.order(*places.status(connection)[:2]))
-                elif (new := _memo(old["place"], columns)) != recopies.memo(name):
-                    recopies.revise(name, new)
-        self._next = next_look(began, _WATCH_SECONDS)
+                    resnapshots.request(
+                        name, reason, lambda: positions.order(*positions.status(connection)[:2])
+                    )
+                elif (new := _memo(old["place"], columns)) != resnapshots.memo(name):
+                    resnapshots.revise(name, new)
+        self._next = next_poll(began, _WATCH_SECONDS)

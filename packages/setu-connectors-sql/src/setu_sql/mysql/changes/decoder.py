@@ -7,37 +7,37 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import pyarrow as pa
 
 import setu
-from setu_sql.changes.netting import Netting
-from setu_sql.changes.recopies import AFRESH
+from setu_sql.changes.net_changes import NetChanges
+from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.mysql import types
 from setu_sql.mysql.changes import events
 from setu_sql.mysql.changes.charsets import Charsets
-from setu_sql.mysql.changes.layouts import Column
+from setu_sql.mysql.changes.table_map import BinlogColumn
 
 _INSERT, _UPDATE, _DELETE, _TRUNCATE = (operation.value for operation in setu.Operation)
 _Row = list[bytes | None]
 Decode = Callable[[pa.Field, pa.Array], tuple[pa.Field, pa.Array]]
 
 
-class PartialImage(Exception):
+class PartialImageError(Exception):
     """Rows were logged without some of their columns."""
 
 
-class Table:
+class RowDecoder:
     """A stream in one layout, and its changes that have yet to be given.
 
     `now` is the table in the catalog, which may be newer than both the stream and the layout.
-    A `netting` takes the changes if two rows may have one key in the middle of a transaction.
+    A `net_changes` takes the changes if two rows may have one key in the middle of a transaction.
     """
 
     def __init__(
         self,
         stream: setu.Stream,
-        columns: Mapping[str, Column],
+        columns: Mapping[str, BinlogColumn],
         now: Sequence[pa.Field],
-        netting: Netting | None,
+        net_changes: NetChanges | None,
     ) -> None:
-        self.stream, self._columns, self._netting = stream, columns, netting
+        self.stream, self._columns, self._net_changes = stream, columns, net_changes
         self._sizes = [column.size for column in columns.values()]
         self._key = [list(columns).index(name) for name in stream.key]
         known = [field for field in (*stream.schema, *now) if field.name in columns]
@@ -56,12 +56,12 @@ class Table:
         return len(same) == len(self._columns)
 
     def add(self, event: events.Event, place: str, micros: int) -> None:
-        body = events.Cursor(event.body, 8)
+        body = events.FieldReader(event.body, 8)
         body.take(body.number(2) - 2)
         every = (1 << (count := body.packed())) - 1
         for _ in range(2 if event.type == events.UPDATES else 1):
             if body.number((count + 7) // 8) & every != every:
-                raise PartialImage
+                raise PartialImageError
         images = self._images(event.body, body.at)
         if event.type == events.UPDATES:
             changes = self._updates(images)
@@ -92,11 +92,11 @@ class Table:
             yield row
         if at != len(data):
             name = self.stream.qualified_name
-            raise setu.FatalError(f"{name}: a logged row does not fit its columns; {AFRESH}")
+            raise setu.FatalError(f"{name}: a logged row does not fit its columns; {REFRESH}")
 
     def _updates(self, images: Iterator[_Row]) -> Iterator[tuple[_Row, int]]:
         for old, new in zip(images, images, strict=True):
-            if self._netting or any(old[place] != new[place] for place in self._key):
+            if self._net_changes or any(old[place] != new[place] for place in self._key):
                 yield from ((old, _DELETE), (new, _INSERT))
             else:
                 yield new, _UPDATE
@@ -116,21 +116,21 @@ class Table:
             fields, arrays = zip(*pairs, strict=True)
             data = pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))
             batch = _batch(self.stream, data, *marks)
-            if self._netting:
-                self._netting.add(batch, ([row[at] for at in self._key] for row in rows), rows)
+            if self._net_changes:
+                self._net_changes.add(batch, ([row[at] for at in self._key] for row in rows), rows)
             else:
                 yield batch
 
 
-def _field(name: str, column: Column, known: Sequence[pa.Field]) -> pa.Field:
+def _field(name: str, column: BinlogColumn, known: Sequence[pa.Field]) -> pa.Field:
     """The catalog says more than the log, unless the type has changed in between."""
-    logged = types.parse(column.spelling)
+    logged = types.parse(column.declared)
     for field in (field for field in known if field.name == name):
-        spelling = setu.native_type(field, "mysql") or "longblob"
-        stored = types.parse(spelling.partition(" COMMENT 'setu:")[0])
+        declared = setu.native_type(field, "mysql") or "longblob"
+        stored = types.parse(declared.partition(" COMMENT 'setu:")[0])
         if (stored.arrow, stored.logical) == (logged.arrow, logged.logical):
             return field.with_nullable(True)
-    return types.field(name, column.spelling)
+    return types.field(name, column.declared)
 
 
 def truncation(stream: setu.Stream, place: str, micros: int) -> setu.Batch:

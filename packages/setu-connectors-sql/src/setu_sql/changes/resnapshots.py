@@ -1,4 +1,4 @@
-"""The streams that a reader of a log has found altered, and when it says so."""
+"""The streams that need a new snapshot, as they changed in a way that the log does not show."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from typing import Any
 
 import setu
 
-AFRESH = "add --full-refresh to copy the tables again"
+REFRESH = "add --full-refresh to copy the tables again"
 _REST, _LONGEST_REST = 20, 10
 
 
-class Recopies:
-    """A place in the log is a number. Only a stream that has a mark can be copied again."""
+class Resnapshots:
+    """Log positions are numbers here. Only a stream with a snapshot mark can be copied again."""
 
     def __init__(self, request: setu.ChangeRequest) -> None:
         self.marks, self._histories = dict(request.marks), request.histories
         self.reasons: dict[str, str] = {}
         self._until: dict[str, int] = {}
-        """For each altered stream that has yet to be told of: how far its changes are given."""
+        """For each pending snapshot, the log position up to which changes are still delivered."""
         self._revised: dict[str, setu.SnapshotMark] = {}
 
     def memo(self, name: str) -> Any:
@@ -33,14 +33,14 @@ class Recopies:
         revised, self._revised = self._revised, {}
         return revised
 
-    def ask_now(self, name: str, reason: str) -> None:
+    def request_now(self, name: str, reason: str) -> None:
         if name not in self.marks:
-            raise setu.FatalError(f"{name}: {reason}; {AFRESH}")
+            raise setu.FatalError(f"{name}: {reason}; {REFRESH}")
         if self.follows(name):
             self.reasons.setdefault(name, reason)
             self._until[name] = 0
 
-    def ask(self, name: str, reason: str, log_end: Callable[[], int]) -> None:
+    def request(self, name: str, reason: str, log_end: Callable[[], int]) -> None:
         """A mirror needs no more changes. A history first takes those that the log still has."""
         self.reasons[name], self._until[name] = reason, log_end() if name in self._histories else 0
 
@@ -57,7 +57,7 @@ class Recopies:
             yield setu.Resnapshot(name, self.reasons[name])
 
 
-def next_look(began: float, seconds: float) -> float:
-    """When to look at the catalog again: later if it is slow, so that many tables cost little."""
+def next_poll(began: float, seconds: float) -> float:
+    """When to poll the catalog again: later if it is slow, so that many tables cost little."""
     now = time.monotonic()
     return now + seconds * max(1, min(_REST * (now - began), _LONGEST_REST))
