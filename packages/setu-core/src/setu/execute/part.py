@@ -151,7 +151,7 @@ class PartRun:
             rows.counts["parents"] = 0 if parents is None else len(parents)
         rows.remove("write", load.write(Batch(rows.data, parents=parents), plan.name))
         if len(rows.data) and self._first_row is None:
-            self._first_row = rows.data.take([0])
+            self._first_row = pa.concat_batches([rows.data[:1]])  # a copy, which frees the rest
 
     def _record(self, item: _Ready) -> None:
         copy, ledger, rows, new = self._copy, self._copy.ledger, item.rows, item.new_rows
