@@ -24,6 +24,7 @@ server: Any = import_module("fakesnow.server")  # which makes those views
 
 _LOCK_SECONDS = 30
 _turns = threading.Condition()
+_descriptions: dict[str, Any] = {}
 _STAND_INS = {
     r"BEGIN NAME \w+$": "BEGIN",
     "SHOW PRIMARY KEYS IN DATABASE": "SHOW PRIMARY KEYS",
@@ -98,6 +99,18 @@ def _moments(values: Any) -> Any:
     return type(sent).from_arrays(sent.flatten(), fields=list(sent.type), mask=missing)
 
 
+def _described(cursor: Any) -> Any:
+    """fakesnow plans a statement again to describe its result. Some never change their shape."""
+    statement = cursor._last_sql
+    if "INFORMATION_SCHEMA" in statement.upper():
+        statement = re.sub(r"'(?:[^']|'')*'", "''", statement)
+    elif " FROM " in statement.upper() or cursor._last_params or not statement.startswith("SELECT"):
+        return _describe(cursor)
+    if statement not in _descriptions:
+        _descriptions[statement] = _describe(cursor)
+    return _descriptions[statement]
+
+
 def _escaping(original: Any) -> Any:
     """fakesnow puts the names that it notes between quotes as they are."""
 
@@ -114,6 +127,9 @@ info_schema.insert_text_lengths_sql = _escaping(info_schema.insert_text_lengths_
 _as_struct, arrow.timestamp_to_sf_struct = arrow.timestamp_to_sf_struct, _moments
 _json_reply, server.JSONResponse = server.JSONResponse, _reply
 _run_step, server.FakeSnowflakeCursor._execute = server.FakeSnowflakeCursor._execute, _step
+_describe = server.FakeSnowflakeCursor._describe_last_sql
+server.FakeSnowflakeCursor._describe_last_sql = _described
+server.shared_fs.duck_conn.execute("SET GLOBAL threads = 1")  # small tables gain nothing from more
 server.sessions = _Sessions()
 server.parse_one = _standing_in(server.parse_one, 0)
 server.FakeSnowflakeCursor.execute = _standing_in(server.FakeSnowflakeCursor.execute, 1)

@@ -17,6 +17,20 @@ if TYPE_CHECKING:
 NewDatabase = Callable[[], str]
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "slow_kit: runs in `nox -s kits`, and always if its class's `quick` matches it"
+    )
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """A marker and not a fixture skips them, so that the adoption test can tell."""
+    for item in [] if os.environ.get("SETU_TEST_WHOLE_KIT") else items:
+        quick = getattr(getattr(item, "cls", None), "quick", "(?!)")
+        if item.get_closest_marker("slow_kit") and not re.search(quick, item.name):
+            item.add_marker(pytest.mark.skip("slow on this server; `nox -s kits` runs it"))
+
+
 def _server_url(name: str) -> Iterator[str]:
     if url := os.environ.get(f"SETU_TEST_{name.upper()}_URL"):
         yield url
@@ -82,14 +96,6 @@ def new_mongodb(mongodb_server: str) -> Iterator[NewDatabase]:
 @pytest.fixture
 def mongodb_url(new_mongodb: NewDatabase) -> str:
     return new_mongodb()
-
-
-@pytest.fixture
-def only_quick(request: pytest.FixtureRequest) -> None:
-    """Skips a test unless its name matches its class's `quick` pattern, or all are asked for."""
-    quick = re.search(getattr(request.cls, "quick", "(?!)"), request.node.name)
-    if not (quick or os.environ.get("SETU_TEST_WHOLE_KIT")):
-        pytest.skip("slow on this server; set SETU_TEST_WHOLE_KIT=1")
 
 
 @pytest.fixture(scope="session")

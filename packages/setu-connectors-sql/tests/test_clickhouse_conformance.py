@@ -28,7 +28,7 @@ def quoted(name):
     return "`" + name.replace("`", "\\`") + "`"
 
 
-@pytest.mark.usefixtures("only_quick")
+@pytest.mark.slow_kit
 class Clickhouse:
     kind = "clickhouse"
 

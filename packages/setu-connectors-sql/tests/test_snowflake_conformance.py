@@ -33,7 +33,7 @@ def quoted(name):
     return '"' + name.replace('"', '""') + '"'
 
 
-@pytest.mark.usefixtures("only_quick")
+@pytest.mark.slow_kit
 class Snowflake:
     kind = "snowflake"
 

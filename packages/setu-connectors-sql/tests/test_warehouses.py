@@ -67,10 +67,10 @@ def sf(snowflake_server):
         yield SimpleNamespace(url=url, sql=sql)
 
 
-@pytest.mark.parametrize("store", ["ch", "sf", "to_mysql", "to_sqlite"])
+@pytest.mark.parametrize(
+    "store", ["ch", pytest.param("sf", marks=pytest.mark.slow_kit), "to_mysql", "to_sqlite"]
+)
 def test_chinook_goes_there_and_back(request, store, shared_data, new_postgres, copy):
-    if store == "sf":
-        request.getfixturevalue("only_quick")
     made, first, last = request.getfixturevalue(store), new_postgres(), new_postgres()
     middle = made.location if store.startswith("to_") else made.url
     script = (shared_data / "chinook" / "Chinook_PostgreSql.sql").read_text("utf-8-sig")
