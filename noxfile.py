@@ -106,6 +106,14 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def kits(session: nox.Session) -> None:
+    """Run the whole ClickHouse and Snowflake kits, of which `tests` has time for only a part."""
+    install_workspace(session, "tests")
+    arguments = "-m", "slow_kit", "--timeout=1200", *(session.posargs or IN_PARALLEL)
+    session.run("pytest", *arguments, env={"SETU_TEST_WHOLE_KIT": "1"})
+
+
+@nox.session
 def lowest(session: nox.Session) -> None:
     """Run the tests on the lowest versions that the packages declare."""
     # Pinned, since a resolver asked for the lowest would pass over a bound that cannot be had.
@@ -128,11 +136,11 @@ def lowest(session: nox.Session) -> None:
 
 @nox.session
 def breaks(session: nox.Session) -> None:
-    """Find breaks in the public API since a commit: `nox -s breaks -- COMMIT`."""
-    if len(session.posargs) != 1:
-        session.error("name the commit to compare with: nox -s breaks -- COMMIT")
+    """Find breaks in the public API since the release, or since a commit given after `--`."""
+    if len(session.posargs) > 1:
+        session.error("name one commit to compare with: nox -s breaks -- COMMIT")
     install_workspace(session, "tests")
-    session.run("python", TESTING / "compatibility/breaks.py", session.posargs[0])
+    session.run("python", TESTING / "compatibility/breaks.py", *session.posargs)
 
 
 @nox.session
