@@ -51,7 +51,7 @@ def unpack(commit: str, folder: Path) -> None:
 
 def code_in(paths: Iterable[Path]) -> str:
     """Pages' code blocks and spans, and Python files whole, with `--some-flag` as `some_flag`."""
-    code = []
+    code: list[str] = []
     for path in paths:
         for file in path.rglob("*.py") if path.is_dir() else filter(Path.exists, [path]):
             text = file.read_text("utf-8")
