@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Generator, Mapping
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -12,8 +11,10 @@ import pyarrow as pa
 import setu
 import setu.host
 from setu_pipelines.compare.columns import matching_column
+from setu_pipelines.documents.keys import is_standard_stream
 
 _HISTORY = "valid_from", "valid_to"
+_LOCATORS = "url", "path"
 
 
 class TargetReader(ExitStack):
@@ -28,66 +29,44 @@ class TargetReader(ExitStack):
     ) -> None:
         super().__init__()
         kind = sink.spec.kind
-        readable = (spec for spec in registry.specs("source") if spec.kind == kind)
-        spec = next(readable, None)
-        if spec is None or "-" in (endpoint.get("url"), endpoint.get("path")):
+        spec = next((spec for spec in registry.specs("source") if spec.kind == kind), None)
+        if spec is None or is_standard_stream(endpoint):
             what = "standard output" if spec else kind
             raise setu.ConfigError(f"{what} cannot be read back, so it cannot be verified")
-        self._registry, self._watch, self._known = registry, watch, spec.config.model_fields
-        self._options = {k: v for k, v in endpoint.items() if k in (*self._known, "url", "path")}
-        self._options["kind"] = kind
-        if "keep_blank_rows" in self._known:  # a row of NULLs is a row
-            self._options |= {"keep_blank_rows": True, "header": True}
-        self._in_files = sink.spec.category == "file" and sink.spec.location == "path"
-        self._suffixes = "|".join(map(re.escape, sink.spec.suffixes))
-        self._pieces = bool(endpoint.keys() & {"max_rows", "max_bytes"})
-        self._shared: setu.ConfiguredSource | None = None
+        self._registry, self._watch, self._sink = registry, watch, sink
+        shared = {*spec.config.model_fields, *_LOCATORS}
+        self._options = {k: v for k, v in endpoint.items() if k in shared} | {"kind": kind}
+        self._sources: dict[str, setu.ConfiguredSource] = {}
 
     def open(self, expected: setu.host.ExpectedRows, exists: bool) -> Target:
         plan = expected.plan
         if not exists:
             return Target(None, setu.Stream(plan.target.name, pa.schema([])), expected)
-        if self._in_files:
-            options = {k: v for k, v in self._options.items() if k != "url"} | self._file(plan)
-            source = self._source(options)
-        else:
-            options = self._options
-            source = self._shared = self._shared or self._source(options)
-        stream = _find(source, plan)
-        hints = _corrections(plan.target.schema, stream.schema)
-        if hints := {name: value for name, value in hints.items() if value and name in self._known}:
-            stream = _find(source := self._source(options | hints), plan)
+        stream = _find(source := self._source(plan), plan)
+        text, json = (_misread(plan.target.schema, stream.schema, kind) for kind in (None, "json"))
+        if (better := self._source(plan, text=text, json=json)) is not source:
+            stream = _find(source := better, plan)
         return Target(source, stream, expected)
 
-    def _file(self, plan: setu.host.StreamPlan) -> dict[str, str]:
-        """After a file's suffix, a location may name a place inside it, in brackets."""
-        path = re.sub(rf"(?i)({self._suffixes}) \([^/]*\)$", r"\1", plan.location)
-        folder, slash, name = path.rpartition("/")
-        if self._pieces:
-            stem = plan.target.qualified_name
-            stem = stem if name.startswith(f"{stem}.") else name.partition(".")[0]
-            name = f"{stem}.[0-9]*{name.removeprefix(stem)}"
-        return {"path": folder + slash + name}
-
-    def _source(self, options: Mapping[str, Any]) -> setu.ConfiguredSource:
-        source = self.enter_context(self._registry.source(options))
-        self.enter_context(self._watch("destination", source))
-        return source
+    def _source(self, plan: setu.host.StreamPlan, **misread: list[str]) -> setu.ConfiguredSource:
+        sink = self._sink.capability(setu.ReadBackSink)
+        added = dict(sink.read_options(plan.target, plan.location, **misread)) if sink else {}
+        if (key := repr(added)) not in self._sources:
+            moved = _LOCATORS if added.keys() & _LOCATORS else ()
+            options = {k: v for k, v in self._options.items() if k not in moved} | added
+            self._sources[key] = self.enter_context(self._registry.source(options))
+            self.enter_context(self._watch("destination", self._sources[key]))
+        return self._sources[key]
 
 
-def _corrections(ours: pa.Schema, theirs: pa.Schema) -> dict[str, Any]:
-    """Options for a reader that goes by the values, where it took text or JSON for another type."""
-    misread: dict[str | None, list[str]] = {None: [], "json": []}
-    for field in ours:
-        name, logical = (
-            matching_column(field.name, ours.names, theirs.names),
-            setu.logical_type(field),
-        )
-        if name and setu.is_text(field.type) and logical in misread:
-            other = theirs.field(name)
-            if not setu.is_text(other.type) or setu.logical_type(other) != logical:
-                misread[logical].append(name)
-    return {"types": dict.fromkeys(misread[None], "text"), "json_fields": misread["json"]}
+def _misread(ours: pa.Schema, theirs: pa.Schema, logical: str | None) -> list[str]:
+    """The text columns of that logical type which the target's reader took for another."""
+
+    def holds(field: pa.Field) -> bool:
+        return setu.is_text(field.type) and setu.logical_type(field) == logical
+
+    names = (matching_column(each.name, ours.names, theirs.names) for each in ours if holds(each))
+    return [name for name in names if name and not holds(theirs.field(name))]
 
 
 def _find(source: setu.ConfiguredSource, plan: setu.host.StreamPlan) -> setu.Stream:
@@ -134,19 +113,15 @@ class Target:
         return matching_column(name, self._planned, self.stream.schema.names)
 
     def read(self, position: setu.Position | None) -> Generator[setu.Batch, None, None]:
-        if self.source is not None and len(self.stream.schema):
-            with self.source.calling():
-                yield from self.source.calls.each(self._read(self.source, position))
+        if (source := self.source) is None or not len(self.stream.schema):
+            return
 
-    def _read(
-        self, source: setu.ConfiguredSource, position: setu.Position | None
-    ) -> Generator[setu.Batch, None, None]:
-        batches = source.plugin.read(setu.ReadRequest(stream=self.stream, position=position))
-        try:
+        def read() -> Generator[setu.Batch, None, None]:
+            yield from source.plugin.read(setu.ReadRequest(stream=self.stream, position=position))
+
+        with source.calling(), closing(source.calls.each(read())) as batches:
             for batch in batches:
                 data = batch.data
                 if self.valid_to in data.schema.names:
                     data = data.filter(data[self.valid_to].is_null())
                 yield setu.Batch(data, rejected=batch.rejected)
-        finally:
-            getattr(batches, "close", lambda: None)()
