@@ -5,6 +5,7 @@ from . import runs as runs
 from . import tables as tables
 from . import traces as traces
 from . import verifications as verifications
+from .checkpoints import StoredCheckpoints as StoredCheckpoints
 from .connections import Connection as Connection
 from .database import Database as Database
 from .encryption import seal as seal

@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -94,26 +93,17 @@ class Store:
 
 
 class _LazyCheckpoints:
+    """Most destinations hold their own, and then the database stays closed."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     @cached_property
     def _opened(self) -> setu.Transactional:
-        from setu_pipelines.store.checkpoints import StoredCheckpoints
+        return stored.StoredCheckpoints(self._store.database)
 
-        return StoredCheckpoints(self._store.database)
-
-    def claim(self, scopes: Sequence[str]) -> Mapping[str, int]:
-        return self._opened.claim(scopes)
-
-    def release(self, scopes: Sequence[str]) -> None:
-        self._opened.release(scopes)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._opened, name)
 
     def load(self, scopes: Sequence[str]) -> Mapping[str, Mapping[str, bytes]]:
         return self._opened.load(scopes) if self._store.has_database else {}
-
-    def save(self, checkpoints: Sequence[setu.Checkpoint]) -> None:
-        self._opened.save(checkpoints)
-
-    def purge(self, before: datetime, unless: str) -> int:
-        return self._opened.purge(before, unless)

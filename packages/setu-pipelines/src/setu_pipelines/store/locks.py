@@ -1,16 +1,13 @@
-"""Named locks that end with the process that holds them.
-
-Every run takes one, and importing filelock would slow the start of each.
-"""
+"""Named locks that end with the process that holds them."""
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 
 def digest(*parts: object) -> str:
@@ -21,16 +18,12 @@ def digest(*parts: object) -> str:
 def file_lock(folder: Path, name: str, *, wait: bool = False) -> Iterator[bool]:
     """Gives whether the lock was taken. Its file is there only while it is held."""
     path = folder / digest(name)
-    while True:
-        with path.open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                break
-            if os.fstat(file.fileno()).st_nlink:  # else its last holder has just removed it
-                try:
-                    yield True
-                finally:
-                    path.unlink(missing_ok=True)
-                return
-    yield False
+    lock = FileLock(path, blocking=wait, thread_local=False)
+    with suppress(Timeout):
+        lock.acquire()
+    try:
+        yield lock.is_locked
+    finally:
+        if lock.is_locked:
+            path.unlink(missing_ok=True)  # whoever has it open sees that, and opens it anew
+            lock.release()
