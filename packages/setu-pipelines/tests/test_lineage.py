@@ -77,3 +77,18 @@ def test_events_are_posted_and_a_failing_collector_only_warns(cli, checked, monk
             server.shutdown()
     assert "no START event reached" in said
     assert got == [("/api/v1/lineage", "Bearer k", kind) for kind in ("START", "FAIL")]
+
+
+def test_openlineage_marks_what_a_step_masks_and_gives_sql_type_names(cli, write, folder):
+    write("a.csv", "id,card,day\n1,abcdef,2026-01-02\n")
+    steps = "[mask: {columns: {card: redact}}, cast: {columns: {id: text}}]"
+    write("p.yaml", f"source: a.csv\ndestination: b.csv\ndefaults: {{steps: {steps}}}")
+    cli("run p.yaml --openlineage events.jsonl")
+    end = json.loads((folder / "events.jsonl").read_text().splitlines()[-1])
+    facets = end["outputs"][0]["facets"]
+    masked = {
+        name: of["inputFields"][0]["transformations"][0]["masking"]
+        for name, of in facets["columnLineage"]["fields"].items()
+    }
+    assert masked == {"id": False, "card": True, "day": False}
+    assert [each["type"] for each in facets["schema"]["fields"]] == ["text", "text", "date"]

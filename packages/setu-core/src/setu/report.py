@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -44,6 +44,10 @@ class StreamPlan:
     """A digest of the steps, their keys and the query: equal plans make equal rows."""
     validations: frozenset[str]
     """The stages that were asked to reject rows, whose rejects do not make a run partial."""
+    masks: frozenset[str]
+    """The stages that mask a column."""
+    filters: tuple[Mapping[str, Any], ...]
+    """The options of each step that leaves source rows out, as a filter or a limit does."""
     mode: Mode
     guarantee: Guarantee
     cursor: str | None

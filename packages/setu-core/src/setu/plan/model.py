@@ -122,9 +122,9 @@ class CopyPlan:
         }
 
     def report(self) -> StreamPlan:
-        existing, signature = self.existing, self.signature()
+        existing, signature, stages = self.existing, self.signature(), self.chain.stages
         exists = existing.identity is not None
-        specs = {stage.name: stage.step.spec for stage in self.chain.stages}
+        specs = {stage.name: stage.step.spec for stage in stages}
         checks = (name for name, of in specs.items() if of.validates or of.category == "validate")
         return StreamPlan(
             source=self.stream,
@@ -137,6 +137,12 @@ class CopyPlan:
             mirrors=self.mirrors,
             shape=digest([signature[each] for each in ("steps", "mask key", "query")]),
             validations=frozenset(checks),
+            masks=frozenset(stage.name for stage in stages if stage.prepared.masks),
+            filters=tuple(
+                stage.step.config.model_dump(exclude_defaults=True)
+                for stage in stages
+                if stage.prepared.drops_rows and stage.prepared.dedupes_on is None
+            ),
             mode=self.target.mode,
             guarantee=self.guarantee,
             cursor=self.options.cursor,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,16 +25,6 @@ class PlacedStep:
 def prepare_step(step: setu.Step, stream: setu.Stream) -> setu.Prepared:
     with step.operator() as operator:
         return operator.prepare(stream)
-
-
-def prepare_steps(
-    steps: Sequence[setu.Step], stream: setu.Stream
-) -> Iterator[tuple[setu.Step, setu.Stream, setu.Prepared]]:
-    """Each step, with the stream that goes into it and what it makes of that."""
-    for step in steps:
-        prepared = prepare_step(step, stream)
-        yield step, stream, prepared
-        stream = prepared.stream
 
 
 def leading_steps(

@@ -72,7 +72,7 @@ def _event(
     for plan, counts in zip(stats.plans, stats.streams, strict=True):
         read = _dataset(source, plan.source.qualified_name)
         fields = {
-            name: {"inputFields": [read | _input(column, of) for column in of.sources]}
+            name: {"inputFields": [read | _input(column, of, plan) for column in of.sources]}
             for name, of in plan.lineage.items()
         }
         columns = _facet("1-2-0", "ColumnLineageDatasetFacet", fields=fields)
@@ -95,12 +95,12 @@ def _event(
     }
 
 
-def _input(column: str, of: setu.host.ColumnLineage) -> dict[str, Any]:
+def _input(column: str, of: setu.host.ColumnLineage, plan: setu.host.StreamPlan) -> dict[str, Any]:
     how = {
         "type": "DIRECT",
         "subtype": "IDENTITY" if of.unchanged else "TRANSFORMATION",
         "description": ", ".join(of.stages),
-        "masking": any(stage.partition("#")[0] == "mask" for stage in of.stages),
+        "masking": not plan.masks.isdisjoint(of.stages),
     }
     return {"field": column, "transformations": [how]}
 
@@ -123,7 +123,7 @@ def _dataset(identity: str, name: str) -> dict[str, Any]:
 
 
 def _schema(stream: setu.Stream) -> dict[str, Any]:
-    fields = [{"name": each.name, "type": str(each.type)} for each in stream.schema]
+    fields = [{"name": each.name, "type": setu.type_name(each.type)} for each in stream.schema]
     return _facet("1-1-1", "SchemaDatasetFacet", fields=fields)
 
 

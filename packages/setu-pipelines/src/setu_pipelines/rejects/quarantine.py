@@ -18,8 +18,7 @@ import setu
 import setu.host
 from setu_pipelines import store as stored
 from setu_pipelines.documents.keys import is_standard_stream
-from setu_pipelines.documents.steps import prepare_steps
-from setu_pipelines.runs.legacy_keys import legacy_reject_key
+from setu_pipelines.runs.legacy import legacy_reject_key
 from setu_pipelines.runs.request import Attempt, Observer
 from setu_pipelines.store.home import Store
 
@@ -39,7 +38,6 @@ class StoredQuarantine:
         self._send_at = 0.0
         self._unsent = False
         self._open_keys: dict[str, OpenRejectKeys | None] = {}
-        self._filters: dict[str, list[object]] = {}
 
     def keep(self, log: setu.RejectLog) -> None:
         plan = self._plan(log.stream)
@@ -201,16 +199,8 @@ class StoredQuarantine:
 
     def _source_version(self, plan: setu.host.StreamPlan) -> str:
         """Two full reads of one version read the same rows, though their values may differ."""
-        stream = plan.source
-        if (name := stream.qualified_name) not in self._filters:
-            steps = prepare_steps(self._pipeline.settings_of(stream).steps, stream)
-            self._filters[name] = [
-                step.config.model_dump(exclude_defaults=True)
-                for step, _, prepared in steps
-                if prepared.drops_rows and prepared.dedupes_on is None
-            ]
-        selection = self._source.key_identity, stream.definition, self._filters[name]
-        return stored.digest(selection, stream.fingerprint)
+        selection = self._source.key_identity, plan.source.definition, list(plan.filters)
+        return stored.digest(selection, plan.source.fingerprint)
 
     def _has_rejects(self, key: str) -> bool:
         """A marker file lets a clean run with local state leave the database closed."""

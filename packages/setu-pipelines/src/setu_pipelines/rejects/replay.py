@@ -17,7 +17,7 @@ import setu
 import setu.host
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import Pipeline
-from setu_pipelines.documents.steps import prepare_steps
+from setu_pipelines.documents.steps import prepare_step
 from setu_pipelines.documents.validation import locate_errors
 from setu_pipelines.rejects.conflicts import OVERWRITTEN, conflicting
 from setu_pipelines.rejects.source_rows import Row, find_rows
@@ -271,7 +271,9 @@ def _needed(
     """
     needed = {name for of in preview.lineage.values() for name in of.sources}
     keyed_by = {name for key in target_key for name in (key, *preview.lineage[key].sources)}
-    for step, stream, prepared in prepare_steps(settings.steps, preview.stream):
+    stream = preview.stream
+    for step in settings.steps:
+        prepared = prepare_step(step, stream)
         deduped = prepared.dedupes_on
         keyed = target_key and keyed_by & set(stream.schema.names) <= set(deduped or ())
         if prepared.needs_all_rows or (deduped is not None and not keyed):
@@ -280,6 +282,7 @@ def _needed(
                 "rejects cannot land by themselves; run the whole pipeline again"
             )
         needed.update(stream.schema.names if prepared.reads is None else prepared.reads)
+        stream = prepared.stream
     return needed & set(preview.stream.schema.names)
 
 

@@ -39,7 +39,8 @@ class Recorder:
         self._states: dict[str, setu.host.StreamState] = {}
         self._finished: dict[str, str] = {}
         self._began, self._due = time.monotonic(), 0.0
-        self._warned = False
+        self._rejected: dict[str, int] = {}
+        self._warned = self._unsaved = False
 
     @contextmanager
     def recording(self) -> Iterator[Observer]:
@@ -70,16 +71,19 @@ class Recorder:
     def _observe(self, event: setu.Event) -> None:
         if isinstance(event, setu.Started):
             self._stats = event.stats
+            self._save("running")
         elif isinstance(event, setu.Committed):
             self._states[event.state.stream] = event.state
             if event.state.status == "finished":
                 self._finished[event.state.stream] = timestamp()
-        else:
-            return
-        if isinstance(event, setu.Started) or time.monotonic() >= self._due:
+            self._unsaved = True
+        elif isinstance(event, setu.Progress):  # rejects are stored long before their commit
+            stream = event.stream
+            self._unsaved |= stream.rows_quarantined != self._rejected.get(stream.stream, 0)
+            self._rejected[stream.stream] = stream.rows_quarantined
+        if self._unsaved and time.monotonic() >= self._due:
             self._save("running")
-            if isinstance(event, setu.Committed):
-                self._due = time.monotonic() + _SAVE_EVERY
+            self._unsaved, self._due = False, time.monotonic() + _SAVE_EVERY
 
     def _save(self, status: str, error: str | None = None) -> None:
         run = self._run(status, error)
@@ -130,6 +134,7 @@ class Recorder:
             "cursor": plan.cursor,
             "cdc": self._pipeline.options.cdc,
             "mirrors": plan.mirrors,
+            "filtered": bool(plan.filters),
             "finished_at": self._finished.get(stats.stream),
             "lineage": lineage,
             "sensitive": sorted(plan.sensitive),

@@ -9,6 +9,7 @@ from typing import Any
 import setu
 import setu.host
 from setu_pipelines import store as stored
+from setu_pipelines.runs.legacy import legacy_filtered
 from setu_pipelines.store.home import Store
 from setu_pipelines.store.journal import FINISHED, Run, wrote
 
@@ -107,7 +108,7 @@ def _is_own(
     if "state_key" in stream and expected.last_run:
         return False
     same = (run.source, stream["stream"]) == (expected.source.identity, plan.source.qualified_name)
-    filtered = any(each["stage"].partition("#")[0] == "filter" for each in stream["stages"])
+    filtered = stream["filtered"] if "filtered" in stream else legacy_filtered(stream)
     return same and (not filtered or (expected.filtered and "state_key" not in stream))
 
 

@@ -16,7 +16,7 @@ from setu_pipelines import store as stored
 from setu_pipelines.compare.targets import TargetReader
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.documents.validation import locate_errors
-from setu_pipelines.runs.legacy_keys import legacy_reject_key
+from setu_pipelines.runs.legacy import legacy_reject_key
 from setu_pipelines.runs.runner import Runner
 from setu_pipelines.store.home import Store
 from setu_pipelines.verify.comparison import Comparison
