@@ -2,14 +2,18 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psycopg
 import pytest
 from click.testing import CliRunner
 
 import setu
+from setu_pipelines import Workspace
 from setu_pipelines.cli import main
 from setu_pipelines.rejects import replay
+from setu_pipelines.runs import recorder
+from setu_pipelines.store.runs import list_runs
 
 ENDS = "sqlite:///in.db sqlite:///out.db"
 STRICT = "CREATE TABLE items (id INTEGER PRIMARY KEY, amount INT CHECK (amount > 0), version INT)"
@@ -234,3 +238,34 @@ def test_a_replay_leaves_to_the_cursor_what_a_restored_destination_has_yet_to_ge
     assert (done["rows_written"], done["rows_superseded"]) == (10, 1)
     assert cli(f"{line} --json").json["rows_written"] == 2
     assert sql("out.db", "SELECT * FROM items") == sql("in.db", "SELECT * FROM items")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "bad", "mended"),
+    [
+        ("a.csv", "id,name\n1,Ann\n2,NAME\n3,Di\n", "Bo, Jr", '"Bo, Jr"'),
+        ("a.jsonl", '{"id":1}\n{"id":2,"name":NAME}\n{"id":3,"name":"Di"}\n', "Bo", '"Bo"'),
+    ],
+)
+@pytest.mark.parametrize("mode", ["upsert", "scd2"])
+def test_a_line_that_did_not_parse_is_closed_once_its_row_arrives(
+    cli, write, mode, name, text, bad, mended
+):
+    for value, code, left in (bad, 3, 1), ('"Another"', 0, 1), (mended, 0, 0):
+        write(name, text.replace("NAME", value))
+        cli(f"copy {name} out.db --mode {mode} --key id", code=code)
+        assert len(cli("rejects list --json").json["rejects"]) == left
+
+
+def test_a_running_run_shows_its_rejects_before_they_commit(checked, observed, write, monkeypatch):
+    checked("mode: overwrite")
+    write("p.yaml", Path("p.yaml").read_text().replace("commit_seconds: 0", "commit_seconds: 999"))
+    monkeypatch.setattr(recorder, "_SAVE_EVERY", 0)
+    seen = set()
+
+    def observe(event):
+        with Workspace() as workspace:
+            seen.update((r.status, r.rows_quarantined) for r in list_runs(workspace.database).items)
+
+    observed(observe)
+    assert {("running", 2), ("running", 4), ("running", 6)} <= seen

@@ -99,3 +99,21 @@ def test_the_state_store_is_named_without_its_password(tmp_path):
         with pytest.raises(setu.SetuError) as caught:
             Database(tmp_path, url)
         assert not shown_words(str(caught.value)), url
+
+
+def test_a_secret_in_a_comment_is_not_saved(cli, write, setu_home):
+    write(
+        "p.yaml",
+        """
+        # was postgresql://ann:Zqfirst@db.invalid/shop
+        source: a.csv  # password: Zqsecond
+        destination: "b#token=1.csv"  # or mysql://ann:${PASSWORD}@db.invalid/shop
+        """,
+    )
+    cli("pipelines add p.yaml")
+    assert cli("pipelines show p --version 1").stdout.splitlines() == [
+        "# was postgresql://ann:***@db.invalid/shop",
+        "source: a.csv  # password: ***",
+        'destination: "b#token=1.csv"  # or mysql://ann:${PASSWORD}@db.invalid/shop',
+    ]
+    assert not any(b"Zq" in each.read_bytes() for each in setu_home.rglob("*") if each.is_file())

@@ -1,7 +1,10 @@
 import sqlite3
 import threading
 from contextlib import closing
+from datetime import timedelta
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import setu
@@ -282,3 +285,9 @@ def test_a_repair_is_refused_while_its_pipeline_runs(faulty, verify, sql):
         sink.plugin.claim([scope])
         assert "already running" in verify(f"{ENDS} --repair", 1).json["error"]
     assert sql("out.db", "SELECT id FROM items WHERE id IN (3, 500)") == [(500,)]
+
+
+def test_a_duration_that_differs_is_shown_as_a_clock_would(verify, folder):
+    for name, hours in ("a", 9.5), ("b", 1):
+        pq.write_table(pa.table({"id": [1], "wait": [timedelta(hours=hours)]}), f"{name}.parquet")
+    assert "wait is '01:00:00', not '09:30:00'" in verify("a.parquet b.parquet --key id", 1).stderr

@@ -88,6 +88,7 @@ class Rejected:
 
     `row` is the source row, with sensitive columns masked. Where there is no source row to show
     (a line that does not parse, an aggregate), it is the row as `stage` saw it and `raw` is true.
+    Such a line goes under the name `text`.
     """
 
     row: Mapping[str, str | None]

@@ -95,6 +95,11 @@ class Columns:
             for name, cell in zip(self.names, self.cells(row), strict=False)
         }
 
+    def shown(self, name: str, value: str | None) -> str | None:
+        """One of `values`, as a person would write it."""
+        is_duration = _family(self.pairs[name].field) == "duration"
+        return scalars.clock(value) if value and is_duration else value
+
     def cells(self, row: str) -> list[str]:
         return row.replace(_KEY_END, _NEXT).split(_NEXT)
 

@@ -110,10 +110,10 @@ def _in_utc(text: str) -> str:
 
 def duration(array: pa.Array) -> pa.Array:
     """Times of day, durations and intervals, as months and then hours, minutes and seconds."""
-    return each_value(setu.to_text(array), _duration)
+    return each_value(setu.to_text(array), clock)
 
 
-def _duration(text: str) -> str:
+def clock(text: str) -> str:
     found = next(filter(None, (pattern.fullmatch(text) for pattern in _DURATIONS)), None)
     if not (found and text):
         return text
@@ -121,8 +121,7 @@ def _duration(text: str) -> str:
     years, months, days, h, m, s = (
         Decimal(parts.get(name) or 0) for name in ("years", "months", "days", "h", "m", "s")
     )
-    clock = h * 3600 + m * 60 + s
-    seconds = days * 86_400 + (-clock if parts.get("sign") == "-" else clock)
+    seconds = days * 86_400 + (h * 3600 + m * 60 + s) * (-1 if parts.get("sign") == "-" else 1)
     whole, _, fraction = plain_number(abs(seconds)).partition(".")
     minutes, second = divmod(int(whole), 60)
     head = f"{years * 12 + months} mons " if years * 12 + months else ""

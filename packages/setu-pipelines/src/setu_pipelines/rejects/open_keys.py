@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,7 +21,8 @@ class OpenRejectKeys:
     """The keys of one copy's open rejects.
 
     A reject closes when its row is read again, and need not wait for the commit: if that fails,
-    the row is read once more, and either lands or is rejected anew.
+    the row is read once more, and either lands or is rejected anew. A line that did not parse
+    has no key, so it closes only for the row that was written in it.
     """
 
     def __init__(
@@ -40,6 +42,8 @@ class OpenRejectKeys:
         self._database, self._state_key, self._key = database, state_key, key
         self._except_run, self._cursor = except_run, cursor
         self._ids: defaultdict[Key, list[int]] = defaultdict(list)
+        self._lines: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+        """The lines that did not parse, under each of their fields."""
         self._first_values = pa.array([], pa.string())
         self._last, self._stale = 0, True
         self._lock = threading.Lock()
@@ -51,12 +55,15 @@ class OpenRejectKeys:
         with self._lock:
             if self._stale:
                 self._load()
-            if not self._ids or not set(self._key) <= set(rows.schema.names):
+            if not len(self._first_values) or not set(self._key) <= set(rows.schema.names):
                 return
             if not any(self._key[0] in hidden for hidden in self._hidden):
                 rows = rows.filter(pc.is_in(setu.to_text(rows[self._key[0]]), self._first_values))
             met: defaultdict[Key, list[str | None]] = defaultdict(list)
+            mended: list[int] = []
             for row in setu.text_rows(rows):
+                lines = self._lines.get(row[self._key[0]] or "", ())
+                mended += (id for id, line in lines if _is_written_in(line, row))
                 for hidden in self._hidden:
                     key = tuple(setu.MASK if n in hidden else row[n] for n in self._key)
                     if key in self._ids:
@@ -64,7 +71,9 @@ class OpenRejectKeys:
             ids = [each for key in met for each in self._ids[key]]
         # The id of a reject that was withdrawn may have been given to another.
         found = rejects.with_ids(self._database, ids, flow=self._state_key, status="open")
-        if outdated := [r.id for r in found if self._loses(r, met.get(self._key_of(r) or (), []))]:
+        outdated = [r.id for r in found if self._loses(r, met.get(self._key_of(r) or (), []))]
+        found = rejects.with_ids(self._database, mended, flow=self._state_key, status="open")
+        if outdated := outdated + [each.id for each in found if each.raw]:
             rejects.mark(self._database, outdated, status="superseded")
 
     def _loses(self, reject: rejects.Reject, cursors: Sequence[str | None]) -> bool:
@@ -81,13 +90,26 @@ class OpenRejectKeys:
         ):
             self._last = chunk[-1].id
             for each in chunk:
-                if (key := self._key_of(each)) and each.run_id != self._except_run:
+                if each.run_id == self._except_run:
+                    continue
+                if each.raw and (text := each.row.get("text")):
+                    for field in set(re.split(r'[,;|\t"{}:]', text)):
+                        self._lines[field.strip()].append((each.id, text))
+                elif key := self._key_of(each):
                     self._ids[key].append(each.id)
                     if self._whole_row:
                         hidden = (name for name in self._key if each.row[name] == setu.MASK)
                         self._hidden.add(frozenset(hidden))
-        self._first_values = pa.array({key[0] for key in self._ids}, pa.string())
+        self._first_values = pa.array({*(key[0] for key in self._ids), *self._lines}, pa.string())
 
     def _key_of(self, reject: rejects.Reject) -> Key | None:
         whole = not reject.raw and all(name in reject.row for name in self._key)
         return tuple(reject.row[name] for name in self._key) if whole else None
+
+
+def _is_written_in(line: str, row: Mapping[str, str | None]) -> bool:
+    """Whether the line starts with the row's values, bare or named, but for marks and spaces."""
+    bare = "".join(value or "" for value in row.values())
+    named = "".join(name + value for name, value in row.items() if value)
+    line, bare, named = (re.sub(r"\W", "", each) for each in (line, bare, named))
+    return line.startswith((bare, named))

@@ -179,7 +179,7 @@ class Differences:
 
     def _shown(self, row: str, names: Collection[str] | None = None) -> dict[str, str | None]:
         return {
-            name: setu.MASK if name in self._hidden else _cut(value)
+            name: setu.MASK if name in self._hidden else _cut(self._columns.shown(name, value))
             for name, value in self._columns.values(row).items()
             if names is None or name in names
         }
