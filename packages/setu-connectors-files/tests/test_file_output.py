@@ -113,6 +113,19 @@ def test_json_numbers_keep_every_digit(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("path", ["o.jsonl", "-"])
+def test_json_null_is_not_written_like_null_unless_asked(tmp_path, monkeypatch, capfd, path):
+    monkeypatch.chdir(tmp_path)
+    schema = pa.schema([("n", pa.int8()), setu.column("j", pa.string(), logical="json")])
+    source = Feed("t", [pa.record_batch([[1, 2, 3], [None, " null", "[null]"]], schema)], ())
+    for merge, kept in (False, [1, 3]), (True, [1, 2, 3]):
+        sink = {"kind": "json", "lines": True, "merge_json_nulls": merge}
+        stats = write(source, path, sink, setu.Host(quarantine=Rejects()), mode="overwrite")
+        text = capfd.readouterr().out if path == "-" else (tmp_path / path).read_text()
+        assert [json.loads(line)["n"] for line in text.splitlines()] == kept
+        assert stats.rows_quarantined == 3 - len(kept)
+
+
 def test_standard_output_says_that_rows_may_repeat(capfd):
     stats = write(feed(a=[1, 2]), "-")
     write(feed(a=[1, 2]), "-", {"kind": "json", "lines": False})

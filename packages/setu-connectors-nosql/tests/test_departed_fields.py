@@ -131,4 +131,4 @@ def test_a_field_that_was_written_inside_whole_documents(
     copy(
         mongodb_url, other_url, mode="upsert", steps=[registry.step("compute", columns={"x": "1"})]
     )
-    assert other.c.find_one() == {"_id": 1, "banned": None, "x": 1}
+    assert other.c.find_one() == {"_id": 1, "x": 1}

@@ -43,6 +43,9 @@ class JsonSinkConfig(FileSinkConfig):
     lines: bool | None = Field(
         None, description="One object a line, or else an array. By default only .json is an array."
     )
+    merge_json_nulls: bool = Field(
+        False, description="Write a JSON column's null like NULL, instead of rejecting its row."
+    )
 
 
 class ParquetSinkConfig(FileSinkConfig):

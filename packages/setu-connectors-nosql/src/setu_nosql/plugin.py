@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 import setu
 
@@ -13,7 +13,7 @@ _URL = re.compile(r"mongodb(\+srv)?://[^/?]+/[^/?]+(\?.*)?")
 
 
 def _is_parameter(name: str) -> bool:
-    from pymongo.common import VALIDATORS  # the driver is optional
+    from pymongo.common import VALIDATORS  # noqa: PLC0415 (optional driver)
 
     return name.lower() in VALIDATORS
 
@@ -39,6 +39,10 @@ class MongoSourceConfig(MongoConfig):
         [],
         description='Fields to read as JSON whatever they hold, so that 1 and "1" stay apart.',
     )
+    text_fields: list[str] = Field(
+        [],
+        description='Fields of mixed types to read as text, even where 1 and "1" then look alike.',
+    )
     sample_documents: int = Field(
         5000,
         ge=1,
@@ -50,10 +54,16 @@ class MongoSourceConfig(MongoConfig):
         description="The fewest documents worth a part of their own, to read in parallel.",
     )
 
-    @field_validator("json_fields", mode="before")
+    @field_validator("json_fields", "text_fields", mode="before")
     @classmethod
     def _as_typed(cls, names: Any) -> Any:
         return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _json_or_text(self) -> Self:
+        if both := sorted({*self.json_fields} & {*self.text_fields}):
+            raise ValueError(f"{both[0]} is in json_fields and in text_fields; leave it out of one")
+        return self
 
 
 class MongoSinkConfig(MongoConfig):
@@ -61,6 +71,9 @@ class MongoSinkConfig(MongoConfig):
         "date",
         description="Timestamps as BSON dates, which refuses those finer than a millisecond, "
         "or as text, which keeps every digit.",
+    )
+    merge_json_nulls: bool = Field(
+        False, description="Store a JSON column's null like NULL, instead of rejecting its row."
     )
 
 

@@ -6,8 +6,9 @@ import hashlib
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -44,7 +45,19 @@ class BlobSource:
 
     def discover(self) -> Sequence[setu.Stream]:
         vars(self).pop("_staged", None)
-        return [each.stream() for _, each in self._staged.values()]
+        streams = (each.stream() for _, each in self._staged.values())
+        return [
+            replace(each, schema=pa.schema(filter(_has_values, each.schema), each.schema.metadata))
+            for each in streams
+        ]
+
+    def verbatim(self, stream: setu.Stream, columns: Collection[str] | None) -> setu.Stream:
+        """With the native types, if the source that was staged gave them."""
+        schema = stream.schema
+        for field in self._staged[stream.qualified_name][1].stream().schema:
+            if not _has_values(field) and field.name not in schema.names:
+                schema = schema.append(field)
+        return replace(stream, schema=schema)
 
     def resolve(self, selectors: Sequence[str]) -> Sequence[setu.Stream]:
         if (not selectors or any("*" in each for each in selectors)) and self._is_incomplete():
@@ -68,8 +81,8 @@ class BlobSource:
         if request.position and request.position.version != 1:
             raise setu.FatalError("the position was saved by a newer Setu; upgrade to use it")
         first, skip, stop = request.position.value if request.position else (0, 0, None)
-        schema = staged.stream().schema
-        schema = pa.schema(f for f in schema if f.name in (request.columns or schema.names))
+        schema, wanted = staged.stream().schema, request.columns or request.stream.schema.names
+        schema = pa.schema(f for f in schema if f.name in wanted)
         for number, blob in enumerate(staged.files[first:stop], first):
             row = 0
             for data in self._batches(f"{folder}/{blob.name}", blob):
@@ -105,11 +118,15 @@ class BlobSource:
             yield file
 
 
+def _has_values(field: pa.Field) -> bool:
+    return setu.native_type(field) != setu.TYPES_COLUMN
+
+
 def _fitted(data: pa.RecordBatch, schema: pa.Schema, position: setu.Position) -> setu.Batch:
     """The rows in the stream's types, which may have widened since they were staged."""
     data = data.select([name for name in data.schema.names if name in schema.names])
-    spelled = {field.name: field for field in data.schema if setu.is_text_fallback(field)}
-    fitted, refused = setu.fit_batch(data, pa.schema(spelled.get(f.name, f) for f in schema))
+    as_text = {field.name: field for field in data.schema if setu.is_text_fallback(field)}
+    fitted, refused = setu.fit_batch(data, pa.schema(as_text.get(f.name, f) for f in schema))
     rows = setu.text_rows(data.take([each.index for each in refused])) if refused else []
     rejected = (setu.Rejected(row, each.reasons) for row, each in zip(rows, refused, strict=True))
     return setu.Batch(fitted, position, tuple(rejected))

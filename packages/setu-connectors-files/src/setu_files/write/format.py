@@ -117,8 +117,8 @@ def match_case(names: Sequence[str], known: Sequence[str]) -> list[str]:
 
     theirs = folded(known, names)
     pairs = ((ours, theirs.get(key, [])) for key, ours in folded(names, known).items())
-    spelling = {ours[0]: match[0] for ours, match in pairs if len(ours) == len(match) == 1}
-    return [spelling.get(name, name) for name in names]
+    cased = {ours[0]: match[0] for ours, match in pairs if len(ours) == len(match) == 1}
+    return [cased.get(name, name) for name in names]
 
 
 def evolve_schema(known: pa.Schema, stream: pa.Schema, typed: bool) -> pa.Schema:
@@ -144,6 +144,18 @@ def align_batch(
         return field if typed and not setu.is_text_fallback(own) else own
 
     return setu.fit_batch(data, pa.schema(map(stored, schema), schema.metadata))
+
+
+def prepare_batch(
+    batch: pa.RecordBatch, schema: pa.Schema, format: Format
+) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
+    """The rows as the format's encoder takes them, and the others by their index in `batch`."""
+    data, refused = align_batch(batch, schema, format.typed)
+    data, more = format.prepare(data)
+    if more:
+        kept = setu.kept_rows(len(batch), refused).to_pylist()
+        refused += [setu.Refusal(kept[each.index], each.reasons) for each in more]
+    return data, sorted(refused, key=lambda each: each.index)
 
 
 def refuse_rows(

@@ -17,30 +17,39 @@ import pyarrow.compute as pc
 import setu
 from setu_files.compression import split_name
 from setu_files.sinks import JsonSinkConfig
-from setu_files.write.format import ExistingFile, Format, Merge, Record, text_bytes
+from setu_files.write.format import ExistingFile, Format, Merge, Record, refuse_rows, text_bytes
 from setu_files.write.pipe import text_sink
 from setu_files.write.staging import BLOCK, copy_bytes
 
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$"
+_ONLY_NULL = r"^\s*null\s*$"
 _OPEN, _CLOSE = b"[", b"\n]\n"
 _DECODE = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
+_JSON_NULL = (
+    "JSON null would become NULL; allow that with the destination option merge_json_nulls=true"
+)
 _BOM = b"\xef\xbb\xbf"
 
 
 def create(config: JsonSinkConfig) -> setu.Sink:
     lines = split_name(config.path)[1] != ".json" if config.lines is None else config.lines
-    return text_sink(config, JsonLines() if lines else JsonArray(), has_header=False)
+    format = (JsonLines if lines else JsonArray)(config.merge_json_nulls)
+    return text_sink(config, format, has_header=False)
 
 
 class JsonLines(Format):
     suffix = ".jsonl"
 
+    def __init__(self, merge_json_nulls: bool) -> None:
+        self._merges_nulls = merge_json_nulls
+
     def prepare(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
+        data, refused = refuse_rows(data, {} if self._merges_nulls else _json_nulls(data))
         parts: list[str | pa.Array] = []
         for field, array in zip(data.schema, data.columns, strict=True):
             name = json.dumps(field.name, ensure_ascii=False)
             parts += [f"{',' if parts else '{'}{name}:", _values(field, array)]
-        return pa.record_batch({"object": pc.binary_join_element_wise(*parts, "}", "")}), []
+        return pa.record_batch({"object": pc.binary_join_element_wise(*parts, "}", "")}), refused
 
     def encoder(self, out: BinaryIO, schema: pa.Schema) -> _Encoder:
         return _Encoder(out, "", "\n")
@@ -129,6 +138,15 @@ class _Encoder:
 
     def flush(self) -> None:
         pass
+
+
+def _json_nulls(data: pa.RecordBatch) -> dict[str, pa.Array]:
+    """Where a JSON column that may also hold NULL has a JSON null, by the reason to refuse it."""
+    return {
+        f"{field.name}: {_JSON_NULL}": pc.match_substring_regex(setu.to_text(array), _ONLY_NULL)
+        for field, array in zip(data.schema, data.columns, strict=True)
+        if field.nullable and setu.logical_type(field) == "json"
+    }
 
 
 def _values(field: pa.Field, array: pa.Array) -> pa.Array:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import setu
 from setu_files.sinks import FileSinkConfig
 from setu_files.storage import STANDARD, translate_errors
-from setu_files.write.format import Encoder, Format, align_batch, evolve_schema
+from setu_files.write.format import Encoder, Format, evolve_schema, prepare_batch
 from setu_files.write.sink import FileSink
 
 _NAME = "standard output"
@@ -75,10 +75,10 @@ class _PipeWriter:
         self._format, self._schema, self._encoder = format, schema, encoder
 
     def write(self, batch: setu.Batch) -> setu.Written:
-        data, refused = align_batch(batch.data, self._schema, typed=False)
+        data, refused = prepare_batch(batch.data, self._schema, self._format)
         if data.num_rows:
             with _writing():
-                self._encoder.write(self._format.prepare(data)[0])
+                self._encoder.write(data)
         return setu.Written(data.num_rows, refused)
 
     def close(self) -> None:

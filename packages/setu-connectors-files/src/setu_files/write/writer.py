@@ -12,7 +12,7 @@ import pyarrow as pa
 import setu
 from setu_files.storage import translate_errors
 from setu_files.write import samples
-from setu_files.write.format import Encoder, Format, align_batch
+from setu_files.write.format import Encoder, Format, prepare_batch
 from setu_files.write.staging import checksum
 from setu_files.write.state import Piece, Staged, unpack_schema
 from setu_files.write.store import FileStore
@@ -81,12 +81,7 @@ class PieceWriter:
             self._open = None
 
     def write(self, batch: setu.Batch) -> setu.Written:
-        data, refused = align_batch(batch.data, self._schema, self._format.typed)
-        data, more = self._format.prepare(data)
-        if more:
-            kept = setu.kept_rows(len(batch), refused).to_pylist()
-            refused += [setu.Refusal(kept[each.index], each.reasons) for each in more]
-        refused.sort(key=lambda each: each.index)
+        data, refused = prepare_batch(batch.data, self._schema, self._format)
         if data.num_rows and (recency := self._target.recency) in batch.data.schema.names:
             cursors = batch.data[recency].take(setu.kept_rows(len(batch), refused))
             self._samples = samples.update(self._samples, self._format, data, cursors)

@@ -232,6 +232,21 @@ def _joined(pieces: Sequence[Elements]) -> Elements:
     return Elements(rows, at, size)[np.argsort(at)]
 
 
+def nested_elements(raw: bytes, start: int = 0) -> Iterator[tuple[int, bytes]]:
+    """The type and name of every value in an object or array, each before those inside it."""
+    at = start + 4
+    while kind := raw[at]:
+        value = raw.index(0, at) + 1
+        yield kind, raw[at + 1 : value - 1]
+        if kind in (Type.object, Type.array):
+            yield from nested_elements(raw, value)
+        if kind == Type.regex:
+            at = raw.index(0, raw.index(0, value) + 1) + 1
+        else:
+            length = int.from_bytes(raw[value : value + 4], "little") if _HAS_LENGTH[kind] else 0
+            at = value + int(_CONSTANT[kind]) + length
+
+
 def document(name: bytes, kind: int, value: bytes) -> bytes:
     """A document of one field."""
     return b"%s%c%s\0%s\0" % (struct.pack("<i", len(name) + len(value) + 7), kind, name, value)

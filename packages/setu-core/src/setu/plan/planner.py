@@ -87,10 +87,13 @@ class Planner:
         if self.writes and run.cdc and options.mode == "append" and not logged:
             options = replace(options, steps=[*options.steps, CHANGE_LOG])
         chain, enclosed = compile_chain(stream, options), tuple[str, ...]()
-        alike = self.writes and self.source.spec.kind == sink.spec.kind and chain.keeps(stream)
-        if alike and (records := self.source.capability(VerbatimSource)):
-            needed = {*chain.used, *stream.key, *options.key, options.cursor or ""}
-            enclosed, stream = tuple(stream.schema.names), records.verbatim(stream, needed)
+        stages, needed = sink.spec.stages_streams, None
+        alike = stages or (stream.system or self.source.spec.kind) == sink.spec.kind
+        if self.writes and alike and (records := self.source.capability(VerbatimSource)):
+            if not (stages or stream.system) and chain.keeps(stream):
+                needed = {*chain.used, *stream.key, *options.key, options.cursor or ""}
+                enclosed = tuple(stream.schema.names)
+            stream = records.verbatim(stream, needed)
             chain = compile_chain(stream, options)
         target, notices = self._target(options, chain)
         if self.writes and not run.cdc and sink.spec.replaces_children:

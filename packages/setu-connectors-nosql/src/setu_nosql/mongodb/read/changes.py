@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -21,7 +21,8 @@ from setu_nosql.mongodb.elements import Documents
 from setu_nosql.mongodb.read import columns, oplog, timeline
 from setu_nosql.mongodb.read.timeline import Anchor
 
-RESPELLED = "_id has gained or lost a type beside strings, which changes how some ids are spelled"
+IDS_CHANGED = "_id has gained or lost a type beside strings, which changes how some ids are spelled"
+_JSON_CHANGED = 'a field has begun or ceased to mix values such as 1 and "1"'
 _UNSURE = "the server has restarted or failed over, and may have lost writes"
 _BOUNDARY_SECONDS = 0.2
 _LOOKUPS = 1000
@@ -29,6 +30,7 @@ _NOTHING = bson.encode({})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Item = setu.Batch | setu.Boundary | setu.Resnapshot
+Decode = Callable[[setu.Stream, Documents], columns.Decoded]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +47,14 @@ class _Change:
 def mark(hello: Mapping[str, Any], stream: setu.Stream) -> setu.SnapshotMark:
     """Its memo has the primary's term at the snapshot, until a position's anchor covers it."""
     start = oplog.after(oplog.head(hello, "majority"))
-    memo = {"tenure": timeline.primary_term(hello), "ids": columns.id_spelling(stream)}
+    memo: dict[str, Any]
+    memo = {"tenure": timeline.primary_term(hello), "ids": columns.id_format(stream)}
+    memo["json"] = columns.mixed_as_json(stream)
     return setu.SnapshotMark(oplog.log_position(start), memo)
 
 
-def follow(server: Server, request: setu.ChangeRequest, as_json: Collection[str]) -> Iterator[Item]:
-    pending, routed = _Pending(server, request, as_json), server.client.is_mongos
+def follow(server: Server, request: setu.ChangeRequest, decode: Decode) -> Iterator[Item]:
+    pending, routed = _Pending(server, request, decode), server.client.is_mongos
     start, hello = oplog.time_of(request.position), server.hello()
     goal = head = oplog.head(hello, "primary")
     anchor, marks, to_copy = _check_resume(server, request, hello)
@@ -105,12 +109,14 @@ def _check_resume(
     marks, to_copy = {}, {}
     for stream in request.streams:
         mark = request.marks.get(stream.qualified_name, setu.SnapshotMark())
-        memo, ids = dict(mark.memo or {}), columns.id_spelling(stream)
+        memo, ids = dict(mark.memo or {}), columns.id_format(stream)
         copied_in, earlier = memo.pop("tenure", None), memo.get("ids", ids)
         if copied_in != term and (copied_in is not None or not holds):
             to_copy[stream.name] = _UNSURE
         elif earlier != ids and "quoted" in (earlier, ids):
-            to_copy[stream.name] = RESPELLED
+            to_copy[stream.name] = IDS_CHANGED
+        elif set(memo.get("json", ())) != set(columns.mixed_as_json(stream)):
+            to_copy[stream.name] = _JSON_CHANGED
         elif copied_in is not None:
             marks[stream.qualified_name] = replace(mark, memo=memo)
     if anchor is None or marks or not holds:
@@ -121,10 +127,8 @@ def _check_resume(
 class _Pending:
     """Changes that have been read and not yet given."""
 
-    def __init__(
-        self, server: Server, request: setu.ChangeRequest, as_json: Collection[str]
-    ) -> None:
-        self._request, self._as_json = request, as_json
+    def __init__(self, server: Server, request: setu.ChangeRequest, decode: Decode) -> None:
+        self._request, self._decode = request, decode
         # Never older than the event, and never a write that could be rolled back.
         self._database = server.database.with_options(
             RAW, ReadPreference.PRIMARY, read_concern=ReadConcern("majority")
@@ -217,7 +221,7 @@ class _Pending:
 
     def _batch(self, stream: setu.Stream, changes: list[_Change]) -> setu.Batch:
         documents = Documents.of(b"".join(change.raw for change in changes))
-        decoded = columns.decode(documents, stream.schema, as_json=self._as_json)
+        decoded = self._decode(stream, documents)
         kept = [change for row, change in enumerate(changes) if row not in decoded.rejected]
         times = pa.array([change.milliseconds * 1000 for change in kept], pa.int64())
         return setu.Batch(

@@ -1,6 +1,6 @@
 """Documents as a record batch: which type each field's column gets.
 
-A value is spelled the same whatever else its field holds, so a column that widens to text in one
+A value has the same text whatever else its field holds, so a column that widens to text in one
 run and starts as text in the next has the same contents.
 """
 
@@ -18,19 +18,29 @@ import setu
 from setu_nosql.mongodb.connection import SYSTEM
 from setu_nosql.mongodb.elements import Documents, Elements, Field
 from setu_nosql.mongodb.mixed_types import LIKE_ANOTHER_KIND
-from setu_nosql.mongodb.read import values
-from setu_nosql.mongodb.verbatim import is_verbatim
+from setu_nosql.mongodb.read import types_column, values
+from setu_nosql.mongodb.verbatim import is_types, is_verbatim
 
 NUMBERS = frozenset({"int", "long", "double", "decimal"})
 _QUOTED = frozenset({"string", "objectId", "date", "binData", "uuid"})
 """The kinds whose text is not JSON."""
 _SCALARS = NUMBERS | _QUOTED | {"bool"}
-_DECLARED = b"setu:mongodb:declared"
+_DECLARED, _MIXED = b"setu:mongodb:declared", b"setu:mongodb:mixed"
+
+Check = Callable[[str, set[str], set[str], Callable[[], pa.Array]], None]
+"""Is given a field's name, its kinds so far, its kinds in a batch, and the batch's strings."""
 
 
 def declared(field: pa.Field) -> pa.Field:
     """A field whose type was given, rather than found: its values are converted to it."""
     return field.with_metadata({**(field.metadata or {}), _DECLARED: b"1"})
+
+
+def mixed(field: pa.Field) -> pa.Field:
+    """The field as JSON, in which its strings stay apart from its other values."""
+    native = {**field.metadata, _MIXED: b"1"}
+    json = setu.column(field.name, pa.string(), logical="json")
+    return declared(json.with_metadata(native | json.metadata))
 
 
 def is_declared(field: pa.Field) -> bool:
@@ -42,12 +52,21 @@ def kinds(field: pa.Field) -> set[str]:
     return set((setu.native_type(field, SYSTEM) or "").split("|")) - {""}
 
 
-def id_spelling(stream: setu.Stream) -> str | None:
+def id_format(stream: setu.Stream) -> str | None:
     """Among ids of other types, a string that looks like one is in quotes. None without strings."""
     if "_id" not in stream.schema.names or any(map(is_verbatim, stream.schema)):
         return None
     found = kinds(stream.schema.field("_id"))
     return None if "string" not in found else "plain" if len(found) == 1 else "quoted"
+
+
+def mixed_as_json(stream: setu.Stream) -> list[str]:
+    """The fields that are JSON only because the sample has strings that look like other values."""
+    return [
+        field.name
+        for field in stream.schema
+        if setu.logical_type(field) == "json" and is_declared(field) and _MIXED in field.metadata
+    ]
 
 
 @dataclass(frozen=True)
@@ -70,17 +89,18 @@ def decode(
     known: pa.Schema,
     only: Container[str] | None = None,
     as_json: Collection[str] = (),
+    check: Check | None = None,
 ) -> Decoded:
     """The `known` columns, widened where they must be, and then any new ones.
 
     A column outside `only` is left out. Where whole documents are asked for, none is added.
     """
     if any(map(is_verbatim, known)):
-        only = known.names
+        only, check = known.names, None
     rows, rejected = np.arange(len(documents)), dict[int, setu.Rejected]()
     while True:
         try:
-            return Decoded(_batch(documents[rows], known, only, as_json), rejected)
+            return Decoded(_batch(documents[rows], known, only, as_json, check), rejected)
         except values.Unreadable as unreadable:
             for index, reason in unreadable.reasons.items():
                 row = int(rows[index])
@@ -91,21 +111,35 @@ def decode(
 
 
 def _batch(
-    documents: Documents, known: pa.Schema, only: Container[str] | None, as_json: Collection[str]
+    documents: Documents,
+    known: pa.Schema,
+    only: Container[str] | None,
+    as_json: Collection[str],
+    check: Check | None,
 ) -> pa.RecordBatch:
     found, repeated = documents.fields(only)
     if repeated:
         raise values.Unreadable(dict.fromkeys(repeated, "the document has a field name twice"))
     old = {field.name: field for field in known if only is None or field.name in only}
     for name in (name for name in found if name in as_json and name not in old):
-        old[name] = declared(setu.column(name, pa.string(), logical="json"))
+        old[name] = declared(setu.column(name, pa.string(), native=(SYSTEM, "any"), logical="json"))
     pairs = []
     for name in {**old, **found}:
         if name in old and is_verbatim(old[name]):
             pairs.append((old[name], documents.whole()))
             continue
+        if name in old and is_types(old[name]):
+            if taken := [row for some in found.get(name, {}).values() for row in some.rows]:
+                raise values.Unreadable(
+                    dict.fromkeys(taken, f"the field name {name} is Setu's own")
+                )
+            pairs.append((old[name], types_column.describe(documents, found)))
+            continue
         try:
-            pairs.append(_Column(documents, name, found.get(name, {})).conform(old.get(name)))
+            column = _Column(documents, name, found.get(name, {}))
+            pairs.append(column.conform(old.get(name)))
+            if check and name != "_id":
+                column.submit(check, old.get(name), pairs[-1][0])
         except values.Unreadable as unreadable:
             reasons = {row: f"{name}: {reason}" for row, reason in unreadable.reasons.items()}
             raise values.Unreadable(reasons) from None
@@ -147,6 +181,17 @@ class _Column:
             if known.type == pa.float64() and (floats := _as_floats(array)) is not None:
                 return known, floats
         return field, array
+
+    def submit(self, check: Check, known: pa.Field | None, now: pa.Field) -> None:
+        if is_declared(now) and setu.logical_type(now) == "json":
+            return
+        strings, planned = self._elements.get("string"), kinds(known) if known else set()
+        check(
+            self._name,
+            planned - {"null"},
+            set(self._kinds),
+            lambda: self._scalars("string", strings) if strings else pa.array([], pa.string()),
+        )
 
     def _conform_text(self, known: pa.Field) -> tuple[pa.Field, pa.Array]:
         logical = setu.logical_type(known)

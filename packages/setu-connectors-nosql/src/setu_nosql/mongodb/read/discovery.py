@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -10,10 +10,10 @@ import pyarrow as pa
 from pymongo.database import Database
 
 import setu
-from setu_nosql.mongodb import saved_schema
+from setu_nosql.mongodb import mixed_types, saved_schema
 from setu_nosql.mongodb.connection import SYSTEM
 from setu_nosql.mongodb.elements import Documents
-from setu_nosql.mongodb.read import columns, scan
+from setu_nosql.mongodb.read import columns, lookalikes, scan
 from setu_nosql.mongodb.read.query import Query
 from setu_nosql.plugin import MongoSourceConfig
 
@@ -41,16 +41,22 @@ def schema(
     documents: Documents,
     config: MongoSourceConfig,
 ) -> pa.Schema:
-    as_json = config.json_fields
-    seen = columns.decode(documents, pa.schema([]), as_json=as_json).data.schema
-    found = {field.name: field for field in seen}
+    as_json, ambiguous = config.json_fields, set()
+
+    def check(name: str, _: set[str], kinds: set[str], strings: Callable[[], pa.Array]) -> None:
+        pattern = mixed_types.pattern(kinds)
+        if pattern and name not in config.text_fields and lookalikes.any_match(strings(), pattern):
+            ambiguous.add(name)
+
+    seen = columns.decode(documents, pa.schema([]), None, as_json, check).data.schema
+    found = {f.name: columns.mixed(f) if f.name in ambiguous else f for f in seen}
     if query.pipeline and not len(documents):
         found = {}
     written = (None if query.pipeline else saved_schema.load(database, entry)) or pa.schema([])
     wanted = pa.schema(
         columns.declared(field)
         for field in written
-        if field.name not in as_json and not _is_plain(field, found.get(field.name))
+        if field.name not in (*as_json, *ambiguous) and not _is_plain(field, found.get(field.name))
     )
     fitted = columns.decode(documents, wanted, wanted.names).data.schema if wanted else ()
     for field in filter(columns.is_declared, fitted):
@@ -68,12 +74,9 @@ def _is_plain(written: pa.Field, found: pa.Field | None) -> bool:
     return holds_values and setu.is_text(written.type) and setu.logical_type(written) is None
 
 
-def warnings(schema: pa.Schema) -> Iterator[str]:
-    for field in schema:
-        found = columns.kinds(field)
-        as_text = setu.is_text(field.type) and setu.logical_type(field) is None
-        if as_text and len(found) > 1 and field.name != "_id":
-            yield (
-                f"{field.name} mixes {', '.join(sorted(found))} and is read as text, where 1 and "
-                f'"1" look alike; the source option json_fields={field.name} keeps them apart'
-            )
+def warnings(stream: setu.Stream) -> Iterator[str]:
+    for name in columns.mixed_as_json(stream):
+        yield (
+            f'{name} mixes values such as 1 and "1", so it is read as JSON; the source option '
+            f"json_fields={name} keeps it so, and text_fields={name} reads it as text"
+        )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -23,9 +24,10 @@ from setu_nosql.mongodb.elements import MAX_FIELDS, Documents, too_many_fields
 from setu_nosql.mongodb.mixed_types import LIKE_ANOTHER_KIND
 from setu_nosql.mongodb.read import changes, columns, cursors, discovery, oplog, preflight, scan
 from setu_nosql.mongodb.read.conditions import behind, conditions
+from setu_nosql.mongodb.read.lookalikes import LookalikeCheck
 from setu_nosql.mongodb.read.query import Query
 from setu_nosql.mongodb.system_id import identify
-from setu_nosql.mongodb.verbatim import DOCUMENT, is_verbatim
+from setu_nosql.mongodb.verbatim import DOCUMENT, is_verbatim, with_types
 from setu_nosql.plugin import MongoSourceConfig
 
 
@@ -33,6 +35,7 @@ class MongoSource:
     def __init__(self, config: MongoSourceConfig) -> None:
         self._config, self._server = config, Server(config)
         self._document_bytes: dict[str, int] = {}
+        self._checks: dict[tuple[str, str | None], LookalikeCheck] = {}
 
     @translate_errors()
     def test(self) -> None:
@@ -75,7 +78,9 @@ class MongoSource:
                 raise setu.ConfigError(f"the query was refused: {refusal}") from error
         return replace(stream, definition=definition, type="query", estimated_rows=None)
 
-    def verbatim(self, stream: setu.Stream, columns: Collection[str]) -> setu.Stream:
+    def verbatim(self, stream: setu.Stream, columns: Collection[str] | None) -> setu.Stream:
+        if columns is None:
+            return replace(stream, schema=with_types(stream.schema))
         kept = [field for field in stream.schema if field.name in columns and field != DOCUMENT]
         return replace(stream, schema=pa.schema([*kept, DOCUMENT]), warnings=())
 
@@ -89,15 +94,23 @@ class MongoSource:
         documents = discovery.sample(database, query, keyed, self._config.sample_documents)
         self._document_bytes[query.collection] = len(documents.data) // max(len(documents), 1)
         schema = discovery.schema(database, entry, query, documents, self._config)
-        return setu.Stream(
+        stream = setu.Stream(
             query.collection,
             schema,
             key=("_id",) if keyed else (),
             type=entry["type"],
             estimated_rows=database[query.collection].estimated_document_count() if plain else None,
-            warnings=tuple(discovery.warnings(schema)),
             generation=collection_uuid(entry) or None,
         )
+        return replace(stream, warnings=tuple(discovery.warnings(stream)))
+
+    def _decode(
+        self, stream: setu.Stream, documents: Documents, only: Container[str] | None = None
+    ) -> columns.Decoded:
+        query, key = Query.of(stream), (stream.name, stream.definition)
+        lookalikes = self._checks.setdefault(key, LookalikeCheck(query, self._config.text_fields))
+        check = partial(lookalikes.check, self._server.database[query.collection])
+        return columns.decode(documents, stream.schema, only, self._config.json_fields, check)
 
     def _conditions(self, request: setu.ReadRequest, query: Query) -> list[Mapping[str, Any]]:
         entry = collection_info(self._server.database, query.collection)
@@ -117,13 +130,12 @@ class MongoSource:
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         stream, within = request.stream, scan.Range.at(request.position)
-        known, names = stream.schema, set(stream.schema.names)
-        as_json = self._config.json_fields
+        names = set(stream.schema.names)
         only = columns.AllBut(_unwanted(request)) if request.others else request.columns
         with translate_errors(), closing(self._replies(request, within)) as replies:
             for reply in replies:
                 for documents in reply.cut(request.batch_rows, request.batch_bytes):
-                    decoded = columns.decode(documents, known, only, as_json)
+                    decoded = self._decode(stream, documents, only)
                     names.update(decoded.data.schema.names)
                     if len(names) > MAX_FIELDS:
                         raise too_many_fields()
@@ -154,13 +166,33 @@ class MongoSource:
 
     @translate_errors()
     def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
-        earlier, ids = (memo or {}).get("ids"), columns.id_spelling(stream)
+        earlier, ids = (memo or {}).get("ids"), columns.id_format(stream)
         if {earlier, ids} == {"plain", "quoted"}:
             collection = self._server.database[Query.of(stream).collection]
             if collection.find_one({"_id": {"$regex": LIKE_ANOTHER_KIND}}, ["_id"]):
-                raise setu.ConfigError(f"{stream.name}: {changes.RESPELLED}; add --full-refresh")
+                raise setu.ConfigError(f"{stream.name}: {changes.IDS_CHANGED}; add --full-refresh")
+        as_json = columns.mixed_as_json(stream)
+        if window.low is not None:
+            self._check_same_json(stream, (memo or {}).get("json", ()), as_json)
         horizon = cursors.horizon(self._server, stream, window.column)
-        return replace(horizon, memo={"ids": ids or earlier})
+        return replace(horizon, memo={"ids": ids or earlier, "json": as_json})
+
+    def _check_same_json(
+        self, stream: setu.Stream, before: Collection[str], now: Collection[str]
+    ) -> None:
+        """A string is in quotes as JSON and bare as text, so one column must not get both."""
+        for name in sorted(set(now) - set(before)):
+            raise setu.ConfigError(
+                f'{stream.name}: {name} now mixes values such as 1 and "1", which only JSON keeps '
+                f"apart; add --full-refresh, or give the source option text_fields={name} "
+                f"(json_fields={name} if the target holds it as JSON)"
+            )
+        for name in sorted(set(before) & set(stream.schema.names) - set(now)):
+            if name not in self._config.json_fields:
+                raise setu.ConfigError(
+                    f"{stream.name}: {name} has been copied as JSON so far; keep it so with the "
+                    f"source option json_fields={name}, or add --full-refresh"
+                )
 
     @translate_errors()
     def count_behind(self, request: setu.ReadRequest) -> int:
@@ -190,7 +222,7 @@ class MongoSource:
 
     def read_changes(self, request: setu.ChangeRequest) -> Iterator[changes.Item]:
         with translate_errors():
-            yield from changes.follow(self._server, request, self._config.json_fields)
+            yield from changes.follow(self._server, request, self._decode)
 
     def acknowledge(self, name: str, position: setu.Position) -> None:
         """The oplog keeps nothing for any one reader."""

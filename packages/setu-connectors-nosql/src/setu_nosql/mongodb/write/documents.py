@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +12,19 @@ import pyarrow as pa
 from bson.raw_bson import RawBSONDocument
 
 import setu
+from setu_nosql.mongodb import mixed_types
 from setu_nosql.mongodb.connection import RAW, SYSTEM
-from setu_nosql.mongodb.verbatim import is_verbatim
+from setu_nosql.mongodb.verbatim import is_types, is_verbatim, source_field
 from setu_nosql.mongodb.write.encoding import Unwritable, encode
+from setu_nosql.mongodb.write.restore import Types, parse_types, restore_column, restore_document
+from setu_nosql.plugin import MongoSinkConfig
 
 MAX_BYTES = 16 << 20
 _MAY_HOLD_ZERO_TIMESTAMP = re.compile(rb"\x11[^\0]{0,1000}\0{9}").search
+
+_JSON_NULL = Unwritable(
+    "JSON null would become NULL; allow that with the destination option merge_json_nulls=true"
+)
 
 Document = Mapping[str, Any]
 Reasons = dict[int, list[str]]
@@ -30,11 +37,15 @@ class Rows:
     refused: Reasons
 
 
-def to_documents(data: pa.RecordBatch, schema: pa.Schema, timestamps_as_text: bool) -> Rows:
+def to_documents(data: pa.RecordBatch, schema: pa.Schema, config: MongoSinkConfig) -> Rows:
     whole = next((field.name for field in schema if is_verbatim(field)), None)
     if whole in data.schema.names and not data[whole].null_count:
         return _verbatim(data[whole])
-    names, refused = [name for name in data.schema.names if name != whole], Reasons()
+    described = next((field.name for field in schema if is_types(field)), None)
+    names = [name for name in data.schema.names if name not in (whole, described)]
+    refused, types = Reasons(), None
+    if described in data.schema.names:
+        types = [parse_types(text) for text in data[described].to_pylist()]
     if whole and "_id" in names and not setu.native_type(field := schema.field("_id")):
         # The runner forgets where a column came from when it widens it.
         logical = setu.logical_type(field)
@@ -44,7 +55,7 @@ def to_documents(data: pa.RecordBatch, schema: pa.Schema, timestamps_as_text: bo
                 *(f for f in schema if f.name != "_id"),
             ]
         )
-    columns = [encode(schema.field(name), data[name], timestamps_as_text) for name in names]
+    columns = [_values(schema.field(name), data[name], types, config) for name in names]
     for name, values in zip(names, columns, strict=True):
         if Unwritable in set(map(type, values)):
             for index, value in enumerate(values):
@@ -53,6 +64,11 @@ def to_documents(data: pa.RecordBatch, schema: pa.Schema, timestamps_as_text: bo
     rows = enumerate(zip(*columns, strict=True))
     made: dict[int, Document]
     made = {n: dict(zip(names, row, strict=True)) for n, row in rows if n not in refused}
+    if types:
+        sources = {name: source_field(schema.field(name)) for name in names}
+        for n, row in made.items():
+            if (known := types[n]) is not None:
+                made[n] = restore_document(row, sources, known)
     if whole in data.schema.names:  # a delete brings its key alone
         others = _verbatim(data[whole])
         typed = [n for n, there in enumerate(data[whole].is_valid().to_pylist()) if not there]
@@ -60,6 +76,25 @@ def to_documents(data: pa.RecordBatch, schema: pa.Schema, timestamps_as_text: bo
         refused = others.refused | {n: refused[n] for n in typed if n in refused}
         made = dict(sorted(made.items()))
     return Rows(made, refused)
+
+
+def _values(
+    field: pa.Field, array: pa.Array, types: Sequence[Types | None] | None, config: MongoSinkConfig
+) -> list[Any]:
+    as_text = config.timestamps == "text"
+    values, logical = encode(field, array, as_text), setu.logical_type(field)
+    if logical == "json" and field.nullable and field.name != "_id" and not config.merge_json_nulls:
+        nulls = zip(values, array.is_valid().to_pylist(), strict=True)
+        values = [_JSON_NULL if value is None and there else value for value, there in nulls]
+    if types and not (as_text and pa.types.is_timestamp(field.type)):
+        restore_column(field, array, values, types)
+    elif not types and logical is None and source_field(field) not in (None, "_id"):
+        # Keys and groups come without their types, which the text of a mixed field still shows.
+        kinds = (setu.native_type(field, SYSTEM) or "long|objectId|uuid|date").split("|")
+        if setu.is_text(field.type) and (pattern := mixed_types.pattern(kinds)):
+            alike = re.compile(pattern, re.ASCII).match
+            values = [mixed_types.parse(v) if type(v) is str and alike(v) else v for v in values]
+    return values
 
 
 def _verbatim(column: pa.Array) -> Rows:

@@ -20,9 +20,10 @@ from bson.errors import BSONError
 import setu
 from setu_nosql.mongodb import mixed_types
 from setu_nosql.mongodb.connection import PLAIN, SYSTEM
+from setu_nosql.mongodb.verbatim import source_field
 
 MAX_DEPTH = 100
-_EXTENDED = json_util.RELAXED_JSON_OPTIONS.with_options(
+EXTENDED = json_util.RELAXED_JSON_OPTIONS.with_options(
     datetime_conversion=PLAIN.datetime_conversion
 )
 
@@ -52,12 +53,14 @@ def encode(field: pa.Field, array: pa.Array, timestamps_as_text: bool) -> list[A
             values[index] = Unwritable(f"BSON has no such {setu.type_name(field.type)} value")
         return values
     if logical == "json":
-        return _each(array, partial(_json, extended=origin is not None))
+        return _each(array, partial(_json, extended=bool(origin or source_field(field))))
     if logical == "decimal":
         return _each(array, _decimal)
     if logical == "uuid":
         return _each(array, lambda text: Binary.from_uuid(uuid.UUID(text)))
-    if setu.is_text(array.type) and origin and field.name == "_id" and origin != "string":
+    source = source_field(field)
+    is_id = source == "_id" or (source is None and origin and field.name == "_id")
+    if setu.is_text(array.type) and is_id and origin != "string":
         return _each(array, mixed_types.parse)
     if setu.is_text(array.type) and origin == "objectId":
         return _each(array, lambda text: ObjectId(text) if ObjectId.is_valid(text) else text)
@@ -150,7 +153,7 @@ def _json(text: str, extended: bool) -> Any:
         found = dict(pairs)
         if len(found) < len(pairs):
             raise ValueError("a name is given twice in one object")
-        return json_util.object_hook(found, _EXTENDED) if extended else found
+        return json_util.object_hook(found, EXTENDED) if extended else found
 
     def exact(value: Any) -> Any:
         if type(value) is Unwritable:

@@ -23,7 +23,7 @@ class MongoSink:
     def __init__(self, config: MongoSinkConfig) -> None:
         self._server = Server(config)
         self._state = CheckpointStore(self._server)
-        self._as_text = config.timestamps == "text"
+        self._config = config
 
     @translate_errors()
     def test(self) -> None:
@@ -95,7 +95,7 @@ class MongoSink:
 
     @translate_errors()
     def open(self, request: setu.WriteRequest) -> MongoWriter:
-        return MongoWriter(self._state, request.targets, self._server.replicated, self._as_text)
+        return MongoWriter(self._state, request.targets, self._server.replicated, self._config)
 
     @translate_errors()
     def finalize(self, request: setu.FinalizeRequest) -> None:
@@ -112,9 +112,7 @@ class MongoSink:
             protected = [
                 key
                 for keys in (request.protected_keys.to_batches() if request.protected_keys else ())
-                for key in to_documents(
-                    keys, target.stream.schema, self._as_text
-                ).documents.values()
+                for key in to_documents(keys, target.stream.schema, self._config).documents.values()
             ]
             with closing(self.open(setu.WriteRequest(targets=(target,)))) as writer:
                 writer.remove_missing(protected)

@@ -14,7 +14,7 @@ from pymongo.errors import CollectionInvalid, DuplicateKeyError
 import setu
 from setu_nosql.mongodb import saved_schema
 from setu_nosql.mongodb.connection import OWN_PREFIX, collection_info, is_path_safe
-from setu_nosql.mongodb.verbatim import is_verbatim
+from setu_nosql.mongodb.verbatim import is_types, is_verbatim
 
 VALID_FROM, VALID_TO = "valid_from", "valid_to"
 _MAX_NAMESPACE_BYTES = 235  # 255, less what sharding needs
@@ -63,7 +63,7 @@ def prepare(database: Database[Any], target: setu.Target) -> None:
         with suppress(CollectionInvalid):
             database.create_collection(name)
         made = collection_info(database, name)
-    schema = target.stream.schema
+    schema = pa.schema(field for field in target.stream.schema if not is_types(field))
     if made and not any(map(is_verbatim, schema)):
         wide = schema if known is None else setu.widen_schema(known, schema)
         if target.replace or known is None or (target.evolve and not wide.equals(known)):
@@ -157,4 +157,4 @@ def missing_columns(known: pa.Schema | None, schema: pa.Schema) -> tuple[str, ..
     """A collection that Setu did not write takes any field."""
     if known is None or any(map(is_verbatim, schema)):
         return ()
-    return tuple(name for name in schema.names if name not in known.names)
+    return tuple(f.name for f in schema if f.name not in known.names and not is_types(f))

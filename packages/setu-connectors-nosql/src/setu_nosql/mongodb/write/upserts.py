@@ -16,6 +16,7 @@ import setu
 from setu_nosql.mongodb.write import keys
 from setu_nosql.mongodb.write.documents import Document, comparable, not_below, to_bson
 from setu_nosql.mongodb.write.operations import Write
+from setu_nosql.mongodb.write.restore import Restored
 from setu_nosql.mongodb.write.targets import VALID_FROM, VALID_TO
 
 
@@ -64,13 +65,18 @@ class KeyedWrites:
             return [_insert(row, to_bson(new, **opened))]
         if not self._wins(new, old):
             return []
+        absent = new.absent if isinstance(new, Restored) else ()
         if history:
-            if all(comparable(value) == comparable(old.get(name)) for name, value in new.items()):
+            same = all(comparable(value) == comparable(old.get(n)) for n, value in new.items())
+            if same and all(old.get(name) is None for name in absent):
                 return []
             return [*self.remove(row, old), _insert(row, to_bson(new, **opened))]
         # Columns leave the document's other fields alone; a whole document replaces it.
         if isinstance(new, RawBSONDocument):
             merged = to_bson(new) if "_id" in new else to_bson(new, _id=old["_id"])
+        elif isinstance(new, Restored):
+            others = {n: value for n, value in old.items() if n not in new and n not in absent}
+            merged = to_bson(new | others)
         else:
             merged = to_bson({**old, **new})
         if merged.raw == old.raw:

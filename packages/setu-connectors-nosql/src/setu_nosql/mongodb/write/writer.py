@@ -23,6 +23,7 @@ from setu_nosql.mongodb.write.operations import Write, WriteError
 from setu_nosql.mongodb.write.samples import Cursors
 from setu_nosql.mongodb.write.transaction import Transaction
 from setu_nosql.mongodb.write.upserts import KeyedWrites
+from setu_nosql.plugin import MongoSinkConfig
 
 _REMOVALS_PER_STEP = 5000
 
@@ -42,9 +43,9 @@ class MongoWriter:
         state: CheckpointStore,
         wanted: Sequence[setu.Target],
         transactional: bool,
-        as_text: bool,
+        config: MongoSinkConfig,
     ) -> None:
-        self._database, self._as_text = state.database, as_text
+        self._database, self._config = state.database, config
         self._transactional = transactional
         self._destinations = {
             target.stream.qualified_name: self._destination(target) for target in wanted
@@ -78,7 +79,7 @@ class MongoWriter:
     def write(self, batch: setu.Batch) -> setu.Written:
         into = self._destination_of(batch.stream)
         operations = [] if batch.operations is None else batch.operations.to_pylist()
-        converted = to_documents(batch.data, into.target.stream.schema, self._as_text)
+        converted = to_documents(batch.data, into.target.stream.schema, self._config)
         documents, refused = converted.documents, converted.refused
         cursor = into.target.recency
         ordered = cursor in batch.data.schema.names and not setu.is_text_fallback(
@@ -208,9 +209,11 @@ class MongoWriter:
         target, keyed = into.target, self._keyed(into.target)
         if batch.parents_at:
             keyed = replace(keyed, now=DatetimeMS(batch.parents_at))
+        named_by = {*target.stream.key, setu.TYPES_COLUMN}
+        child_keys = batch.data.select([n for n in batch.data.schema.names if n in named_by])
         parents, children = (
-            list(to_documents(data, target.stream.schema, self._as_text).documents.values())
-            for data in (batch.parents, batch.data.select(list(target.stream.key)))
+            list(to_documents(data, target.stream.schema, self._config).documents.values())
+            for data in (batch.parents, child_keys)
         )
         kept, key = set(map(keyed.key, children)), target.parent_key
         named = {keys.key_of(each, key): each for each in parents if keys.has_key(each, key)}
