@@ -28,6 +28,7 @@ class System:
     held: dict = field(default_factory=dict)
     counter: itertools.count = field(default_factory=lambda: itertools.count(1))
     lock: threading.RLock = field(default_factory=threading.RLock)
+    parents: dict = field(default_factory=dict)  # a table's name: that of the one it refers to
     log: list = field(default_factory=list)
     slots: dict = field(default_factory=dict)
     drops: int = 0
@@ -261,6 +262,16 @@ class JobSink(Sink):
 
     writer = OneCommitWriter
 
+    def plan_target(self, target):
+        parent = self.system.parents.get(target.stream.name)
+        return replace(super().plan_target(target), depends_on=(parent,) if parent else ())
+
+    def read_options(self, target, location, *, text=(), json=()):
+        """Its source sees no written table, but for one that is offered to it."""
+        data = pa.RecordBatch.from_pylist(self.system.tables[location], target.schema)
+        self.system.streams[location] = target, data
+        return {}
+
     def plan_targets(self, targets):
         return [self.plan_target(target) for target in targets]
 
@@ -358,6 +369,12 @@ class Harness:
 
     def disconnect(self):
         self.system.drops += 1
+
+
+class LinkingHarness(Harness):
+    def create_linked_targets(self, parent, child):
+        self.system.tables |= {parent: [], child: []}
+        self.system.parents[child] = parent
 
 
 ORDERS = [

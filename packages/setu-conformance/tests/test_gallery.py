@@ -20,8 +20,8 @@ from .reference import (
     SINK,
     SOURCE,
     Config,
-    Harness,
     JobSink,
+    LinkingHarness,
     OneCommitWriter,
     Sink,
     Source,
@@ -46,7 +46,10 @@ def suite_for(broken, declares):
     roles = (Source, SOURCE, SourceTests), (Sink, SINK, SinkTests), (Total, OPERATOR, OperatorTests)
     spec, tests = next(role[1:] for role in roles if issubclass(broken, role[0]))
     settings = {"spec": replace(spec, create=broken, **declares), "examples": EXAMPLES}
-    return type("Suite", (tests,) if spec is OPERATOR else (Harness, tests), settings)()
+    suite = type("Suite", (tests,) if spec is OPERATOR else (LinkingHarness, tests), settings)
+    if spec is SINK:
+        suite.registry.add(SOURCE)
+    return suite()
 
 
 def changed(batch, change):
@@ -360,6 +363,23 @@ class FinalizesWithoutFencing(OneCommitWriter):
     def finalize(self, request):
         self.store()
         self.sink.finalize(replace(request, checkpoint=None))
+
+
+@caught_by("test_a_parent_table_is_loaded_before_its_child", saying="of the parent's plan")
+class NamesAParentOtherwiseThanItsPlan(JobSink):
+    def plan_target(self, target):
+        plan = super().plan_target(target)
+        return replace(plan, name=f"main.{plan.name}")
+
+
+@caught_by("test_read_options_lead_its_source_to_the_rows", saying="misreads it")
+class LetsItsSourceTakeTextForNumbers(JobSink):
+    def read_options(self, target, location, **misread):
+        super().read_options(target, location)
+        data = self.system.streams[location][1]
+        data = data.set_column(1, "label", data["label"].cast("float64"))
+        self.system.streams[location] = replace(target, schema=data.schema), data
+        return {}
 
 
 @caught_by("test_finishing_a_job_again_changes_no_row", saying="safe to repeat")

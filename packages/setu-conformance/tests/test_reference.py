@@ -15,8 +15,11 @@ class TestSink(reference.Harness, SinkTests):
     spec = reference.SINK
 
 
-class TestJobSink(reference.Harness, SinkTests):
+class TestJobSink(reference.LinkingHarness, SinkTests):
     spec = replace(reference.SINK, create=reference.JobSink)
+
+
+TestJobSink.registry.add(reference.SOURCE)
 
 
 class TestPlainSink(reference.Harness, SinkTests):

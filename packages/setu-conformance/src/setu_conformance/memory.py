@@ -65,6 +65,27 @@ class Feed:
             offset += len(piece)
 
 
+@dataclass
+class Feeds:
+    """A source of several streams, which it lists in this order."""
+
+    feeds: Sequence[Feed]
+
+    def configured(self) -> setu.ConfiguredSource:
+        spec = setu.SourceSpec(**_SPEC, create=lambda _: self, policies=("resume",))
+        return setu.ConfiguredSource(spec, setu.Config(), self)
+
+    def test(self) -> None: ...
+
+    def close(self) -> None: ...
+
+    def discover(self) -> list[setu.Stream]:
+        return [stream for feed in self.feeds for stream in feed.discover()]
+
+    def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
+        return next(feed for feed in self.feeds if feed.name == request.stream.name).read(request)
+
+
 class CsvFeed(Feed):
     """A feed whose rows go as CSV to a writer that asks for it."""
 

@@ -10,11 +10,12 @@ import pytest
 
 import setu
 from setu_conformance.crash import Crash
+from setu_conformance.memory import Feeds
 from setu_conformance.sink.checkpoints import checkpoint_for, keeps_checkpoints, target_for
 from setu_conformance.sink.delivery import DeliveryTests
 from setu_conformance.sink.harness import feed, joined
 from setu_conformance.suite import each, when
-from setu_conformance.values import numbered
+from setu_conformance.values import fresh_name, numbered
 
 
 def _finalizes(suite: Any) -> bool:
@@ -22,6 +23,29 @@ def _finalizes(suite: Any) -> bool:
 
 
 class JobTests(DeliveryTests):
+    def create_linked_targets(self, parent: str, child: str) -> None:
+        """Optional: make two empty tables of `id` (the key), `seq` (integers) and `label` (text).
+
+        The child's `seq` is a foreign key to the parent's `id`.
+        """
+        raise NotImplementedError
+
+    @when(lambda suite: suite.create_linked_targets is not JobTests.create_linked_targets)
+    def test_a_parent_table_is_loaded_before_its_child(self) -> None:
+        prefix, mode = fresh_name(), self.spec.modes[0]
+        child, parent = numbered(range(6), name=f"{prefix}a"), numbered([0, 1], name=f"{prefix}b")
+        self.create_linked_targets(parent.name, child.name)
+        targets = target_for(parent, mode), target_for(child, mode)
+        with self._planned(*targets) as sink:
+            above, below = map(sink.plan_target, targets)
+        assert above.name in below.depends_on, "depends_on needs the `name` of the parent's plan"
+        assert below.name not in above.depends_on, "a parent does not depend on its child"
+        with self._make(self.options(child.name)) as sink:
+            source = Feeds([feed(child), feed(parent)]).configured()
+            setu.copy(source, sink, self._settings(parallel=2), self._host())
+        self._expect(parent)
+        self._expect(child)
+
     @each(lambda suite: suite.spec.modes if _finalizes(suite) else ())
     def test_a_crash_in_a_small_table_keeps_the_guarantee(self, case: str) -> None:
         """Its rows are committed only at the end, by a `FinalizingWriter` if there is one."""

@@ -10,7 +10,8 @@ from typing import Any, cast
 import pyarrow as pa
 
 import setu
-from setu_conformance.memory import CsvFeed, Feed
+from setu_conformance.compare import assert_rows
+from setu_conformance.memory import Collector, CsvFeed, Feed
 from setu_conformance.sink.changes import ChangeSinkTests
 from setu_conformance.sink.checkpoints import keeps_checkpoints, target_for
 from setu_conformance.sink.harness import joined
@@ -83,6 +84,27 @@ class SinkTests(ModeTests, ChangeSinkTests, JobTests, ModelTests):
         data = data.cast(data.schema.set(0, data.schema[0].with_nullable(False)))
         assert self._copy(CsvFeed(table.name, [data])).rows_written == len(table.rows)
         self._expect(table)
+
+    def test_read_options_lead_its_source_to_the_rows(self) -> None:
+        """As `setu verify` reads a target, where a first read took text for numbers."""
+        rows = [{"id": n, "label": label} for n, label in enumerate(["1.50", "2", None])]
+        table = Table(fresh_name(), {"id": "int", "label": "text"}, rows)
+        options = self.options(table.name)
+        with self._make(options) as sink:
+            if not (read_back := sink.capability(setu.ReadBackSink)):
+                return
+            [plan] = self._copy(table).plans
+            added = read_back.read_options(plan.target, plan.location, text=["label"])
+        spec = self.registry.spec("source", self.kind)
+        locators = {"url", "path"}
+        shared = {*spec.config.model_fields, *locators}
+        shared -= locators if locators & added.keys() else set()
+        options = {**{k: v for k, v in options.items() if k in shared}, **added, "kind": self.kind}
+        with self.registry.source(options) as source:
+            streams = [each.qualified_name for each in source.discover() if each.name == table.name]
+            settings = setu.Options(streams=streams, mode="append")
+            setu.copy(source, (found := Collector()).configured(), settings, self._host())
+        assert_rows(found.rows, table, self.as_text, why=f"its source, given {added}, misreads it")
 
     def test_an_empty_stream_writes_no_rows(self) -> None:
         table = numbered([])
