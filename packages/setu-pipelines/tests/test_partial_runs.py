@@ -240,20 +240,11 @@ def test_a_replay_leaves_to_the_cursor_what_a_restored_destination_has_yet_to_ge
     assert sql("out.db", "SELECT * FROM items") == sql("in.db", "SELECT * FROM items")
 
 
-@pytest.mark.parametrize(
-    ("name", "text", "bad", "mended"),
-    [
-        ("a.csv", "id,name\n1,Ann\n2,NAME\n3,Di\n", "Bo, Jr", '"Bo, Jr"'),
-        ("a.jsonl", '{"id":1}\n{"id":2,"name":NAME}\n{"id":3,"name":"Di"}\n', "Bo", '"Bo"'),
-    ],
-)
 @pytest.mark.parametrize("mode", ["upsert", "scd2"])
-def test_a_line_that_did_not_parse_is_closed_once_its_row_arrives(
-    cli, write, mode, name, text, bad, mended
-):
-    for value, code, left in (bad, 3, 1), ('"Another"', 0, 1), (mended, 0, 0):
-        write(name, text.replace("NAME", value))
-        cli(f"copy {name} out.db --mode {mode} --key id", code=code)
+def test_a_line_that_did_not_parse_is_closed_once_its_row_arrives(cli, write, mode):
+    for name, code, left in ("Bo, Jr", 3, 1), ("Another", 0, 1), ('"Bo, Jr"', 0, 0):
+        write("a.csv", f"id,name\n1,Ann\n2,{name}\n3,Di\n")
+        cli(f"copy a.csv out.db --mode {mode} --key id", code=code)
         assert len(cli("rejects list --json").json["rejects"]) == left
 
 

@@ -108,8 +108,6 @@ class OpenRejectKeys:
 
 
 def _is_written_in(line: str, row: Mapping[str, str | None]) -> bool:
-    """Whether the line starts with the row's values, bare or named, but for marks and spaces."""
-    bare = "".join(value or "" for value in row.values())
-    named = "".join(name + value for name, value in row.items() if value)
-    line, bare, named = (re.sub(r"\W", "", each) for each in (line, bare, named))
-    return line.startswith((bare, named))
+    """Whether the line starts with the row's values, but for quotes, delimiters and spaces."""
+    values = "".join(filter(None, row.values()))
+    return re.sub(r"\W", "", line).startswith(re.sub(r"\W", "", values))
