@@ -23,7 +23,7 @@ from setu_pipelines.host import saved_definition
 from setu_pipelines.store import tables, timestamp
 from setu_pipelines.store.runs import get_run
 from setu_server.access.tokens import add_token
-from setu_server.audit import Actor
+from setu_server.store.audit import Actor
 from testbed.browser import browser, console
 
 PIPELINES, RUNS = 1_000, 100_000

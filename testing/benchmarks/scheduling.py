@@ -18,9 +18,9 @@ import sqlalchemy as sa
 from setu_pipelines import Workspace
 from setu_pipelines.host import parse_definition, save_pipeline
 from setu_pipelines.store import timestamp
-from setu_server.scheduling.scheduler import fire, sync
-from setu_server.serving import background
-from setu_server.tables import jobs
+from setu_server.background import background
+from setu_server.scheduler.ticks import fire, sync
+from setu_server.store.tables import jobs
 from testbed import postgres
 
 ZONES = "UTC", "Europe/Berlin", "America/New_York", "Asia/Kolkata"

@@ -14,14 +14,14 @@ from compatibility.folders import sql, thaw
 from setu_pipelines import Workspace
 from setu_pipelines.cli import main
 from setu_pipelines.store import unseal
-from setu_server.access.sealing import find_connection
+from setu_server.access.agent_tokens import identify_agent
+from setu_server.access.credentials import find_connection
 from setu_server.access.tokens import identify
-from setu_server.agent import wire
-from setu_server.agent.tasks import Grant
-from setu_server.agent.tokens import agent_of
-from setu_server.jobs import leases
-from setu_server.jobs.execution import execute
-from setu_server.scheduling.scheduler import fire
+from setu_server.scheduler.ticks import fire
+from setu_server.worker import leases
+from setu_server.worker.agent import wire
+from setu_server.worker.agent.tasks import TaskRunner
+from setu_server.worker.execution import execute
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_queued_job_runs_and_the_schedule_fires(opened):
         [(tick,)] = sql("home/state.db", "SELECT next_at FROM setu_schedules")
         later = datetime.fromisoformat(tick) + timedelta(seconds=1)
         job = leases.claim(workspace.database, "worker", now=max(later, datetime.now(UTC)))
-        done = leases.settle(workspace, job, execute(workspace, job, threading.Event()))
+        done = leases.finish_attempt(workspace, job, execute(workspace, job, threading.Event()))
         assert done.status == "succeeded"
         assert sql("out.db", "SELECT id FROM orders") == [(1,), (3,), (5,)]
         assert [each.pipeline for each in fire(workspace, later)] == ["orders"]
@@ -88,7 +88,7 @@ def test_tokens_and_sealed_secrets_still_open(opened):
     opened()
     with Workspace() as workspace:
         assert identify(workspace.database, "setu_example").role == "viewer"
-        assert agent_of(workspace.database, "setu_agent_example") == "branch"
+        assert identify_agent(workspace.database, "setu_agent_example") == "branch"
         options = unseal(workspace.home, find_connection(workspace, "shop").sealed)
         assert options == {"url": "postgresql://app:example@db.invalid/shop"}
 
@@ -96,7 +96,7 @@ def test_tokens_and_sealed_secrets_still_open(opened):
 def test_an_agent_gives_the_same_answers_and_refuses_a_newer_task(opened, tmp_path):
     opened()
     with Workspace(environ={"SHOP": f"sqlite:///{tmp_path}/in.db"}) as workspace:
-        grant, cancel = Grant(workspace, ["SHOP"]), threading.Event()
+        grant, cancel = TaskRunner(workspace, ["SHOP"]), threading.Event()
         for each in json.loads((tmp_path / "agent.json").read_text()):
             assert wire.decode(grant.perform(each["task"], cancel)) == wire.decode(each["answer"])
         with pytest.raises(setu.ConfigError, match="upgrade the older"):

@@ -18,14 +18,15 @@ from compatibility.destinations import DESTINATIONS
 from compatibility.folders import freeze, sql
 from setu_pipelines import Workspace, build, find_definition, run_pipeline, verify_pipeline
 from setu_pipelines.host import save_pipeline
-from setu_server.access.sealing import seal_connection
+from setu_server.access.agent_tokens import add_agent
+from setu_server.access.credentials import save_encrypted_connection
 from setu_server.access.tokens import add_token
-from setu_server.agent import remote
-from setu_server.agent.tasks import Grant
-from setu_server.agent.tokens import add_agent
-from setu_server.audit import Actor
-from setu_server.jobs.queue import Job, enqueue
-from setu_server.scheduling.scheduler import sync
+from setu_server.scheduler.ticks import sync
+from setu_server.store.audit import Actor
+from setu_server.store.jobs import Job
+from setu_server.worker.agent import remote
+from setu_server.worker.agent.tasks import TaskRunner
+from setu_server.worker.queue import enqueue
 
 DOCUMENT = """\
 version: 1
@@ -131,7 +132,9 @@ def write_home(fixture):
             run_pipeline(workspace, pipeline)
             add_token(database, "reader", "viewer", actor)
             add_agent(database, "branch", actor)
-            seal_connection(workspace, "shop", {"url": "postgresql://app:example@db.invalid/shop"})
+            save_encrypted_connection(
+                workspace, "shop", {"url": "postgresql://app:example@db.invalid/shop"}
+            )
             enqueue(workspace, "orders", actor, params={"LEAST": "1"})
             (folder / "agent.json").write_text(json.dumps(exchanges(folder), indent=1) + "\n")
         with Workspace() as workspace:
@@ -143,15 +146,15 @@ def exchanges(folder):
     """What a server asks of an agent, with each answer."""
     environ, cancel, heard = {"SHOP": f"sqlite:///{folder}/in.db"}, threading.Event(), []
 
-    def hand_over(database, job, kind, task, *args, **kwargs):
+    def run_subjob(database, job, kind, task, *args, **kwargs):
         task = task | {"session": None, "place": {}}  # these belong to this run and this folder
         exchange = {"task": task, "answer": grant.perform(task, cancel)}
         if task["call"] != "identify":
             heard.append(exchange)
         return exchange
 
-    with Workspace(environ=environ) as workspace, patch.object(remote, "hand_over", hand_over):
-        grant = Grant(workspace, ["SHOP"])
+    with Workspace(environ=environ) as workspace, patch.object(remote, "run_subjob", run_subjob):
+        grant = TaskRunner(workspace, ["SHOP"])
         job = Job(id="example", pipeline="orders", actor="ann")
         source = remote.AgentSource(None, job, "branch", "SHOP", cancel)
         [stream] = source.resolve(["orders"])

@@ -1,44 +1,76 @@
-"""How a distribution extends the server, through the entry-point group `setu.server`.
-
-Reading any pipeline loads the module behind such an entry point, so it must import little.
-"""
+"""How a distribution adds triggers and notifiers, through the entry-point group `setu.server`."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pluggy
+from pydantic import BaseModel, ConfigDict
 
+from setu_pipelines import Workspace
 from setu_pipelines.hooks import load_hooks
 
 if TYPE_CHECKING:
-    from datetime import datetime
+    from setu_server.store.alerts import Alert
 
-    from setu_pipelines import Definition, Pipeline, Workspace
-    from setu_server.alerts.store import Alert
-    from setu_server.audit import Actor
-    from setu_server.jobs.queue import Job
-    from setu_server.scheduling.triggers import Trigger
-
-__all__ = ["Hooks", "Notifier", "Periodic", "hookimpl"]
+__all__ = ["Hooks", "Notifier", "hookimpl"]
 
 hookimpl = pluggy.HookimplMarker("setu.server")
 hookspec = pluggy.HookspecMarker("setu.server")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Look:
+    """`due` and `memory` are from the last `Seen`; at first, the time of saving and None."""
+
+    workspace: Workspace
+    folder: str
+    """Where the pipeline's relative paths start."""
+    now: datetime
+    due: datetime
+    memory: Any
+
+
 @dataclass(frozen=True)
-class Periodic:
-    """Work that `setu serve` repeats on a thread of its own, on one server at a time.
+class Seen:
+    next_at: datetime
+    """When to look again."""
+    tick: datetime | None = None
+    """To fire, when the latest cause arose."""
+    memory: Any = None
+    """JSON. It is stored in the transaction that queues the run, so each cause fires once."""
 
-    An error from `run` is logged, and it is called again after `seconds`.
-    """
 
-    name: str
-    seconds: float
-    run: Callable[[Workspace, datetime], object]
+class Trigger(BaseModel):
+    """Its fields are keys of `schedule`, and the one named `key` selects it."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, defer_build=True)
+    key: ClassVar[str]
+    watches: ClassVar[bool] = True
+    """Whether `look` does more than read the clock. Such looks never delay those that do not."""
+
+    def first(self, saved_at: datetime) -> datetime:
+        return saved_at
+
+    def look(self, look: Look) -> Seen:
+        """Must change nothing: two schedulers may both call it, and one answer is dropped."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def paths(self) -> Sequence[str]:
+        """The files that it looks at, so that the server's limits can be held to them."""
+        return ()
+
+    def problems(self, workspace: Workspace, pipeline: str) -> Sequence[str]:
+        """Reasons to refuse the pipeline when it is saved."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -63,38 +95,10 @@ class Hooks:
         """Return kinds of trigger. Their fields become keys of a document's `schedule`."""
         raise NotImplementedError
 
-    @hookspec
-    def setu_periodic(self) -> Sequence[Periodic]:
-        """Return work for `setu serve` to repeat."""
-        raise NotImplementedError
-
-    @hookspec(firstresult=True)
-    def setu_priority(self, pipeline: Pipeline) -> int | None:
-        """Return the priority of the pipeline's jobs. Higher goes first; the default is 0."""
-        raise NotImplementedError
-
-    @hookspec
-    def setu_check_actor(self, workspace: Workspace, pipeline: Pipeline, actor: Actor) -> None:
-        """Raise a `ConfigError` if the actor may not start, resume or backfill the pipeline."""
-
-    @hookspec(firstresult=True)
-    def setu_job_definition(self, workspace: Workspace, job: Job) -> Definition | None:
-        """Return the saved version that a new job runs, if it is not to be the current one.
-
-        Called in the job's process, which may take its time. A resumed job keeps its version.
-        """
-        raise NotImplementedError
-
-    @hookspec
-    def setu_job_finished(self, workspace: Workspace, job: Job) -> None:
-        """Hear that a run succeeded or failed for good. An error here is only logged."""
-
 
 @cache
 def server_hooks() -> pluggy.HookRelay:
     """The installed extensions. One that fails to load is logged and left out."""
-    import logging
-
     manager, failures = load_hooks("setu.server", Hooks)
     for failure in failures:
         logging.getLogger(__name__).warning("%s", failure)

@@ -17,11 +17,13 @@ from fastapi import FastAPI
 from setu_pipelines import Workspace
 from setu_pipelines.cli import main
 from setu_pipelines.host import parse_definition, save_pipeline
-from setu_server.agent import dialing, routes, tokens
-from setu_server.agent.tasks import Grant
-from setu_server.audit import Actor
-from setu_server.jobs import leases, queue
-from setu_server.jobs.execution import execute
+from setu_server.access import agent_tokens
+from setu_server.api import agent_routes
+from setu_server.store.audit import Actor
+from setu_server.worker import leases, queue
+from setu_server.worker.agent import service
+from setu_server.worker.agent.tasks import TaskRunner
+from setu_server.worker.execution import execute
 
 
 @pytest.fixture
@@ -54,7 +56,9 @@ def work(workspace):
 
     def working(cancel=None):
         job = leases.claim(workspace.database, "test", now=datetime.now(UTC) + timedelta(hours=1))
-        return leases.settle(workspace, job, execute(workspace, job, cancel or threading.Event()))
+        return leases.finish_attempt(
+            workspace, job, execute(workspace, job, cancel or threading.Event())
+        )
 
     return working
 
@@ -98,7 +102,7 @@ def server(workspace, until):
     authority, app = trustme.CA(), FastAPI()
     authority.cert_pem.write_to_path("ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
-    app.include_router(routes.router(workspace))
+    app.include_router(agent_routes.router(workspace))
     running = uvicorn.Server(uvicorn.Config(app, ssl_certfile="server.pem", log_config=None))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         pool.submit(running.run, [listener])
@@ -110,15 +114,15 @@ def server(workspace, until):
 @pytest.fixture
 def agent(workspace, server, tmp_path):
     """Runs the agent `plant`. It shares no state with the server, and has only these variables."""
-    token = tokens.add_agent(workspace.database, "plant", Actor("me"))
+    token = agent_tokens.add_agent(workspace.database, "plant", Actor("me"))
 
     @contextmanager
     def running(given, queries=False, authority=Path("ca.pem"), **variables):
-        grant = Grant(Workspace(tmp_path / "agent", environ=variables), given, queries)
+        grant = TaskRunner(Workspace(tmp_path / "agent", environ=variables), given, queries)
         stopping = threading.Event()
-        with dialing.client(server, token, authority) as client, ThreadPoolExecutor(1) as pool:
+        with service.client(server, token, authority) as client, ThreadPoolExecutor(1) as pool:
             try:
-                yield pool.submit(dialing.run_agent, client, grant, stopping)
+                yield pool.submit(service.run_agent, client, grant, stopping)
             finally:
                 stopping.set()
 

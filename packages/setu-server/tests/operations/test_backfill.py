@@ -6,7 +6,8 @@ import pytest
 import setu
 from setu_pipelines import RunRequest, build, run_pipeline
 from setu_pipelines.host import saved_definition
-from setu_server.backfill import Span, run_backfill
+from setu_server.worker.backfill.ranges import CursorRange
+from setu_server.worker.backfill.runs import run_backfill
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ def test_a_stopped_backfill_resumes_without_repeating_rows(workspace, days, cli,
     cli("state set p --watermark 10")
     request = RunRequest(cancel=threading.Event())
     pipeline = build(workspace, saved_definition(workspace, "p"))
-    for _ in run_backfill(workspace, pipeline, Span("1", "10", "3"), request):
+    for _ in run_backfill(workspace, pipeline, CursorRange("1", "10", "3"), request):
         request.cancel.set()
     done = cli("backfill p --from 1 --to 10 --window 3 --json")
     assert (done["done_before"], done["rows_written"]) == (1, 6)
@@ -110,7 +111,7 @@ def test_a_window_leaves_a_newer_row_of_a_run_that_is_under_way(workspace, days,
 
     days(cursor="at")
     pipeline = build(workspace, saved_definition(workspace, "p"))
-    span = Span("2024-01-01", "2024-01-05", "9d")
+    span = CursorRange("2024-01-01", "2024-01-05", "9d")
     run_pipeline(workspace, pipeline, RunRequest(observe=live))
     assert sql("out.db", "SELECT id FROM t WHERE day IS NULL") == [(2,)]
 
@@ -125,7 +126,7 @@ def test_a_run_waits_for_a_window_which_then_replaces_any_row(workspace, days, c
     cli("run p")
     sql("out.db", "UPDATE t SET at = '2030-01-01 00:00:00+00:00', day = NULL WHERE id = 2")
     pipeline, heard = build(workspace, saved_definition(workspace, "p")), []
-    span = Span("2024-01-01", "2024-01-05", "9d")
+    span = CursorRange("2024-01-01", "2024-01-05", "9d")
     with ThreadPoolExecutor(1) as pool:
         list(run_backfill(workspace, pipeline, span, RunRequest(observe=window)))
     assert any(isinstance(each, setu.Committed) for each in heard)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from setu_server.jobs.broker import celery_app
+from setu_server.worker.broker import celery_app
 
 
 def heard(tmp_path, issued_to, query, login=""):

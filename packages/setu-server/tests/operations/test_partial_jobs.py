@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from setu_server.scheduling.scheduler import fire, sync
+from setu_server.scheduler.ticks import fire, sync
 
 
 @pytest.fixture(autouse=True)

@@ -12,10 +12,11 @@ import setu
 from setu_pipelines.store import timestamp
 from setu_pipelines.store.runs import find_run, get_run
 from setu_pipelines.store.tables import pipelines
-from setu_server.audit import Actor
-from setu_server.jobs import leases, queue
-from setu_server.jobs.outcomes import Outcome
-from setu_server.serving import background
+from setu_server.background import background
+from setu_server.store.audit import Actor
+from setu_server.store.jobs import get_job, list_jobs
+from setu_server.worker import leases, queue
+from setu_server.worker.outcomes import Outcome
 from testbed import postgres
 
 ME = Actor("me")
@@ -32,7 +33,7 @@ def test_jobs_go_by_priority_within_their_workloads_limits(workspace, save, cli)
         save(name, workload="heavy" if "heavy" in name else None)
         cli(f"jobs start {name} --priority {priority}")
     cli("jobs limit heavy 2")
-    assert leases.startable(workspace.database, later()) == {"default": 2, "heavy": 2}
+    assert leases.count_startable(workspace.database, later()) == {"default": 2, "heavy": 2}
     assert leases.claim(workspace.database, "w", ["default"]).pipeline == "high"
     with ThreadPoolExecutor(6) as pool:
         taken = [job for job in pool.map(leases.claim, [workspace.database] * 6, "abcdef") if job]
@@ -54,16 +55,16 @@ def test_a_silent_workers_job_goes_to_another_and_it_can_change_nothing(workspac
     again = leases.claim(database, "w", now=later(seconds=42))
     assert (again.id, again.attempts) == (first.id, 2)
     assert leases.renew(database, stale) == "lost"
-    assert leases.settle(workspace, stale, Outcome("failed")) is None
-    assert leases.settle(workspace, again, Outcome("succeeded")).status == "succeeded"
-    assert [leases.purge(workspace, later(days=days)) for days in (29, 31)] == [0, 1]
+    assert leases.finish_attempt(workspace, stale, Outcome("failed")) is None
+    assert leases.finish_attempt(workspace, again, Outcome("succeeded")).status == "succeeded"
+    assert [leases.purge(workspace.database, later(days=days)) for days in (29, 31)] == [0, 1]
 
 
 def test_a_job_that_keeps_crashing_fails_and_can_be_resumed(workspace, save, work, cli):
     save()
     job = queue.enqueue(workspace, "p", ME)
     while taken := leases.claim(workspace.database, "w", now=later(days=1)):
-        job = leases.settle(workspace, taken, Outcome("retry", "it died"))
+        job = leases.finish_attempt(workspace, taken, Outcome("retry", "it died"))
     assert (job.status, job.error) == ("failed", "it died; gave up after 12 tries")
     cli(f"jobs resume {job.id}")
     assert work().status == "succeeded"
@@ -99,9 +100,9 @@ def test_a_schedule_runs_by_itself_through_a_kill_a_cancel_and_an_edit(
     save(schedule={"cron": "* * * * *"}, **slow)
     database.change(pipelines.update().values(saved_at=timestamp(later(minutes=-1))))
     with background(workspace, slots=1):
-        job = until(lambda: queue.list_jobs(database).items)[-1]
+        job = until(lambda: list_jobs(database).items)[-1]
         cli("schedules pause p")
-        for other in queue.list_jobs(database).items[:-1]:
+        for other in list_jobs(database).items[:-1]:
             cli(f"jobs cancel {other.id}")
         first = until(written)
         save(prefix="new_")
@@ -109,10 +110,10 @@ def test_a_schedule_runs_by_itself_through_a_kill_a_cancel_and_an_edit(
         os.kill(process.pid, signal.SIGKILL)
         until(lambda: find_run(database, job.id).attempts == 2 and written() > first)
         cli(f"jobs cancel {job.id}")
-        until(lambda: queue.get_job(database, job.id).status == "cancelled")
+        until(lambda: get_job(database, job.id).status == "cancelled")
         assert written() < rows
         cli(f"jobs resume {job.id}")
-        until(lambda: queue.get_job(database, job.id).status == "succeeded")
+        until(lambda: get_job(database, job.id).status == "succeeded")
     assert sql("out.db", 'SELECT count(*), count(DISTINCT id) FROM "in"') == [(rows, rows)]
 
 
@@ -126,10 +127,10 @@ def test_an_outage_of_the_state_store_delays_a_job(workspace, save, sql, until):
             until(lambda: find_run(workspace.database, job.id))
             server.crash()
             with pytest.raises(setu.TransientError):
-                queue.get_job(workspace.database, job.id)
+                get_job(workspace.database, job.id)
             threading.Event().wait(1.5)
             server.start()
-            until(lambda: queue.get_job(workspace.database, job.id).status == "succeeded")
+            until(lambda: get_job(workspace.database, job.id).status == "succeeded")
         assert get_run(workspace.database, job.id).status == "succeeded"
     assert sql("out.db", 'SELECT count(*), count(DISTINCT id) FROM "in"') == [(500, 500)]
 

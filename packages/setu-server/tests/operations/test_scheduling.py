@@ -7,13 +7,13 @@ import pytest
 import setu
 from setu_pipelines.store import timestamp
 from setu_pipelines.store.tables import pipelines
-from setu_server.audit import Actor
-from setu_server.jobs import leases, queue
-from setu_server.jobs.outcomes import Outcome
-from setu_server.scheduling import settings, triggers
-from setu_server.scheduling.scheduler import fire, sync
-from setu_server.scheduling.schedules import get_schedule
-from setu_server.tables import jobs
+from setu_server.scheduler import settings, triggers
+from setu_server.scheduler.schedules import get_schedule
+from setu_server.scheduler.ticks import fire, sync
+from setu_server.store.audit import Actor
+from setu_server.store.tables import jobs
+from setu_server.worker import leases, queue
+from setu_server.worker.outcomes import Outcome
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 MINUTE = timedelta(minutes=1)
@@ -120,7 +120,7 @@ def test_the_breaker_stops_a_failing_schedule_until_it_is_reset(workspace, sched
     scheduled(cron="* * * * *", breaker=2)
     for minute, status in enumerate(["failed", "succeeded", "failed", "failed"], 1):
         assert fire(workspace, START + minute * MINUTE)
-        leases.settle(workspace, leases.claim(workspace.database, "w"), Outcome(status))
+        leases.finish_attempt(workspace, leases.claim(workspace.database, "w"), Outcome(status))
     assert get_schedule(workspace, "p").status == "tripped"
     assert fire(workspace, START + 5 * MINUTE) == []
     assert "active" in cli("schedules reset p --reason mended")
@@ -170,7 +170,7 @@ def test_a_file_in_a_bucket_fires(save, looks, s3_bucket):
         assert looks() + looks() + looks() == expected
 
 
-def test_a_plugin_adds_a_trigger(workspace, save, looks, monkeypatch, request):
+def test_a_plugin_adds_a_trigger(workspace, save, looks, monkeypatch):
     class Flag(triggers.Trigger):
         key = "flag"
         flag: str
@@ -184,9 +184,8 @@ def test_a_plugin_adds_a_trigger(workspace, save, looks, monkeypatch, request):
 
     kinds = settings.trigger_kinds() | {"flag": Flag}
     monkeypatch.setattr(settings, "trigger_kinds", lambda: kinds)
-    monkeypatch.setattr("setu_server.scheduling.scheduler.trigger_kinds", lambda: kinds)
-    settings.schedule_model.cache_clear()
-    request.addfinalizer(settings.schedule_model.cache_clear)
+    monkeypatch.setattr("setu_server.scheduler.ticks.trigger_kinds", lambda: kinds)
+    monkeypatch.setattr(settings, "Schedule", settings.schedule_model())
     save(schedule={"flag": "up"})
     assert looks() == 0
     assert "FileNotFoundError" in get_schedule(workspace, "p").error

@@ -17,14 +17,15 @@ import setu
 from setu_pipelines import build
 from setu_pipelines.host import saved_definition
 from setu_pipelines.store import digest
-from setu_server.agent import dialing
-from setu_server.agent.remote import Distant
-from setu_server.agent.tasks import Grant
-from setu_server.audit import Actor
-from setu_server.jobs import execution, leases, queue
-from setu_server.jobs.outcomes import Outcome
-from setu_server.jobs.sources import opened
-from setu_server.tables import jobs
+from setu_server.store.audit import Actor
+from setu_server.store.jobs import get_job
+from setu_server.store.tables import OPEN, jobs
+from setu_server.worker import execution, leases, queue
+from setu_server.worker.agent import service
+from setu_server.worker.agent.remote import RemoteSource
+from setu_server.worker.agent.tasks import TaskRunner
+from setu_server.worker.endpoints import open_endpoints
+from setu_server.worker.outcomes import Outcome
 
 ME = Actor("me")
 ROWS = "SELECT * FROM t ORDER BY id"
@@ -58,7 +59,7 @@ def stop_midway(workspace, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(execution, "_log_notice", observe)
             assert execution.execute(workspace, job, cancel).status == "cancelled"
-        return leases.settle(workspace, job, Outcome(status))
+        return leases.finish_attempt(workspace, job, Outcome(status))
 
     return stopping
 
@@ -165,7 +166,7 @@ def test_masked_values_are_never_staged_in_clear_and_go_with_the_job(
     cli(end.format(job=job))
     assert list(Path("stage").iterdir()) == []
     assert sql(workspace.database.name, "SELECT key FROM setu_staging") == [(None,)]
-    assert queue.get_job(workspace.database, job.id).status == "cancelled"
+    assert get_job(workspace.database, job.id).status == "cancelled"
 
 
 def test_a_masked_key_is_not_in_the_checkpoint_of_an_extract(save, sql, work, monkeypatch, run):
@@ -193,7 +194,7 @@ def test_what_an_agent_writes_after_its_job_has_ended_is_swept(workspace, save, 
     [(folder,)] = sql(workspace.database.name, "SELECT folder FROM setu_staging")
     os.mkdir(folder)
     Path(folder, "late").touch()
-    leases.sweep(workspace, datetime.now(UTC) + timedelta(hours=1))
+    leases.sweep(workspace.database, datetime.now(UTC) + timedelta(hours=1))
     assert (staged(), sql(workspace.database.name, "SELECT * FROM setu_staging")) == ([], [])
 
 
@@ -244,7 +245,7 @@ def test_a_load_from_unencrypted_files_is_finished(workspace, save, run, cli, sq
 
 
 def test_waiting_for_an_absent_agent_takes_no_slot(workspace, save, run, agent, until, monkeypatch):
-    monkeypatch.setattr("setu_server.agent.remote.PATIENCE", 0)
+    monkeypatch.setattr("setu_server.worker.agent.remote.WAIT_SECONDS", 0)
     save(agent="plant", source="${A}")
     job = run()
     later = (datetime.now(UTC) + timedelta(minutes=5)).isoformat()
@@ -259,9 +260,9 @@ def test_waiting_for_an_absent_agent_takes_no_slot(workspace, save, run, agent, 
 def test_a_job_leaves_its_slot_when_its_agent_goes_midway(save, run, agent, monkeypatch):
     def observe(job, event):
         if isinstance(event, setu.Started):
-            monkeypatch.setattr(dialing, "_post", lambda *_: {"job": None})
-            monkeypatch.setattr("setu_server.agent.tokens._SILENT_AFTER", -1, raising=False)
-            monkeypatch.setattr("setu_server.agent.remote.PATIENCE", 0)
+            monkeypatch.setattr(service, "_post", lambda *_: {"job": None})
+            monkeypatch.setattr("setu_server.access.agent_tokens._OFFLINE_AFTER", -1)
+            monkeypatch.setattr("setu_server.worker.agent.remote.WAIT_SECONDS", 0)
         elif isinstance(event, setu.Notice):
             notices.append(event.message)
 
@@ -277,13 +278,15 @@ def test_a_job_leaves_its_slot_when_its_agent_goes_midway(save, run, agent, monk
 def test_an_agent_with_another_source_refuses_its_part(save, run, sql, agent, monkeypatch):
     def swapping(self, task, cancel):
         if task["call"] in ("stage", "extract"):
-            self = Grant(type(self.workspace)(Path("b"), environ={"A": "sqlite:///b.db"}), ["A"])
+            self = TaskRunner(
+                type(self.workspace)(Path("b"), environ={"A": "sqlite:///b.db"}), ["A"]
+            )
         return perform(self, task, cancel)
 
     shutil.copy("in.db", "b.db")
     sql("b.db", "UPDATE t SET email = 'other'")
-    perform = Grant.perform
-    monkeypatch.setattr(Grant, "perform", swapping)
+    perform = TaskRunner.perform
+    monkeypatch.setattr(TaskRunner, "perform", swapping)
     save(agent="plant", source="${A}", retries=0)
     with agent(["A"], A="sqlite:///in.db"):
         assert "not the source that the run began with" in run().error
@@ -341,15 +344,15 @@ def test_a_wider_schema_does_not_extract_again(save, run, sql, agent, monkeypatc
 
     rows = [{"id": n} for n in range(60)] + [{"id": 60, "late": "x"}, {"id": 61}]
     Path("in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    calls, perform, discovered = [], Grant.perform, setu.ConfiguredSource.streams
+    calls, perform, discovered = [], TaskRunner.perform, setu.ConfiguredSource.streams
 
     def narrow(self, *given):
         found = discovered(self, *given)
-        if not isinstance(self, Distant):
+        if not isinstance(self, RemoteSource):
             return found
         return [replace(each, schema=pa.schema([each.schema.field("id")])) for each in found]
 
-    monkeypatch.setattr(Grant, "perform", counting)
+    monkeypatch.setattr(TaskRunner, "perform", counting)
     monkeypatch.setattr(setu.ConfiguredSource, "streams", narrow)
     save(agent="plant", source="${A}", batch_rows=10)
     with agent(["A"], A="in.jsonl"):
@@ -369,7 +372,7 @@ def test_a_job_whose_append_a_later_run_has_made_does_nothing(
     if status == "cancelled":
         assert "nothing to resume" in cli(f"jobs resume {job.id}", 2)
     else:
-        assert work().status not in queue.OPEN
+        assert work().status not in OPEN
     assert sql("out.db", ROWS) == sql("in.db", ROWS)
 
 
@@ -378,9 +381,9 @@ def test_an_agents_files_are_private_from_their_first_byte(workspace, monkeypatc
         Path("made").touch()
         raise setu.ConfigError("revoked")
 
-    monkeypatch.setattr(dialing, "_post", take)
+    monkeypatch.setattr(service, "_post", take)
     with pytest.raises(setu.ConfigError, match="revoked"):
-        dialing.run_agent(None, Grant(workspace, []), threading.Event())
+        service.run_agent(None, TaskRunner(workspace, []), threading.Event())
     assert stat.S_IMODE(Path("made").stat().st_mode) == 0o600
 
 
@@ -395,7 +398,10 @@ def test_an_agent_has_the_capabilities_of_its_source(workspace, save, agent, pos
     with (
         agent(["A"], A=postgres_url),
         workspace.registry.source(postgres_url) as direct,
-        opened(workspace, build(workspace, pipeline), job, threading.Event()) as (distant, _),
+        open_endpoints(workspace, build(workspace, pipeline), job, threading.Event()) as (
+            distant,
+            _,
+        ),
     ):
         has = [{p for p in protocols if isinstance(s.plugin, p)} for s in (direct, distant)]
     assert has[0] - has[1] == set()

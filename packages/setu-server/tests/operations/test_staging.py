@@ -7,11 +7,13 @@ from pyarrow.fs import FileSelector
 
 import setu
 from setu_pipelines.store.rejects import list_rejects
-from setu_server.agent import dialing, routes, tokens
-from setu_server.audit import Actor
-from setu_server.jobs import queue
-from setu_server.staging import areas, loading
-from setu_server.tables import jobs
+from setu_server.access import agent_tokens
+from setu_server.api import agent_routes
+from setu_server.store.audit import Actor
+from setu_server.store.tables import jobs
+from setu_server.worker import queue
+from setu_server.worker.agent import service
+from setu_server.worker.staging import areas, staged_source
 from testbed.server import PASSWORD
 
 ME = Actor("me")
@@ -44,8 +46,8 @@ def cleared(monkeypatch):
         found.append(len(list(Path(root).glob("*/*/rows/*.json"))))
         return deleting(root)
 
-    deleting = areas.clear
-    monkeypatch.setattr(areas, "clear", clear)
+    deleting = areas.try_remove
+    monkeypatch.setattr(areas, "try_remove", clear)
     return found
 
 
@@ -80,9 +82,9 @@ def test_a_damaged_staged_file_is_caught(workspace, save, run, work, sql, stage,
     )
     save(source="sqlite:///in.db")
     stage(1)
-    staged = loading.Staging._stage
+    staged = staged_source.StagedSource._stage
     with monkeypatch.context() as patch:
-        patch.setattr(loading.Staging, "_stage", damaging)
+        patch.setattr(staged_source.StagedSource, "_stage", damaging)
         assert "does not match its checksum" in run().error
     assert sql("out.db", "SELECT id FROM t") == []
     queue.enqueue(workspace, "p", ME, restart=True)
@@ -108,15 +110,15 @@ def test_an_agent_extracts_to_s3_with_the_result_of_a_direct_copy_and_no_secret(
     save("direct", source="${HERE}", destination="${DIRECT}", defaults=settings)
     save(agent="plant", source="${ERP}", destination="${OUT}", defaults=settings)
     blobs, tasks = [], []
-    clear = areas.clear
-    monkeypatch.setattr(areas, "clear", lambda root: blobs.extend(staged()) or clear(root))
-    settle = routes.leases.settle
+    clear = areas.try_remove
+    monkeypatch.setattr(areas, "try_remove", lambda root: blobs.extend(staged()) or clear(root))
+    settle = agent_routes.leases.finish_attempt
 
     def settling(*arguments):
         tasks.append(repr((arguments[1:], workspace.database.rows(jobs.select()))))
         return settle(*arguments)
 
-    monkeypatch.setattr(routes.leases, "settle", settling)
+    monkeypatch.setattr(agent_routes.leases, "finish_attempt", settling)
     with agent(["ERP"], ERP=shop):
         for change in "SELECT 1", MORE:
             sql(shop, change)
@@ -156,7 +158,7 @@ def test_an_agent_does_only_what_it_was_given(save, run, sql, agent, stage):
 
 
 def test_a_run_waits_for_an_absent_agent(save, run, agent, stage, monkeypatch):
-    monkeypatch.setattr("setu_server.agent.remote.PATIENCE", 0)
+    monkeypatch.setattr("setu_server.worker.agent.remote.WAIT_SECONDS", 0)
     save(agent="plant", source="${A}")
     job = run()
     assert (job.status, "did not take its job" in job.error) == ("queued", True)
@@ -174,7 +176,7 @@ def test_an_agent_stops_if_revoked_or_if_it_cannot_trust_the_server(agent, cli, 
         cli("agents revoke plant")
         assert "revoked" in str(running.exception(30))
     with pytest.raises(setu.ConfigError, match="https://"):
-        dialing.client("http://setu.invalid", "token")
+        service.client("http://setu.invalid", "token")
 
 
 def test_the_agent_command_trusts_the_authority_that_it_is_given(server, cli, monkeypatch):
@@ -188,13 +190,13 @@ def test_the_agent_command_trusts_the_authority_that_it_is_given(server, cli, mo
 
 def test_an_agent_reaches_only_its_own_jobs(workspace, save):
     app = FastAPI()
-    app.include_router(routes.router(workspace))
-    login = {"Authorization": f"Bearer {tokens.add_agent(workspace.database, 'plant', ME)}"}
+    app.include_router(agent_routes.router(workspace))
+    login = {"Authorization": f"Bearer {agent_tokens.add_agent(workspace.database, 'plant', ME)}"}
     save()
     job = queue.enqueue(workspace, "p", ME)
     client, body = TestClient(app), {"id": job.id, "status": "failed"}
     assert client.post("/agent/take", headers=login).json() == {"job": None}
-    routes.leases.claim(workspace.database, "worker")
+    agent_routes.leases.claim(workspace.database, "worker")
     assert client.post("/agent/finish", headers=login, json=body).json() == {"taken": False}
     for route in "take", "renew", "finish":
         assert client.post(f"/agent/{route}", json=body).status_code == 401

@@ -17,9 +17,11 @@ import redis
 import trustme
 
 from setu_pipelines.store.runs import find_run
-from setu_server.audit import Actor
-from setu_server.jobs import queue
-from setu_server.serving import background
+from setu_server.background import background
+from setu_server.store.audit import Actor
+from setu_server.store.jobs import get_job, list_jobs
+from setu_server.store.tables import OPEN
+from setu_server.worker import queue
 from testbed import valkey
 from testbed.server import PASSWORD
 
@@ -91,10 +93,10 @@ def test_each_row_arrives_once_though_a_worker_the_broker_and_the_scheduler_die(
         workers = [service("worker", "--slots", "1", "--workload", "bulk") for _ in range(2)]
 
         def parts():
-            return queue.list_jobs(database, kind="part", status="running").items
+            return list_jobs(database, kind="part", status="running").items
 
         [part] = until(lambda: sql(out, "SELECT count(*) FROM t")[0][0] and parts())
-        leader = queue.get_job(database, job.id).worker
+        leader = get_job(database, job.id).worker
         assert part.worker != leader
         [doomed] = [each for each in workers if leader.endswith(f":{each.pid}")]
         doomed.kill()
@@ -104,7 +106,7 @@ def test_each_row_arrives_once_though_a_worker_the_broker_and_the_scheduler_die(
         tls = "--cert-file", "cert.pem", "--key-file", "key.pem"
         service("serve", "--host", "localhost", "--port", "0", *tls)
         broker.start()
-        until(lambda: queue.get_job(database, job.id).status not in queue.OPEN, 200)
+        until(lambda: get_job(database, job.id).status not in OPEN, 200)
         [address] = until(lambda: re.findall(r"https://localhost:\d+", Path("3.log").read_text()))
         health = httpx.get(f"{address}/healthz", verify=trust, trust_env=False, timeout=30)
         assert health.json() == {"status": "ok"}
@@ -112,7 +114,7 @@ def test_each_row_arrives_once_though_a_worker_the_broker_and_the_scheduler_die(
         survivor.terminate()
         assert survivor.wait(30) == 0
 
-    ended = queue.get_job(database, job.id)
+    ended = get_job(database, job.id)
     assert (ended.status, ended.attempts > 1) == ("succeeded", True)
     good = ROWS - ROWS // 1000
     assert sql(out, "SELECT count(*), count(DISTINCT id) FROM t") == [(good, good)]
@@ -150,8 +152,8 @@ def test_a_worker_with_another_mask_key_or_source_leaves_its_parts(
             until(lambda: len(logged("ready")) == 2)
             for name in "keys", "sources":
                 job = queue.enqueue(workspace, name, Actor("me")).id
-                until(lambda job=job: queue.get_job(database, job).status not in queue.OPEN)
-                assert queue.get_job(database, job).error is None
+                until(lambda job=job: get_job(database, job).status not in OPEN)
+                assert get_job(database, job).error is None
                 assert any(e["kind"] == "part" and e["pipeline"] == name for e in logged("started"))
 
     for table in "hashed", "t":

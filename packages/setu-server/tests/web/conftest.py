@@ -7,7 +7,7 @@ import setu
 from setu_pipelines import Workspace
 from setu_server.access.tokens import add_token
 from setu_server.api import create_api
-from setu_server.audit import Actor
+from setu_server.store.audit import Actor
 
 
 @pytest.fixture(scope="session")

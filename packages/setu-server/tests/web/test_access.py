@@ -4,9 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from setu_server.access.tokens import ROLES, add_token, first_link
-from setu_server.api.gate import COOKIE, MAX_BODY
-from setu_server.audit import Actor
+from setu_server.api.middleware import COOKIE, MAX_BODY
 from setu_server.cli.access import tokens
+from setu_server.store.audit import Actor
 
 VIEWER_MAY_NOT_READ = {
     "/api/tokens": "admin",

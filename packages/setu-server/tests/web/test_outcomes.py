@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from setu_server.jobs import execution, leases
+from setu_server.worker import execution, leases
 
 REGIONS = """\
 source: sqlite:///in.db
@@ -29,7 +29,7 @@ def run(operator, workspace, files, sql):
             operator.put("/api/pipelines/p", json={"text": text}).raise_for_status()
         operator.post("/api/pipelines/p/runs", json={"params": params}).raise_for_status()
         job = leases.claim(workspace.database, "test")
-        leases.settle(workspace, job, execution.execute(workspace, job, threading.Event()))
+        leases.finish_attempt(workspace, job, execution.execute(workspace, job, threading.Event()))
         return operator.get(f"/api/runs/{job.id}").json()
 
     return started

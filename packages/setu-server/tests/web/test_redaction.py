@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from setu_pipelines import build, find_definition, run_pipeline
-from setu_server.jobs import execution, leases
+from setu_server.worker import execution, leases
 
 CHECK = {"validate": {"checks": ["ssn <> '987-65-4321'"]}}
 ROW = {"id": "2", "email": "bo@example.org", "ssn": "987-65-4321"}
@@ -33,7 +33,7 @@ def run(author, workspace):
         author.put("/api/pipelines/p", json={"text": text}).raise_for_status()
         author.post("/api/pipelines/p/runs").raise_for_status()
         job = leases.claim(workspace.database, "test")
-        leases.settle(workspace, job, execution.execute(workspace, job, threading.Event()))
+        leases.finish_attempt(workspace, job, execution.execute(workspace, job, threading.Event()))
 
     return saved_and_run
 

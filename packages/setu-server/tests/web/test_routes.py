@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from setu_server.alerts.store import apply_verdicts
-from setu_server.jobs import execution, leases
+from setu_server.store.alerts import apply_verdicts
+from setu_server.worker import execution, leases
 
 TEXT = """\
 source: people.csv
@@ -27,7 +27,7 @@ def saved(operator, files):
 
 def work(workspace):
     job = leases.claim(workspace.database, "test")
-    leases.settle(workspace, job, execution.execute(workspace, job, threading.Event()))
+    leases.finish_attempt(workspace, job, execution.execute(workspace, job, threading.Event()))
 
 
 def target(files, sql="select id, loud from people order by id"):

@@ -18,9 +18,9 @@ from setu_pipelines.cli import main
 from setu_pipelines.host import pipeline_of_run, saved_definition
 from setu_pipelines.store import digest, unseal
 from setu_pipelines.store.runs import get_run
-from setu_server.access.sealing import find_connection
-from setu_server.alerts import delivery
-from setu_server.policies.clearances import list_clearances
+from setu_server.access.credentials import find_connection
+from setu_server.governance.alerts import delivery
+from setu_server.governance.policies.clearances import list_clearances
 
 SPACED = "postgresql://ann:Zqcorr Zqhors Zqbatt@db.invalid/shop"
 CUT_SHORT = "postgresql://db.invalid/shop?password=*** Zqtail&port=1"
@@ -74,7 +74,7 @@ def test_the_api_keeps_and_gives_no_part_of_any_password(scheme, admin, workspac
 def first_schema(connection):
     for name, folder in (
         ("pipelines", Path(setu_pipelines.__file__).parent / "store/migrations/versions"),
-        ("server", Path(setu_server.__file__).parent / "migrations"),
+        ("server", Path(setu_server.__file__).parent / "store/migrations"),
     ):
         config = Config(attributes={"connection": connection, "name": name})
         config.set_main_option("script_location", "setu_pipelines.store:migrations")

@@ -4,7 +4,7 @@ from datetime import timedelta
 from click.testing import CliRunner
 
 from setu_pipelines.cli import main
-from setu_server import web
+from setu_server import app
 from setu_server.access import tokens
 
 
@@ -19,9 +19,9 @@ def link(*arguments):
 
 
 def test_the_first_link_works_once_and_is_no_token(workspace, anonymous, monkeypatch, capsys):
-    monkeypatch.setattr(web, "create_api", lambda workspace: None)
-    monkeypatch.setattr(web, "mount_console", lambda app: None)
-    web.create_app(workspace, "http://127.0.0.1:1")
+    monkeypatch.setattr(app, "create_api", lambda workspace: None)
+    monkeypatch.setattr(app, "mount_console", lambda app: None)
+    app.create_app(workspace, "http://127.0.0.1:1")
     [code] = re.findall(r"/signin#token=(\S+)", capsys.readouterr().err)
     assert anonymous.get("/api/me", headers={"Authorization": f"Bearer {code}"}).status_code == 401
     assert sign_in(anonymous, code) == 303

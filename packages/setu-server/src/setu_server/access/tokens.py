@@ -15,9 +15,9 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines.host import NAME
 from setu_pipelines.store import ConflictError, Database, timestamp
-from setu_server import audit
-from setu_server.access.tables import links, sessions, tokens
-from setu_server.audit import Actor
+from setu_server.store import audit
+from setu_server.store.audit import Actor
+from setu_server.store.tables import links, sessions, tokens
 
 Role = Literal["viewer", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)

@@ -7,15 +7,15 @@ from importlib.metadata import version
 from fastapi import APIRouter, FastAPI
 
 from setu_pipelines import Workspace
-from setu_server.agent import routes as agent_routes
 from setu_server.api import (
     administration,
+    agent_routes,
     alerts,
     catalog,
     connections,
-    inspection,
     overview,
     pipelines,
+    previews,
     rejects,
     runs,
     schedules,
@@ -23,7 +23,7 @@ from setu_server.api import (
     verifications,
 )
 from setu_server.api.errors import RESPONSES, handle_errors
-from setu_server.api.gate import Attempts, Gate
+from setu_server.api.middleware import LoginThrottle, SecurityMiddleware
 
 __all__ = ["create_api"]
 
@@ -38,8 +38,8 @@ def create_api(workspace: Workspace) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.workspace, app.state.attempts = workspace, Attempts()
-    app.add_middleware(Gate, workspace=workspace, attempts=app.state.attempts)
+    app.state.workspace, app.state.attempts = workspace, LoginThrottle()
+    app.add_middleware(SecurityMiddleware, workspace=workspace, attempts=app.state.attempts)
     handle_errors(app, workspace)
 
     @app.get("/healthz", tags=["administration"])
@@ -48,7 +48,7 @@ def create_api(workspace: Workspace) -> FastAPI:
 
     api = APIRouter(prefix="/api", responses=RESPONSES)
     for each in (
-        *(catalog, connections, overview, pipelines, inspection, runs, rejects, verifications),
+        *(catalog, connections, overview, pipelines, previews, runs, rejects, verifications),
         *(schedules, alerts, administration),
     ):
         api.include_router(each.router)

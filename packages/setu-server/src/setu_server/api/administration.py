@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field
 
 from setu_pipelines.host import NAME
 from setu_pipelines.store import Page
-from setu_server import audit
-from setu_server.access import limits, tokens
-from setu_server.access.limits import Allowance
+from setu_server.access import agent_tokens as agents
+from setu_server.access import allowlists, tokens
+from setu_server.access.allowlists import Allowance
 from setu_server.access.tokens import Role, Token
-from setu_server.agent import tokens as agents
-from setu_server.api.calling import Admin, Body, Paging, Viewer
+from setu_server.api.dependencies import Admin, Body, Paging, Viewer
 from setu_server.api.errors import refused_as
+from setu_server.store import audit
 
 router = APIRouter(tags=["administration"])
 Name = Annotated[str, Field(pattern=NAME)]
@@ -37,19 +37,19 @@ class NewToken(NewAgent):
     permissions: list[Name] = Field(default=[], description="Those that pipelines may require.")
 
 
-class Issued(BaseModel):
+class IssuedToken(BaseModel):
     name: str
     token: str = Field(description="Shown only this once.")
 
 
 class NewAllowance(Body):
-    kind: limits.Kind
+    kind: allowlists.Kind
     value: str = Field(max_length=1000, description="A folder, s3://BUCKET/PREFIX, NAME or NAME_*.")
 
 
 @router.get("/me")
 def get_me(caller: Viewer) -> Me:
-    return Me(**vars(caller.token), folder=str(limits.files_folder(caller.workspace)))
+    return Me(**vars(caller.token), folder=str(allowlists.files_folder(caller.workspace)))
 
 
 @router.get("/tokens")
@@ -58,9 +58,9 @@ def list_tokens(caller: Admin, paging: Paging) -> Page[Token]:
 
 
 @router.post("/tokens", status_code=201)
-def add_token(caller: Admin, new: NewToken) -> Issued:
+def add_token(caller: Admin, new: NewToken) -> IssuedToken:
     made = tokens.add_token(caller.database, actor=caller.token.actor, **dict(new))
-    return Issued(name=new.name, token=made)
+    return IssuedToken(name=new.name, token=made)
 
 
 @router.delete("/tokens/{name}", status_code=204)
@@ -74,18 +74,18 @@ def revoke_token(caller: Admin, name: str) -> None:
 @router.get("/allowed")
 def list_allowed(caller: Viewer, paging: Paging) -> Page[Allowance]:
     """The paths and variables that pipelines may use through the server."""
-    return paging.of(limits.list_allowed(caller.workspace), lambda e: f"{e.kind} {e.value}")
+    return paging.of(allowlists.list_allowed(caller.workspace), lambda e: f"{e.kind} {e.value}")
 
 
 @router.post("/allowed", status_code=201)
 def allow(caller: Admin, new: NewAllowance) -> Allowance:
-    return limits.allow(caller.workspace, new.kind, new.value, caller.token.actor)
+    return allowlists.allow(caller.workspace, new.kind, new.value, caller.token.actor)
 
 
 @router.delete("/allowed", status_code=204)
-def disallow(caller: Admin, kind: limits.Kind, value: str) -> None:
+def disallow(caller: Admin, kind: allowlists.Kind, value: str) -> None:
     with refused_as(404):
-        limits.disallow(caller.workspace, kind, value, caller.token.actor)
+        allowlists.disallow(caller.workspace, kind, value, caller.token.actor)
 
 
 @router.get("/agents")
@@ -94,9 +94,9 @@ def list_agents(caller: Viewer, paging: Paging) -> Page[agents.Agent]:
 
 
 @router.post("/agents", status_code=201)
-def add_agent(caller: Admin, new: NewAgent) -> Issued:
+def add_agent(caller: Admin, new: NewAgent) -> IssuedToken:
     made = agents.add_agent(caller.database, new.name, caller.token.actor)
-    return Issued(name=new.name, token=made)
+    return IssuedToken(name=new.name, token=made)
 
 
 @router.delete("/agents/{name}", status_code=204)

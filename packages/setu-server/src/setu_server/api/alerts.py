@@ -8,10 +8,10 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from setu_pipelines.store import Page
-from setu_server.alerts import store
-from setu_server.api.calling import Operator, Paging, Reasoned, Viewer
+from setu_server.api.dependencies import Operator, Paging, Viewer, WithReason
 from setu_server.api.errors import refused_as
-from setu_server.metrics.exposition import CONTENT_TYPE, render_metrics
+from setu_server.governance.metrics.prometheus import CONTENT_TYPE, render_metrics
+from setu_server.store import alerts
 
 router = APIRouter(tags=["alerts"])
 metrics = APIRouter(tags=["alerts"])
@@ -23,19 +23,19 @@ def list_alerts(
     paging: Paging,
     pipeline: str | None = None,
     status: Literal["open", "acknowledged", "resolved"] | None = None,
-) -> Page[store.Alert]:
+) -> Page[alerts.Alert]:
     """Newest first."""
-    return store.list_alerts(caller.database, pipeline=pipeline, status=status, **vars(paging))
+    return alerts.list_alerts(caller.database, pipeline=pipeline, status=status, **vars(paging))
 
 
 @router.post("/alerts/{id}/acknowledge")
-def acknowledge_alert(caller: Operator, id: int, why: Reasoned | None = None) -> store.Alert:
+def acknowledge_alert(caller: Operator, id: int, why: WithReason | None = None) -> alerts.Alert:
     reason = why.reason if why else ""
     with refused_as(404):
-        return store.acknowledge_alert(caller.database, id, caller.token.actor, reason)
+        return alerts.acknowledge_alert(caller.database, id, caller.token.actor, reason)
 
 
 @metrics.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 def get_metrics(caller: Viewer) -> Response:
     """In Prometheus's text format."""
-    return Response(render_metrics(caller.workspace), media_type=CONTENT_TYPE)
+    return Response(render_metrics(caller.database), media_type=CONTENT_TYPE)

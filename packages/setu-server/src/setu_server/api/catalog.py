@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from setu_pipelines.host import describe_plugin, document_schema
 from setu_pipelines.store import Page
-from setu_server.api.calling import Paging, Viewer
+from setu_server.api.dependencies import Paging, Viewer
 from setu_server.api.errors import refused_as
 
 _schema = lru_cache(maxsize=1)(document_schema)  # plugins load once, at the start

@@ -12,12 +12,12 @@ from pydantic import BaseModel, Field
 import setu
 from setu_pipelines.host import Side, check_connection, describe_streams, probe_connection
 from setu_pipelines.store import Page, connections
-from setu_server.access import sealing
-from setu_server.access.limits import files_folder
-from setu_server.api.calling import Admin, Body, Caller, Operator, Paging, Viewer
+from setu_server.access import credentials
+from setu_server.access.allowlists import files_folder
+from setu_server.api.dependencies import Admin, Body, Caller, Operator, Paging, Viewer
 from setu_server.api.errors import refused_as
-from setu_server.policies.clearances import list_clearances, set_clearance
-from setu_server.policies.settings import Level
+from setu_server.governance.policies.clearances import list_clearances, set_clearance
+from setu_server.governance.settings import Level
 
 router = APIRouter(tags=["connections"])
 
@@ -39,7 +39,7 @@ class ConnectionEdit(Body):
     replace: bool = False
 
 
-class Test(Body):
+class TestRequest(Body):
     connection: str | dict[str, Any] = Field(description="A saved name, URL, path or mapping.")
     side: Side | None = Field(default=None, description="By default a source, if it can be one.")
     replaces: str | None = Field(
@@ -47,13 +47,13 @@ class Test(Body):
     )
 
 
-class Tested(BaseModel):
+class TestReply(BaseModel):
     kind: str
     role: str
     identity: str
 
 
-class Discovery(Body):
+class DiscoverRequest(Body):
     connection: str | dict[str, Any] = Field(description="A saved name, URL, path or mapping.")
     streams: list[str] = Field(default=[], description="Names or wildcards; by default all.")
     query: str | None = None
@@ -92,7 +92,7 @@ def list_connections(caller: Viewer, paging: Paging) -> Page[Connection]:
 
 @router.get("/connections/{name}")
 def get_connection(caller: Viewer, name: str) -> Connection:
-    if saved := sealing.find_connection(caller.workspace, name):
+    if saved := credentials.find_connection(caller.workspace, name):
         return _shown(caller, saved, list_clearances(caller.database))
     raise HTTPException(404, f"no connection is named {name!r}")
 
@@ -101,9 +101,9 @@ def get_connection(caller: Viewer, name: str) -> Connection:
 def save_connection(caller: Admin, name: str, edit: ConnectionEdit) -> Connection:
     """Secrets are stored encrypted, and no route returns them. Nothing is contacted."""
     with caller.database.lock(f"connection {name}", wait=True):
-        if not edit.replace and sealing.find_connection(caller.workspace, name):
+        if not edit.replace and credentials.find_connection(caller.workspace, name):
             raise HTTPException(409, f"a connection is already named {name!r}; choose another")
-        sealing.seal_connection(caller.workspace, name, edit.options)
+        credentials.save_encrypted_connection(caller.workspace, name, edit.options)
     caller.record("connection.save", name)
     if list_clearances(caller.database).get(name) != edit.clearance:
         set_clearance(caller.database, name, edit.clearance, caller.token.actor)
@@ -118,20 +118,20 @@ def remove_connection(caller: Admin, name: str) -> None:
 
 
 @router.post("/test")
-def test_connection(caller: Operator, test: Test) -> Tested:
+def test_connection(caller: Operator, test: TestRequest) -> TestReply:
     """Reach the system. If that fails, the status is 424."""
     workspace, given = caller.workspace, test.connection
     folder: Path = files_folder(workspace)
     if isinstance(given, dict) and "connection" not in given:
         if test.replaces and not caller.token.has("admin"):
             raise HTTPException(403, "only an admin may try a saved secret with other options")
-        given, folder = sealing.with_kept_secrets(workspace, test.replaces, given)
+        given, folder = credentials.with_kept_secrets(workspace, test.replaces, given)
         check_connection(workspace, given, folder, test.side)
-    return Tested(**probe_connection(workspace, given, test.side, folder))
+    return TestReply(**probe_connection(workspace, given, test.side, folder))
 
 
 @router.post("/discover")
-def discover_streams(caller: Operator, paging: Paging, wanted: Discovery) -> Page[Stream]:
+def discover_streams(caller: Operator, paging: Paging, wanted: DiscoverRequest) -> Page[Stream]:
     """A source's streams, with their columns and advice on cursors."""
     folder = files_folder(caller.workspace)
     found = describe_streams(

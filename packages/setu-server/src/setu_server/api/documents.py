@@ -11,13 +11,13 @@ import setu
 from setu_pipelines import Definition, Pipeline, build
 from setu_pipelines.host import parse_definition, saved_definition
 from setu_pipelines.store.pipelines import get_version
-from setu_server.access.limits import files_folder
-from setu_server.api.calling import Caller
+from setu_server.access.allowlists import files_folder
+from setu_server.api.dependencies import Caller
 from setu_server.api.errors import refused_as
-from setu_server.rollouts.store import in_force
+from setu_server.governance.rollouts.versions import in_force
 
 
-def saved(
+def saved_pipeline(
     caller: Caller, name: str, params: Mapping[str, str] | None = None, *, latest: bool = False
 ) -> Pipeline:
     """The version in force or, if `latest`, the one that a roll-out may still hold back."""
@@ -29,7 +29,7 @@ def saved(
     return pipeline
 
 
-def drafted(caller: Caller, text: str, name: str | None) -> Definition:
+def draft_definition(caller: Caller, text: str, name: str | None) -> Definition:
     """The saved pipeline of that name if `text` is just what it says; otherwise a limited one."""
     folder = files_folder(caller.workspace)
     with suppress(setu.ConfigError):

@@ -17,7 +17,7 @@ import setu
 from setu_pipelines import Workspace
 from setu_pipelines.host import NAME, PipelineError
 from setu_pipelines.store import ConflictError
-from setu_server.jobs.queue import JobStateError
+from setu_server.store.jobs import JobStateError
 
 log = logging.getLogger(__name__)
 

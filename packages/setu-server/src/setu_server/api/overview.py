@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from setu_pipelines.store import refresh_runs
 from setu_pipelines.store.tables import connections, pipelines, rejects, runs
-from setu_server.api.calling import Viewer
-from setu_server.tables import jobs
+from setu_server.api.dependencies import Viewer
+from setu_server.store.tables import jobs
 
 router = APIRouter(tags=["pipelines"])
 

@@ -14,11 +14,11 @@ from setu_pipelines import build, host
 from setu_pipelines.host import saved_definition
 from setu_pipelines.store import Page, Run, pipelines
 from setu_server.api import documents
-from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
+from setu_server.api.dependencies import Caller, Operator, Paging, Viewer, WithReason
 from setu_server.api.errors import refused_as
 from setu_server.api.redaction import visible_trials
-from setu_server.rollouts import store as rollouts
-from setu_server.tables import schedules
+from setu_server.governance.rollouts import versions as rollouts
+from setu_server.store.tables import schedules
 
 router = APIRouter(prefix="/pipelines", tags=["pipelines"])
 
@@ -42,7 +42,7 @@ class PipelineDetail(PipelineSummary):
     params: dict[str, str | bool | None] = Field(description="Each with its default.")
 
 
-class Edit(Reasoned):
+class Edit(WithReason):
     text: str = Field(description="The document, in YAML or JSON.")
     base: int = Field(
         default=0, ge=0, description="The version that this edit began from; 0 if new."
@@ -81,7 +81,7 @@ def get_pipeline(caller: Viewer, name: str) -> PipelineDetail:
 def save_pipeline(caller: Operator, name: str, edit: Edit) -> PipelineDetail:
     """If someone else has saved it since version `base`, the status is 409."""
     _may_change(caller, name)
-    definition = documents.drafted(caller, edit.text, name)
+    definition = documents.draft_definition(caller, edit.text, name)
     if not caller.token.has("admin"):
         caller.permitted(build(caller.workspace, definition))
     _, version, is_new = host.save_pipeline(caller.workspace, definition, name, edit.base)
@@ -125,9 +125,9 @@ def list_trials(caller: Viewer, paging: Paging, name: str) -> Page[rollouts.Tria
 
 
 @router.post("/{name}/promote")
-def promote_version(caller: Operator, name: str, why: Reasoned | None = None) -> rollouts.Trial:
+def promote_version(caller: Operator, name: str, why: WithReason | None = None) -> rollouts.Trial:
     """Put the latest version in force, however its trial went."""
-    documents.saved(caller, name, latest=True)
+    documents.saved_pipeline(caller, name, latest=True)
     return rollouts.promote(caller.database, name, caller.token.actor, why.reason if why else "")
 
 

@@ -18,10 +18,15 @@ import setu
 from setu_pipelines import Definition, Pipeline, build, find_definition
 from setu_pipelines.host import saved_definition
 from setu_pipelines.store import Reject, Run, pipelines, runs, tables
-from setu_server.api.calling import Caller
-from setu_server.policies.permissions import permits
-from setu_server.rollouts.samples import declares_masks, redact_samples, redact_trial, shown_trials
-from setu_server.rollouts.store import Trial, in_force
+from setu_server.api.dependencies import Caller
+from setu_server.governance.policies.permissions import permits
+from setu_server.governance.rollouts.samples import (
+    declares_masks,
+    redact_samples,
+    redact_trial,
+    shown_trials,
+)
+from setu_server.governance.rollouts.versions import Trial, in_force
 
 _NO_PERMISSION = "hidden: the pipeline needs a permission that you do not hold"
 _NEW_MASKS = "hidden: the pipeline's steps or masks have changed since; replay it to see why"
@@ -115,4 +120,4 @@ def _edited_at(caller: Caller, pipeline: Pipeline) -> float:
 
 
 def _permits(caller: Caller, versions: Sequence[Pipeline]) -> bool:
-    return all(permits(caller.workspace, each, caller.token.actor) for each in versions)
+    return all(permits(caller.database, each, caller.token.actor) for each in versions)

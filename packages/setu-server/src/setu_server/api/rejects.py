@@ -10,13 +10,13 @@ from pydantic import BaseModel, Field
 import setu
 from setu_pipelines.host import Replay, pipelines_with_rejects, replay_rejects
 from setu_pipelines.store import Page, rejects
-from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
+from setu_server.api.dependencies import Caller, Operator, Paging, Viewer, WithReason
 from setu_server.api.redaction import visible_rejects
 
 router = APIRouter(prefix="/rejects", tags=["rejects"])
 
 
-class Chosen(Reasoned):
+class RejectFilter(WithReason):
     """Give `pipeline` or `run_id`."""
 
     pipeline: str | None = None
@@ -24,13 +24,13 @@ class Chosen(Reasoned):
     stream: str | None = None
 
 
-class Replaying(Chosen):
+class ReplayRequest(RejectFilter):
     key: list[str] = Field(
         default=[], description="Columns that find a row, if its stream has no key."
     )
 
 
-class Replayed(BaseModel):
+class ReplayReply(BaseModel):
     status: str = Field(description="As a run's: partial if rows are still set aside.")
     rows_written: int
     rows_quarantined: int = Field(description="Rejected again, each as a new entry.")
@@ -39,11 +39,11 @@ class Replayed(BaseModel):
     left: dict[str, int] = Field(description="Rejects that were not tried, by reason.")
 
 
-class Discarded(BaseModel):
+class DiscardReply(BaseModel):
     rows: int
 
 
-class Waiting(BaseModel):
+class RejectCount(BaseModel):
     pipeline: str | None
     stream: str
     rows: int
@@ -65,31 +65,31 @@ def list_rejects(
 
 
 @router.get("/counts")
-def count_rejects(caller: Viewer, paging: Paging, pipeline: str | None = None) -> Page[Waiting]:
+def count_rejects(caller: Viewer, paging: Paging, pipeline: str | None = None) -> Page[RejectCount]:
     """The open rejects of each pipeline and stream."""
     by = "pipeline", "stream"
     found = rejects.count_rejects(caller.database, *by, status="open", pipeline=pipeline)
-    return paging.of((Waiting(**row) for row in found), lambda e: f"{e.pipeline}/{e.stream}")
+    return paging.of((RejectCount(**row) for row in found), lambda e: f"{e.pipeline}/{e.stream}")
 
 
 @router.post("/replay")
-def replay(caller: Operator, chosen: Replaying) -> Replayed:
+def replay(caller: Operator, chosen: ReplayRequest) -> ReplayReply:
     """Put open rejects through the pipeline as it is now. The reply comes when that is done."""
     wanted, subject = _permitted(caller, chosen)
     done = replay_rejects(caller.workspace, Replay(**wanted, key=chosen.key))
     caller.record("rejects.replay", subject, chosen.reason, rows_written=done.rows_written)
-    return Replayed(**vars(done))
+    return ReplayReply(**vars(done))
 
 
 @router.post("/discard")
-def discard(caller: Operator, chosen: Chosen) -> Discarded:
+def discard(caller: Operator, chosen: RejectFilter) -> DiscardReply:
     wanted, subject = _permitted(caller, chosen)
     rows = rejects.discard_rejects(caller.database, **wanted)
     caller.record("rejects.discard", subject, chosen.reason, rows=rows)
-    return Discarded(rows=rows)
+    return DiscardReply(rows=rows)
 
 
-def _permitted(caller: Caller, chosen: Chosen) -> tuple[dict[str, Any], str]:
+def _permitted(caller: Caller, chosen: RejectFilter) -> tuple[dict[str, Any], str]:
     if not (subject := chosen.pipeline or chosen.run_id):
         raise setu.ConfigError("say whose rejects; give a pipeline or a run_id")
     wanted = chosen.model_dump(include={"pipeline", "run_id", "stream"})

@@ -9,14 +9,16 @@ from pydantic import BaseModel, Field
 
 from setu_pipelines.store import FINISHED, Page, Run, runs
 from setu_server.api import documents
-from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
-from setu_server.jobs import queue
-from setu_server.jobs.queue import Job
+from setu_server.api.dependencies import Caller, Operator, Paging, Viewer, WithReason
+from setu_server.store import jobs
+from setu_server.store.jobs import Job
+from setu_server.store.tables import OPEN
+from setu_server.worker import queue
 
 router = APIRouter(tags=["runs"])
 
 
-class Start(Reasoned):
+class RunOptions(WithReason):
     params: dict[str, str] = Field(default={}, description="Values for the document's parameters.")
     full_refresh: bool = Field(
         default=False, description="Forget the watermark, and replace the rows."
@@ -26,7 +28,7 @@ class Start(Reasoned):
     )
 
 
-class Progress(BaseModel):
+class RunStatus(BaseModel):
     """Ask again to follow it: the counts move with every commit."""
 
     id: str
@@ -41,10 +43,10 @@ class Progress(BaseModel):
 
 
 @router.post("/pipelines/{name}/runs", status_code=202)
-def start_run(caller: Operator, name: str, start: Start | None = None) -> Progress:
-    start = start or Start()
+def start_run(caller: Operator, name: str, start: RunOptions | None = None) -> RunStatus:
+    start = start or RunOptions()
     for latest in False, True:  # a canary may put the latest in force as the run begins
-        documents.saved(caller, name, start.params, latest=latest)
+        documents.saved_pipeline(caller, name, start.params, latest=latest)
     job = queue.enqueue(caller.workspace, name, caller.token.actor, **dict(start))
     return get_run(caller, job.id)
 
@@ -67,23 +69,23 @@ def list_jobs(
 ) -> Page[Job]:
     """The queue, newest first. A job's id is its run's."""
     wanted: dict[str, Any] = {"pipeline": pipeline, "status": status, "kind": kind}
-    return queue.list_jobs(caller.database, **wanted, **vars(paging))
+    return jobs.list_jobs(caller.database, **wanted, **vars(paging))
 
 
 @router.get("/runs/{id}")
-def get_run(caller: Viewer, id: str) -> Progress:
-    job, run = queue.find_job(caller.database, id), runs.find_run(caller.database, id)
+def get_run(caller: Viewer, id: str) -> RunStatus:
+    job, run = jobs.find_job(caller.database, id), runs.find_run(caller.database, id)
     # A failed job's run may have been finished since, by the command line.
-    over = job and run and run.status in FINISHED and job.status not in queue.OPEN
+    over = job and run and run.status in FINISHED and job.status not in OPEN
     if not (latest := run if over else job or run):
         raise HTTPException(404, f"there is no run {id!r}; it may have been purged")
-    return Progress(
+    return RunStatus(
         id=id, pipeline=latest.pipeline, status=latest.status, error=latest.error, job=job, run=run
     )
 
 
 @router.post("/runs/{id}/cancel")
-def cancel_run(caller: Operator, id: str, why: Reasoned | None = None) -> Progress:
+def cancel_run(caller: Operator, id: str, why: WithReason | None = None) -> RunStatus:
     """A run or a backfill stops at its next batch, and can be resumed."""
     _require_job(caller, id, "stop it where it was started")
     queue.cancel_job(caller.database, id, caller.token.actor, why.reason if why else "")
@@ -91,9 +93,11 @@ def cancel_run(caller: Operator, id: str, why: Reasoned | None = None) -> Progre
 
 
 @router.post("/runs/{id}/resume", status_code=202)
-def resume_run(caller: Operator, id: str, why: Reasoned | None = None) -> Progress:
+def resume_run(caller: Operator, id: str, why: WithReason | None = None) -> RunStatus:
     """Go on from its last commit."""
-    documents.saved(caller, _require_job(caller, id, f"give `setu runs resume {id}`").pipeline)
+    documents.saved_pipeline(
+        caller, _require_job(caller, id, f"give `setu runs resume {id}`").pipeline
+    )
     queue.resume_job(caller.workspace, id, caller.token.actor, why.reason if why else "")
     return get_run(caller, id)
 
@@ -101,4 +105,4 @@ def resume_run(caller: Operator, id: str, why: Reasoned | None = None) -> Progre
 def _require_job(caller: Caller, id: str, remedy: str) -> Job:
     if job := get_run(caller, id).job:
         return job
-    raise queue.JobStateError(f"{id} did not come from this server's queue; {remedy}")
+    raise jobs.JobStateError(f"{id} did not come from this server's queue; {remedy}")

@@ -9,17 +9,17 @@ from pydantic import Field
 
 from setu_pipelines.store import Page
 from setu_server.api import documents
-from setu_server.api.calling import Caller, Operator, Paging, Reasoned, Viewer
+from setu_server.api.dependencies import Caller, Operator, Paging, Viewer, WithReason
 from setu_server.api.errors import refused_as
-from setu_server.backfill import queue_backfill
-from setu_server.jobs.queue import Job, list_jobs
-from setu_server.scheduling import schedules
-from setu_server.scheduling.schedules import Schedule
+from setu_server.scheduler import schedules
+from setu_server.scheduler.schedules import Schedule
+from setu_server.store.jobs import Job, list_jobs
+from setu_server.worker.backfill.runs import queue_backfill
 
 router = APIRouter(tags=["schedules"])
 
 
-class Backfill(Reasoned):
+class Backfill(WithReason):
     start: str = Field(description="The first cursor value.")
     end: str = Field(description="The cursor value to stop before.")
     window: str = Field(description="How much each run covers: a time such as 1d, or a number.")
@@ -35,17 +35,17 @@ def list_schedules(caller: Viewer, paging: Paging, pipeline: str | None = None) 
 
 
 @router.post("/schedules/{name}/pause")
-def pause_schedule(caller: Operator, name: str, why: Reasoned | None = None) -> Schedule:
+def pause_schedule(caller: Operator, name: str, why: WithReason | None = None) -> Schedule:
     return _change(schedules.pause_schedule, caller, name, why)
 
 
 @router.post("/schedules/{name}/resume")
-def resume_schedule(caller: Operator, name: str, why: Reasoned | None = None) -> Schedule:
+def resume_schedule(caller: Operator, name: str, why: WithReason | None = None) -> Schedule:
     return _change(schedules.resume_schedule, caller, name, why)
 
 
 @router.post("/schedules/{name}/reset")
-def reset_breaker(caller: Operator, name: str, why: Reasoned | None = None) -> Schedule:
+def reset_breaker(caller: Operator, name: str, why: WithReason | None = None) -> Schedule:
     """Let a schedule that repeated failures have stopped fire again."""
     return _change(schedules.reset_breaker, caller, name, why)
 
@@ -53,7 +53,7 @@ def reset_breaker(caller: Operator, name: str, why: Reasoned | None = None) -> S
 @router.post("/pipelines/{name}/backfills", status_code=202)
 def start_backfill(caller: Operator, name: str, backfill: Backfill) -> Job:
     """Watch, cancel and resume it under `/api/runs`, by its id."""
-    documents.saved(caller, name, backfill.params)
+    documents.saved_pipeline(caller, name, backfill.params)
     return queue_backfill(caller.workspace, name, caller.token.actor, **dict(backfill))
 
 
@@ -63,9 +63,9 @@ def list_backfills(caller: Viewer, paging: Paging, pipeline: str | None = None) 
 
 
 def _change(
-    change: Callable[..., Schedule], caller: Caller, name: str, why: Reasoned | None
+    change: Callable[..., Schedule], caller: Caller, name: str, why: WithReason | None
 ) -> Schedule:
-    documents.saved(caller, name)
+    documents.saved_pipeline(caller, name)
     with refused_as(404):
         schedules.get_schedule(caller.workspace, name)
     return change(caller.workspace, name, caller.token.actor, why.reason if why else "")

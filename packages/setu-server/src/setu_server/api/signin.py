@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from setu_server.access.tokens import SESSION, close_session, open_session
-from setu_server.api.gate import COOKIE
+from setu_server.api.middleware import COOKIE
 
 router = APIRouter(include_in_schema=False)
 

@@ -9,14 +9,14 @@ from setu_pipelines import VerifyRequest, verify_pipeline
 from setu_pipelines.host import StreamResult, with_last_params
 from setu_pipelines.store import Page, verifications
 from setu_server.api import documents
-from setu_server.api.calling import Operator, Paging, Reasoned, Viewer
+from setu_server.api.dependencies import Operator, Paging, Viewer, WithReason
 from setu_server.api.errors import refused_as
 from setu_server.api.redaction import visible_verification
 
 router = APIRouter(tags=["verify"])
 
 
-class Verifying(Reasoned):
+class VerifyOptions(WithReason):
     params: dict[str, str] = Field(
         default={}, description="Values for the document's parameters; by default its last run's."
     )
@@ -51,10 +51,10 @@ class Verification(BaseModel):
 
 
 @router.post("/pipelines/{name}/verify")
-def verify(caller: Operator, name: str, wanted: Verifying | None = None) -> Verification:
+def verify(caller: Operator, name: str, wanted: VerifyOptions | None = None) -> Verification:
     """The reply comes when it is done. Differences are a result, and not an error."""
-    wanted = wanted or Verifying()
-    pipeline = documents.saved(caller, name, wanted.params)
+    wanted = wanted or VerifyOptions()
+    pipeline = documents.saved_pipeline(caller, name, wanted.params)
     pipeline = caller.permitted(with_last_params(caller.workspace, pipeline))
     request = VerifyRequest(streams=wanted.streams, ignore=wanted.ignore, repair=wanted.repair)
     if wanted.repair:

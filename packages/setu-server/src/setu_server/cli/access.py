@@ -10,6 +10,9 @@ import click
 
 from setu_pipelines import Workspace
 from setu_pipelines.cli import json_option, reason_option, say, show, show_json, show_table
+from setu_server.access import allowlists
+from setu_server.access import tokens as stored
+from setu_server.store.audit import Actor
 
 _KIND = click.argument("kind", type=click.Choice(["path", "variable"]))
 
@@ -23,7 +26,7 @@ def tokens() -> None:
 @click.argument("name")
 @click.option(
     "--role",
-    type=click.Choice(["viewer", "operator", "admin"]),
+    type=click.Choice(stored.ROLES),
     default="viewer",
     show_default=True,
     help="What it may do.",
@@ -32,10 +35,7 @@ def tokens() -> None:
 @click.pass_obj
 def add_token(workspace: Workspace, name: str, role: Any, permission: Sequence[str]) -> None:
     """Make a token, and print it this once."""
-    from setu_server.access.tokens import add_token
-    from setu_server.audit import Actor
-
-    show(add_token(workspace.database, name, role, Actor.local(), permission))
+    show(stored.add_token(workspace.database, name, role, Actor.local(), permission))
 
 
 @tokens.command("link")
@@ -50,11 +50,8 @@ def add_token(workspace: Workspace, name: str, role: Any, permission: Sequence[s
 @click.pass_obj
 def add_link(workspace: Workspace, name: str, address: str) -> None:
     """Print a link that signs in to the console once, as that token; by default as admin."""
-    from setu_server.access.tokens import add_link, first_link, link_to
-    from setu_server.audit import Actor
-
-    first = first_link(workspace.database) if name == "admin" else None
-    show(link_to(address, first or add_link(workspace.database, name, Actor.local())))
+    first = stored.first_link(workspace.database) if name == "admin" else None
+    show(stored.link_to(address, first or stored.add_link(workspace.database, name, Actor.local())))
 
 
 @tokens.command("list")
@@ -62,9 +59,7 @@ def add_link(workspace: Workspace, name: str, address: str) -> None:
 @click.pass_obj
 def list_tokens(workspace: Workspace, as_json: bool) -> None:
     """List the tokens."""
-    from setu_server.access.tokens import list_tokens
-
-    found = list_tokens(workspace.database)
+    found = stored.list_tokens(workspace.database)
     if as_json:
         show_json({"tokens": found})
         return
@@ -86,10 +81,7 @@ def list_tokens(workspace: Workspace, as_json: bool) -> None:
 @click.pass_obj
 def revoke_token(workspace: Workspace, name: str, reason: str) -> None:
     """End a token, and the console sessions opened with it."""
-    from setu_server.access.tokens import revoke_token
-    from setu_server.audit import Actor
-
-    revoke_token(workspace.database, name, Actor.local(), reason)
+    stored.revoke_token(workspace.database, name, Actor.local(), reason)
     say(f"revoked {name}")
 
 
@@ -104,10 +96,7 @@ def allow() -> None:
 @click.pass_obj
 def add_allowance(workspace: Workspace, kind: Any, value: str) -> None:
     """Allow a folder, file or s3://BUCKET/PREFIX; or a variable, such as SHOP_URL or 'SHOP_*'."""
-    from setu_server.access.limits import allow
-    from setu_server.audit import Actor
-
-    say(f"allowed {allow(workspace, kind, _whole(kind, value), Actor.local()).value}")
+    say(f"allowed {allowlists.allow(workspace, kind, _whole(kind, value), Actor.local()).value}")
 
 
 @allow.command("list")
@@ -115,9 +104,7 @@ def add_allowance(workspace: Workspace, kind: Any, value: str) -> None:
 @click.pass_obj
 def list_allowed(workspace: Workspace, as_json: bool) -> None:
     """List what is allowed, beside the folder SETU_HOME/files."""
-    from setu_server.access.limits import list_allowed
-
-    found = list_allowed(workspace)
+    found = allowlists.list_allowed(workspace)
     if as_json:
         show_json({"allowed": found})
     else:
@@ -130,10 +117,7 @@ def list_allowed(workspace: Workspace, as_json: bool) -> None:
 @click.pass_obj
 def remove_allowance(workspace: Workspace, kind: Any, value: str) -> None:
     """Take it off the list. Pipelines that use it fail from their next run."""
-    from setu_server.access.limits import disallow
-    from setu_server.audit import Actor
-
-    disallow(workspace, kind, _whole(kind, value), Actor.local())
+    allowlists.disallow(workspace, kind, _whole(kind, value), Actor.local())
     say(f"removed {value}")
 
 

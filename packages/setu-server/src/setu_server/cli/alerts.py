@@ -1,11 +1,14 @@
-"""`setu alerts` and `setu notifiers`. `setu --help` imports this, so it imports little."""
+"""`setu alerts` and `setu notifiers`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from datetime import UTC, datetime
+from typing import Any
 
 import click
 
+import setu
+from setu_pipelines import Workspace
 from setu_pipelines.cli import (
     json_option,
     paged,
@@ -15,9 +18,11 @@ from setu_pipelines.cli import (
     show_more,
     show_table,
 )
-
-if TYPE_CHECKING:
-    from setu_pipelines import Workspace
+from setu_pipelines.store import timestamp
+from setu_server.governance.alerts import delivery
+from setu_server.governance.alerts.monitor import MissedRunMonitor
+from setu_server.store import alerts as stored
+from setu_server.store.audit import Actor
 
 
 @click.command("list")
@@ -34,10 +39,8 @@ if TYPE_CHECKING:
 @click.pass_obj
 def list_alerts(workspace: Workspace, /, as_json: bool, status: str, **wanted: Any) -> None:
     """List alerts, newest first."""
-    from setu_server.alerts import store
-
     only = None if status == "all" else status
-    page = store.list_alerts(workspace.database, status=only, **wanted)
+    page = stored.list_alerts(workspace.database, status=only, **wanted)
     if as_json:
         show_json({"alerts": page.items, "next": page.next})
     elif page.items:
@@ -70,11 +73,8 @@ def alerts(context: click.Context, as_json: bool) -> None:
 @click.pass_obj
 def ack(workspace: Workspace, ids: tuple[int, ...], reason: str) -> None:
     """Acknowledge alerts. Each stays quiet until its cause has gone and come back."""
-    from setu_server.alerts.store import acknowledge_alert, get_alert
-    from setu_server.audit import Actor
-
-    for found in [get_alert(workspace.database, each) for each in ids]:
-        alert = acknowledge_alert(workspace.database, found.id, Actor.local(), reason)
+    for found in [stored.get_alert(workspace.database, each) for each in ids]:
+        alert = stored.acknowledge_alert(workspace.database, found.id, Actor.local(), reason)
         say(f"alert {alert.id} is {alert.status}")
 
 
@@ -82,11 +82,7 @@ def ack(workspace: Workspace, ids: tuple[int, ...], reason: str) -> None:
 @click.pass_obj
 def check(workspace: Workspace) -> None:
     """Look for stale pipelines and dead runs, and send what is unsent, as `setu serve` does."""
-    from datetime import UTC, datetime
-
-    from setu_server.alerts.patrol import Patrol
-
-    Patrol()(workspace, datetime.now(UTC))
+    MissedRunMonitor()(workspace, datetime.now(UTC))
     click.get_current_context().invoke(list_alerts)
 
 
@@ -107,10 +103,7 @@ def add_notifier(workspace: Workspace, name: str, url: str, default: bool) -> No
       https://hooks.example.com/setu
       mailtos://USER:${PASSWORD}@smtp.example.com?from=setu@example.com&to=ops@example.com
     """
-    from setu_server.alerts.delivery import SavedNotifier, save_notifier
-    from setu_server.audit import Actor
-
-    save_notifier(workspace, SavedNotifier(name, url, default), Actor.local())
+    delivery.save_notifier(workspace, delivery.SavedNotifier(name, url, default), Actor.local())
     say(f"saved {name}; try it with `setu notifiers test {name}`")
 
 
@@ -119,8 +112,6 @@ def add_notifier(workspace: Workspace, name: str, url: str, default: bool) -> No
 @click.pass_obj
 def list_notifiers(workspace: Workspace, as_json: bool) -> None:
     """List the saved notifiers."""
-    from setu_server.alerts import delivery
-
     found = delivery.list_notifiers(workspace.database)
     if as_json:
         shown = ({"name": each.name, "url": each.shown, "default": each.default} for each in found)
@@ -135,16 +126,11 @@ def list_notifiers(workspace: Workspace, as_json: bool) -> None:
 @click.pass_obj
 def test_notifier(workspace: Workspace, name: str) -> None:
     """Send it a test alert."""
-    import setu
-    from setu_pipelines.store import timestamp
-    from setu_server.alerts.delivery import find_notifier, send
-    from setu_server.alerts.store import Alert
-
-    find_notifier(workspace.database, name)
-    alert = Alert(
+    delivery.find_notifier(workspace.database, name)
+    alert = stored.Alert(
         0, "setu", "test", "this is a test, and nothing is wrong", None, "open", timestamp()
     )
-    if problem := send(workspace, name, alert):
+    if problem := delivery.send(workspace, name, alert):
         raise setu.FatalError(problem)
     say(f"{name} took the test alert")
 
@@ -154,8 +140,5 @@ def test_notifier(workspace: Workspace, name: str) -> None:
 @click.pass_obj
 def remove_notifier(workspace: Workspace, name: str) -> None:
     """Remove a notifier."""
-    from setu_server.alerts import delivery
-    from setu_server.audit import Actor
-
     delivery.remove_notifier(workspace.database, name, Actor.local())
     say(f"removed {name}")

@@ -22,11 +22,15 @@ from setu_pipelines.cli import (
     with_progress,
 )
 from setu_pipelines.host import version_in_force
-from setu_server import audit, environment
-from setu_server.audit import Actor
-from setu_server.backfill import Span, queue_backfill, run_backfill
-from setu_server.jobs import queue
-from setu_server.staging import areas, unsealed
+from setu_server import environment
+from setu_server.store import audit
+from setu_server.store import jobs as stored
+from setu_server.store.audit import Actor
+from setu_server.store.tables import OPEN
+from setu_server.worker import queue
+from setu_server.worker.backfill.ranges import CursorRange
+from setu_server.worker.backfill.runs import queue_backfill, run_backfill
+from setu_server.worker.staging import areas, legacy
 
 
 @click.group()
@@ -51,13 +55,13 @@ def start(workspace: Workspace, /, name: str, as_json: bool, **given: Any) -> No
 
 @jobs.command("list")
 @click.argument("pipeline", required=False)
-@click.option("--status", type=click.Choice([*queue.OPEN, *queue.ENDED]))
+@click.option("--status", type=click.Choice([*OPEN, *stored.ENDED]))
 @paged
 @json_option
 @click.pass_obj
 def list_jobs(workspace: Workspace, /, as_json: bool, **wanted: Any) -> None:
     """List jobs, newest first."""
-    page = queue.list_jobs(workspace.database, **wanted)
+    page = stored.list_jobs(workspace.database, **wanted)
     if as_json:
         show_json({"jobs": page.items, "next": page.next})
         return
@@ -108,21 +112,21 @@ def limit(
     if (runs is not None) + lift != (workload is not None):
         raise click.UsageError("give a workload with either a number of runs or --none")
     if workload is not None:
-        queue.limit_workload(workspace.database, workload, runs, Actor.local(), reason)
-    found = queue.list_workloads(workspace.database)
+        stored.limit_workload(workspace.database, workload, runs, Actor.local(), reason)
+    found = stored.list_workloads(workspace.database)
     if as_json:
         show_json({"workloads": found})
     else:
         show_table(("workload", "limit", "running", "queued"), ([*vars(w).values()] for w in found))
 
 
-def _status(job: queue.Job) -> str:
+def _status(job: stored.Job) -> str:
     status = "stopping" if job.cancelling and job.status == "running" else job.status
     windows = job.result if job.kind == "backfill" else None
     return f"{status} ({windows['done']} of {windows['windows']} windows)" if windows else status
 
 
-def _report(job: queue.Job, as_json: bool) -> None:
+def _report(job: stored.Job, as_json: bool) -> None:
     hint = "; `setu serve` or a worker runs it" if job.status == "queued" else ""
     say(f"job {job.id} is {_status(job)}{hint}")
     if as_json:
@@ -163,7 +167,7 @@ def backfill(
         _report(job, as_json)
         return
     definition = version_in_force(workspace, find_definition(workspace, name), params)
-    span, pipeline = Span(**ends), build(workspace, definition, params)
+    span, pipeline = CursorRange(**ends), build(workspace, definition, params)
     workspace.hook.setu_check_caller(workspace=workspace, pipeline=pipeline)
     counts = {"windows": len(span.windows()), "done": 0, "done_before": 0, "rows_written": 0}
     subject, aside = pipeline.name or name, 0
@@ -203,7 +207,7 @@ def purge(workspace: Workspace, reason: str, as_json: bool) -> None:
     """Delete what Setu has staged under SETU_STAGING_URL, but for the files of open jobs."""
     if (root := environment.staging_url()) is None:
         raise setu.ConfigError("set SETU_STAGING_URL to the folder or bucket that jobs stage in")
-    count = areas.purge(workspace.database, root, unsealed.in_use(workspace))
+    count = areas.purge(workspace.database, root, legacy.in_use(workspace))
     audit.record(workspace.database, Actor.local(), "staging.purge", root, reason, folders=count)
     say(f"deleted {counted(count, 'folder')} of staged files")
     if as_json:

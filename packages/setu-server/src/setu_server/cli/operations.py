@@ -18,9 +18,9 @@ from setu_pipelines.cli import (
     show_more,
     show_table,
 )
-from setu_server.agent import tokens
-from setu_server.audit import Actor, list_audit
-from setu_server.scheduling import schedules as stored
+from setu_server.access import agent_tokens
+from setu_server.scheduler import schedules as stored
+from setu_server.store.audit import Actor, list_audit
 
 
 @click.group(invoke_without_command=True)
@@ -85,7 +85,7 @@ def agents() -> None:
 @click.pass_obj
 def add_agent(workspace: Workspace, name: str, reason: str) -> None:
     """Print the token for a new agent."""
-    show(tokens.add_agent(workspace.database, name, Actor.local(), reason))
+    show(agent_tokens.add_agent(workspace.database, name, Actor.local(), reason))
     say("it is not shown again; set it as SETU_AGENT_TOKEN where `setu agent` runs")
 
 
@@ -94,7 +94,7 @@ def add_agent(workspace: Workspace, name: str, reason: str) -> None:
 @click.pass_obj
 def list_agents(workspace: Workspace, as_json: bool) -> None:
     """List the agents, and when each last called."""
-    found = tokens.list_agents(workspace.database)
+    found = agent_tokens.list_agents(workspace.database)
     if as_json:
         show_json({"agents": found})
     else:
@@ -108,7 +108,7 @@ def list_agents(workspace: Workspace, as_json: bool) -> None:
 @click.pass_obj
 def revoke(workspace: Workspace, name: str, reason: str) -> None:
     """End an agent's token. The agent stops at its next call."""
-    tokens.revoke_agent(workspace.database, name, Actor.local(), reason)
+    agent_tokens.revoke_agent(workspace.database, name, Actor.local(), reason)
     say(f"revoked {name}")
 
 

@@ -1,11 +1,12 @@
-"""`setu clearances`, `rollouts` and `metrics`. `setu --help` imports this, so it imports little."""
+"""`setu clearances`, `rollouts` and `metrics`."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import threading
 
 import click
 
+from setu_pipelines import Workspace, build
 from setu_pipelines.cli import (
     json_option,
     param_option,
@@ -15,9 +16,15 @@ from setu_pipelines.cli import (
     show_json,
     show_table,
 )
-
-if TYPE_CHECKING:
-    from setu_pipelines import Workspace
+from setu_pipelines.host import saved_definition
+from setu_pipelines.store.pipelines import get_version
+from setu_server.governance.metrics.prometheus import render_metrics
+from setu_server.governance.policies import clearances as stored
+from setu_server.governance.policies.permissions import check_actor
+from setu_server.governance.rollouts.samples import shown_trials
+from setu_server.governance.rollouts.trials import try_version
+from setu_server.governance.rollouts.versions import in_force, promote
+from setu_server.store.audit import Actor
 
 
 @click.group()
@@ -32,9 +39,6 @@ def clearances() -> None:
 @click.pass_obj
 def set_clearance(workspace: Workspace, connection: str, level: str, reason: str) -> None:
     """Clear a connection for public, internal, confidential or restricted data, and all below."""
-    from setu_server.audit import Actor
-    from setu_server.policies import clearances as stored
-
     stored.set_clearance(workspace.database, connection, level, Actor.local(), reason)
     say(f"{connection} is cleared for {level.strip().lower()} data")
 
@@ -44,8 +48,6 @@ def set_clearance(workspace: Workspace, connection: str, level: str, reason: str
 @click.pass_obj
 def list_clearances(workspace: Workspace, as_json: bool) -> None:
     """List every saved connection with its level."""
-    from setu_server.policies import clearances as stored
-
     levels = stored.list_clearances(workspace.database)
     if as_json:
         show_json({"clearances": levels})
@@ -64,10 +66,6 @@ def rollouts() -> None:
 @click.pass_obj
 def show_rollout(workspace: Workspace, name: str, as_json: bool) -> None:
     """Show which version is in force, and how each trial went."""
-    from setu_pipelines.store.pipelines import get_version
-    from setu_server.rollouts.samples import shown_trials
-    from setu_server.rollouts.store import in_force
-
     latest, standing = get_version(workspace.database, name).version, in_force(workspace, name)
     trials = shown_trials(workspace, name)
     if as_json:
@@ -101,40 +99,25 @@ def _pairs(values: dict[str, str | None]) -> str:
 @click.pass_context
 def try_rollout(context: click.Context, name: str, params: dict[str, str], as_json: bool) -> None:
     """Try the latest version now, or again. The exit status is 1 if it fails."""
-    import threading
-
-    from setu_pipelines import build
-    from setu_pipelines.host import saved_definition
-    from setu_server.audit import Actor
-    from setu_server.policies.permissions import check_actor
-    from setu_server.rollouts.store import in_force
-    from setu_server.rollouts.trying import try_version
-
     workspace, actor = context.obj, Actor.local()
     latest = saved_definition(workspace, name)
     for definition in latest, in_force(workspace, name):  # a trial reads through both
-        check_actor(workspace, build(workspace, definition, params), actor)
+        check_actor(workspace.database, build(workspace, definition, params), actor)
     with workspace.database.lock(f"trial of {name}", wait=True):
         trial = try_version(workspace, latest, params, actor, threading.Event())
     context.invoke(show_rollout, name=name, as_json=as_json)
     context.exit(int(trial.status == "failed"))
 
 
-@rollouts.command()
+@rollouts.command("promote")
 @click.argument("name")
 @reason_option
 @click.pass_obj
-def promote(workspace: Workspace, name: str, reason: str) -> None:
+def promote_rollout(workspace: Workspace, name: str, reason: str) -> None:
     """Put the latest version in force, after a shadow or in spite of a failed trial."""
-    from setu_pipelines import build
-    from setu_pipelines.host import saved_definition
-    from setu_server.audit import Actor
-    from setu_server.policies.permissions import check_actor
-    from setu_server.rollouts import store
-
-    for definition in saved_definition(workspace, name), store.in_force(workspace, name):
-        check_actor(workspace, build(workspace, definition), Actor.local())
-    trial = store.promote(workspace.database, name, Actor.local(), reason)
+    for definition in saved_definition(workspace, name), in_force(workspace, name):
+        check_actor(workspace.database, build(workspace, definition), Actor.local())
+    trial = promote(workspace.database, name, Actor.local(), reason)
     say(f"version {trial.version} of {name} is in force")
 
 
@@ -142,6 +125,4 @@ def promote(workspace: Workspace, name: str, reason: str) -> None:
 @click.pass_obj
 def metrics(workspace: Workspace) -> None:
     """Print the metrics that `setu serve` gives Prometheus."""
-    from setu_server.metrics.exposition import render_metrics
-
-    click.echo(render_metrics(workspace), nl=False)
+    click.echo(render_metrics(workspace.database), nl=False)

@@ -1,4 +1,4 @@
-"""The commands that go on until they are stopped."""
+"""The commands that run until they are stopped."""
 
 from __future__ import annotations
 
@@ -51,8 +51,8 @@ def serve(
     """
     import uvicorn
 
-    from setu_server.serving import background
-    from setu_server.web import create_app
+    from setu_server.app import create_app
+    from setu_server.background import background
 
     if broker and slots is not None:
         raise click.UsageError("with a broker no job runs here; give --slots to `setu worker`")
@@ -113,7 +113,7 @@ def _listening(host: str, port: int) -> socket.socket:
 @click.pass_obj
 def worker(workspace: Workspace, broker: str | None, slots: int, classes: tuple[str, ...]) -> None:
     """Run queued jobs on this machine, for a `setu serve` that has a broker."""
-    from setu_server.jobs.broker import run_worker
+    from setu_server.worker.broker import run_worker
 
     if not broker:
         raise setu.ConfigError(
@@ -149,8 +149,8 @@ def agent(
     slots: int,
 ) -> None:
     """Extract from a private network, only dialling out. Its token is SETU_AGENT_TOKEN."""
-    from setu_server.agent.dialing import client, run_agent
-    from setu_server.agent.tasks import Grant
+    from setu_server.worker.agent.service import client, run_agent
+    from setu_server.worker.agent.tasks import TaskRunner
 
     if not (token := os.environ.get("SETU_AGENT_TOKEN", "").strip()):
         raise setu.ConfigError("set SETU_AGENT_TOKEN to the token from `setu agents add NAME`")
@@ -158,5 +158,5 @@ def agent(
     start_logging(workspace)
     with suppress(KeyboardInterrupt), client(server, token, ca_file) as connection:
         run_agent(
-            connection, Grant(workspace, connections, allow_queries), threading.Event(), slots
+            connection, TaskRunner(workspace, connections, allow_queries), threading.Event(), slots
         )

@@ -8,7 +8,7 @@ import nicegui
 from fastapi import FastAPI
 from nicegui import ui
 
-from setu_server.console import frame
+from setu_server.console import layout
 from setu_server.console.builder import page as builder
 from setu_server.console.pages import (
     alerts,
@@ -26,20 +26,20 @@ __all__ = ["mount_console"]
 
 _STATIC = Path(__file__).parent / "static"
 _PAGES = (
-    frame.Page("/", "Pipelines", overview.overview),
-    frame.Page("/new", "Pipelines", builder.new_pipeline, "operator"),
-    frame.Page("/edit/{name}", "Pipelines", builder.edit_pipeline, "operator"),
-    frame.Page("/pipelines/{name}", "Pipelines", pipeline.pipeline),
-    frame.Page("/connections", "Connections", connections.connections),
-    frame.Page("/runs", "Runs", runs.runs),
-    frame.Page("/runs/{id}", "Runs", runs.run),
-    frame.Page("/rejects", "Quarantine", rejects.quarantine),
-    frame.Page("/verifications", "Verify", verifications.verifications),
-    frame.Page("/verifications/{id}", "Verify", verifications.verification),
-    frame.Page("/schedules", "Schedules", schedules.schedules),
-    frame.Page("/alerts", "Alerts", alerts.alerts),
-    frame.Page("/settings", "Settings", settings.settings, "admin"),
-    frame.Page("/audit", "Audit log", settings.audit, "admin"),
+    layout.Page("/", "Pipelines", overview.overview),
+    layout.Page("/new", "Pipelines", builder.new_pipeline, "operator"),
+    layout.Page("/edit/{name}", "Pipelines", builder.edit_pipeline, "operator"),
+    layout.Page("/pipelines/{name}", "Pipelines", pipeline.pipeline),
+    layout.Page("/connections", "Connections", connections.connections),
+    layout.Page("/runs", "Runs", runs.runs),
+    layout.Page("/runs/{id}", "Runs", runs.run),
+    layout.Page("/rejects", "Quarantine", rejects.quarantine),
+    layout.Page("/verifications", "Verify", verifications.verifications),
+    layout.Page("/verifications/{id}", "Verify", verifications.verification),
+    layout.Page("/schedules", "Schedules", schedules.schedules),
+    layout.Page("/alerts", "Alerts", alerts.alerts),
+    layout.Page("/settings", "Settings", settings.settings, "admin"),
+    layout.Page("/audit", "Audit log", settings.audit, "admin"),
 )
 
 
@@ -52,7 +52,7 @@ def mount_console(api: FastAPI) -> None:
     ui.add_head_html('<script type="module" src="/static/keys.js"></script>', shared=True)
     ui.run_with(
         api,
-        root=frame.not_found(api),
+        root=layout.not_found(api),
         title="Setu",
         favicon=(_STATIC / "logo.svg").read_text("utf-8"),
         language="en-US",

@@ -10,12 +10,12 @@ import httpx
 from fastapi import FastAPI, Request
 
 from setu_server.access.tokens import Role, Token
-from setu_server.api.gate import COOKIE
+from setu_server.api.middleware import COOKIE
 
 Json = dict[str, Any]
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """An error reply. Each of `problems` has `message`, `where` and `line`."""
 
     def __init__(self, status: int, message: str, problems: Sequence[Json] = ()) -> None:
@@ -28,12 +28,12 @@ def reference(run: Json) -> str:
     return str(run["run_id"]) if run["number"] == 1 else f"{run['run_id']}~{run['number']}"
 
 
-def at(*parts: object) -> str:
+def url_path(*parts: object) -> str:
     """The path made of these parts, whatever they hold."""
     return "".join(f"/{quote(str(each), safe='')}" for each in parts)
 
 
-class Visit:
+class ApiClient:
     """One open page. Every call passes the API's checks, so a revoked token stops at once."""
 
     def __init__(self, api: FastAPI, request: Request) -> None:
@@ -59,7 +59,7 @@ class Visit:
         if answer.is_success:
             return found
         error: Json = found["error"] if found else {"message": "no such page", "problems": []}
-        raise Refusal(answer.status_code, error["message"], error["problems"])
+        raise ApiError(answer.status_code, error["message"], error["problems"])
 
     async def get(self, path: str, /, **query: Any) -> Any:
         return await self.call("GET", path, **query)

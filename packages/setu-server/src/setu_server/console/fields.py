@@ -86,7 +86,7 @@ def choice(
     return made
 
 
-class Single:
+class ValueField:
     """Text, a secret, a number, a switch, a choice, or a list of words."""
 
     def __init__(
@@ -104,36 +104,36 @@ class Single:
         ]
         self.control: Any
         if self._many:
-            words = [value] if isinstance(value, str) else list(map(_spelled, value or []))
+            words = [value] if isinstance(value, str) else list(map(_as_text, value or []))
             names = context.columns if self._types == {"string"} else []
             self.control = choice(label, choices or names, words, free=not choices, many=True)
         elif marked("x-setu-connection"):
-            self.control = choice(label, context.connections, _spelled(value) or None, free=True)
+            self.control = choice(label, context.connections, _as_text(value) or None, free=True)
         elif choices or self._types == {"boolean"}:
-            self.control = choice(label, choices or ["true", "false"], _spelled(value) or None)
+            self.control = choice(label, choices or ["true", "false"], _as_text(value) or None)
         elif marked("x-setu-secret"):
             self.control = ui.input(
-                label, value=_spelled(value), password=True, password_toggle_button=True
+                label, value=_as_text(value), password=True, password_toggle_button=True
             )
             self.control.props("autocomplete=new-password")
-        elif marked("x-setu-sql") or "\n" in _spelled(value):
+        elif marked("x-setu-sql") or "\n" in _as_text(value):
             self.control = (
-                ui.textarea(label, value=_spelled(value)).props("autogrow").classes("mono")
+                ui.textarea(label, value=_as_text(value)).props("autogrow").classes("mono")
             )
         else:
-            self.control = ui.input(label, value=_spelled(value))
+            self.control = ui.input(label, value=_as_text(value))
         if (default := forms[0].get("default")) not in (None, "", [], {}):
             off = default is False and self._types != {"boolean"}
-            hint = f"{hint} Default: {'off' if off else _spelled(default)}".strip()
+            hint = f"{hint} Default: {'off' if off else _as_text(default)}".strip()
         styled(self.control, hint).props("spellcheck=false")
 
     def read(self) -> Any:
         typed = self.control.value
         if self._many:
             first = self._first if isinstance(self._first, list) else []
-            kept = {_spelled(each): each for each in first}
+            kept = {_as_text(each): each for each in first}
             return [kept.get(each, self._parsed(each)) for each in typed] or None
-        if (typed or "") == _spelled(self._first):
+        if (typed or "") == _as_text(self._first):
             return self._first
         return self._parsed(typed) if typed else None
 
@@ -150,7 +150,7 @@ class Single:
         return True
 
 
-class Nested:
+class FieldGroup:
     """A titled group of inputs, with a line for an error about the whole."""
 
     def __init__(self, label: str, hint: str) -> None:
@@ -170,5 +170,5 @@ class Nested:
         return True
 
 
-def _spelled(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return "" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -9,8 +9,8 @@ from typing import Any
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Refusal
-from setu_server.console.fields import Context, Field, Nested, Single, Where, choice, styled
+from setu_server.console.client import ApiError, Json
+from setu_server.console.fields import Context, Field, FieldGroup, ValueField, Where, choice, styled
 from setu_server.console.widgets import box, button, dialog, dialog_buttons, icon_button, note, text
 
 _UNFOLDED = 6
@@ -23,21 +23,21 @@ def field(label: str, schema: Any, value: Any, context: Context, hint: str = "")
     forms = list(context.forms(schema)) or [{}]
     if not any(form.get("x-setu-connection") for form in forms):
         if "discriminator" in forms[0]:
-            return _Variants(label, forms, value, context, hint)
+            return _UnionField(label, forms, value, context, hint)
         objects = [form for form in forms if form.get("type") == "object"]
         others = [form for form in forms if form not in objects]
         if objects and others:
-            return _Either(label, (others, objects), value, context, hint)
+            return _ShortOrDetailedField(label, (others, objects), value, context, hint)
         if objects and "properties" in objects[0]:
-            return _Members(label, objects[0], value, context, hint)
+            return _ObjectField(label, objects[0], value, context, hint)
         items = list(context.forms(forms[0].get("items")))
         long = any(each.get("x-setu-sql") or each.get("type") == "object" for each in items)
         if objects or long:
-            return _Rows(label, (objects or forms)[0], value, context, hint)
-    return Single(label, forms, value, context, hint)
+            return _RepeatedField(label, (objects or forms)[0], value, context, hint)
+    return ValueField(label, forms, value, context, hint)
 
 
-class _Members(Nested):
+class _ObjectField(FieldGroup):
     """An object with named options. In a long one, those not in use are folded away."""
 
     def __init__(
@@ -86,7 +86,7 @@ class _Members(Nested):
         return self.complain(message)
 
 
-class _Rows(Nested):
+class _RepeatedField(FieldGroup):
     """A mapping with free keys, or a list of long items."""
 
     def __init__(self, label: str, form: Json, value: Any, context: Context, hint: str) -> None:
@@ -129,7 +129,7 @@ class _Rows(Nested):
         return self.complain(message)
 
 
-class _Either:
+class _ShortOrDetailedField:
     """A value with a short form and a detailed one."""
 
     def __init__(
@@ -157,7 +157,7 @@ class _Either:
         return self._fields[self._detailed].mark(where, message)
 
 
-class _Variants(Nested):
+class _UnionField(FieldGroup):
     """One of several objects, told apart by a key."""
 
     def __init__(
@@ -178,7 +178,7 @@ class _Variants(Nested):
         members = {k: v for k, v in form.get("properties", {}).items() if k != self._key}
         self._inner.clear()
         with self._inner:
-            self._members = _Members("", form | {"properties": members}, given, self._context)
+            self._members = _ObjectField("", form | {"properties": members}, given, self._context)
         self._members.group.classes("bare")
 
     def read(self) -> Any:
@@ -190,7 +190,7 @@ class _Variants(Nested):
 
 class Form:
     def __init__(self, schema: Json, value: Any = None, context: Context | None = None) -> None:
-        self._members = _Members("", schema, value, context or Context(schema))
+        self._members = _ObjectField("", schema, value, context or Context(schema))
         self._members.group.classes("bare")
         self._outcome = box("stack")
 
@@ -205,7 +205,7 @@ class Form:
             with self._outcome:
                 note(message, tone)
 
-    def refuse(self, refusal: Refusal, fallback: str | None = None) -> None:
+    def refuse(self, refusal: ApiError, fallback: str | None = None) -> None:
         """A problem with no field of its own goes beside `fallback`, or else under the form."""
         fields, left = self._members.fields, []
         placed: dict[tuple[Any, ...], list[str]] = {}
@@ -223,7 +223,7 @@ class Form:
         ui.run_javascript(_REVEAL)
 
 
-def ask(
+def form_dialog(
     title: str,
     about: str,
     schema: Json,
@@ -237,7 +237,7 @@ def ask(
     async def send() -> None:
         try:
             await submit(form.read())
-        except Refusal as refusal:
+        except ApiError as refusal:
             form.refuse(refusal)
         else:
             opened.close()

@@ -6,8 +6,17 @@ from collections.abc import Callable, Sequence
 
 from nicegui import ui
 
-from setu_server.console.client import Json, at, reference
-from setu_server.console.widgets import Action, box, card, counted, duration, guarded, moment, text
+from setu_server.console.client import Json, reference, url_path
+from setu_server.console.widgets import (
+    Action,
+    box,
+    card,
+    counted,
+    duration,
+    relative_time,
+    text,
+    with_error_notice,
+)
 
 _PITCH = 36  # the height of a `.port`, with its margin
 
@@ -34,14 +43,14 @@ def _bars(title: str, runs: Sequence[Json], key: str, spell: Callable[[float], s
             text("0")
         with box("bars"):
             for run in runs:
-                bar = ui.link(target=at("runs", reference(run))).classes(
+                bar = ui.link(target=url_path("runs", reference(run))).classes(
                     _TONES.get(run["status"], "busy")
                 )
                 about = f"{run['pipeline'] or 'copy'}: {spell(run[key])}, {run['status']}"
                 bar.style(f"height: {run[key] / top:.1%}").props.update(title=about, tabindex=-1)
         with box("span").style(f"max-width: {31 * len(runs)}px"):
             for run in (runs[0], runs[-1]) if len(runs) >= 5 else runs[:1]:
-                moment(run["started_at"])
+                relative_time(run["started_at"])
 
 
 def node(
@@ -62,7 +71,7 @@ def node(
             count = "" if rows is None else counted(rows)
             text("Has a problem" if wrong else count, f"small {'toned' if wrong else 'muted'}")
         if choose:
-            made.props("aria-current=step" * chosen).on("click", guarded(choose))
+            made.props("aria-current=step" * chosen).on("click", with_error_notice(choose))
         if rejected:
             text(f"{rejected:,} rejected", "badge bad")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Visit, at
+from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.widgets import box, button, text
 
 Columns = Mapping[str, Callable[[Any], object]]
@@ -60,7 +60,7 @@ class Listing:
 
     def __init__(
         self,
-        visit: Visit,
+        visit: ApiClient,
         path: str,
         columns: Columns | Callable[[list[Json]], None],
         nothing: Callable[[], object],
@@ -105,5 +105,5 @@ class Listing:
 
 def pipeline_link(item: Json) -> object:
     if name := item["pipeline"]:
-        return ui.link(name, at("pipelines", name)).classes("strong")
+        return ui.link(name, url_path("pipelines", name)).classes("strong")
     return text("A one-off copy", "muted")

@@ -12,7 +12,7 @@ from typing import Any
 from nicegui import ui
 from nicegui.elements.mixins.text_element import TextElement
 
-from setu_server.console.client import Json, Refusal
+from setu_server.console.client import ApiError, Json
 
 Action = Callable[[], Any]
 
@@ -51,7 +51,7 @@ def duration(seconds: float, precise: int = 1) -> str:
     return f"{seconds:.{precise}f} s"
 
 
-def moment(stamp: str | None) -> None:
+def relative_time(stamp: str | None) -> None:
     """How far from now, with the time itself under the pointer."""
     if not stamp:
         text("—", "muted")
@@ -109,7 +109,7 @@ def empty(icon: str, title: str, about: str) -> ui.element:
     return made
 
 
-def guarded(action: Action) -> Callable[[], Awaitable[None]]:
+def with_error_notice(action: Action) -> Callable[[], Awaitable[None]]:
     """A handler that tells of a refusal."""
 
     async def handle() -> None:
@@ -118,7 +118,7 @@ def guarded(action: Action) -> Callable[[], Awaitable[None]]:
             with client:  # the control that was used may be gone before the action ends
                 if inspect.iscoroutine(result := action()):  # awaiting a dialog would open it
                     await result
-        except Refusal as refusal:
+        except ApiError as refusal:
             with client:
                 if refusal.status == 401:
                     ui.navigate.to("/signin")
@@ -137,7 +137,7 @@ def button(label: str, action: Action | None = None, icon: str = "", look: str =
     async def click() -> None:
         if action and not made.props.get("loading"):
             made.props("loading")
-            await guarded(action)()
+            await with_error_notice(action)()
             if not made.is_deleted:
                 made.props(remove="loading")
 
@@ -201,7 +201,9 @@ def palette(title: str, plugins: Sequence[Json], choose: Callable[[Json], Any]) 
                 text("API" if category == "api" else category.capitalize(), "muted", "h3")
                 with box("columns palette"):
                     for each in (each for each in plugins if each["category"] == category):
-                        with box("choice", "button").on("click", guarded(partial(pick, each))) as b:
+                        with box("choice", "button").on(
+                            "click", with_error_notice(partial(pick, each))
+                        ) as b:
                             b.props["title"] = each["description"]
                             text(each["display_name"], "strong")
                             text(each["description"], "muted small")

@@ -14,7 +14,7 @@ from ruamel.yaml.error import YAMLError
 
 import setu
 from setu_pipelines.host import parse_definition
-from setu_server.console.client import Json, Refusal
+from setu_server.console.client import ApiError, Json
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Draft:
         try:
             return dict(parse_definition(self.text).data) if self.text.strip() else {}
         except setu.ConfigError as error:
-            raise Refusal(422, str(error)) from None
+            raise ApiError(422, str(error)) from None
 
     @property
     def streams(self) -> dict[str, Json]:
@@ -97,7 +97,7 @@ class Draft:
         try:
             root = yaml.load(self.text) if self.data else CommentedMap()
         except (YAMLError, ValueError):
-            raise Refusal(422, "forms cannot edit this text; change it under Document") from None
+            raise ApiError(422, "forms cannot edit this text; change it under Document") from None
         change(root)
         yaml.dump(root, out)
         return Draft(out.getvalue() if root else "")

@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 from nicegui import ui
 
-from setu_server.console.client import Refusal, Visit
-from setu_server.console.widgets import box, guarded, note, sentence, text
+from setu_server.console.client import ApiClient, ApiError
+from setu_server.console.widgets import box, note, sentence, text, with_error_notice
 
 _PAUSE = 0.3
 
 
 async def document_editor(
-    visit: Visit, written: str, name: Callable[[], str | None], changed: Callable[[str], None]
+    visit: ApiClient, written: str, name: Callable[[], str | None], changed: Callable[[str], None]
 ) -> None:
     async def typed() -> None:
         changed(now := editor.value)
@@ -27,7 +27,7 @@ async def document_editor(
         now, problems = editor.value, []
         try:
             await visit.post("/validate", text=now, name=name(), offline=True)
-        except Refusal as refusal:
+        except ApiError as refusal:
             line = re.search(r", line (\d+): ", str(refusal))
             whole = {
                 "message": str(refusal)[line.end() if line else 0 :],
@@ -48,7 +48,9 @@ async def document_editor(
             if not problems:
                 note("No problems in the document.", "good")
 
-    editor = ui.codemirror(written, language="YAML", indent="  ", on_change=guarded(typed))
+    editor = ui.codemirror(
+        written, language="YAML", indent="  ", on_change=with_error_notice(typed)
+    )
     text("Ctrl+Space completes. Esc, then Tab, leaves the editor.", "muted small")
     found = box("stack close")
     dark = await ui.run_javascript(

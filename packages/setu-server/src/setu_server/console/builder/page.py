@@ -15,21 +15,21 @@ from setu_pipelines.host import NAME
 from setu_server.console.builder.draft import Draft
 from setu_server.console.builder.editor import document_editor
 from setu_server.console.builder.streams import StreamPanel
-from setu_server.console.client import Json, Refusal, Visit, at
+from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.fields import Context, choice, styled
-from setu_server.console.forms import ask
+from setu_server.console.forms import form_dialog
 from setu_server.console.pages.connections import add_connection
 from setu_server.console.widgets import (
     box,
     button,
     card,
     empty,
-    guarded,
     heading,
     icon_button,
     link_button,
     note,
     text,
+    with_error_notice,
 )
 
 _ELSEWHERE = (
@@ -46,22 +46,22 @@ _MODES = "append", "overwrite", "upsert", "merge", "scd2"
 _NAME_RULE = "Give it a name: letters, digits, spaces, dots and dashes"
 
 
-async def new_pipeline(visit: Visit) -> None:
+async def new_pipeline(visit: ApiClient) -> None:
     templates = {each["name"]: each for each in await visit.every("/templates")}
     chosen = templates.get(visit.given.get("template", ""), {})
     builder = _Builder(visit, chosen.get("name", ""), 0, chosen.get("document", ""))
     await builder.open([] if chosen else list(templates.values()))
 
 
-async def edit_pipeline(visit: Visit) -> None:
-    found = written = await visit.get(at("pipelines", visit.given["name"]))
+async def edit_pipeline(visit: ApiClient) -> None:
+    found = written = await visit.get(url_path("pipelines", visit.given["name"]))
     if version := visit.given.get("version"):
-        written = await visit.get(at("pipelines", found["name"], "versions", version))
+        written = await visit.get(url_path("pipelines", found["name"], "versions", version))
     await _Builder(visit, found["name"], found["version"], written["text"]).open([])
 
 
 class _Builder:
-    def __init__(self, visit: Visit, name: str, base: int, written: str) -> None:
+    def __init__(self, visit: ApiClient, name: str, base: int, written: str) -> None:
         self.visit, self._base, self._given_name = visit, base, name
         self._draft, self._client = Draft(written), ui.context.client
         self.connections: Sequence[str] = ()
@@ -98,11 +98,11 @@ class _Builder:
             with box("line") as offer:
                 text("Or start from a template:", "muted")
                 for each in templates:
-                    link = ui.link(each["name"], f"/new?template={at(each['name'])[1:]}")
+                    link = ui.link(each["name"], f"/new?template={url_path(each['name'])[1:]}")
                     link.props["title"] = each["description"]
             self._place.on("click", lambda: offer.set_visibility(False), [])
         await self._read_connections()
-        ui.timer(0, guarded(partial(self._show, "Builder")), once=True)
+        ui.timer(0, with_error_notice(partial(self._show, "Builder")), once=True)
 
     async def _read_connections(self) -> None:
         self._kinds = {
@@ -125,7 +125,7 @@ class _Builder:
                 return
             try:
                 ends = {key: self.draft.data.get(key) for key in ("source", "destination")}
-            except Refusal as refusal:
+            except ApiError as refusal:
                 note(f"{refusal}\nMend it under Document.")
                 return
             with card(), box("columns"):
@@ -149,7 +149,7 @@ class _Builder:
                 control = choice(key.capitalize(), self.connections, shown, free=True)
             styled(control, "A connection; or a path or URL with no secret.")
             control.props("readonly" * (shown != value))
-            control.on_value_change(guarded(lambda: use(control.value)))
+            control.on_value_change(with_error_notice(lambda: use(control.value)))
             if self.visit.may("admin"):
                 add = partial(add_connection, self.visit, added)
                 icon_button("add", f"New connection as the {key}", add)
@@ -166,7 +166,7 @@ class _Builder:
         found, refusal = [], None
         try:
             found = await self.visit.every("/discover", {"connection": source})
-        except Refusal as error:
+        except ApiError as error:
             refusal = error
         if waiting.is_deleted:
             return
@@ -197,14 +197,14 @@ class _Builder:
                     panel = StreamPanel(self, self._stream, known.get(self._stream, {}), modes)
                 await panel.preview()
 
-        picker.on_value_change(guarded(pick))
+        picker.on_value_change(with_error_notice(pick))
         await show(self._stream)
 
     async def _modes(self) -> Sequence[str]:
         end = self.draft.data.get("destination")
         kind = end.get("kind") if isinstance(end, dict) else self._kinds.get(str(end))
-        with suppress(Refusal):
-            return list((await self.visit.get(at("plugins", "sink", kind)))["modes"])
+        with suppress(ApiError):
+            return list((await self.visit.get(url_path("plugins", "sink", kind)))["modes"])
         return _MODES
 
     async def _settings(self, only: str | None) -> None:
@@ -220,17 +220,19 @@ class _Builder:
             draft = self.draft.with_keys(changes)
             try:
                 await self.visit.post("/validate", **self.request(draft), offline=True)
-            except Refusal as refusal:
+            except ApiError as refusal:
                 own = [each for each in refusal.problems if set(each["where"][:1]) & changes.keys()]
                 if own:
                     placed = [each | {"where": each["where"][bool(only) :]} for each in own]
-                    raise Refusal(422, "", placed) from None
+                    raise ApiError(422, "", placed) from None
             self.draft = draft
             await self._show(self._view)
 
         given = data.get(only) if only else {key: data[key] for key in keys if key in data}
         about = "Leave everything blank to run it only by hand." if only else ""
-        ask((only or "settings").capitalize(), about, schema, "Apply", apply, given, context)
+        form_dialog(
+            (only or "settings").capitalize(), about, schema, "Apply", apply, given, context
+        )
 
     def _tell(self, message: object, tone: str = "bad") -> None:
         self._outcome.clear()
@@ -240,7 +242,7 @@ class _Builder:
     async def _check(self) -> None:
         try:
             plans = (await self.visit.post("/validate", **self.request(self.draft)))["streams"]
-        except Refusal as refusal:
+        except ApiError as refusal:
             self._tell(refusal)
             return
         lines = ["Ready to run."]
@@ -255,8 +257,8 @@ class _Builder:
             return
         edit = {"text": self.draft.text, "base": self._base if base is None else base}
         try:
-            await self.visit.call("PUT", at("pipelines", name), edit)
-        except Refusal as refusal:
+            await self.visit.call("PUT", url_path("pipelines", name), edit)
+        except ApiError as refusal:
             if refusal.status != 409:
                 self._tell(refusal)
             elif self._base:
@@ -265,17 +267,17 @@ class _Builder:
                 self._name.error = "A pipeline already has this name; choose another"
             return
         ui.run_javascript("onbeforeunload = null")
-        ui.navigate.to(at("pipelines", name))
+        ui.navigate.to(url_path("pipelines", name))
 
     async def _conflict(self, name: str) -> None:
-        theirs = await self.visit.get(at("pipelines", name))
+        theirs = await self.visit.get(url_path("pipelines", name))
         version = theirs["version"]
         self._tell(f"Someone else has saved version {version}. Your edit is still here.", "warn")
         with self._outcome:
             text(theirs["text"], "mono", "pre")
             with box("line"):
                 button(f"Save mine over version {version}", partial(self._save, version))
-                link_button("Start again from theirs", at("edit", name))
+                link_button("Start again from theirs", url_path("edit", name))
 
 
 def _switches(place: ui.element, labels: Sequence[str], current: str, show: Any) -> None:
@@ -283,4 +285,4 @@ def _switches(place: ui.element, labels: Sequence[str], current: str, show: Any)
     with place:
         for label in labels:
             made = text(label, tag="button").props("aria-current=true" * (label == current))
-            made.on("click", guarded(partial(show, label)))
+            made.on("click", with_error_notice(partial(show, label)))

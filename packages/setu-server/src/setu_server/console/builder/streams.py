@@ -9,20 +9,20 @@ from typing import Any, Protocol
 from nicegui import ui
 
 from setu_server.console.builder.draft import Draft
-from setu_server.console.client import Json, Refusal, Visit, at
+from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.fields import Context, choice, styled
-from setu_server.console.forms import ask
+from setu_server.console.forms import form_dialog
 from setu_server.console.graphs import node
 from setu_server.console.tables import data_table
 from setu_server.console.widgets import (
     box,
     button,
-    guarded,
     icon_button,
     note,
     palette,
     sentence,
     text,
+    with_error_notice,
 )
 
 _ROWS = 20
@@ -37,7 +37,7 @@ _MODES = {
 
 
 class Editing(Protocol):
-    visit: Visit
+    visit: ApiClient
     draft: Draft
     connections: Sequence[str]
 
@@ -49,7 +49,7 @@ class StreamPanel:
         """`known` is what discovery found out about the stream, if anything."""
         self._editing, self._name, self._known = editing, name, known
         self._stages: list[Json] = []
-        self._refusal: Refusal | None = None
+        self._refusal: ApiError | None = None
         self._chosen, self._latest = -1, object()
         self._settings(modes)
         self._place = box("stack")
@@ -63,11 +63,11 @@ class StreamPanel:
             self._stages, self._refusal = stages, refusal
             self._draw()
 
-    async def _try(self, draft: Draft) -> tuple[list[Json], Refusal | None]:
+    async def _try(self, draft: Draft) -> tuple[list[Json], ApiError | None]:
         asked = self._editing.request(draft) | {"rows": _ROWS, "streams": [self._name]}
         try:
             found = await self._editing.visit.post("/preview", **asked)
-        except Refusal as refusal:
+        except ApiError as refusal:
             return [], refusal
         return found["streams"][0]["stages"], None
 
@@ -104,7 +104,7 @@ class StreamPanel:
         )
         controls = {"mode": mode, "cursor": cursor, "key": key, "to": to, "landing_table": landing}
         for name, control in controls.items():
-            control.on_value_change(guarded(partial(change, name, control)))
+            control.on_value_change(with_error_notice(partial(change, name, control)))
         hints()
 
     def _draw(self) -> None:
@@ -176,7 +176,7 @@ class StreamPanel:
     async def _form(self, kind: str, options: Json | None, index: int, first: int) -> None:
         """With no `options`, a new step goes in at `index`."""
         editing = self._editing
-        plugin = await editing.visit.get(at("plugins", "operator", kind))
+        plugin = await editing.visit.get(url_path("plugins", "operator", kind))
         shape = self._stages[first + index - 1] if self._stages else self._known
         columns = [each["name"] for each in shape.get("columns", ())]
 
@@ -190,16 +190,16 @@ class StreamPanel:
             draft = editing.draft.with_steps(self._name, edit)
             stages, refusal = await self._try(draft)
             if own := self._problems(refusal, index):
-                raise Refusal(422, "", own)
+                raise ApiError(422, "", own)
             editing.draft, self._stages, self._refusal = draft, stages, refusal
             self._chosen = first + index
             self._draw()
 
         context = Context(plugin["options"], editing.connections, columns)
         about = plugin["display_name"], plugin["description"], plugin["options"]
-        ask(*about, "Apply", apply, options, context)
+        form_dialog(*about, "Apply", apply, options, context)
 
-    def _problems(self, refusal: Refusal | None, index: int) -> list[Json]:
+    def _problems(self, refusal: ApiError | None, index: int) -> list[Json]:
         """Those of one step, each with its place inside the step's options."""
         step = ["streams", self._name, "steps", index]
         problems = refusal.problems if refusal else ()

@@ -6,7 +6,7 @@ from functools import partial
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Visit, at
+from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.tables import Columns, Listing, pipeline_link
 from setu_server.console.widgets import (
     box,
@@ -14,7 +14,7 @@ from setu_server.console.widgets import (
     card,
     empty,
     heading,
-    moment,
+    relative_time,
     sentence,
     status,
     tabs,
@@ -25,14 +25,14 @@ from setu_server.console.widgets import (
 def _message(alert: Json) -> None:
     text(f"{sentence(alert['message'])}. ", tag="span")
     if alert["run_id"]:
-        ui.link("Open the run", at("runs", alert["run_id"]))
+        ui.link("Open the run", url_path("runs", alert["run_id"]))
     if alert["error"]:
         text(f"Not sent: {alert['error']}", "reason")
 
 
-async def alerts(visit: Visit) -> None:
+async def alerts(visit: ApiClient) -> None:
     async def acknowledge(id: int) -> None:
-        await visit.post(at("alerts", id, "acknowledge"))
+        await visit.post(url_path("alerts", id, "acknowledge"))
         await listing.load()
 
     def action(alert: Json) -> None:
@@ -52,7 +52,7 @@ async def alerts(visit: Visit) -> None:
         "Rule": lambda each: each["rule"].replace("_", " ").capitalize(),
         "What happened": _message,
         "Status": lambda each: status(each["status"]),
-        "Raised": lambda each: moment(each["raised_at"]),
+        "Raised": lambda each: relative_time(each["raised_at"]),
         "": action,
     }
     about = "A pipeline's rules are under Settings in its builder. An alert resolves by itself."

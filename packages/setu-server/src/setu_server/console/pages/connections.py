@@ -8,7 +8,7 @@ from functools import partial
 from nicegui import ui
 
 from setu_pipelines.host import CONNECTION_NAME
-from setu_server.console.client import Json, Refusal, Visit, at
+from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.fields import Context, choice, styled
 from setu_server.console.forms import Form
 from setu_server.console.tables import Listing
@@ -22,18 +22,18 @@ from setu_server.console.widgets import (
     empty,
     heading,
     icon_button,
-    moment,
     palette,
+    relative_time,
     sentence,
     text,
 )
-from setu_server.policies.clearances import LEVELS
+from setu_server.governance.policies.clearances import LEVELS
 
 Saved = Callable[[str], Awaitable[object]]
 _NAME_RULE = "Letters, digits, dashes and underscores, starting with a letter"
 
 
-async def connections(visit: Visit) -> None:
+async def connections(visit: ApiClient) -> None:
     names = {each["kind"]: each["display_name"] for each in await visit.every("/plugins")}
 
     async def reload(name: str) -> None:
@@ -44,7 +44,7 @@ async def connections(visit: Visit) -> None:
         ui.notify(f"{name} works", color="green-9")
 
     async def remove(name: str) -> None:
-        await visit.call("DELETE", at("connections", name))
+        await visit.call("DELETE", url_path("connections", name))
         await listing.load()
 
     def named(each: Json) -> None:
@@ -71,7 +71,7 @@ async def connections(visit: Visit) -> None:
         "Name": named,
         "Location": lambda e: text(e["options"].get("url") or e["options"].get("path", ""), "mono"),
         "Cleared for": lambda each: each["clearance"].capitalize(),
-        "Saved": lambda each: moment(each["saved_at"]),
+        "Saved": lambda each: relative_time(each["saved_at"]),
         "": actions,
     }
     about = "An admin adds a connection once, and pipelines then use it by name."
@@ -84,20 +84,20 @@ async def connections(visit: Visit) -> None:
         await add()
 
 
-async def add_connection(visit: Visit, saved: Saved) -> None:
+async def add_connection(visit: ApiClient, saved: Saved) -> None:
     plugins = [each for each in await visit.every("/plugins") if each["role"] != "operator"]
     kinds = {each["kind"]: each for each in plugins}  # a source, which sorts last, stands for both
     palette("Add a connection", [*kinds.values()], lambda each: _edit(visit, each["kind"], saved))
 
 
-async def _edit(visit: Visit, kind: str, saved: Saved, old: Json | None = None) -> None:
+async def _edit(visit: ApiClient, kind: str, saved: Saved, old: Json | None = None) -> None:
     plugins = {
-        each["role"]: await visit.get(at("plugins", each["role"], each["kind"]))
+        each["role"]: await visit.get(url_path("plugins", each["role"], each["kind"]))
         for each in reversed(await visit.every("/plugins"))
         if each["kind"] == kind and each["role"] != "operator"
     }
     if not plugins:
-        raise Refusal(404, "its connector is not installed here, so it has no form")
+        raise ApiError(404, "its connector is not installed here, so it has no form")
     folder = (await visit.get("/me"))["folder"]
     others = [each["name"] for each in await visit.every("/connections")]
     first = next(iter(plugins.values()))
@@ -118,7 +118,7 @@ async def _edit(visit: Visit, kind: str, saved: Saved, old: Json | None = None) 
         options, kept = {"kind": kind, **forms[0].read()}, old and old["name"]
         try:
             await visit.post("/test", connection=options, side=side.value, replaces=kept)
-        except Refusal as refusal:
+        except ApiError as refusal:
             forms[0].refuse(refusal, first["location"])
         else:
             forms[0].tell("The connection works.")
@@ -130,8 +130,8 @@ async def _edit(visit: Visit, kind: str, saved: Saved, old: Json | None = None) 
         edit: Json = {"options": {"kind": kind, **forms[0].read()}, "replace": bool(old)}
         edit["clearance"] = level.value or "public"
         try:
-            await visit.call("PUT", at("connections", name.value), edit)
-        except Refusal as refusal:
+            await visit.call("PUT", url_path("connections", name.value), edit)
+        except ApiError as refusal:
             if refusal.status == 409:
                 name.error = sentence(refusal)
             else:

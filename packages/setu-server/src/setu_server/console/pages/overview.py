@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Visit, at
+from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.fields import styled
 from setu_server.console.graphs import run_charts
 from setu_server.console.tables import Columns, Listing
@@ -13,13 +13,13 @@ from setu_server.console.widgets import (
     card,
     duration,
     empty,
-    guarded,
     heading,
     link_button,
-    moment,
+    relative_time,
     status,
     text,
     tile,
+    with_error_notice,
 )
 
 _NAMED = 8
@@ -32,7 +32,7 @@ def health(pipeline: Json) -> str:
 
 
 def _name(pipeline: Json) -> None:
-    ui.link(pipeline["name"], at("pipelines", pipeline["name"])).classes("strong")
+    ui.link(pipeline["name"], url_path("pipelines", pipeline["name"])).classes("strong")
     for tag in pipeline["tags"][:3]:
         text(tag, "badge q-ml-sm", "span")
     if pipeline["description"]:
@@ -42,14 +42,14 @@ def _name(pipeline: Json) -> None:
 _COLUMNS: Columns = {
     "Pipeline": _name,
     "Health": lambda each: status(health(each)),
-    "Last run": lambda each: moment(each["last_run"] and each["last_run"]["started_at"]),
+    "Last run": lambda each: relative_time(each["last_run"] and each["last_run"]["started_at"]),
     ">Rows": lambda each: each["last_run"] and each["last_run"]["rows_written"],
     ">Duration": lambda each: each["last_run"] and duration(each["last_run"]["seconds"]),
-    ">Next run": lambda each: moment(each["next_at"]),
+    ">Next run": lambda each: relative_time(each["next_at"]),
 }
 
 
-async def overview(visit: Visit) -> None:
+async def overview(visit: ApiClient) -> None:
     totals = await visit.get("/overview")
     with heading("Pipelines", "What is copied where, and how it is going."):
         if visit.may("operator") and totals["pipelines"]:
@@ -78,7 +78,7 @@ async def overview(visit: Visit) -> None:
             lambda: empty("search", "No pipeline matches", "Names and descriptions are searched."),
         )
     search.props("debounce=200 aria-label=Search")
-    search.on_value_change(guarded(lambda: listing.search(search=search.value)))
+    search.on_value_change(with_error_notice(lambda: listing.search(search=search.value)))
     await listing.load()
 
 
@@ -87,11 +87,11 @@ def _named(words: str, names: list[str], tone: str) -> None:
         with box(f"note {tone} line"):
             text(words)
             for name in names[:_NAMED]:
-                ui.link(name, at("pipelines", name))
+                ui.link(name, url_path("pipelines", name))
             text(f"and {len(names) - _NAMED:,} more" * (len(names) > _NAMED))
 
 
-def _first_steps(visit: Visit, connections: int) -> None:
+def _first_steps(visit: ApiClient, connections: int) -> None:
     about = (
         "A pipeline copies tables or files from one connection to another, with steps on the way. "
     )

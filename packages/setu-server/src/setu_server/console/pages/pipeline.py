@@ -8,10 +8,10 @@ from functools import partial
 from nicegui import ui
 from pydantic import BaseModel
 
-from setu_server.api.runs import Start
+from setu_server.api.runs import RunOptions
 from setu_server.api.schedules import Backfill
-from setu_server.console.client import Json, Refusal, Visit, at, reference
-from setu_server.console.forms import ask
+from setu_server.console.client import ApiClient, ApiError, Json, reference, url_path
+from setu_server.console.forms import form_dialog
 from setu_server.console.graphs import lineage_graph, run_charts
 from setu_server.console.pages.overview import health
 from setu_server.console.pages.rejects import rejected_rows
@@ -25,14 +25,14 @@ from setu_server.console.widgets import (
     card,
     confirm,
     empty,
-    guarded,
     heading,
     icon_button,
     link_button,
-    moment,
     note,
+    relative_time,
     tabs,
     text,
+    with_error_notice,
 )
 
 _STOPPED = {
@@ -41,11 +41,11 @@ _STOPPED = {
 }
 
 
-async def pipeline(visit: Visit) -> None:
+async def pipeline(visit: ApiClient) -> None:
     name = visit.given["name"]
     try:
-        found = await visit.get(at("pipelines", name))
-    except Refusal as refusal:
+        found = await visit.get(url_path("pipelines", name))
+    except ApiError as refusal:
         if refusal.status != 404 or not await _has_history(visit, name):
             raise
         with heading(name, "It is not saved here: it ran from the command line, or was removed."):
@@ -59,7 +59,7 @@ async def pipeline(visit: Visit) -> None:
     if (last := found["last_run"]) and last["error"]:
         with box("note bad"):
             text(f"{last['error']}. ", tag="span")
-            ui.link("Open the run", at("runs", reference(last)))
+            ui.link("Open the run", url_path("runs", reference(last)))
     for schedule in (await visit.get("/schedules", pipeline=name))["items"]:
         if why := _STOPPED.get(schedule["status"]):
             with box("note warn line"):
@@ -70,12 +70,12 @@ async def pipeline(visit: Visit) -> None:
     await _tabs(visit, found, "Runs", "Quarantine", "Lineage", "Verify", "Versions")
 
 
-async def _has_history(visit: Visit, name: str) -> bool:
+async def _has_history(visit: ApiClient, name: str) -> bool:
     pages = [await visit.get(path, pipeline=name, limit=1) for path in ("/runs", "/verifications")]
     return any(page["items"] for page in pages)
 
 
-async def _tabs(visit: Visit, found: Json, *names: str) -> None:
+async def _tabs(visit: ApiClient, found: Json, *names: str) -> None:
     parts = {
         "Runs": _runs,
         "Quarantine": lambda visit, found: rejected_rows(visit, pipeline=found["name"]),
@@ -84,32 +84,33 @@ async def _tabs(visit: Visit, found: Json, *names: str) -> None:
         "Versions": _versions,
     }
     current = tab if (tab := visit.given.get("tab", "")) in names else "Runs"
-    tabs({name: f"{at('pipelines', found['name'])}?tab={name}" for name in names}, current)
+    tabs({name: f"{url_path('pipelines', found['name'])}?tab={name}" for name in names}, current)
     await parts[current](visit, found)
 
 
-def _actions(visit: Visit, found: Json) -> None:
+def _actions(visit: ApiClient, found: Json) -> None:
     name = found["name"]
 
     async def start(values: Json) -> None:
-        started = await visit.post(at("pipelines", name, "runs"), **values)
-        ui.navigate.to(at("runs", started["id"]))
+        started = await visit.post(url_path("pipelines", name, "runs"), **values)
+        ui.navigate.to(url_path("runs", started["id"]))
 
     async def remove() -> None:
-        await visit.call("DELETE", at("pipelines", name))
+        await visit.call("DELETE", url_path("pipelines", name))
         ui.navigate.to("/")
 
     params = found["params"]
-    with_options = partial(ask, f"Run {name}", "", _form(Start, params), "Run", start)
+    with_options = partial(form_dialog, f"Run {name}", "", _form(RunOptions, params), "Run", start)
     warning = "Its schedule stops. Its runs, and the rows that it wrote, stay."
     with icon_button("more_horiz", "More actions"), ui.menu():
-        ui.menu_item("Run with options", guarded(with_options))
+        ui.menu_item("Run with options", with_error_notice(with_options))
         ui.menu_item(
-            "Backfill", guarded(partial(ask_backfill, visit, name, _form(Backfill, params)))
+            "Backfill",
+            with_error_notice(partial(ask_backfill, visit, name, _form(Backfill, params))),
         )
         ui.menu_item("Remove", partial(confirm, f"Remove {name}?", warning, "Remove", remove))
     button("Verify", partial(verify, visit, name), "verified")
-    link_button("Edit", at("edit", name), "edit")
+    link_button("Edit", url_path("edit", name), "edit")
     button("Run", with_options if params else partial(start, {}), "play_arrow", "primary")
 
 
@@ -124,12 +125,12 @@ def _form(model: type[BaseModel], params: Json) -> Json:
     return schema
 
 
-async def _held_back(visit: Visit, found: Json) -> None:
+async def _held_back(visit: ApiClient, found: Json) -> None:
     async def promote() -> None:
         await visit.post(f"{path}/promote")
         ui.navigate.reload()
 
-    path = at("pipelines", found["name"])
+    path = url_path("pipelines", found["name"])
     trials = (await visit.get(f"{path}/trials", limit=1))["items"]
     tried = [each["summary"] for each in trials if each["version"] == found["version"]]
     outcome = f": {tried[0]}" if tried else " is tried with the next run."
@@ -139,7 +140,7 @@ async def _held_back(visit: Visit, found: Json) -> None:
             button("Promote", promote)
 
 
-async def _runs(visit: Visit, found: Json) -> None:
+async def _runs(visit: ApiClient, found: Json) -> None:
     charts = box("stack")
     with card():
         listing = Listing(visit, "/runs", RUN_COLUMNS, no_runs, pipeline=found["name"])
@@ -149,16 +150,18 @@ async def _runs(visit: Visit, found: Json) -> None:
             run_charts(listing.items)
 
 
-async def _lineage(visit: Visit, found: Json) -> None:
+async def _lineage(visit: ApiClient, found: Json) -> None:
     """From the pipeline as it is now; for one who may not ask its source, from its last run."""
     streams = []
     if visit.may("operator"):
         try:
-            streams = (await visit.get(at("pipelines", found["name"], "lineage")))["streams"]
-        except Refusal as refusal:
+            streams = (await visit.get(url_path("pipelines", found["name"], "lineage")))["streams"]
+        except ApiError as refusal:
             note(refusal, "warn")
     if not streams and found["last_run"]:
-        streams = (await visit.get(at("runs", reference(found["last_run"]), "lineage")))["streams"]
+        streams = (await visit.get(url_path("runs", reference(found["last_run"]), "lineage")))[
+            "streams"
+        ]
     for stream in streams:
         lineage_graph(stream)
     if not streams:
@@ -166,22 +169,24 @@ async def _lineage(visit: Visit, found: Json) -> None:
             empty("device_hub", "No lineage yet", "Each run records where its columns come from.")
 
 
-async def _versions(visit: Visit, found: Json) -> None:
+async def _versions(visit: ApiClient, found: Json) -> None:
     def draw(versions: list[Json]) -> None:
         for each, older in zip(versions, [*versions[1:], None], strict=True):
             with card():
                 with box("line"):
                     text(f"Version {each['version']}", "grow", "h2")
-                    moment(each["saved_at"])
+                    relative_time(each["saved_at"])
                     if visit.may("operator") and each["version"] != found["version"]:
-                        target = f"{at('edit', each['name'])}?version={each['version']}"
+                        target = f"{url_path('edit', each['name'])}?version={each['version']}"
                         link_button("Edit from here", target)
                 lines = each["text"].splitlines()
                 with box("mono", "pre"):
                     for line in _changes(older["text"].splitlines() if older else lines, lines):
                         text(line, {"+": "good toned", "-": "bad toned"}.get(line[0], ""))
 
-    await Listing(visit, at("pipelines", found["name"], "versions"), draw, lambda: None).load()
+    await Listing(
+        visit, url_path("pipelines", found["name"], "versions"), draw, lambda: None
+    ).load()
 
 
 def _changes(old: list[str], new: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Refusal, Visit, at
+from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.tables import Columns, Listing, data_table, pipeline_link
 from setu_server.console.widgets import (
     box,
@@ -28,7 +28,7 @@ def _nothing() -> None:
     empty("task_alt", "No rows in quarantine", about)
 
 
-async def quarantine(visit: Visit) -> None:
+async def quarantine(visit: ApiClient) -> None:
     run_id = visit.given.get("run_id")
     about = f"The open rejects of run {run_id}." if run_id else "Rows that could not be delivered."
     with heading("Quarantine", about):
@@ -40,7 +40,7 @@ async def quarantine(visit: Visit) -> None:
     def review(each: Json) -> None:
         with box("line"):
             if each["pipeline"]:
-                link_button("Review", at("pipelines", each["pipeline"]) + "?tab=Quarantine")
+                link_button("Review", url_path("pipelines", each["pipeline"]) + "?tab=Quarantine")
             else:
                 ui.link("Find its run", "/runs")
 
@@ -54,12 +54,12 @@ async def quarantine(visit: Visit) -> None:
         await Listing(visit, "/rejects/counts", columns, _nothing).load()
 
 
-async def rejected_rows(visit: Visit, **whose: str) -> None:
+async def rejected_rows(visit: ApiClient, **whose: str) -> None:
     async def replay() -> None:
         outcome.clear()
         try:
             done = await visit.post("/rejects/replay", **whose)
-        except Refusal as refusal:
+        except ApiError as refusal:
             with outcome:
                 note(refusal)
             return
@@ -85,7 +85,7 @@ async def rejected_rows(visit: Visit, **whose: str) -> None:
 
 
 def _rows(
-    visit: Visit,
+    visit: ApiClient,
     replay: Callable[[], Awaitable[None]],
     discard: Callable[[], Awaitable[None]],
     rejects: list[Json],

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Visit, at, reference
+from setu_server.console.client import ApiClient, Json, reference, url_path
 from setu_server.console.graphs import node
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
 from setu_server.console.widgets import (
@@ -17,16 +17,16 @@ from setu_server.console.widgets import (
     counted,
     duration,
     empty,
-    guarded,
     heading,
     link_button,
-    moment,
     note,
+    relative_time,
     sentence,
     status,
     tabs,
     text,
     tile,
+    with_error_notice,
 )
 
 _LIVE = "queued", "running"
@@ -34,13 +34,13 @@ _GRAPHS = 20
 
 
 def run_link(id: str) -> ui.link:
-    return ui.link(id, at("runs", id)).classes("mono text-no-wrap")
+    return ui.link(id, url_path("runs", id)).classes("mono text-no-wrap")
 
 
 RUN_COLUMNS: Columns = {
     "Run": lambda each: run_link(reference(each)),
     "Status": lambda each: status(each["status"]),
-    "Started": lambda each: moment(each["started_at"]),
+    "Started": lambda each: relative_time(each["started_at"]),
     ">Written": lambda each: each["rows_written"],
     ">Rejected": lambda each: each["rows_quarantined"],
     ">Duration": lambda each: duration(each["seconds"]),
@@ -51,7 +51,7 @@ def no_runs() -> None:
     empty("play_circle", "No runs to show", "Press Run on a pipeline, or give it a schedule.")
 
 
-async def runs(visit: Visit) -> None:
+async def runs(visit: ApiClient) -> None:
     wanted = visit.given.get("status", "")
     with heading("Runs", "Every copy, from the server or the command line."):
         pass
@@ -64,7 +64,7 @@ async def runs(visit: Visit) -> None:
             "/jobs",
             {
                 "Run": lambda each: run_link(each["id"]),
-                "Queued": lambda each: moment(each["queued_at"]),
+                "Queued": lambda each: relative_time(each["queued_at"]),
                 "By": lambda each: each["actor"],
                 "Workload": lambda each: each["workload"],
             },
@@ -76,8 +76,8 @@ async def runs(visit: Visit) -> None:
     await listing.load()
 
 
-async def run(visit: Visit) -> None:
-    path = at("runs", visit.given["id"])
+async def run(visit: ApiClient) -> None:
+    path = url_path("runs", visit.given["id"])
     head, body = box("stack"), box("stack")
     shown: dict[str, Any] = {}
 
@@ -95,7 +95,7 @@ async def run(visit: Visit) -> None:
             head.clear()
             with head, heading(found["pipeline"] or "A one-off copy", _about(found), state):
                 if found["pipeline"]:
-                    link_button("Open pipeline", at("pipelines", found["pipeline"]))
+                    link_button("Open pipeline", url_path("pipelines", found["pipeline"]))
                 if job and visit.may("operator") and state in _LIVE:
                     button("Cancel", lambda: act("cancel"), "stop_circle")
                 if job and visit.may("operator") and state in ("failed", "cancelled"):
@@ -107,7 +107,7 @@ async def run(visit: Visit) -> None:
         shown.update(state=state, found=found)
 
     await refresh()
-    ui.timer(0.5, guarded(lambda: shown["found"]["status"] in _LIVE and refresh()))
+    ui.timer(0.5, with_error_notice(lambda: shown["found"]["status"] in _LIVE and refresh()))
 
 
 def _about(found: Json) -> str:

@@ -6,11 +6,20 @@ from functools import partial
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Visit, at
-from setu_server.console.forms import ask
+from setu_server.console.client import ApiClient, Json, url_path
+from setu_server.console.forms import form_dialog
 from setu_server.console.pages.runs import run_link
 from setu_server.console.tables import Columns, Listing, pipeline_link
-from setu_server.console.widgets import box, button, card, empty, heading, moment, status, text
+from setu_server.console.widgets import (
+    box,
+    button,
+    card,
+    empty,
+    heading,
+    relative_time,
+    status,
+    text,
+)
 
 _ACTIONS = {
     "active": ("Pause", "pause"),
@@ -25,9 +34,9 @@ def _state(schedule: Json) -> None:
         text(schedule["error"], "reason")
 
 
-async def schedules(visit: Visit) -> None:
+async def schedules(visit: ApiClient) -> None:
     async def change(name: str, verb: str) -> None:
-        await visit.post(at("schedules", name, verb))
+        await visit.post(url_path("schedules", name, verb))
         await listing.load()
 
     def action(each: Json) -> None:
@@ -42,8 +51,8 @@ async def schedules(visit: Visit) -> None:
         "Pipeline": pipeline_link,
         "When": lambda each: text(each["when"], "mono"),
         "Status": _state,
-        "Last fired": lambda each: moment(each["fired_at"]),
-        "Next": lambda each: moment(each["next_at"]),
+        "Last fired": lambda each: relative_time(each["fired_at"]),
+        "Next": lambda each: relative_time(each["next_at"]),
         ">Failures in a row": lambda each: each["failures"],
         "": action,
     }
@@ -57,7 +66,7 @@ async def schedules(visit: Visit) -> None:
         "Pipeline": pipeline_link,
         "Backfill": lambda each: run_link(each["id"]),
         "Status": lambda each: status(each["status"]),
-        "Queued": lambda each: moment(each["queued_at"]),
+        "Queued": lambda each: relative_time(each["queued_at"]),
         ">Windows done": lambda e: e["result"] and "{done:,} of {windows:,}".format(**e["result"]),
     }
     none = partial(text, "None yet. Start one from a pipeline's page.", "muted")
@@ -65,10 +74,10 @@ async def schedules(visit: Visit) -> None:
         await Listing(visit, "/backfills", columns, none).load()
 
 
-def ask_backfill(visit: Visit, name: str, schema: Json) -> None:
+def ask_backfill(visit: ApiClient, name: str, schema: Json) -> None:
     async def start(values: Json) -> None:
-        job = await visit.post(at("pipelines", name, "backfills"), **values)
-        ui.navigate.to(at("runs", job["id"]))
+        job = await visit.post(url_path("pipelines", name, "backfills"), **values)
+        ui.navigate.to(url_path("runs", job["id"]))
 
     about = "Copies a range of the cursor again, and leaves the live watermark alone."
-    ask(f"Backfill {name}", about, schema, "Start", start)
+    form_dialog(f"Backfill {name}", about, schema, "Start", start)

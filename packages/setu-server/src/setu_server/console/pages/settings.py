@@ -10,8 +10,8 @@ from nicegui import ui
 from pydantic import BaseModel
 
 from setu_server.api.administration import NewAgent, NewAllowance, NewToken
-from setu_server.console.client import Json, Visit, at
-from setu_server.console.forms import ask
+from setu_server.console.client import ApiClient, Json, url_path
+from setu_server.console.forms import form_dialog
 from setu_server.console.tables import Columns, Listing
 from setu_server.console.widgets import (
     box,
@@ -21,7 +21,7 @@ from setu_server.console.widgets import (
     dialog,
     empty,
     heading,
-    moment,
+    relative_time,
     status,
     text,
 )
@@ -36,7 +36,7 @@ def _state(each: Json) -> None:
     status("revoked" if each["revoked_at"] else "active")
 
 
-async def settings(visit: Visit) -> None:
+async def settings(visit: ApiClient) -> None:
     with heading("Settings", "Who may use this server, and what it may reach."):
         pass
     about = "Viewers look, operators build and run, and admins manage connections and this page."
@@ -51,7 +51,7 @@ async def settings(visit: Visit) -> None:
             "Name": lambda each: text(each["name"], "strong"),
             "Role": lambda each: each["role"].capitalize(),
             "Permissions": lambda each: ", ".join(each["permissions"]),
-            "Made": lambda each: moment(each["created_at"]),
+            "Made": lambda each: relative_time(each["created_at"]),
             "Status": _state,
         },
     )
@@ -81,14 +81,16 @@ async def settings(visit: Visit) -> None:
         NewAgent,
         {
             "Name": lambda each: text(each["name"], "strong"),
-            "Last seen": lambda each: moment(each["seen_at"]) if each["seen_at"] else "Never",
+            "Last seen": lambda each: (
+                relative_time(each["seen_at"]) if each["seen_at"] else "Never"
+            ),
             "Status": _state,
         },
     )
 
 
 async def _section(
-    visit: Visit,
+    visit: ApiClient,
     title: str,
     about: str,
     path: str,
@@ -116,7 +118,7 @@ async def _section(
                 text("You use this one", "muted small")
             return
         else:
-            verb, name, act = "Revoke", each["name"], partial(delete, path + at(each["name"]))
+            verb, name, act = "Revoke", each["name"], partial(delete, path + url_path(each["name"]))
         with box("line"):
             warning = "Whatever relies on it stops working."
             button(verb, partial(confirm, f"{verb} {name}?", warning, verb, act))
@@ -126,7 +128,9 @@ async def _section(
             with box("grow"):
                 text(title, tag="h2")
                 text(about, "muted small", "p")
-            button(label, partial(ask, label, "", model.model_json_schema(), "Add", add), "add")
+            button(
+                label, partial(form_dialog, label, "", model.model_json_schema(), "Add", add), "add"
+            )
         listing = Listing(visit, path, {**columns, "": end}, lambda: text("None yet.", "muted"))
     await listing.load()
 
@@ -144,7 +148,7 @@ def _show_once(made: Json, use: str) -> None:
             button("Done", opened.close, look="primary")
 
 
-async def audit(visit: Visit) -> None:
+async def audit(visit: ApiClient) -> None:
     def details(entry: Json) -> None:
         text(entry["reason"])
         given = (
@@ -155,7 +159,7 @@ async def audit(visit: Visit) -> None:
     with heading("Audit log", "Who changed, started or reset what, and why."):
         pass
     columns: Columns = {
-        "When": lambda each: moment(each["at"]),
+        "When": lambda each: relative_time(each["at"]),
         "Who": lambda each: each["actor"],
         "Action": lambda each: text(each["action"], "badge"),
         "Subject": lambda each: text(each["subject"], "strong"),

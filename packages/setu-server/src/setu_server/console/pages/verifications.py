@@ -6,7 +6,7 @@ from functools import partial
 
 from nicegui import ui
 
-from setu_server.console.client import Json, Visit, at
+from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
 from setu_server.console.widgets import (
     box,
@@ -17,8 +17,8 @@ from setu_server.console.widgets import (
     duration,
     empty,
     heading,
-    moment,
     note,
+    relative_time,
     status,
     text,
     tile,
@@ -26,9 +26,11 @@ from setu_server.console.widgets import (
 
 _KINDS = "missing", "extra", "different"
 _COLUMNS: Columns = {
-    "Check": lambda each: ui.link(each["id"], at("verifications", each["id"])).classes("mono"),
+    "Check": lambda each: ui.link(each["id"], url_path("verifications", each["id"])).classes(
+        "mono"
+    ),
     "Result": lambda each: status(each["status"]),
-    "When": lambda each: moment(each["started_at"]),
+    "When": lambda each: relative_time(each["started_at"]),
     ">Rows": lambda each: each["rows_source"],
     ">Missing": lambda each: each["missing"],
     ">Extra": lambda each: each["extra"],
@@ -36,12 +38,12 @@ _COLUMNS: Columns = {
 }
 
 
-async def verify(visit: Visit, name: str, repair: bool = False) -> None:
-    found = await visit.post(at("pipelines", name, "verify"), repair=repair)
-    ui.navigate.to(at("verifications", found["id"]))
+async def verify(visit: ApiClient, name: str, repair: bool = False) -> None:
+    found = await visit.post(url_path("pipelines", name, "verify"), repair=repair)
+    ui.navigate.to(url_path("verifications", found["id"]))
 
 
-async def results(visit: Visit, pipeline: str | None = None) -> None:
+async def results(visit: ApiClient, pipeline: str | None = None) -> None:
     about = "Press Verify on a pipeline to compare its source and destination, value by value."
     columns = _COLUMNS if pipeline else {"Pipeline": pipeline_link, **_COLUMNS}
     nothing = partial(empty, "verified", "Nothing verified yet", about)
@@ -49,14 +51,14 @@ async def results(visit: Visit, pipeline: str | None = None) -> None:
         await Listing(visit, "/verifications", columns, nothing, pipeline=pipeline).load()
 
 
-async def verifications(visit: Visit) -> None:
+async def verifications(visit: ApiClient) -> None:
     with heading("Verify", "Proof that each copy matches its source."):
         pass
     await results(visit)
 
 
-async def verification(visit: Visit) -> None:
-    found = await visit.get(at("verifications", visit.given["id"]))
+async def verification(visit: ApiClient) -> None:
+    found = await visit.get(url_path("verifications", visit.given["id"]))
     name, about = found["pipeline"], f"Check {found['id']} · {duration(found['seconds'])}"
     with heading(name or "A one-off copy", about, found["status"]):
         if name and visit.may("operator"):

@@ -1,0 +1,1 @@
+"""Copying a past range of a cursor again, in windows, beside the live run."""

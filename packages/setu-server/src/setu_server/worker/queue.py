@@ -1,0 +1,122 @@
+"""Queueing, cancelling and resuming runs."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import setu
+from setu_pipelines import Pipeline, Workspace, build
+from setu_pipelines.host import PipelineError, saved_definition
+from setu_pipelines.store import Database, require_resumable
+from setu_pipelines.store.runs import find_run
+from setu_server.governance.placement import placement
+from setu_server.governance.policies.permissions import check_actor, with_permissions
+from setu_server.governance.rollouts.versions import in_force
+from setu_server.store import audit
+from setu_server.store.audit import Actor
+from setu_server.store.jobs import Job, JobStateError, cancel_open_jobs, get_job
+from setu_server.store.tables import jobs
+from setu_server.worker.staging.areas import discard_staged
+
+_RESUMABLE = "failed", "cancelled"
+
+
+def check_admission(
+    workspace: Workspace, name: str, actor: Actor, params: Mapping[str, str], version: int | None
+) -> Pipeline:
+    """That version or else the one in force, if the actor may queue it with these parameters."""
+    named = build(workspace, saved_definition(workspace, name, version), params)
+    pipeline = named if version else build(workspace, in_force(workspace, name), params)
+    # A version that awaits its trial may take new parameters, or mend the one in force.
+    if pipeline.problems and named.problems:
+        raise PipelineError(pipeline.problems)
+    named.require_enabled()
+    stored = named.storable_params.items() & pipeline.storable_params.items()
+    if hidden := [key for key in params if (key, params[key]) not in stored]:
+        raise setu.ConfigError(
+            f"the parameter {hidden[0]} holds a secret, and a queued job cannot; "
+            "set it as an environment variable where the job runs"
+        )
+    check_actor(workspace.database, pipeline, actor)
+    return pipeline
+
+
+def new_job(pipeline: Pipeline, actor: Actor, **given: Any) -> Job:
+    fields: dict[str, Any] = {
+        "id": f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}",
+        "pipeline": pipeline.name,
+        "actor": actor.name,
+        "permissions": None if actor.permissions is None else sorted(actor.permissions),
+    }
+    return Job(
+        **fields | placement(pipeline.document) | {k: v for k, v in given.items() if v is not None}
+    )
+
+
+def enqueue(
+    workspace: Workspace,
+    name: str,
+    actor: Actor,
+    *,
+    params: Mapping[str, str] | None = None,
+    priority: int | None = None,
+    full_refresh: bool = False,
+    restart: bool = False,
+    follow: bool = False,
+    reason: str = "",
+) -> Job:
+    """Queue one run of a saved pipeline, whether or not it has a schedule."""
+    params = dict(params or {})
+    pipeline = check_admission(workspace, name, actor, params, None)
+    options = {"full_refresh": full_refresh, "restart": restart, "follow": follow}
+    actor = with_permissions(workspace.database, actor)
+    job = new_job(pipeline, actor, params=params, priority=priority, options=options)
+    with workspace.database.write() as connection:
+        connection.execute(jobs.insert().values(vars(job)))
+        connection.execute(
+            audit.entry(actor, "run.start", name, reason, job=job.id, params=params, **options)
+        )
+    return job
+
+
+def cancel_job(database: Database, job_id: str, actor: Actor, reason: str = "") -> Job:
+    """A queued job ends at once; a running one stops at its next batch, and can be resumed."""
+    job = get_job(database, job_id)
+    with database.write() as connection:
+        if not cancel_open_jobs(connection, jobs.c.id == job_id):
+            raise JobStateError(f"{job_id} has ended already, so there is nothing to cancel")
+        connection.execute(audit.entry(actor, "run.cancel", job.pipeline, reason, job=job_id))
+    discard_staged(database, job_id)
+    return get_job(database, job_id)
+
+
+def resume_job(workspace: Workspace, job_id: str, actor: Actor, reason: str = "") -> Job:
+    """Queue a failed or cancelled job again. It continues from its last commit."""
+    database = workspace.database
+    job = get_job(database, job_id)
+    if job.parent:
+        raise JobStateError(f"{job_id} is a sub-job of {job.parent}; resume that")
+    check_admission(workspace, job.pipeline, actor, job.params, job.version)
+    if job.status in _RESUMABLE and (run := find_run(database, job_id)):
+        try:
+            require_resumable(database, run)
+        except setu.ConfigError as error:
+            raise JobStateError(*error.args) from None
+    again = jobs.update().where(jobs.c.id == job_id, jobs.c.status.in_(_RESUMABLE))
+    again = again.values(
+        status="queued", cancelling=False, failures=0, not_before="", finished_at=None, error=None
+    )
+    if job.kind == "run":  # its settings may have been mended, and the run checks its own state
+        again = again.values(options={k: v for k, v in job.options.items() if k != "proof"})
+    if job.version is None:
+        held = with_permissions(workspace.database, actor).permissions
+        again = again.values(permissions=None if held is None else sorted(held))
+    discard_staged(database, job_id)
+    with database.write() as connection:
+        if not connection.execute(again).rowcount:
+            raise JobStateError(f"only a failed or cancelled job resumes; this one is {job.status}")
+        connection.execute(audit.entry(actor, "run.resume", job.pipeline, reason, job=job_id))
+    return get_job(database, job_id)
