@@ -54,7 +54,7 @@ class Clickhouse:
 
 
 class TestSource(Clickhouse, SourceTests):
-    quick = "spec|faults|parts|window|hints|lazy|definition|names|extremes"
+    quick = ""  # all
     kinds = set(TYPES)
     lacks = ("date-extremes",)
 
@@ -76,7 +76,11 @@ class TestSource(Clickhouse, SourceTests):
 
 
 class TestSink(Clickhouse, SinkTests):
-    quick = "spec_matches|stale_writer|already|byte_for|keyed_modes|highest|scd2_keeps|a_parent"
+    quick = (
+        "spec_|option|secret|password|probe|faults|network|planning|rows_land|csv|names|values_are"
+        "|stale_|already|byte_for|keyed_modes|highest|scd2_keeps|a_parent|overwrite_replaces|widen"
+        r"|any_step.*\[append]|small_table.*\[overwrite]"
+    )
     as_text = KINDS & {"json", "list", "time"}
 
     def read(self, name):

@@ -57,7 +57,7 @@ class Snowflake:
 
 
 class TestSource(Snowflake, SourceTests):
-    quick = "parts_together|window|definition|decimal-wide|timestamptz|timestamp-ex|json|nan"
+    quick = ""  # all
     kinds = set(TYPES)
     gaps = {
         "test_reading_is_lazy_and_bounded_in_bytes": "fakesnow sends a result as one chunk",
@@ -84,7 +84,11 @@ class TestSource(Snowflake, SourceTests):
 
 
 class TestSink(Snowflake, SinkTests):
-    quick = "spec_matches|overwrite_replaces"
+    quick = (
+        "spec_|option|secret|password|probe|faults|network|planning|rows_land|overwrite_replaces"
+        r"|stale_|already|byte_for|keyed_modes.*\[merge]|applied_in_order\[merge]"
+        "|decimal-wide|timestamptz|json|text-nullish|float-nan"
+    )
     as_text = KINDS & {"json", "list"}
     lacks = ("case-twins",)  # fakesnow, unlike Snowflake, takes them for one name
     gaps = {"test_awkward_names_are_kept_or_refused[stream]": NO_APOSTROPHE}
