@@ -20,6 +20,7 @@ _LIST_IMPORTS = """
 import sys, importlib, setu
 def loaded(): return {name.partition(".")[0] for name in sys.modules}
 before = loaded() | {"annotated_types", "typing_inspection", "typing_extensions"}
+before |= {"setu_sql", "lazy_loader"}  # a SQL dialect builds on them
 for module in sys.argv[1:]: importlib.import_module(module)
 print(*sorted(n for n in loaded() - before - sys.stdlib_module_names if not n.startswith("_")))
 """
