@@ -6,6 +6,7 @@ import tempfile
 import threading
 from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 import chdb  # type: ignore[import-not-found]
@@ -15,7 +16,14 @@ _TRANSPORT = re.compile(r"query(_id)?|database|wait_end_of_query|client_protocol
 _FORMAT = re.compile(rb"\s+FORMAT (\w+)\s*$")
 _INSERT = re.compile(rb"(?s)(INSERT INTO .*?) FORMAT (Arrow|Native)\n(.*)")
 _QUICK = {"fsync_metadata": "0", "max_threads": "1", "compile_expressions": "0"}
-_engine, _turn = chdb.connect("data"), threading.Lock()
+# Its user cannot create a row policy, so the table `default.guarded` is given one here.
+_USERS = """<clickhouse><profiles><default/></profiles><quotas><default/></quotas><users><default>
+<password/><networks><ip>::1</ip></networks><profile>default</profile><quota>default</quota>
+<databases><default><guarded><filter>id &lt; 2</filter></guarded></default></databases>
+</default></users><users_config>{}</users_config></clickhouse>"""
+_CONFIG = Path("config.xml").resolve()
+_CONFIG.write_text(_USERS.format(_CONFIG))
+_engine, _turn = chdb.connect(f"data?config-file={_CONFIG}"), threading.Lock()
 
 
 def _run(statement: bytes, given: dict[str, str]) -> bytes:

@@ -198,6 +198,55 @@ def test_a_read_keeps_every_digit_and_resumes_by_key(server, sql_registry):
     server.assert_pinned("source")
 
 
+def read(server, registry, first, second, **options):
+    """The rows that Setu reads when the driver sends these values of `id` and `v`."""
+    sent = pa.table({"c0": [first], "c1": pa.array([second], pa.large_string())})
+    if server.kind == "oracle":
+        server.connection.fetch_df_batches.side_effect = lambda sql, **asked: (
+            server.log.append(sql) or [oracledb.from_arrow(sent.cast(asked["requested_schema"]))]
+        )
+    else:
+        server.cursor.arrow_batch.side_effect = [*sent.to_batches(), sent[:0]]
+    with registry.source(server.options | options) as source:
+        [stream] = source.plugin.resolve(["t"])
+        [batch] = source.plugin.read(setu.ReadRequest(stream=stream))
+    return setu.text_rows(batch.data)
+
+
+@pytest.mark.parametrize("zone", ["+01:00", "-00:30", "Europe/London"])
+def test_a_zone_is_dropped_only_when_asked(server, sql_registry, zone):
+    time, rows = "2024-01-02 03:04:05.1234567", [{"id": "7", "v": "2024-01-02 03:04:05.123456700Z"}]
+    assert read(server, sql_registry, 7, f"{time} +00:00") == rows
+    with pytest.raises(setu.ConfigError, match="v: .* zone other than UTC.*zone_offsets=utc"):
+        read(server, sql_registry, 7, f"{time} {zone}")
+    assert read(server, sql_registry, 7, time, zone_offsets="utc") == rows
+    assert re.search(r"SYS_EXTRACT_UTC\(s|SWITCHOFFSET\(s", server.log[-1])
+
+
+def test_a_row_policy_stops_a_copy_unless_the_visible_rows_are_wanted(
+    server, sql_registry, monkeypatch
+):
+    def problems(**options):
+        with sql_registry.source(server.options | options) as source:
+            return source.plugin.resolve(["t"])[0].problems
+
+    assert problems() == ()
+    monkeypatch.setitem(ANSWERS[server.kind], "all_policies|security_policies", [(1,)])
+    assert "row_security=visible" in problems()[0]
+    assert problems(row_security="visible") == ()
+
+
+def test_half_a_surrogate_pair_is_not_read_as_another_character(sql_registry, monkeypatch):
+    server = StandIn("sqlserver", monkeypatch)
+    columns = [(7, "id", 0, "int", 4, 10, 0, None), (7, "v", 1, "nvarchar", 20, 0, 0, None)]
+    monkeypatch.setitem(ANSWERS["sqlserver"], "c.graph_type", columns)
+    assert read(server, sql_registry, 7, "a\ufffd") == [{"id": "7", "v": "a\ufffd"}]
+    sqlglot.parse_one(server.log[-1], read="tsql")
+    monkeypatch.setitem(ANSWERS["sqlserver"], r"NCHAR\(55296\)", [(1,)])
+    with pytest.raises(setu.ConfigError, match="v: a value holds half of a surrogate pair"):
+        read(server, sql_registry, 7, "a\ufffd")
+
+
 def test_no_list_is_longer_than_oracle_takes(sql_registry, monkeypatch):
     server, scopes = StandIn("oracle", monkeypatch), [f"s{n}" for n in range(2001)]
     server.copy(sql_registry, ["a"], mode="append")

@@ -21,6 +21,7 @@ from setu_sql.schema import Column, Table, TableName
 from setu_sql.snowflake import sink as snowflake_sink
 from setu_sql.snowflake import types as snowflake_types
 from setu_sql.snowflake.sink import SnowflakeSinkDialect
+from setu_sql.snowflake.source import SnowflakeSourceDialect
 from testbed import clickhouse, snowflake
 
 UTC = dt.UTC
@@ -241,7 +242,7 @@ def test_a_partitioned_clickhouse_table_keeps_its_definition_in_every_mode(ch, c
 def test_a_clickhouse_commit_cut_short_is_completed_once(ch, copy, monkeypatch, mode, after, rows):
     ch.run("CREATE TABLE t (id Int64, v Int64) ENGINE = MergeTree PARTITION BY v ORDER BY id")
     ch.run("INSERT INTO t VALUES (1, 1)")
-    run, dead = clickhouse_connection.Link.run, []
+    run, dead = clickhouse_connection.Client.run, []
 
     def dying(link, sql, **settings):
         if not dead:
@@ -253,7 +254,7 @@ def test_a_clickhouse_commit_cut_short_is_completed_once(ch, copy, monkeypatch, 
 
     data = {"id": [1, 2], "v": [2, 3]}
     with monkeypatch.context() as patch:
-        patch.setattr(clickhouse_connection.Link, "run", dying)
+        patch.setattr(clickhouse_connection.Client, "run", dying)
         with pytest.raises(setu.FatalError, match="killed"):
             copy(data, ch.url, mode=mode)
     copy(data, ch.url, mode=mode)
@@ -420,3 +421,44 @@ def test_a_snowflake_table_is_not_made_again_without_its_policy():
     with pytest.raises(setu.FatalError, match=r"v NUMBER\(10,3\).*would lose its policy"):
         SnowflakeSinkDialect(None).alter_columns(session, table, [Column("v", "NUMBER(10,3)")])
     assert not any(sql.startswith("CREATE") for sql in sent)
+
+
+@pytest.mark.parametrize("what", [{"streams": ["v"]}, {"query": "SELECT id FROM default.guarded"}])
+def test_a_clickhouse_row_policy_stops_a_copy(ch, copy, what):
+    ch.run(
+        "CREATE OR REPLACE TABLE default.guarded ORDER BY id AS SELECT number id FROM numbers(9)"
+    )
+    ch.run("CREATE VIEW v AS SELECT * FROM default.guarded")
+    source = {"kind": "clickhouse", "url": ch.url}
+    with pytest.raises(setu.ConfigError, match="row-level security.*row_security=visible"):
+        copy(source, Collector(), **what)
+    copy(source | {"row_security": "visible"}, Collector(), **what)
+    assert copy.stats.rows_written == 2
+
+
+def test_a_snowflake_row_policy_stops_a_copy(sf, copy, monkeypatch):
+    """The emulator has no policies, so the plan is one as Snowflake's manual shows it."""
+    sf.sql("CREATE TABLE t (id NUMBER)", "INSERT INTO t VALUES (1)")
+    source, plan = (
+        {"kind": "snowflake", "url": sf.url},
+        [("DynamicSecureView", "T (+ RowAccessPolicy)")],
+    )
+    copy(source, Collector())
+    monkeypatch.setattr("setu_sql.source.statements.rows", lambda connection, sql: plan)
+    with pytest.raises(setu.ConfigError, match="row-level security.*row_security=visible"):
+        copy(source, Collector())
+    copy(source | {"row_security": "visible"}, Collector())
+    assert copy.stats.rows_written == 1
+
+
+def test_a_snowflake_zone_offset_is_dropped_only_when_asked(sql_registry):
+    def read(offset, **options):
+        _, config = sql_registry.configure("source", "snowflake://me:pw@account/db", options)
+        field = snowflake_types.field("t", "TIMESTAMP_TZ(9)", True, False)
+        sent = pa.array([f"2024-01-02 03:00:00.000000000{offset}", None])
+        return SnowflakeSourceDialect(config)._decode(field, sent)[1][0].as_py()
+
+    assert read("+00:00") == dt.datetime(2024, 1, 2, 3, tzinfo=UTC)
+    with pytest.raises(setu.ConfigError, match="t: .* zone other than UTC.*zone_offsets=utc"):
+        read("+02:00")
+    assert read("+02:00", zone_offsets="utc") == dt.datetime(2024, 1, 2, 1, tzinfo=UTC)

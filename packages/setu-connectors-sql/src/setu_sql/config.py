@@ -50,6 +50,26 @@ class ParallelSourceConfig(SourceConfig):
     )
 
 
+class RowSecurityConfig(setu.Config):
+    """The options of a source whose database can hide rows from a user."""
+
+    row_security: Literal["stop", "visible"] = Field(
+        "stop",
+        description="What to do where row-level security applies to this user: stop, or take the "
+        "visible rows for the whole table.",
+    )
+
+
+class ZoneOffsetConfig(setu.Config):
+    """The options of a source whose database stores a zone with each timestamp."""
+
+    zone_offsets: Literal["stop", "utc"] = Field(
+        "stop",
+        description="What to do at a timestamp that is stored with a zone other than UTC: stop, "
+        "or read its instant and drop the zone.",
+    )
+
+
 class SinkConfig(setu.Config):
     """The options of every SQL sink."""
 
@@ -86,12 +106,8 @@ class PostgresConfig(setu.Config):
         return setu.escape_url(_POSTGRES_SCHEME.sub("postgresql://", url), is_libpq_parameter)
 
 
-class PostgresSourceConfig(ParallelSourceConfig, PostgresConfig):
-    row_security: Literal["stop", "visible"] = Field(
-        "stop",
-        description="What to do where row-level security applies to this user: stop, or take the "
-        "visible rows for the whole table.",
-    )
+class PostgresSourceConfig(RowSecurityConfig, ParallelSourceConfig, PostgresConfig):
+    pass
 
 
 class PostgresSinkConfig(SchemaSinkConfig, PostgresConfig):
@@ -136,7 +152,7 @@ class ClickhouseConfig(setu.Config):
         return _normalized(url, "clickhouses?", r"[^/?]+/[^/?]+", example)
 
 
-class ClickhouseSourceConfig(ParallelSourceConfig, ClickhouseConfig):
+class ClickhouseSourceConfig(RowSecurityConfig, ParallelSourceConfig, ClickhouseConfig):
     part_rows: int = Field(
         1_000_000, ge=1, description="The fewest rows worth a part of their own."
     )
@@ -171,7 +187,9 @@ class SnowflakeConfig(setu.Config):
         return _normalized(url, "snowflake", r"[^/?]+@[\w.-]+/[^/?]+(/[^/?]*)?", example)
 
 
-class SnowflakeSourceConfig(ParallelSourceConfig, SnowflakeConfig):
+class SnowflakeSourceConfig(
+    ZoneOffsetConfig, RowSecurityConfig, ParallelSourceConfig, SnowflakeConfig
+):
     part_rows: int = Field(
         1_000_000, ge=1, description="The fewest rows worth a part of their own."
     )
@@ -186,7 +204,7 @@ class SnowflakeSinkConfig(SchemaSinkConfig, SnowflakeConfig):
     pass
 
 
-class NanosecondSourceConfig(ParallelSourceConfig):
+class NanosecondSourceConfig(ZoneOffsetConfig, RowSecurityConfig, ParallelSourceConfig):
     """The options of a source whose times can be finer than a microsecond."""
 
     nanoseconds: Literal["keep", "cut"] = Field(

@@ -15,7 +15,7 @@ import setu
 from setu_sql.connection import Connection, OpenConnections, discard, rows
 from setu_sql.locks import Locks, MachineLocks
 from setu_sql.schema import Column, Table, TableName, new_mark, staging_shape
-from setu_sql.values import Prepared
+from setu_sql.values import Prepared, slices
 
 Key = list[Any]
 """One row's key as JSON: each value's `setu.to_text`, unless `Fetched.last` gives another form."""
@@ -52,8 +52,7 @@ class Select:
         """A block of rows of the driver's own size, cut to this statement's limits."""
         fields, arrays = zip(*columns, strict=True)
         data = pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))
-        step = max(1, min(self.batch_rows, data.num_rows * self.batch_bytes // max(data.nbytes, 1)))
-        return (Fetched(data.slice(start, step)) for start in range(0, data.num_rows, step))
+        return map(Fetched, slices(data, self.batch_bytes, self.batch_rows))
 
 
 class Fetched(NamedTuple):
@@ -252,6 +251,10 @@ class Dialect:
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
         """The costly part of describing a stream, which is done only for those selected."""
         return stream
+
+    def has_row_policy(self, connection: Connection, stream: setu.Stream) -> bool:
+        """Whether a policy may hide some of the stream's rows from this user."""
+        return False
 
     def view_query(self, connection: Connection, namespace: str | None, name: str) -> str | None:
         """The SQL of a view, for lineage; None for a table, and "" if it is not known."""

@@ -1,9 +1,16 @@
-"""Messages that several databases give about a column that they cannot read or write."""
+"""Messages that several databases give about rows and columns that they cannot copy."""
 
 from __future__ import annotations
 
 import setu
 from setu_sql.schema import Column, Table
+
+ROW_SECURITY = "row-level security applies to this user"
+HIDDEN_ROWS = (
+    "row-level security may hide rows from this user; connect as one who is exempt from it "
+    "(BYPASSRLS in Postgres), or add --source-option row_security=visible if the visible rows are "
+    "what you want"
+)
 
 
 def rename_step(name: str, new: str) -> str:

@@ -7,63 +7,20 @@ from typing import Any
 import setu
 from setu_sql import config
 
-_POSTGRES: dict[str, Any] = {
-    "kind": "postgres",
-    "spi": 1,
-    "display_name": "PostgreSQL",
-    "category": "database",
-    "schemes": ("postgres", "postgresql"),
-    "extra": "postgres",
-}
-_MYSQL: dict[str, Any] = {
-    "kind": "mysql",
-    "spi": 1,
-    "display_name": "MySQL",
-    "category": "database",
-    "schemes": ("mysql",),
-    "extra": "mysql",
-}
-_CLICKHOUSE: dict[str, Any] = {
-    "kind": "clickhouse",
-    "spi": 1,
-    "display_name": "ClickHouse",
-    "category": "database",
-    "schemes": ("clickhouse", "clickhouses"),
-    "extra": "clickhouse",
-}
-_SNOWFLAKE: dict[str, Any] = {
-    "kind": "snowflake",
-    "spi": 1,
-    "display_name": "Snowflake",
-    "category": "database",
-    "schemes": ("snowflake",),
-    "extra": "snowflake",
-}
-_ORACLE: dict[str, Any] = {
-    "kind": "oracle",
-    "spi": 1,
-    "display_name": "Oracle",
-    "category": "database",
-    "schemes": ("oracle",),
-    "extra": "oracle",
-}
-_SQLSERVER: dict[str, Any] = {
-    "kind": "sqlserver",
-    "spi": 1,
-    "display_name": "SQL Server",
-    "category": "database",
-    "schemes": ("sqlserver", "mssql"),
-    "extra": "sqlserver",
-}
-_SQLITE: dict[str, Any] = {
-    "kind": "sqlite",
-    "spi": 1,
-    "display_name": "SQLite",
-    "category": "database",
-    "location": "path",
-    "schemes": ("sqlite",),
-    "suffixes": (".db", ".sqlite", ".sqlite3"),
-}
+
+def _database(kind: str, name: str, *other_schemes: str) -> dict[str, Any]:
+    spec = {"kind": kind, "spi": 1, "display_name": name, "category": "database"}
+    return spec | {"schemes": (kind, *other_schemes), "extra": kind}
+
+
+_POSTGRES = _database("postgres", "PostgreSQL", "postgresql")
+_MYSQL = _database("mysql", "MySQL")
+_CLICKHOUSE = _database("clickhouse", "ClickHouse", "clickhouses")
+_SNOWFLAKE = _database("snowflake", "Snowflake")
+_ORACLE = _database("oracle", "Oracle")
+_SQLSERVER = _database("sqlserver", "SQL Server", "mssql")
+_SQLITE = _database("sqlite", "SQLite")
+_SQLITE |= {"extra": None, "location": "path", "suffixes": (".db", ".sqlite", ".sqlite3")}
 _READS: dict[str, Any] = {"policies": ("parts", "resume", "cursor"), "datasets": True}
 _WRITES: dict[str, Any] = {
     "modes": ("append", "overwrite", "upsert", "merge", "scd2"),

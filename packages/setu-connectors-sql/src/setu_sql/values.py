@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 
 import pyarrow as pa
@@ -16,11 +17,18 @@ Prepared = tuple[pa.Array, list[int]]
 """Values for a column, and the indices of those that do not fit it."""
 
 _NUMBER = r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d{1,6})?"
+_LONG_NUMBER = r"\d[\d.]{15}|\d[eE][+-]?\d{3}"
 
 
 def failing(mask: pa.Array) -> list[int]:
     """The indices where the mask is true."""
     return list(pc.indices_nonzero(mask).to_pylist())
+
+
+def slices(data: pa.RecordBatch, size: int, rows: int = sys.maxsize) -> Iterator[pa.RecordBatch]:
+    """The batch in pieces of about `size` bytes, and of at most `rows` rows."""
+    step = max(1, min(rows, data.num_rows * size // max(data.nbytes, 1)))
+    return (data.slice(start, step) for start in range(0, data.num_rows, step))
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -64,32 +72,30 @@ def changed_documents(
 ) -> list[int]:
     """The JSON texts that a binary JSON type would change.
 
-    Those repeat a key in one object, or have a number that fails `keeps_number`. Text that is not
-    JSON passes, for the server to refuse.
+    Those repeat a key in one object, or have a long number that fails `keeps_number`. Text that
+    is not JSON passes, for the server to refuse.
     """
-    changed: list[object] = []
 
     def members(pairs: list[tuple[str, object]]) -> None:
         if len(dict(pairs)) < len(pairs):
-            changed.append(pairs)
+            raise KeyError
 
     def number(text: str) -> None:
-        if keeps_number and not keeps_number(text):
-            changed.append(text)
+        if keeps_number and re.search(_LONG_NUMBER, text) and not keeps_number(text):
+            raise KeyError
 
-    decode = json.JSONDecoder(
-        object_pairs_hook=members, parse_int=number, parse_float=number
-    ).decode
+    parse: Callable[[str], object] = len
+    doubtful = pc.greater(pc.count_substring(documents, ":"), 1)
+    if keeps_number and (long := pc.match_substring_regex(documents, _LONG_NUMBER)).true_count:
+        doubtful, parse = pc.or_(doubtful, long), number
+    decoder = json.JSONDecoder(object_pairs_hook=members, parse_int=parse, parse_float=parse)
     found = []
-    for index, document in enumerate(documents.to_pylist()):
-        changed.clear()
+    for index, text in zip(failing(doubtful), documents.filter(doubtful).to_pylist(), strict=True):
         try:
-            decode(document or "null")
+            decoder.decode(text)
         except ValueError:
             continue
-        except (RecursionError, ArithmeticError):  # too deep or too large to check
-            changed.append(document)
-        if changed:
+        except (KeyError, RecursionError, ArithmeticError):  # or too deep or too large to check
             found.append(index)
     return found
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import binascii
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +17,7 @@ import pymysql
 from setu_sql.dialect import DataError, Session
 from setu_sql.mysql import protocol
 from setu_sql.schema import Column, Table, TableName
+from setu_sql.values import slices
 
 _PIECE_BYTES = 1 << 19
 """The server takes in one piece while the next is encoded. As an INSERT, it fits in a packet."""
@@ -64,7 +65,9 @@ def _load_data(
         f"LOAD DATA LOCAL INFILE 'setu' INTO TABLE {session.table(table)} CHARACTER SET utf8mb4"
         f" ({', '.join(names)}){' SET ' * bool(conversions)}{', '.join(conversions)}"
     )
-    lines = (_joined(list(map(_field, p.columns)), "", "\t", "\n") for p in _pieces(data))
+    lines = (
+        _joined(list(map(_field, p.columns)), "", "\t", "\n") for p in slices(data, _PIECE_BYTES)
+    )
     _check(session, data.num_rows, *protocol.load_data(session.connection, sql, lines))
 
 
@@ -73,7 +76,7 @@ def _insert(
 ) -> None:
     names = session.dialect.names(column.name for column in columns)
     start = f"INSERT INTO {session.table(table)} ({names}) VALUES ".encode()
-    for piece in _pieces(data):
+    for piece in slices(data, _PIECE_BYTES):
         tuples = _joined(list(map(_literal, piece.columns)), "(", ",", "),")
         with session.connection.cursor() as cursor:
             cursor.execute(start + tuples[:-1].to_pybytes())
@@ -91,11 +94,6 @@ def _check(session: Session, sent: int, stored: int, warnings: int) -> None:
             raise LoadWarningError(0, "the server warned of more than it showed")
     if stored != sent:
         raise LoadWarningError(0, "the server skipped the row")
-
-
-def _pieces(data: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    step = max(1, data.num_rows * _PIECE_BYTES // max(data.nbytes, 1))
-    return (data.slice(start, step) for start in range(0, data.num_rows, step))
 
 
 def _joined(values: list[pa.Array], before: str, between: str, after: str) -> pa.Buffer:

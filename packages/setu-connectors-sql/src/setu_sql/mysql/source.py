@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pymysql
@@ -47,16 +48,10 @@ class MysqlSourceDialect(MysqlDialect):
         return replace(stream, schema=pa.schema(fields))
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
-        count, zero_dates = (
-            len(protocol.start_query(connection, select.sql)),
-            self.config.zero_dates,
-        )
+        count = len(protocol.start_query(connection, select.sql))
+        decode = partial(types.decode, zero_dates=self.config.zero_dates)
         for sent in protocol.columns(connection, count, select.batch_rows, select.batch_bytes):
-            pairs = [
-                types.decode(*pair, zero_dates) for pair in zip(select.schema, sent, strict=True)
-            ]
-            schema = pa.schema(field for field, _ in pairs)
-            yield Fetched(pa.RecordBatch.from_arrays([array for _, array in pairs], schema=schema))
+            yield from select.batches(map(decode, select.schema, sent))
 
     def output(self, column: ColumnRef) -> str:
         name = types.of(column.field).name
@@ -103,9 +98,7 @@ class MysqlSourceDialect(MysqlDialect):
         if subject is None:
             return None
         if type.name in types.TEXTS:
-            if (
-                op == "=" and text.isascii()
-            ):  # equal bytes are equal in any collation: use the index
+            if op == "=" and text.isascii():  # equal in any collation, so the index can serve
                 return f"{column.sql} = {literal(text)}"
             return f"{subject} {op} x'{text.encode().hex()}'"
         if type.name == "timestamp" and not "1970-01-02" < text < "2038-01-19":
@@ -124,9 +117,7 @@ class MysqlSourceDialect(MysqlDialect):
 
     def count_uncommitted(self, connection: Connection, sql: str) -> int:
         """Any user may read so, unlike the list of open transactions."""
-        rows(
-            connection, "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
-        )  # for the next one only
+        rows(connection, "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")  # for the next only
         rows(connection, "START TRANSACTION READ ONLY")
         [(found,)] = rows(connection, sql)
         rows(connection, "ROLLBACK")

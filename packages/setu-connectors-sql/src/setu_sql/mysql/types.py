@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import re
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Literal
 
 import pyarrow as pa
@@ -16,8 +14,10 @@ from setu_sql.schema import Column, key_parts
 from setu_sql.values import (
     Prepared,
     as_documents,
+    changed_documents,
     failing,
     finer_than,
+    fits_a_double,
     is_document,
     not_within,
     value_type,
@@ -81,8 +81,6 @@ _NAMES = {
     pa.date64(): "date",
     pa.uuid(): "char(36) COMMENT 'setu:uuid'",
 }
-
-_LONG_NUMBER = r"\d[\d.]{15}|\d[eE][+-]?\d{3}"
 
 
 @dataclass(frozen=True)
@@ -279,9 +277,7 @@ def _changed(field: pa.Field, values: pa.Array, type: MysqlType) -> list[int]:
     if name == "char" and not was_padded(field):
         return failing(pc.ends_with(values, " "))
     if name == "json":
-        doubtful = pc.match_substring_regex(values, _LONG_NUMBER)
-        pairs = zip(failing(doubtful), values.filter(doubtful).to_pylist(), strict=True)
-        return [index for index, document in pairs if not _numbers_survive(document)]
+        return changed_documents(values, _keeps_number)
     if type.labels:  # it would take another letter case, or a label's number
         labels, found = set(type.labels), pc.unique(values).drop_null().to_pylist()
         known = [
@@ -295,20 +291,10 @@ def _changed(field: pa.Field, values: pa.Array, type: MysqlType) -> list[int]:
     return []
 
 
-def _numbers_survive(document: str) -> bool:
+def _keeps_number(text: str) -> bool:
     """MySQL keeps a JSON number as a 64-bit integer or a double."""
-    lost = []
-
-    def look(text: str) -> None:
-        whole = text.lstrip("-").isdigit() and len(text) < 22 and -(2**63) <= int(text) < 2**64
-        if not whole and Decimal(repr(float(text))) != Decimal(text):
-            lost.append(text)
-
-    try:
-        json.loads(document, parse_int=look, parse_float=look)
-    except (ValueError, RecursionError):  # the server will say what is wrong with it
-        return True
-    return not lost
+    whole = text.lstrip("-").isdigit() and len(text) < 22 and -(2**63) <= int(text) < 2**64
+    return whole or fits_a_double(text)
 
 
 def _as_text(values: pa.Array, type: MysqlType) -> pa.Array:

@@ -47,6 +47,11 @@ _INDEXED = f"""
 SELECT column_name FROM all_ind_columns
 WHERE table_owner = {THIS_SCHEMA} AND table_name = {{}} AND column_position = 1
 """
+_POLICIES = """
+SELECT 1 FROM all_policies WHERE enable = 'YES' AND sel = 'YES' AND {} AND USER <> 'SYS'
+    AND NOT EXISTS (SELECT 1 FROM session_privs WHERE privilege = 'EXEMPT ACCESS POLICY')
+"""
+_NOT_ORACLES = "object_owner IN (SELECT username FROM all_users WHERE oracle_maintained = 'N')"
 _MAX_IN = 1000
 _ORDERED = (*types.TEXTS, *types.TIMESTAMPS, "NUMBER", "FLOAT", "RAW")
 _RESULT_TYPES = {
@@ -129,6 +134,12 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
 
 def indexed_columns(connection: Connection, stream: setu.Stream) -> list[str]:
     return [name for (name,) in rows(connection, _INDEXED.format(quote_text(stream.name)))]
+
+
+def has_row_policy(connection: Connection, stream: setu.Stream) -> bool:
+    """A view or a query may read any table."""
+    own = f"object_owner = {THIS_SCHEMA} AND object_name = {quote_text(stream.name)}"
+    return bool(rows(connection, _POLICIES.format(own if stream.type == "table" else _NOT_ORACLES)))
 
 
 def describe_query(connection: Connection, query: str) -> pa.Schema:

@@ -32,6 +32,7 @@ class OracleSourceDialect(OracleDialect):
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
     indexed_columns = staticmethod(catalog.indexed_columns)
+    has_row_policy = staticmethod(catalog.has_row_policy)
     boundaries = partitions.by_value
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
@@ -51,7 +52,7 @@ class OracleSourceDialect(OracleDialect):
             )
 
     def output(self, column: ColumnRef) -> str:
-        return types.selected(*column)
+        return types.selected(*column, to_utc=self.config.zone_offsets == "utc")
 
     def limit(self, sql: str, count: int) -> str:
         return f"{sql} FETCH FIRST {count} ROWS ONLY"
@@ -86,9 +87,7 @@ class OracleSourceDialect(OracleDialect):
             usable = op in (">", ">=")
         else:
             usable = type.name in types.TIMESTAMPS
-        if (
-            type.name in types.TIMESTAMPS and text < "1583"
-        ):  # Oracle's calendar is Julian until 1582
+        if type.name in types.TIMESTAMPS and text < "1583":  # its calendar is Julian until then
             usable = False
         return f"{column.sql} {op} {self.key_literal(column.field, text)}" if usable else None
 

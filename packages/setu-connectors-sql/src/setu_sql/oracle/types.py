@@ -130,7 +130,7 @@ def of(field: pa.Field) -> OracleType:
     return parse(setu.native_type(field, "oracle") or "")
 
 
-def selected(field: pa.Field, column: str) -> str:
+def selected(field: pa.Field, column: str, to_utc: bool = False) -> str:
     """Text, wherever the driver would make a float, or drop a zone or digits of a second.
 
     A LOB takes two places in the select list, since an empty one arrives as NULL.
@@ -141,8 +141,10 @@ def selected(field: pa.Field, column: str) -> str:
     if type.name in LOBS:
         return f"{column}, CASE WHEN {column} IS NOT NULL THEN 'y' END"
     if type.name in TIMESTAMPS:
-        utc = f"SYS_EXTRACT_UTC({column})" if type.arrow.tz else column
         digits = "" if type.name == "DATE" else ".FF9" if type.arrow.unit == "ns" else ".FF6"
+        if type.name == ZONED and not to_utc:
+            return f"TO_CHAR({column}, 'S{SECONDS}{digits} TZR')"
+        utc = f"SYS_EXTRACT_UTC({column})" if type.arrow.tz else column
         return f"TO_CHAR({utc}, 'S{SECONDS}{digits}')"
     if type.name in ("NUMBER", "FLOAT") and not type.is_fixed:
         return f"TO_CHAR({column}, 'TM9')"

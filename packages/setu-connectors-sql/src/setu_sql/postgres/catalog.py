@@ -12,6 +12,7 @@ import pyarrow as pa
 from psycopg import errors, pq
 
 import setu
+from setu_sql import messages
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Session
 from setu_sql.postgres import types
@@ -77,12 +78,6 @@ SELECT attname, pg_catalog.concat_ws(' ', attnum, a.xmin,
 FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = atttypid
 WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
 """
-
-_ROW_SECURITY = "row-level security applies to this user"
-HIDDEN_ROWS = (
-    "row-level security may hide rows from this user; connect as one with BYPASSRLS, or add "
-    "--source-option row_security=visible if the visible rows are what you want"
-)
 
 # A table's comment says that Setu made it. The number is its first oid, which a swap would change.
 _MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
@@ -178,8 +173,7 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             type=_STREAM_TYPES.get(kind, "view"),
             estimated_rows=estimate,
             generation=generation,
-            warnings=(_ROW_SECURITY,) if restricted else (),
-            problems=(HIDDEN_ROWS,) if restricted else (),
+            warnings=(messages.ROW_SECURITY,) if restricted else (),
         )
         for oid, namespace, name, kind, estimate, generation, restricted, key in relations
         if schemas[oid]

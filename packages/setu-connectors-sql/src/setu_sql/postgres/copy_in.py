@@ -15,6 +15,7 @@ from pyarrow import csv
 from setu_sql.dialect import DataError, Session
 from setu_sql.postgres.types import TEXTS, as_text, split
 from setu_sql.schema import Column, Table, TableName
+from setu_sql.values import slices
 
 _PIECE_BYTES = 1 << 18
 """Small enough that the server takes in one piece while the next is encoded."""
@@ -58,20 +59,15 @@ def _as_binary(column: Column, array: pa.Array) -> pa.Array | None:
     return None
 
 
-def _pieces(data: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    step = max(1, data.num_rows * _PIECE_BYTES // max(data.nbytes, 1))
-    return (data.slice(start, step) for start in range(0, data.num_rows, step))
-
-
 def _binary(data: pa.RecordBatch) -> Iterator[bytes]:
     encoder = ArrowToPostgresBinaryEncoder(data.schema)
     yield encoder.write_header()
-    yield from map(encoder.write_batch, _pieces(data))
+    yield from map(encoder.write_batch, slices(data, _PIECE_BYTES))
     yield encoder.finish()
 
 
 def _csv(data: pa.RecordBatch) -> Iterator[bytes]:
-    for piece in _pieces(data):
+    for piece in slices(data, _PIECE_BYTES):
         buffer = pa.BufferOutputStream()
         csv.write_csv(piece, buffer, _CSV)
         yield buffer.getvalue().to_pybytes()

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Generator
 from contextlib import closing
-from dataclasses import replace
 
 import pyarrow as pa
 from psycopg import errors
 
 import setu
+from setu_sql import messages
 from setu_sql.config import PostgresSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select
@@ -73,11 +73,8 @@ class PostgresSourceDialect(PostgresDialect):
     def translate(self, error: Exception) -> setu.SetuError | None:
         denied = error.diag if isinstance(error, errors.InsufficientPrivilege) else None
         if denied and denied.source_function == "check_enable_rls":
-            return setu.ConfigError(f"Postgres: {denied.message_primary}; {catalog.HIDDEN_ROWS}")
+            return setu.ConfigError(f"Postgres: {denied.message_primary}; {messages.HIDDEN_ROWS}")
         return super().translate(error)
-
-    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
-        return stream if self.config.row_security == "stop" else replace(stream, problems=())
 
     def view_query(self, connection: Connection, namespace: str | None, name: str) -> str | None:
         return next((sql for (sql,) in rows(connection, _VIEW, name, namespace)), "")
@@ -191,9 +188,7 @@ class PostgresSourceDialect(PostgresDialect):
         if base == "uuid" and not _UUID.fullmatch(text):
             return None
         if _PLAIN_TEXT.fullmatch(base):
-            if (
-                op == "=" and text.isascii()
-            ):  # equal bytes are equal in any collation: use the index
+            if op == "=" and text.isascii():  # equal in any collation, so the index can serve
                 return f"{column.sql} = {self.literal(text)}"
             return f"{subject} {op} pg_catalog.decode('{text.encode().hex()}', 'hex')"
         return f"{subject} {op} {self.literal(text)}"

@@ -21,7 +21,7 @@ from psycopg.adapt import Transformer
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.schema import Column
-from setu_sql.values import Prepared, failing, finer_than, not_within, value_type
+from setu_sql.values import Prepared, changed_documents, failing, finer_than, not_within, value_type
 
 DEFINITIONS = b"setu:postgres:types"
 """Field metadata: the user-defined types that the column needs, each after those it needs."""
@@ -321,6 +321,8 @@ def _fit(array: pa.Array, type: str) -> Prepared:
     plain = setu.is_text(array.type) or isinstance(array.type, pa.JsonType)
     text = setu.to_json(array) if name in ("json", "jsonb") and not plain else setu.to_text(array)
     text = pc.if_else(array.is_valid(), text, None) if array.null_count else text
+    if name == "jsonb":  # it would keep only the last of a repeated key
+        return text, changed_documents(text)
     if name in TEXTS and size:  # the server would cut trailing spaces without a word
         return text, failing(pc.greater(pc.utf8_length(text), size))
     if name in _MOST_BYTES:

@@ -104,9 +104,7 @@ class SnowflakeDialect(Dialect):
         return str(connection.schema)
 
     def translate(self, error: Exception) -> setu.SetuError | None:
-        if isinstance(
-            error, RequestException
-        ):  # its text has the signed address of a result's chunk
+        if isinstance(error, RequestException):  # its text has a chunk's signed address
             return setu.TransientError(f"Snowflake: a download failed ({type(error).__name__})")
         if not isinstance(error, errors.Error):
             return None

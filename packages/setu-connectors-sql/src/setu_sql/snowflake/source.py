@@ -13,7 +13,7 @@ from setu_sql.connection import Connection
 from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal
 from setu_sql.snowflake import catalog, types
 from setu_sql.snowflake.connection import SnowflakeDialect, literal
-from setu_sql.source import partitions
+from setu_sql.source import partitions, statements, timestamps
 from setu_sql.source.source import SqlSource
 
 
@@ -33,6 +33,10 @@ class SnowflakeSourceDialect(SnowflakeDialect):
     def describe_query(self, connection: Connection, query: str) -> pa.Schema:
         return catalog.describe_query(self.config.nanoseconds, connection, query)
 
+    def has_row_policy(self, connection: Connection, stream: setu.Stream) -> bool:
+        """The catalog shows a policy only to owners, and the plan to any reader."""
+        return "RowAccessPolicy" in statements.query_plan(self, connection, stream, "EXPLAIN")
+
     def output(self, column: ColumnRef) -> str:
         type = types.of(column.field)
         if type.arrow is None:
@@ -44,7 +48,7 @@ class SnowflakeSourceDialect(SnowflakeDialect):
             cursor.execute(select.sql)
             for table in cursor.fetch_arrow_batches():
                 sent = (column.combine_chunks() for column in table.columns)
-                yield from select.batches(map(_decode, select.schema, sent))
+                yield from select.batches(map(self._decode, select.schema, sent))
 
     def key_literal(self, field: pa.Field, text: str) -> str:
         name = types.of(field).name
@@ -60,8 +64,9 @@ class SnowflakeSourceDialect(SnowflakeDialect):
         collated = "COLLATE" in (setu.native_type(column.field) or "")
         return column.sql if types.of(column.field).name in types.ORDERED and not collated else None
 
-
-def _decode(field: pa.Field, sent: pa.Array) -> tuple[pa.Field, pa.Array]:
-    """The width of a number follows the values of each batch."""
-    fitted, misfits = setu.fit(sent, field.type)
-    return (setu.text_fallback(field), setu.to_text(sent)) if misfits else (field, fitted)
+    def _decode(self, field: pa.Field, sent: pa.Array) -> tuple[pa.Field, pa.Array]:
+        """The width of a number follows the values of each batch."""
+        if types.of(field).name == "TIMESTAMP_TZ" and self.config.zone_offsets == "stop":
+            timestamps.require_utc(field, sent.cast(pa.string()))
+        fitted, misfits = setu.fit(sent, field.type)
+        return (setu.text_fallback(field), setu.to_text(sent)) if misfits else (field, fitted)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cache
 from typing import Literal
 
@@ -20,8 +19,10 @@ from setu_sql.schema import Column
 from setu_sql.values import (
     Prepared,
     as_documents,
+    changed_documents,
     failing,
     finer_than,
+    fits_a_double,
     is_document,
     outside_the_years,
     value_type,
@@ -190,32 +191,24 @@ def _changed(values: pa.Array, type: SnowflakeType) -> list[int]:
         return failing(pc.or_(many, pc.greater(pc.utf8_length(values), size)))
     if name in DOCUMENTS:
         documents = enumerate(values.to_pylist())
-        return [n for n, text in documents if text is not None and not _survives(text, name)]
+        invalid = [n for n, text in documents if text is not None and not _is_valid(text, name)]
+        return invalid + changed_documents(values, _keeps_number)
     wrong = finer_than(values, size) if name in TIMES and size is not None else []
     if name == "DATE" or name.startswith("TIMESTAMP"):
         wrong += outside_the_years(values)
     return wrong
 
 
-def _survives(document: str, name: str) -> bool:
-    """Snowflake refuses a repeated key, and makes a double of what a NUMBER cannot hold."""
+def _keeps_number(text: str) -> bool:
+    """Snowflake makes a double of a JSON number that a NUMBER cannot hold."""
+    fixed = "e" not in text.lower() and len(text.lstrip("-0").replace(".", "")) <= 37
+    return fixed or fits_a_double(text)
 
-    def number(text: str) -> None:
-        digits = text.lstrip("-0").replace(".", "")
-        fixed = "e" not in text.lower() and len(digits) <= 37
-        if not fixed and Decimal(repr(float(text))) != Decimal(text):
-            raise ValueError(text)
 
-    def members(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        if len(found := dict(pairs)) < len(pairs):
-            raise ValueError(pairs)
-        return found
-
+def _is_valid(document: str, name: str) -> bool:
     try:
-        value = json.loads(
-            document, parse_int=number, parse_float=number, object_pairs_hook=members
-        )
-    except (ArithmeticError, RecursionError, ValueError):
+        value = json.loads(document, parse_int=len, parse_float=len)
+    except (RecursionError, ValueError):
         return False
     shape = {"OBJECT": dict, "ARRAY": list}.get(name, object)
     return isinstance(value, shape) and len(document.encode()) <= MAX_TEXT

@@ -16,7 +16,8 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 import setu
-from setu_sql.config import ParallelSourceConfig, SourceConfig
+from setu_sql import messages
+from setu_sql.config import ParallelSourceConfig, RowSecurityConfig, SourceConfig
 from setu_sql.connection import Connection
 from setu_sql.dialect import Dialect, Fetched, Key, Select
 from setu_sql.pool import Pool
@@ -54,6 +55,7 @@ class SqlSource:
         self._dialect = dialect
         self._zone = ZoneInfo(config.cursor_zone) if config.cursor_zone else cursors.WESTERNMOST
         self._part_rows = config.part_rows if isinstance(config, ParallelSourceConfig) else None
+        self._visible_rows = isinstance(config, RowSecurityConfig) and config.row_security != "stop"
         self._pool = Pool(dialect)
         self._snapshots = Snapshots(dialect)
 
@@ -76,11 +78,20 @@ class SqlSource:
     def _streams(self, selectors: Sequence[str] | None) -> list[setu.Stream]:
         with self._pool.borrow() as connection:
             wanted = self._find(connection, selectors)
-            streams = [self._dialect.refine(connection, stream) for stream in wanted]
+            streams = [self._refine(connection, stream) for stream in wanted]
         return [
             replace(s, fingerprint=f"key {s.key}" if s.key else None, generation=_generation(s))
             for s in streams
         ]
+
+    def _refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
+        """Rows that a policy hides would be taken for deleted ones."""
+        stream = self._dialect.refine(connection, stream)
+        if self._dialect.has_row_policy(connection, stream):
+            stream = replace(stream, warnings=(*stream.warnings, messages.ROW_SECURITY))
+        if messages.ROW_SECURITY in stream.warnings and not self._visible_rows:
+            return replace(stream, problems=(*stream.problems, messages.HIDDEN_ROWS))
+        return stream
 
     def _find(self, connection: Connection, selectors: Sequence[str] | None) -> list[setu.Stream]:
         def listed(names: set[str] | None) -> list[setu.Stream]:
@@ -111,7 +122,7 @@ class SqlSource:
             if problems or not schema.names:
                 raise setu.ConfigError(*problems or ["the query has no columns; select some"])
             stream = setu.Stream("query", schema, type="query", definition=query)
-            return self._dialect.refine(connection, stream)
+            return self._refine(connection, stream)
 
     def view_query(self, namespace: str | None, name: str) -> str | None:
         with self._pool.borrow() as connection:

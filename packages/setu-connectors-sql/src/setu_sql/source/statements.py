@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 
 import setu
+from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Dialect, Key
 
 _TOKEN = re.compile(
@@ -128,3 +130,10 @@ def _compare(dialect: Dialect, subject: ColumnRef, op: str, value: pa.Scalar | N
     if (types.is_timestamp(kind) or types.is_date(kind)) and not re.match(r"(?!0000)\d{4}-", text):
         return None
     return dialect.compare(subject, op, text)
+
+
+def query_plan(dialect: Dialect, connection: Connection, stream: setu.Stream, explain: str) -> str:
+    """The plan for reading a stream. Empty if it cannot be read, as the read will then report."""
+    with suppress(setu.FatalError), dialect.errors():
+        return str(rows(connection, f"{explain} SELECT * FROM {named(dialect, stream)} s"))
+    return ""

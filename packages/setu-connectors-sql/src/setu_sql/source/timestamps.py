@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,6 +12,9 @@ import setu
 
 NANOSECOND_YEARS = "1678-01-01 00:00:00.0", "2262-01-01 00:00:00.0"
 """From the first up to the second, a time fits in 64 bits of nanoseconds."""
+
+_ZONE = r"(?P<time>:\d\d(?:\.\d+)?) ?(?P<zone>[-+A-Za-z].*)$"
+_UTC = re.compile(r"[-+]00(:?00)?|Z|UTC|GMT")
 
 
 def has_nanoseconds(kind: pa.DataType) -> bool:
@@ -30,9 +34,23 @@ def in_microseconds(stream: setu.Stream) -> setu.Stream:
     )
 
 
+def require_utc(field: pa.Field, text: pa.Array) -> None:
+    """Stop at a timestamp with another zone, since Arrow keeps only the instant."""
+    zones = pc.struct_field(pc.extract_regex(text, _ZONE), "zone").unique().drop_null()
+    if any(not _UTC.fullmatch(zone) for zone in zones.to_pylist()):
+        raise setu.ConfigError(
+            f"{field.name}: a timestamp is stored with a zone other than UTC, which the copy would "
+            "lose; add --source-option zone_offsets=utc to keep just the instant, or convert the "
+            "column to text in a --query"
+        )
+
+
 def parse(field: pa.Field, text: pa.Array) -> tuple[pa.Field, pa.Array]:
     """From text in UTC or in no zone. If the type lacks a value, the column stays text."""
     kind = field.type
+    if kind.tz:
+        require_utc(field, text)
+        text = pc.replace_substring_regex(text, _ZONE, r"\1")
     if kind.unit == "us" and (pc.max(pc.binary_length(text)).as_py() or 0) > 26:
         text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
     first, end = NANOSECOND_YEARS if has_nanoseconds(kind) else ("0001", "A")

@@ -38,6 +38,10 @@ JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_i
 JOIN sys.objects o ON o.object_id = i.object_id
 WHERE i.is_disabled = 0 AND k.key_ordinal > 0 AND {} ORDER BY k.key_ordinal
 """
+_POLICIES = """
+SELECT 1 FROM sys.security_predicates f JOIN sys.security_policies p ON p.object_id = f.object_id
+WHERE p.is_enabled = 1 AND f.predicate_type_desc = N'FILTER' AND {}
+"""
 _RESULT = f"""
 SELECT c.error_message, c.name, {_TYPE_PARTS}
 FROM sys.dm_exec_describe_first_result_set({{}}, NULL, 0) c ORDER BY c.column_ordinal
@@ -91,9 +95,19 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
 
 
 def indexed_columns(connection: Connection, stream: setu.Stream) -> list[str]:
-    table = literal(f"{quote(stream.namespace or '')}.{quote(stream.name)}")
-    sql = _INDEXES.format(f"k.key_ordinal = 1 AND i.object_id = OBJECT_ID({table})")
+    sql = _INDEXES.format(f"k.key_ordinal = 1 AND i.object_id = {_object_id(stream)}")
     return [name for _, name in rows(connection, sql)]
+
+
+def has_row_policy(connection: Connection, stream: setu.Stream) -> bool:
+    """A view or a query may read any table."""
+    own = f"f.target_object_id = {_object_id(stream)}"
+    return bool(rows(connection, _POLICIES.format(own if stream.type == "table" else "1 = 1")))
+
+
+def _object_id(stream: setu.Stream) -> str:
+    table = f"{quote(stream.namespace or '')}.{quote(stream.name)}"
+    return f"OBJECT_ID({literal(table)})"
 
 
 def describe_query(connection: Connection, query: str) -> pa.Schema:

@@ -8,18 +8,27 @@ from contextlib import closing
 
 import mssql_python
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import setu
 from setu_sql.config import SqlserverSourceConfig
-from setu_sql.connection import Connection
+from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal
-from setu_sql.source import partitions, timestamps
+from setu_sql.source import partitions, statements, timestamps
 from setu_sql.source.source import SqlSource
 from setu_sql.sqlserver import catalog, types
 from setu_sql.sqlserver.connection import SqlserverDialect, literal
 
 _FIRST_ROWS = 8
 _YEARS = {"datetime": ("1754", "9999"), "smalldatetime": ("1901", "2079")}
+_HIGH, _LOW = "NCHAR(55296) + N'-' + NCHAR(56319)", "NCHAR(56320) + N'-' + NCHAR(57343)"
+_HALF_PAIR = " OR ".join(
+    f"N' ' + CAST({{0}} AS nvarchar(max)) COLLATE {types.BINARY_COLLATION} + N' ' LIKE {pattern}"
+    for pattern in (
+        f"N'%[' + {_HIGH} + N'][^' + {_LOW} + N']%'",
+        f"N'%[^' + {_HIGH} + N'][' + {_LOW} + N']%'",
+    )
+)
 _OPEN_TRANSACTIONS = """
 SELECT DISTINCT d.transaction_id FROM sys.dm_tran_database_transactions d
 JOIN sys.dm_tran_session_transactions s ON s.transaction_id = d.transaction_id
@@ -43,6 +52,7 @@ class SqlserverSourceDialect(SqlserverDialect):
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
     indexed_columns = staticmethod(catalog.indexed_columns)
+    has_row_policy = staticmethod(catalog.has_row_policy)
     boundaries = partitions.by_value
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
@@ -51,15 +61,28 @@ class SqlserverSourceDialect(SqlserverDialect):
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         """Batches start small, and grow to what the rows so far suggest."""
         size = min(_FIRST_ROWS, select.batch_rows)
+        unchecked = {n: f for n, f in enumerate(select.schema) if f.type == pa.string()}
         with closing(connection.driver.cursor()) as cursor:
             cursor.execute(select.sql)
             while (sent := cursor.arrow_batch(size)).num_rows:
+                for n in list(unchecked):
+                    if pc.match_substring(sent[n], "\ufffd").true_count:
+                        self._require_unicode(connection.second, select.stream, unchecked.pop(n))
                 yield from select.batches(map(types.decode, select.schema, sent.columns))
                 fitting = select.batch_bytes * sent.num_rows // max(sent.nbytes, 1)
                 size = max(1, min(select.batch_rows, fitting, 16 * size))
 
+    def _require_unicode(self, other: Connection, stream: setu.Stream, field: pa.Field) -> None:
+        """The driver reads half of a surrogate pair as U+FFFD, which text may also really hold."""
+        halves = _HALF_PAIR.format(statements.column(self, stream, field.name).sql)
+        if rows(other, statements.select(self, stream, ["1"], [halves], limit=1)):
+            raise setu.ConfigError(
+                f"{field.name}: a value holds half of a surrogate pair, which is not Unicode text; "
+                "mend the value, or cast the column to varbinary in a --query"
+            )
+
     def output(self, column: ColumnRef) -> str:
-        return types.selected(*column)
+        return types.selected(*column, to_utc=self.config.zone_offsets == "utc")
 
     def limit(self, sql: str, count: int) -> str:
         return sql.replace("SELECT", f"SELECT TOP ({count})", 1)

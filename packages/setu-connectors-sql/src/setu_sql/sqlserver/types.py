@@ -138,8 +138,8 @@ def of(field: pa.Field) -> SqlserverType:
     return parse(setu.native_type(field, "sqlserver") or "")
 
 
-def selected(field: pa.Field, column: str) -> str:
-    """The server decodes code pages, and spells the times whose last digit the driver drops."""
+def selected(field: pa.Field, column: str, to_utc: bool = False) -> str:
+    """The server decodes code pages, and writes out the times whose last digit the driver drops."""
     type = of(field)
     if type.arrow == pa.null():
         raise messages.unreadable(field.name, type.name)
@@ -150,6 +150,8 @@ def selected(field: pa.Field, column: str) -> str:
         return f"CAST({column} AS varbinary(max))"
     if type.name == "uniqueidentifier":
         return f"LOWER(CAST({column} AS nchar(36)) COLLATE {BINARY_COLLATION})"
+    if type.name == "datetimeoffset" and not to_utc:
+        return f"CONVERT(nvarchar(34), {column}, 121)"
     if pa.types.is_timestamp(type.arrow) and type.scale == 7:
         utc = f"CAST(SWITCHOFFSET({column}, 0) AS datetime2(7))" if type.arrow.tz else column
         return f"CONVERT(nvarchar(27), {utc}, 121)"
