@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,9 +13,11 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines.store.locks import digest, file_lock
 from setu_pipelines.store.migrations import Migrations
+from setu_pipelines.store.migrations.history import scrub_journal
 from setu_pipelines.store.tables import REVISION
 
-_OWN = Migrations("pipelines", Path(__file__).parent / "migrations" / "versions", REVISION)
+_VERSIONS = Path(__file__).parent / "migrations" / "versions"
+_OWN = Migrations("pipelines", _VERSIONS, REVISION, "setu_pipelines.store.tables:metadata")
 
 
 class Database:
@@ -69,17 +72,9 @@ class Database:
         self, table: sa.Table, row: Mapping[str, Any], where: Any = None, **on_conflict: Any
     ) -> Any:
         """A statement that inserts `row`, or updates the row with its key if `where` holds."""
-        insert: Any
-        if self.is_sqlite:
-            from sqlalchemy.dialects.sqlite import insert
-        else:
-            from sqlalchemy.dialects.postgresql import insert
-        return (
-            insert(table)
-            .values(row)
-            .on_conflict_do_update(
-                index_elements=list(table.primary_key), set_={**row, **on_conflict}, where=where
-            )
+        insert = resolve_name(f"sqlalchemy.dialects.{self.engine.dialect.name}:insert")(table)
+        return insert.values(row).on_conflict_do_update(
+            index_elements=list(table.primary_key), set_={**row, **on_conflict}, where=where
         )
 
     @contextmanager
@@ -99,7 +94,7 @@ class Database:
             yield all(connection.scalar(sa.select(take(key))) is not False for key in keys)
 
     def _revision(self, line: Migrations) -> str | None:
-        table = sa.table(f"setu_version_{line.name}", sa.column("version_num"))
+        table = _version_table(line)
         with self.read() as connection:
             if not sa.inspect(connection).has_table(table.name):
                 return None
@@ -112,25 +107,40 @@ class Database:
         return str(found) if found else None
 
     def _migrate(self, line: Migrations) -> None:
-        if self._revision(line) == line.head:
+        if (revision := self._revision(line)) == line.head:
             return
-        from alembic.command import upgrade
-        from alembic.config import Config
-
+        scrub_journal(self.home)
         if self.is_sqlite:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        if revision or not line.tables:
+            self._upgrade(line)
+            return
+        with self.write() as connection:
+            resolve_name(line.tables).create_all(connection)
+            (version := _version_table(line)).create(connection, checkfirst=True)
+            connection.execute(version.insert().values(version_num=line.head))
+
+    def _upgrade(self, line: Migrations) -> None:
+        from alembic import command, config  # noqa: PLC0415 (start-up time)
+
         with self.write() as connection:
             given = {"connection": connection, "name": line.name, "home": self.home}
-            config = Config(attributes=given)
-            config.set_main_option("script_location", "setu_pipelines.store:migrations")
-            config.set_main_option("path_separator", "newline")
-            config.set_main_option("version_locations", str(line.versions).replace("%", "%%"))
-            upgrade(config, "head")
-        if self.is_sqlite and config.attributes.get("erased"):  # free pages still hold the bytes
+            settings = config.Config(attributes=given)
+            settings.set_main_option("script_location", "setu_pipelines.store:migrations")
+            settings.set_main_option("path_separator", "newline")
+            settings.set_main_option("version_locations", str(line.versions).replace("%", "%%"))
+            command.upgrade(settings, "head")
+        if self.is_sqlite and settings.attributes.get("erased"):  # free pages still hold the bytes
             with self.read() as connection:
                 connection.exec_driver_sql("VACUUM")
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _version_table(line: Migrations) -> sa.Table:
+    """As Alembic keeps it."""
+    number = sa.Column("version_num", sa.String(32), primary_key=True)
+    return sa.Table(f"setu_version_{line.name}", sa.MetaData(), number)
 
 
 def _unlock(connection: sa.Connection) -> None:
