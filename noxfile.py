@@ -94,8 +94,7 @@ def imports(session: nox.Session) -> None:
         session.error(f"add {', '.join(unwatched)} to [tool.importlinter] in pyproject.toml")
     install_workspace(session, "imports", extras=False)
     session.run("lint-imports")
-    circular = {"setu_pipelines"}
-    session.run("python", TESTING / "import_circles.py", *sorted(set(watched) - circular))
+    session.run("python", TESTING / "import_circles.py", *watched)
 
 
 @nox.session

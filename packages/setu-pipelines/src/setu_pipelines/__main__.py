@@ -14,7 +14,7 @@ def run() -> None:
     # pydantic would read every installed distribution's metadata to look for its own plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
-    from setu_pipelines.cli import main
+    from setu_pipelines.cli import main  # noqa: PLC0415 (start-up time: after the settings above)
 
     main(prog_name="setu")
 

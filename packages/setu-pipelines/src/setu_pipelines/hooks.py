@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 from importlib_metadata import entry_points
@@ -30,13 +30,12 @@ hookimpl = pluggy.HookimplMarker("setu.pipelines")
 hookspec = pluggy.HookspecMarker("setu.pipelines")
 
 
-class Hooks:
+class Hooks(Protocol):
     """`workspace` is the `Workspace` that calls the hook."""
 
     @hookspec(firstresult=True)
     def setu_limits(self, workspace: Any) -> Limits:
         """Return the limits for a `Definition` that is `limited`, or a connection that is."""
-        raise NotImplementedError
 
     @hookspec
     def setu_migrations(self) -> Migrations:
@@ -44,7 +43,6 @@ class Hooks:
 
         Then use `Database.rows`, `change`, `write`, `upsert` and `lock` with your own `Table`s.
         """
-        raise NotImplementedError
 
     @hookspec
     def setu_commands(self) -> Sequence[click.Command]:
@@ -53,7 +51,6 @@ class Hooks:
         A `SetuError` from one is reported like any other: exit 2 for a `ConfigError`, else 1.
         A `setu_pipelines.cli.LazyCommand` keeps a command's imports out of `setu --help`.
         """
-        raise NotImplementedError
 
     @hookspec
     def setu_document_keys(self) -> Mapping[str, Any]:
@@ -62,12 +59,10 @@ class Hooks:
         They become attributes of `Pipeline.document`, None where not given. A type that
         is given as the text "module:name" is imported only if a document has an added key.
         """
-        raise NotImplementedError
 
     @hookspec
     def setu_check_pipeline(self, workspace: Any, pipeline: Pipeline) -> Sequence[str]:
         """Return the reasons, if any, that the pipeline must not be saved."""
-        raise NotImplementedError
 
     @hookspec
     def setu_changed(
@@ -83,14 +78,12 @@ class Hooks:
     @hookspec
     def setu_last_steps(self, workspace: Any, document: Document) -> Sequence[setu.Step]:
         """Return steps for every stream to go through after its own."""
-        raise NotImplementedError
 
     @hookspec
     def setu_check_connected(
         self, workspace: Any, pipeline: Pipeline, source: setu.ConfiguredSource
     ) -> Sequence[Problem]:
         """Return the reasons, if any, that the pipeline must not touch its destination."""
-        raise NotImplementedError
 
     @hookspec
     def setu_check_caller(self, workspace: Any, pipeline: Pipeline) -> None:
@@ -108,7 +101,6 @@ class Hooks:
 
         `request` is given if `setu run` is about to run it, and None if it is only looked up.
         """
-        raise NotImplementedError
 
     @hookspec
     def setu_wrap_run(
@@ -119,7 +111,6 @@ class Hooks:
         Raise on entry to refuse the run; raise in the observer, or set `request.cancel`, to stop
         it so that it can resume. The run's error passes through the context.
         """
-        raise NotImplementedError
 
 
 def load_hooks(

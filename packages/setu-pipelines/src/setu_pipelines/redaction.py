@@ -32,7 +32,7 @@ def scrubbed(value: Any) -> Any:
 
 def scrub_comments(text: str) -> str:
     """A YAML document without the secrets in its comments: in URLs, and after `password:`."""
-    import yaml
+    import yaml  # noqa: PLC0415 (start-up time)
 
     def option(found: re.Match[str]) -> str:
         return found[0] if REFERENCE.match(found[2].lstrip("'\"")) else found[1] + setu.MASK

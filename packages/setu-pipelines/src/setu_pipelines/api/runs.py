@@ -12,7 +12,7 @@ import setu
 import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.documents.validation import PipelineError, locate_errors
-from setu_pipelines.lineage.records import column_lineage, row_tracer
+from setu_pipelines.lineage.records import row_tracer
 from setu_pipelines.rejects.quarantine import StoredQuarantine
 from setu_pipelines.runs.request import Attempt, Ends, RunRequest
 from setu_pipelines.runs.runner import Runner, Watcher
@@ -22,7 +22,7 @@ from setu_pipelines.workspace import Workspace
 def runner(workspace: Workspace) -> Runner:
     def lineage(attempt: Attempt) -> Iterator[Watcher]:
         if attempt.pipeline.document.openlineage:
-            from setu_pipelines.lineage.openlineage import reporting
+            from setu_pipelines.lineage.openlineage import reporting  # noqa: PLC0415 (start-up time)
 
             key = workspace.environ.get("OPENLINEAGE_API_KEY")
             yield reporting(attempt, key, workspace.redact)
@@ -89,4 +89,12 @@ def preview_pipeline(
 
 def pipeline_lineage(workspace: Workspace, pipeline: Pipeline) -> list[dict[str, Any]]:
     """For each stream, its target and each column's `sources` and `stages`. Reads no rows."""
-    return [column_lineage(pipeline, each) for each in preview_pipeline(workspace, pipeline, 0)]
+    prefix, settings_of = pipeline.options.prefix, pipeline.settings_of
+    return [
+        {
+            "stream": each.stream.qualified_name,
+            "target": prefix + (settings_of(each.stream).to or each.stream.name),
+            "columns": {name: vars(of) for name, of in each.lineage.items()},
+        }
+        for each in preview_pipeline(workspace, pipeline, 0)
+    ]

@@ -85,7 +85,7 @@ class _Setu(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if not ctx.resilient_parsing and self.get_command(ctx, args[0]) is None:
-            from setu import redact, suggest
+            from setu import redact, suggest  # noqa: PLC0415 (start-up time)
 
             hint = suggest(_KNOWN_AS.get(args[0], args[0]), self.list_commands(ctx))
             hint = hint if hint.startswith("did you") else "`setu --help` lists them"
@@ -130,7 +130,7 @@ class _Setu(click.Group):
 
 
 def _report(workspace: setu_pipelines.Workspace, error: Exception, debug: bool) -> int:
-    import setu
+    import setu  # noqa: PLC0415 (start-up time)
 
     if debug:
         click.echo(workspace.redact("".join(traceback.format_exception(error))), err=True)

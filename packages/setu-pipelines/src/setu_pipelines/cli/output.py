@@ -33,9 +33,9 @@ def show_json(value: Any) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: int = 0) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+    from rich.console import Console  # noqa: PLC0415 (start-up time)
+    from rich.table import Column, Table  # noqa: PLC0415 (start-up time)
+    from rich.text import Text  # noqa: PLC0415 (start-up time)
 
     def cell(value: object) -> Text:
         text = f"{value:,}" if type(value) is int else "" if value is None else str(value)

@@ -77,8 +77,8 @@ class Display:
     def _bars(self) -> None:
         if self._over.wait(_BAR_AFTER):
             return
-        from rich import progress
-        from rich.console import Console
+        from rich import progress  # noqa: PLC0415 (start-up time)
+        from rich.console import Console  # noqa: PLC0415 (start-up time)
 
         bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -12,7 +11,7 @@ from setu_pipelines.api.pipelines import find_definition, history_name, is_file
 from setu_pipelines.api.rejects import replay_rejects
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.copy import EXIT_STATUS, set_aside, with_progress
-from setu_pipelines.cli.options import json_option, paged, reason_option
+from setu_pipelines.cli.options import json_option, paged, reason_option, together
 from setu_pipelines.cli.output import counted, say, show_json, show_more, show_table
 from setu_pipelines.rejects.replay import Replay
 from setu_pipelines.runs.request import RunRequest
@@ -20,11 +19,11 @@ from setu_pipelines.store.rejects import discard_rejects, list_rejects
 from setu_pipelines.store.runs import find_run, get_run, list_runs, only_run
 from setu_pipelines.workspace import Workspace
 
-
-def _which(command: Callable[..., None]) -> Callable[..., None]:
-    command = click.option("--stream", metavar="NAME", help="Only this stream's.")(command)
-    command = click.option("--run", "run_id", metavar="ID", help="Only this run's.")(command)
-    return click.argument("pipeline", required=False)(command)
+_which = together(
+    click.argument("pipeline", required=False),
+    click.option("--run", "run_id", metavar="ID", help="Only this run's."),
+    click.option("--stream", metavar="NAME", help="Only this stream's."),
+)
 
 
 def _wanted(workspace: Workspace, given: dict[str, Any]) -> dict[str, Any]:

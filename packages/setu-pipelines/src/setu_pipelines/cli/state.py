@@ -8,11 +8,13 @@ from typing import Any
 
 import click
 
-from setu_pipelines.api.state import purge_checkpoints, read_state, set_watermark
+import setu
+from setu_pipelines.api.connections import resolve_connection
+from setu_pipelines.api.runs import connect
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import json_option, reason_option
 from setu_pipelines.cli.output import counted, say, show_json, show_table
-from setu_pipelines.store.runs import list_states
+from setu_pipelines.store.runs import list_states, save_state
 from setu_pipelines.workspace import Workspace
 
 
@@ -33,11 +35,13 @@ def show(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
 
     With no pipeline or copy, show the last state seen of every stream.
     """
-    if given["subject"]:
-        found = read_state(workspace, *flags.pipeline_from_arguments(workspace, given))
-        _show([vars(each) for each in found], as_json)
-    else:
-        _show(list_states(workspace.database), as_json)
+    if not given["subject"]:
+        return _show(list_states(workspace.database), as_json)
+    pipeline, streams = flags.pipeline_from_arguments(workspace, given)
+    host = setu.Host(checkpoints=workspace.store.checkpoints())
+    with connect(workspace, pipeline) as (source, sink):
+        found = setu.read_state(source, sink, pipeline.narrowed(source, streams), host)
+    return _show(list(map(vars, found)), as_json)
 
 
 @state.command("set")
@@ -46,13 +50,9 @@ def show(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
 @reason_option
 @json_option
 @click.pass_obj
-def set_(workspace: Workspace, /, watermark: str, reason: str, as_json: bool, **given: Any) -> None:
+def set_(workspace: Workspace, /, watermark: str, **given: Any) -> None:
     """Have the next run read from a cursor value on. An unfinished run is dropped."""
-    pipeline, streams = flags.pipeline_from_arguments(workspace, given)
-    _show([vars(s) for s in set_watermark(workspace, pipeline, watermark, streams)], as_json)
-    flags.record_change(
-        workspace, "state.set", pipeline.name, reason, to=watermark, streams=streams
-    )
+    _move_watermark(workspace, "state.set", given, to=watermark)
 
 
 @state.command()
@@ -60,12 +60,23 @@ def set_(workspace: Workspace, /, watermark: str, reason: str, as_json: bool, **
 @reason_option
 @json_option
 @click.pass_obj
-def reset(workspace: Workspace, /, reason: str, as_json: bool, **given: Any) -> None:
+def reset(workspace: Workspace, /, **given: Any) -> None:
     """Forget the watermark and any unfinished run. The target's rows stay."""
-    pipeline, streams = flags.pipeline_from_arguments(workspace, given)
-    _show([vars(s) for s in set_watermark(workspace, pipeline, None, streams)], as_json)
-    flags.record_change(workspace, "state.reset", pipeline.name, reason, streams=streams)
+    _move_watermark(workspace, "state.reset", given)
     say("the next run reads everything; to replace the target's rows, give it --full-refresh")
+
+
+def _move_watermark(workspace: Workspace, action: str, given: Mapping[str, Any], **to: str) -> None:
+    pipeline, streams = flags.pipeline_from_arguments(workspace, given)
+    events: list[setu.Event] = []
+    host = setu.Host(observe=events.append, checkpoints=workspace.store.checkpoints())
+    with connect(workspace, pipeline) as (source, sink):
+        setu.set_watermark(source, sink, pipeline.narrowed(source, streams), host, to.get("to"))
+        states = [each.state for each in events if isinstance(each, setu.Committed)]
+        for each in states:
+            save_state(workspace.database, each, pipeline.name, sink.identity)
+    _show(list(map(vars, states)), given["as_json"])
+    flags.record_change(workspace, action, pipeline.name, given["reason"], **to, streams=streams)
 
 
 @state.command()
@@ -83,8 +94,12 @@ def purge(
 
     Watermarks stay.
     """
-    place = flags.endpoint(destination, destination_option) if destination else None
-    purged = purge_checkpoints(workspace, place, before)
+    if destination:
+        place = flags.endpoint(destination, destination_option)
+        with workspace.registry.sink(resolve_connection(workspace, "sink", place)) as sink:
+            purged = setu.purge_state(sink, before)
+    else:
+        purged = workspace.store.checkpoints().purge(before, "watermark")
     say(f"purged the state of {counted(purged, 'stream')}")
 
 

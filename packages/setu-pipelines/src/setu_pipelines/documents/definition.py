@@ -65,7 +65,7 @@ class Definition:
 def parse_definition(
     text: str, label: str = "the document", folder: Path | None = None
 ) -> Definition:
-    from setu_pipelines.documents.parser import parse  # a plain copy needs no YAML
+    from setu_pipelines.documents.parser import parse  # noqa: PLC0415 (start-up time)
 
     if len(text) > MAX_BYTES:
         raise setu.ConfigError(f"{label} is larger than 1 MB; split it into several pipelines")

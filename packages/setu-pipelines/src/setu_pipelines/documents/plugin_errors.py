@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from importlib_metadata import Distribution
+
 import setu
 import setu.host
 from setu_pipelines.documents.definition import Where
@@ -24,8 +26,6 @@ def with_install_hint(error: setu.ConfigError) -> list[str]:
     """The error's problems, with the command to install the plugin if it is one of Setu's own."""
     problems = [str(problem) for problem in error.args]
     if isinstance(error, setu.host.UnknownKindError):
-        from importlib_metadata import Distribution
-
         for requirement, names in _DISTRIBUTIONS.items():
             name, _, extra = requirement.rstrip("]").partition("[")
             if error.wanted in names.split() and not list(Distribution.discover(name=name)):

@@ -6,20 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import setu
-import setu.host
 from setu_pipelines import store as stored
-from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.runs.request import Observer
 from setu_pipelines.store.journal import Run
-
-
-def column_lineage(pipeline: Pipeline, preview: setu.host.Preview) -> dict[str, Any]:
-    stream = preview.stream
-    return {
-        "stream": stream.qualified_name,
-        "target": pipeline.options.prefix + (pipeline.settings_of(stream).to or stream.name),
-        "columns": {name: vars(of) for name, of in preview.lineage.items()},
-    }
 
 
 def run_lineage(run: Run) -> list[dict[str, Any]]:

@@ -74,7 +74,7 @@ class StoredQuarantine:
             return None
         if not key or plan.sensitive & set(key) or self._request.replay_of:
             return None
-        from setu_pipelines.rejects.open_keys import OpenRejectKeys
+        from setu_pipelines.rejects.open_keys import OpenRejectKeys  # noqa: PLC0415 (start-up time)
 
         repeats = unique and (cdc or self._request.follow)
         cursor = plan.source.schema.field(plan.cursor) if plan.cursor and not unique else None
@@ -162,7 +162,7 @@ class StoredQuarantine:
         """The rows are safe in the store, and the next run sends what this one could not."""
         self._send_at, self._unsent = time.monotonic() + _SEND_EVERY, False
         if self._outbox and any(self._has_rejects(self._key(plan)) for plan in self._stats.plans):
-            from setu_pipelines.rejects.outbox import send_rejects
+            from setu_pipelines.rejects.outbox import send_rejects  # noqa: PLC0415 (start-up time)
 
             endpoint = self._pipeline.endpoints["rejects"]
             try:

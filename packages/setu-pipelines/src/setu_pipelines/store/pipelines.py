@@ -9,7 +9,6 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
-from setu_pipelines import store as stored
 from setu_pipelines.store.database import Database
 from setu_pipelines.store.journal import Run, timestamp
 from setu_pipelines.store.pages import Page
@@ -105,7 +104,9 @@ def text_with_secrets(database: Database, version: Version) -> str:
     if setu.MASK in version.text:
         this = versions.c.name == version.name, versions.c.version == version.version
         if sealed := database.rows(sa.select(versions.c.sealed).where(*this))[0]["sealed"]:
-            return str(stored.unseal(database.home, sealed))
+            from setu_pipelines.store.encryption import unseal  # noqa: PLC0415 (start-up time)
+
+            return str(unseal(database.home, sealed))
     return version.text
 
 
