@@ -5,6 +5,8 @@ import re
 
 import pytest
 import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from click.testing import CliRunner
 
 from setu_conformance.passwords import passwords, shown_words, with_password
@@ -16,6 +18,7 @@ from setu_pipelines.store.runs import get_run
 from setu_server.access.credentials import find_connection
 from setu_server.governance.alerts import delivery
 from setu_server.governance.policies.clearances import list_clearances
+from setu_server.store import tables
 from testbed.released_store import create_released_store
 
 SPACED = "postgresql://ann:Zqcorr Zqhors Zqbatt@db.invalid/shop"
@@ -123,6 +126,14 @@ def old_store(request, workspace, monkeypatch):
     workspace.store.folder("locks")
     entry = {"format": 1, "run": run_of("r2", home)}
     (workspace.store.folder("journal") / "r2.json").write_text(json.dumps(entry))
+
+
+@pytest.mark.usefixtures("old_store")
+def test_the_migrations_make_the_declared_tables(workspace):
+    declared = tables.metadata
+    ours = {"include_name": lambda name, kind, _: kind != "table" or name in declared.tables}
+    with workspace.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection, opts=ours), declared) == []
 
 
 @pytest.mark.usefixtures("old_store")
