@@ -15,14 +15,19 @@ from setu_sql.urls import ORACLE_PARAMETERS, is_libpq_parameter
 _POSTGRES_SCHEME = re.compile(r"(?i)^postgres(ql)?(\+\w+)?://")
 
 
-def _normalized(url: Any, scheme: str, rest: str, example: str, *after_password: str) -> Any:
-    if not isinstance(url, str):
+def _url_validator(scheme: str, rest: str, example: str, *after_password: str) -> Any:
+    """Drops a driver's name from the scheme, escapes the password, and checks the URL's form."""
+
+    def normalize(url: Any) -> Any:
+        if not isinstance(url, str):
+            return url
+        url = re.sub(rf"(?i)^({scheme})(\+\w+)?://", lambda found: f"{found[1].lower()}://", url)
+        url = setu.escape_url(re.sub("^mssql:", "sqlserver:", url), after_password.__contains__)
+        if not re.fullmatch(rf"(?:{scheme})://{rest}(\?.*)?", url):
+            raise ValueError(f"write it as {example}")
         return url
-    url = re.sub(rf"(?i)^({scheme})(\+\w+)?://", lambda found: f"{found[1].lower()}://", url)
-    url = setu.escape_url(url, after_password.__contains__)
-    if not re.fullmatch(rf"{scheme}://{rest}(\?.*)?", url):
-        raise ValueError(f"write it as {example}")
-    return url
+
+    return field_validator("url", mode="before")(normalize)
 
 
 class SourceConfig(setu.Config):
@@ -119,12 +124,7 @@ class MysqlConfig(setu.Config):
         description="mysql://user:password@host:3306/database, with any of the parameters "
         "ssl-mode, ssl-ca, ssl-cert, ssl-key and socket."
     )
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _normalize(cls, url: Any) -> Any:
-        example = "mysql://user:password@host:3306/database"
-        return _normalized(url, "mysql", "[^/]*/[^/?]+", example)
+    _url = _url_validator("mysql", "[^/]*/[^/?]+", "mysql://user:password@host:3306/database")
 
 
 class MysqlSourceConfig(ParallelSourceConfig, MysqlConfig):
@@ -144,12 +144,9 @@ class ClickhouseConfig(setu.Config):
         description="clickhouse://user:password@host:8123/database, or clickhouses:// for TLS, "
         "with any of the parameters ca_cert, client_cert and client_cert_key."
     )
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _normalize(cls, url: Any) -> Any:
-        example = "clickhouse://user:password@host:8123/database"
-        return _normalized(url, "clickhouses?", r"[^/?]+/[^/?]+", example)
+    _url = _url_validator(
+        "clickhouses?", r"[^/?]+/[^/?]+", "clickhouse://user:password@host:8123/database"
+    )
 
 
 class ClickhouseSourceConfig(RowSecurityConfig, ParallelSourceConfig, ClickhouseConfig):
@@ -179,12 +176,11 @@ class SnowflakeConfig(setu.Config):
     private_key_password: setu.Secret | None = Field(
         None, description="The passphrase of an encrypted private key."
     )
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _normalize(cls, url: Any) -> Any:
-        example = "snowflake://user:password@account/database/schema"
-        return _normalized(url, "snowflake", r"[^/?]+@[\w.-]+/[^/?]+(/[^/?]*)?", example)
+    _url = _url_validator(
+        "snowflake",
+        r"[^/?]+@[\w.-]+/[^/?]+(/[^/?]*)?",
+        "snowflake://user:password@account/database/schema",
+    )
 
 
 class SnowflakeSourceConfig(
@@ -219,12 +215,12 @@ class OracleConfig(setu.Config):
         description="oracle://user:password@host:1521/service, with any of the parameters schema, "
         "protocol, wallet_location and wallet_password."
     )
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _normalize(cls, url: Any) -> Any:
-        example = "oracle://user:password@host:1521/service"
-        return _normalized(url, "oracle", "[^/]+@[^/@]+/[^/?]+", example, *ORACLE_PARAMETERS)
+    _url = _url_validator(
+        "oracle",
+        "[^/]+@[^/@]+/[^/?]+",
+        "oracle://user:password@host:1521/service",
+        *ORACLE_PARAMETERS,
+    )
 
 
 class OracleSourceConfig(NanosecondSourceConfig, OracleConfig):
@@ -249,13 +245,9 @@ class SqlserverConfig(setu.Config):
         description="sqlserver://user:password@host:1433/database, with any of the parameters "
         "Encrypt, TrustServerCertificate, HostNameInCertificate, Authentication and others."
     )
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _normalize(cls, url: Any) -> Any:
-        url = re.sub(r"(?i)^mssql\b", "sqlserver", url) if isinstance(url, str) else url
-        example = "sqlserver://user:password@host:1433/database"
-        return _normalized(url, "sqlserver", r"[^/]*[^/@]/[^/?]+", example)
+    _url = _url_validator(
+        "sqlserver|mssql", r"[^/]*[^/@]/[^/?]+", "sqlserver://user:password@host:1433/database"
+    )
 
 
 class SqlserverSourceConfig(NanosecondSourceConfig, SqlserverConfig):
@@ -272,7 +264,7 @@ class SqliteConfig(setu.Config):
     @field_validator("path")
     @classmethod
     def _absolute(cls, path: str) -> str:
-        """The path identifies the database in saved state, so each file has one spelling."""
+        """The path identifies the database in saved state, so it is made canonical."""
         if url := re.match(r"(?is)sqlite(?:\+\w+)?:///?(.*)", path):
             path = url[1]
         if path in ("", ":memory:"):
