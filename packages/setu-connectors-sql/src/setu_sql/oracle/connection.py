@@ -40,7 +40,7 @@ _NEXT_STEP = {
 }
 
 
-class _Connection(oracledb.Connection):
+class _OracleConnection(oracledb.Connection):
     def close(self) -> None:
         with suppress(oracledb.Error):  # the driver refuses to close one that is already lost
             super().close()
@@ -61,7 +61,7 @@ class OracleDialect(Dialect):
         arguments, _ = settings(self.config.url.get_secret_value())
         return oracledb.connect(
             **arguments,
-            conn_class=_Connection,
+            conn_class=_OracleConnection,
             tcp_connect_timeout=15,
             expire_time=2,
             program="setu",

@@ -134,7 +134,7 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE nspname = $1 AND relname = $2
 """
 
-# With an empty search path, `format_type` spells types as the source's catalog does.
+# With an empty search path, `format_type` writes types as the source's catalog does.
 _DESCRIBE = """
 SELECT pg_catalog.set_config('setu.path', pg_catalog.current_setting('search_path'), true);
 SELECT pg_catalog.set_config('search_path', '', true), pg_catalog.set_config('jit', 'off', true),
@@ -201,8 +201,8 @@ def fields(connection: Connection, columns: Sequence[tuple[str, int, int]]) -> l
     oids, modifiers = [c[1] for c in columns], [c[2] for c in columns]
     with catalog_transaction(connection):
         known = types.load(connection, oids)
-        spell = "SELECT format_type(t, m) FROM unnest(%s::oid[], %s::int4[]) u(t, m)"
-        natives = rows(connection, spell, oids, modifiers)
+        sql = "SELECT format_type(t, m) FROM unnest(%s::oid[], %s::int4[]) u(t, m)"
+        natives = rows(connection, sql, oids, modifiers)
     return [
         types.field(known, name, oid, modifier, native)
         if oid in known
@@ -244,3 +244,19 @@ def _column(
     known = None if labels is None else tuple(labels)
     pairs = frozenset((name, label) for name, label in inner or ())
     return replace(column, labels=known, inner_labels=pairs, loose=loose, collation=collation)
+
+
+def money_problems(connection: Connection, names: Sequence[str]) -> list[str]:
+    """Setu takes a stored amount for hundredths, and `lc_monetary` may give it another unit."""
+    if not names:
+        return []
+    with connection.transaction(force_rollback=True):
+        connection.execute("SET LOCAL lc_monetary TO DEFAULT")
+        [(digits,)] = rows(connection, "SELECT pg_catalog.scale(1::money::numeric)")
+    return [
+        f"{name}: money has {digits} decimal places on this server, and Setu copies it with 2; "
+        "make the column numeric, or add ?options=-clc_monetary%3DC to both URLs to copy the "
+        "stored amounts between servers of the same locale"
+        for name in names
+        if digits != 2
+    ]

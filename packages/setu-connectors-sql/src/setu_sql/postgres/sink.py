@@ -23,6 +23,7 @@ from setu_sql.schema import (
     Column,
     Table,
     TableName,
+    match,
 )
 from setu_sql.sink.sink import SqlSink
 
@@ -146,6 +147,13 @@ class PostgresSinkDialect(PostgresDialect):
             )
         if keyed and session.connection.info.server_version < 150000:
             yield f"{target.mode} needs Postgres 15 or later; use append or overwrite, or upgrade"
+        columns = match(schema.names, table)[0] if table else {}
+        money = [
+            f.name
+            for f in schema
+            if (columns[f.name].plain_type if f.name in columns else types.base_type(f)) == "money"
+        ]
+        yield from catalog.money_problems(session.connection, money)
         if table is None:
             yield from user_types.missing_extensions(session, list(schema))
             return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 from psycopg import errors
@@ -75,6 +76,10 @@ class PostgresSourceDialect(PostgresDialect):
         if denied and denied.source_function == "check_enable_rls":
             return setu.ConfigError(f"Postgres: {denied.message_primary}; {messages.HIDDEN_ROWS}")
         return super().translate(error)
+
+    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
+        money = [field.name for field in stream.schema if base_type(field) == "money"]
+        return replace(stream, problems=tuple(catalog.money_problems(connection, money)))
 
     def view_query(self, connection: Connection, namespace: str | None, name: str) -> str | None:
         return next((sql for (sql,) in rows(connection, _VIEW, name, namespace)), "")

@@ -360,7 +360,7 @@ def _fit_interval(array: pa.Array, name: str, digits: int | None) -> Prepared:
         fitted, misfits = setu.fit(array, pa.duration("us"))
         return fitted, [*misfits, *finer_than(fitted, 6 if digits is None else digits)]
     text = setu.to_text(array)
-    if not whole:  # the fields that such a column lacks are dropped, in any spelling
+    if not whole:  # the fields that such a column lacks are dropped, however they are written
         return text, failing(text.is_valid())
     extra = rf"\.\d{{{6 if digits is None else digits}}}0*[1-9]"
     return text, failing(pc.match_substring_regex(text, extra))

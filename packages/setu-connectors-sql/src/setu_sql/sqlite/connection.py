@@ -15,7 +15,7 @@ from setu_sql.dialect import Dialect
 _BUSY_SECONDS = 30.0
 
 
-class _Connection(sqlite3.Connection):
+class _SqliteConnection(sqlite3.Connection):
     """The base class takes no weak references."""
 
 
@@ -31,7 +31,7 @@ class SqliteDialect(Dialect):
         return sqlite3.connect(
             f"{self.path.as_uri()}?mode={mode}",
             uri=True,
-            factory=_Connection,
+            factory=_SqliteConnection,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,

@@ -204,7 +204,7 @@ class SqliteSinkDialect(SqliteDialect):
 
 
 def _converted(old: Column, new: Column, values: Sequence[object]) -> Sequence[object]:
-    """Spelled as new rows will be, so that 1.50 and 1.500 stay one key."""
+    """Written as new rows will be, so that 1.50 and 1.500 stay one key."""
     if old.type == new.type:
         return values
     field = types.as_field(old.name, old.type)

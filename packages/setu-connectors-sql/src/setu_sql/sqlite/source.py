@@ -77,7 +77,7 @@ class SqliteSourceDialect(SqliteDialect):
         if kind == pa.int64():
             return f"{c} {op} {int(text)}"
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            # Any spelling that SQLite knows, but only to the millisecond, so ties must pass.
+            # Any format that SQLite knows, but only to the millisecond, so ties must pass.
             loose = {"<": "<=", ">": ">=", "<>": None}.get(op, op)
             return loose and f"coalesce(julianday({c}) {loose} julianday({quote_text(text)}), 1)"
         declared = types.declared_type(setu.native_type(column.field) or "")

@@ -31,7 +31,7 @@ _REASONS = {
     "would be truncated": "a value is too long for its column",
     "index entry of length": "the key is too long for its index",
 }
-# The server parses these, and would respell a value or roll back on one that it did not write.
+# The server parses these, and would reformat a value or roll back on one that it did not write.
 _PARSED = ("xml", "json", "vector", "hierarchyid", "geometry", "geography")
 
 
