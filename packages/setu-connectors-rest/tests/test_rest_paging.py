@@ -86,6 +86,21 @@ def test_odd_pages_stop_or_go_on_as_they_should(api, pages):
     assert api.ids({"records": "$.data[*]", "paging": {**TOKEN, "has_more": "$.more"}}) == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("pages", "message"),
+    [
+        ([page([1], "a"), page([2], "a", more=True)], "says there is more"),
+        ([page([1], "a"), page([1], "a")], "check paging.param"),
+        ([page([1], "a"), page([2], "a"), page([3], "a")], "other records each time"),
+    ],
+)
+def test_a_repeated_token_fails_if_records_may_be_left(api, pages, message):
+    later = iter(pages[1:])
+    api.routes["/items"] = lambda r: next(later) if TOKEN["param"] in r.query else pages[0]
+    with pytest.raises(setu.FatalError, match=message):
+        api.ids({"records": "$.data", "paging": {**TOKEN, "has_more": "$.more"}})
+
+
 def test_a_link_to_the_first_page_ends_the_read(api):
     api.routes["/items"] = page([1], "/items")
     assert api.ids({"paging": {"type": "next_link", "next": "$.next"}}) == [1]

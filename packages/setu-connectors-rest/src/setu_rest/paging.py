@@ -21,7 +21,7 @@ _REMEMBERED = 8
 _MORE_FIELDS = "has_more", "hasMore", "next", "next_cursor", "next_page", "nextPageToken"
 
 
-class Mark(NamedTuple):
+class PagePosition(NamedTuple):
     """A page to fetch, as JSON. `at` is a page number, offset, token or link."""
 
     number: int = 0
@@ -51,22 +51,21 @@ class Pages:
     throttle: Callable[[], None]
     retries: int | None = None
 
-    def read(self, mark: Mark | None) -> Iterator[tuple[Mark, list[Record], Mark | None]]:
+    def read(
+        self, mark: PagePosition | None
+    ) -> Iterator[tuple[PagePosition, list[Record], PagePosition | None]]:
         """Each page's mark, its records, and the next page's mark if there is one."""
         paging = self.resource.paging or ByHeader(type="link_header")
         visited = set(mark.visited if mark else ())
         while mark is not None:
-            url, body = self._request(mark)
-            reply = self.client.fetch(
-                url, body, self.throttle, self.resource.empty_statuses, self.retries
-            )
-            found = records.extract(self.name, self.resource.records, reply.document)
+            url, (reply, found) = self._request(mark)[0], self._fetch(mark)
             at = None if isinstance(paging, OnePage) else self._next(paging, mark, reply, found)
             if at is None:
                 self._check_last(reply, found)
             page, here = found or [], digest(mark.at or str(url))
             visited.add(here)
             if at is not None and digest(at) in visited:
+                self._check_loop(mark, at, reply, page)
                 logging.getLogger("setu_rest").warning(
                     "%s: page %d points back to a page that was read, so it is taken as the last",
                     *(self.name, mark.number + 1),
@@ -89,11 +88,16 @@ class Pages:
                     )
                 recent = (*mark.visited, here)[-_REMEMBERED:]
                 short, largest = len(page) < mark.largest, max(len(page), mark.largest)
-                following = Mark(mark.number + 1, at, recent, content, short, largest)
+                following = PagePosition(mark.number + 1, at, recent, content, short, largest)
             yield mark, page, following
             mark = following
 
-    def _request(self, mark: Mark) -> tuple[httpx.URL, Mapping[str, Any] | None]:
+    def _fetch(self, mark: PagePosition) -> tuple[Reply, list[Record] | None]:
+        empty = self.resource.empty_statuses
+        reply = self.client.fetch(*self._request(mark), self.throttle, empty, self.retries)
+        return reply, records.extract(self.name, self.resource.records, reply.document)
+
+    def _request(self, mark: PagePosition) -> tuple[httpx.URL, Mapping[str, Any] | None]:
         paging, fields = self.resource.paging, dict(self.fields)
         if paging and not isinstance(paging, OnePage) and paging.size:
             fields[paging.size_param] = paging.size
@@ -108,7 +112,9 @@ class Pages:
             return with_params(link, secret) if self.client.is_home(link) else link, body
         return with_params(self.url, fields) if body is None else self.url, body
 
-    def _next(self, paging: _Paged, mark: Mark, reply: Reply, found: list[Record] | None) -> Any:
+    def _next(
+        self, paging: _Paged, mark: PagePosition, reply: Reply, found: list[Record] | None
+    ) -> Any:
         more = self._flag(paging.has_more, reply)
         if more is False:
             return None
@@ -131,6 +137,23 @@ class Pages:
         if isinstance(paging, ByToken):
             return pointer if isinstance(pointer, int) else str(pointer)
         return str(self.client.link(reply.url, str(pointer))[0])
+
+    def _check_loop(self, mark: PagePosition, at: Any, reply: Reply, page: list[Record]) -> None:
+        """A token or link that was seen before ends the stream, unless records may be left."""
+        paging = self.resource.paging
+        if paging and not isinstance(paging, OnePage) and self._flag(paging.has_more, reply):
+            raise self._lost(
+                reply, "says there is more, but points to a page that was read", "next"
+            )
+        if not (isinstance(paging, ByToken) and page and at == mark.at):
+            return
+        if digest(page) == mark.content and not mark.short:
+            raise self._lost(reply, "has the same records and token as the one before", "param")
+        if self._fetch(mark)[1] not in (None, [], page):
+            raise setu.FatalError(
+                f"{shown(reply.url)} gives other records each time for one token, so a read could "
+                "not be retried; page it in another way, such as by the last record's id"
+            )
 
     def _check_last(self, reply: Reply, found: list[Record] | None) -> None:
         """Ending here by mistake would pass off a part of the stream as the whole."""

@@ -19,7 +19,7 @@ from setu_rest import records
 from setu_rest.client import Client, with_params
 from setu_rest.config import PLACEHOLDER, CursorParam, RestConfig
 from setu_rest.option_types import reveal
-from setu_rest.paging import Mark, Pages, digest
+from setu_rest.paging import PagePosition, Pages, digest
 from setu_rest.records import Record
 
 _VERSION = 1
@@ -49,7 +49,7 @@ class RestSource:
 
     def test(self) -> None:
         name = next(name for name, each in self._resources.items() if not each.parent)
-        next(self._pages(name, {}, {}, self._pace, retries=0).read(Mark()))
+        next(self._pages(name, {}, {}, self._pace, retries=0).read(PagePosition()))
 
     def discover(self) -> Sequence[setu.Stream]:
         return self.resolve(())
@@ -125,7 +125,7 @@ class RestSource:
         throttle: Callable[[], None],
     ) -> Iterator[_Page]:
         resource = self._resources[name]
-        mark = Mark() if place is None else place[0] and Mark(*place[0])
+        mark = PagePosition() if place is None else place[0] and PagePosition(*place[0])
         if resource.parent is None:
             for here, found, after in self._pages(name, {}, fields, throttle).read(mark):
                 yield _Page(found, [here], [after])
@@ -144,7 +144,7 @@ class RestSource:
                     for here, found, after in self._pages(name, key, fields, throttle).read(mark):
                         adopted = [self._adopt(resource.parent, key, each) for each in found]
                         yield _Page(adopted, [here, *parent], [after, *parent])
-                mark = Mark()
+                mark = PagePosition()
             place = None
 
     def _adopt(self, parent: str, key: Record, child: Record) -> Record:
