@@ -222,7 +222,9 @@ class BucketStaging:
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
-            if found := self._storage.fs.find(path):
+            # Older gcsfs takes the path for a prefix, and so would find SCOPE.json for SCOPE.
+            inside = path.partition("://")[2] + "/"
+            if found := [f for f in self._storage.fs.find(path) if f"{f}/".startswith(inside)]:
                 self._storage.fs.rm(found)
         if "_work" in vars(self) and path.startswith(self.path):
             shutil.rmtree(self._work.name + path[len(self.path) :], ignore_errors=True)
