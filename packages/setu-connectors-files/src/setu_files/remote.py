@@ -64,7 +64,7 @@ class FileSystem:
             elif self._scheme == "s3":
                 self.pipe_file(path, content, IfMatch=version)
             elif self._scheme == "az":
-                from azure.core import MatchConditions  # an optional driver's
+                from azure.core import MatchConditions  # noqa: PLC0415 (optional driver)
 
                 unchanged = MatchConditions.IfNotModified
                 self.pipe_file(path, content, etag=version, match_condition=unchanged)

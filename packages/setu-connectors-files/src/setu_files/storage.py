@@ -177,7 +177,7 @@ class Storage:
     @cached_property
     def fs(self) -> Any:
         """The object store's fsspec file system. A local path never needs one."""
-        from setu_files.remote import FileSystem
+        from setu_files.remote import FileSystem  # noqa: PLC0415 (start-up time)
 
         try:
             return FileSystem(self.scheme, self._login())

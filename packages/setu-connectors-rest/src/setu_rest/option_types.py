@@ -53,7 +53,7 @@ def _header_name(name: str) -> str:
 
 
 def _json_path(path: str) -> str:
-    import jsonpath
+    import jsonpath  # noqa: PLC0415 (start-up time)
 
     path = path if path.startswith("$") else f"$.{path}"
     try:

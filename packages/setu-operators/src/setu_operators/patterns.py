@@ -9,7 +9,7 @@ import setu
 
 def compile_pattern(pattern: str) -> Any:
     """Raises `ConfigError`."""
-    import re2  # type: ignore[import-untyped]
+    import re2  # type: ignore[import-untyped]  # noqa: PLC0415 (start-up time)
 
     options = re2.Options()
     options.log_errors = False

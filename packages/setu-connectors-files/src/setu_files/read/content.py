@@ -124,7 +124,7 @@ class _Start(io.RawIOBase):
         return len(data)
 
 
-class Bounded(io.RawIOBase):
+class LimitedReader(io.RawIOBase):
     """A decompressor's output, which stops at the content's limit."""
 
     def __init__(self, file: BinaryIO, content: Content) -> None:

@@ -78,7 +78,7 @@ def convert(text: pa.Array, decision: Decision) -> tuple[pa.Array, list[int]]:
 def _plain_numbers(text: pa.Array, decision: Decision) -> pa.Array:
     mark = "." if decision.mark == POINT else ","
     groups = shapes.GROUP_MARKS.replace(mark, "")
-    for old, new in shapes.DRESS if decision.declared else ():
+    for old, new in shapes.FORMATTING if decision.declared else ():
         text = pc.replace_substring_regex(text, old, new)
     plain = text
     for old, new in [*((group, "") for group in groups), (mark, "."), ("\u2212", "-")]:
@@ -88,7 +88,7 @@ def _plain_numbers(text: pa.Array, decision: Decision) -> pa.Array:
         plain = pc.replace_substring_regex(plain, "^(-?)[iI]nf$", r"\1Infinity")
     if not decision.declared:
         return plain
-    # No survey vouches for these values: 1,5 must not become 15, while 007 is meant to be 7.
+    # No profile vouches for these values: 1,5 must not become 15, while 007 is meant to be 7.
     sound = rf"[-+\x{{2212}}]?(\d*|\d{{1,3}}([{groups}]\d{{2,3}})*[{groups}]\d{{3}})([{mark}]\d*)?"
     plain = pc.replace_substring_regex(plain, r"^(-?)0+(\d)", r"\1\2")
     sound += "|-?[iI]nf"

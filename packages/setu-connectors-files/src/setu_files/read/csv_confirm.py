@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from setu_files.read import shapes
 from setu_files.read.csv_syntax import EOL, Dialect
-from setu_files.read.decisions import Survey
+from setu_files.read.decisions import ColumnProfile
 
 _MAX_COLUMNS = 200
 """For more than this, RE2 runs out of room for its automaton and parsing is quicker."""
@@ -27,7 +27,7 @@ STRICT_ROWS = f"^(?:{_STRICT_CELL}(?:,{_STRICT_CELL})*{_STRICT_EOL})*$"
 
 
 @dataclass(frozen=True)
-class Known:
+class KnownRows:
     """`rows` matches a block that tells nothing new, unless `blank` is found in it."""
 
     rows: str
@@ -61,31 +61,35 @@ def matches(data: bytes | bytearray, cuts: Sequence[int], pattern: str) -> list[
 
 def known_rows(
     dialect: Dialect,
-    surveys: Sequence[Survey],
+    profiles: Sequence[ColumnProfile],
     null_words: Sequence[str],
     all_quoted: bool,
     keeps_blank: bool,
     strict: bool,
-) -> Known | None:
+) -> KnownRows | None:
     """None where only a parse will do."""
-    if dialect.trim or dialect.escape or len(surveys) > _MAX_COLUMNS:
+    if dialect.trim or dialect.escape or len(profiles) > _MAX_COLUMNS:
         return None
-    cells = [_cell(dialect, survey, null_words, all_quoted, strict) for survey in surveys]
+    cells = [_cell(dialect, profile, null_words, all_quoted, strict) for profile in profiles]
     blank = None
-    if not keeps_blank and all(map(_may_be_blank, surveys)):
+    if not keeps_blank and all(map(_may_be_blank, profiles)):
         marks = rf"[{dialect.mark} \t{dialect.quote or ''}]+"
         blank = rf"(?:^|\n|\r){marks}[\r\n]|^[\r\n]|\n[\r\n]|\r\r"
-    return Known(f"^(?:{dialect.mark.join(cells)}{_STRICT_EOL if strict else EOL})*$", blank)
+    return KnownRows(f"^(?:{dialect.mark.join(cells)}{_STRICT_EOL if strict else EOL})*$", blank)
 
 
-def _may_be_blank(survey: Survey) -> bool:
-    return survey.nulls or any(s is shapes.TEXT or "void" in s.flags for s in survey.seen)
+def _may_be_blank(profile: ColumnProfile) -> bool:
+    return profile.nulls or any(s is shapes.TEXT or "void" in s.flags for s in profile.seen)
 
 
 def _cell(
-    dialect: Dialect, survey: Survey, null_words: Sequence[str], all_quoted: bool, strict: bool
+    dialect: Dialect,
+    profile: ColumnProfile,
+    null_words: Sequence[str],
+    all_quoted: bool,
+    strict: bool,
 ) -> str:
-    q, mark, seen = dialect.quote or "", dialect.mark, survey.seen
+    q, mark, seen = dialect.quote or "", dialect.mark, profile.seen
     if shapes.TEXT in seen and strict:
         bare, quoted = [_STRICT_BARE], [_STRICT_QUOTED]
     elif shapes.TEXT in seen:
@@ -96,6 +100,6 @@ def _cell(
         bare = [s.pattern for s, value in seen.items() if value and dialect.delimiter not in value]
         bare = bare if dialect.delimiter in ",;|\t" else []
     words = [shapes.literal(word) for word in null_words if dialect.delimiter not in word]
-    options = [] if all_quoted else [*bare, *(["", *words] if survey.nulls else [])]
+    options = [] if all_quoted else [*bare, *(["", *words] if profile.nulls else [])]
     options += [f"{q}(?:{'|'.join(quoted)}){q}"] if q and quoted else []
     return f"(?:{'|'.join(options or [_NOTHING])})"

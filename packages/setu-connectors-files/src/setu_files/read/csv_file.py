@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 import setu
 from setu_files.compression import split_name
 from setu_files.read import shapes
-from setu_files.read.arrivals import file_source
 from setu_files.read.content import UTF8, Content, Piece, Table, assemble, match_names, refused_text
 from setu_files.read.conversion import convert_columns, declare
 from setu_files.read.csv_scan import CsvFile, line_at, scan_file
-from setu_files.read.csv_syntax import count_lines, ended
-from setu_files.read.decisions import Decision, Survey, decide, proven_marks
+from setu_files.read.csv_syntax import count_lines, with_line_end
+from setu_files.read.decisions import ColumnProfile, Decision, decide, proven_marks
+from setu_files.read.new_files import file_source
 from setu_files.read.source import FileSource
 from setu_files.sinks import FORMULA
 from setu_files.sources import CsvConfig
@@ -104,7 +104,7 @@ def _inferred(decision: Decision, config: CsvConfig) -> bool:
 
 def _is_margin(file: CsvFile, index: int) -> bool:
     """A column with no name and no values, as a delimiter at the end of each line makes."""
-    seen = file.surveys[index].seen
+    seen = file.profiles[index].seen
     return index in file.layout.unnamed and seen.keys() <= {shapes.EMPTY, shapes.SPACES}
 
 
@@ -116,7 +116,7 @@ def _warnings(file: CsvFile) -> Iterator[str]:
         if file.separator_rows:
             rows = f"{file.separator_rows} row{'s' * (file.separator_rows > 1)}"
             yield f"skipped {rows} with no values; to keep such rows, give keep_blank_rows=true"
-        if file.keeps_blank and file.surveys[0].nulls:
+        if file.keeps_blank and file.profiles[0].nulls:
             yield "blank lines are read as NULL; to skip them, give keep_blank_rows=false"
     lines = [line for line in file.tail.splitlines() if line.strip(b" \t,;|")]
     if [bool(_TOTALS.match(line)) for line in lines[-2:]] == [False, True]:
@@ -126,26 +126,26 @@ def _warnings(file: CsvFile) -> Iterator[str]:
 def _decide(
     files: Sequence[CsvFile], columns: Sequence[_Columns], config: CsvConfig, cells: bool
 ) -> dict[str, Decision]:
-    surveys: dict[str, Survey] = {}
+    profiles: dict[str, ColumnProfile] = {}
     reasons: dict[str, str] = {}
     """Why a column is text, whatever it holds."""
     for file, names in zip(files, columns, strict=True):
         for name, index in names.items():
-            surveys[name] = surveys.get(name, Survey()).merge(file.surveys[index])
+            profiles[name] = profiles.get(name, ColumnProfile()).merge(file.profiles[index])
             if index in file.layout.quoted:
                 reasons.setdefault(name, "is stored as text" if cells else "is always in quotes")
-            if file.layout.sparing and shapes.EMPTY in file.surveys[index].seen:
+            if file.layout.minimal_quoting and shapes.EMPTY in file.profiles[index].seen:
                 reasons[name] = _HOLDS_EMPTY
     # A sheet's numbers are written out with a point, whatever its text cells show.
-    proven = set() if cells else proven_marks(surveys.values())
+    proven = set() if cells else proven_marks(profiles.values())
     # Semicolons are the habit of places where 1.234 is a thousand and more.
     abroad = any(file.layout.dialect.delimiter == ";" for file in files)
     listlike = len(proven) == 2 and not (abroad or config.decimal_mark)  # 1,2 beside 3.45
     decisions = {}
-    for name, survey in surveys.items():
-        commas = any("," in value for value in survey.seen.values())
+    for name, profile in profiles.items():
+        commas = any("," in value for value in profile.seen.values())
         likely = None if abroad or commas else shapes.POINT
-        decision = decide(name, survey, config, min(proven) if len(proven) == 1 else likely)
+        decision = decide(name, profile, config, min(proven) if len(proven) == 1 else likely)
         kind, why = decision.field.type, reasons.get(name)
         if decision.is_text:
             pass
@@ -167,9 +167,9 @@ def _is_wire(
     file: CsvFile, columns: _Columns, decisions: Mapping[str, Decision], schema: pa.Schema
 ) -> bool:
     """Whether its sound rows are, as they stand, the schema's columns in `setu.Wire`'s CSV."""
-    in_order = list(columns) == schema.names and len(columns) == len(file.surveys) > 1
-    respelled = file.all_quoted or file.config.null_words or file.config.escape_formulas
-    return file.strict and in_order and not respelled and all(decisions[n].plain for n in columns)
+    in_order = list(columns) == schema.names and len(columns) == len(file.profiles) > 1
+    rewritten = file.all_quoted or file.config.null_words or file.config.escape_formulas
+    return file.strict and in_order and not rewritten and all(decisions[n].plain for n in columns)
 
 
 def _read(
@@ -195,12 +195,12 @@ def _read(
     line = line_at(content, encoding, blocks[0].start) if file.faults else 0
     with content.utf8(encoding, blocks[0].start) as stream:
         for block in blocks:
-            rows = data = ended(stream.read(block.size))
+            rows = data = with_line_end(stream.read(block.size))
             rejected: list[setu.Rejected] = []
             if not block.clean:
-                sifted = file.sift(data)
-                rows, counted, here = sifted.rows, 0, line
-                for offset, text, reason in sifted.faults:
+                checked = file.check_rows(data)
+                rows, counted, here = checked.rows, 0, line
+                for offset, text, reason in checked.faults:
                     here, counted = here + count_lines(data[counted:offset]), offset
                     rejected.append(
                         refused_text(content, here, text.decode().rstrip("\r\n"), reason)

@@ -22,7 +22,7 @@ _SAMPLE_ROWS, _TITLE_ROWS, _ROLE_COLUMNS = 200, 50, 200
 class Layout:
     """The rows begin at byte `start`.
 
-    `sparing` says that the file quotes only where it must, so that quotes mean text; `quoted`
+    `minimal_quoting` says that the file quotes only where it must, so quotes mean text; `quoted`
     holds the columns that are always in quotes which their values do not need.
     """
 
@@ -30,7 +30,7 @@ class Layout:
     start: int = 0
     names: Sequence[str] = ()
     unnamed: frozenset[int] = frozenset()
-    sparing: bool = True
+    minimal_quoting: bool = True
     all_quoted: bool = False
     quoted: frozenset[int] = frozenset()
     notes: Sequence[str] = ()
@@ -53,8 +53,8 @@ class _Row:
         return max((index + 1 for index, cell in enumerate(self.cells) if cell), default=0)
 
 
-def find_layout(head: bytes, config: CsvConfig, sparing: bool) -> Layout:
-    """`head` is the first whole lines of the file, in UTF-8. `sparing` is set if that is known."""
+def find_layout(head: bytes, config: CsvConfig, minimal_quoting: bool) -> Layout:
+    """`head` is the first whole lines of the file, in UTF-8. `minimal_quoting`: known to be so."""
     start, delimiter = len(BOM) * head.startswith(BOM), config.delimiter
     if config.skip_rows:
         skipped = re.compile(rf"(?:[^\r\n]*+(?>{EOL})){{{config.skip_rows}}}".encode())
@@ -76,7 +76,7 @@ def find_layout(head: bytes, config: CsvConfig, sparing: bool) -> Layout:
             dialect, rows = untrimmed, _rows(head, start, untrimmed)
     if not rows:
         return Layout(dialect=dialect, start=start)
-    return _table(head, start, dialect, rows, config, sparing)
+    return _table(head, start, dialect, rows, config, minimal_quoting)
 
 
 def _rows(head: bytes, at: int, dialect: Dialect) -> list[_Row]:
@@ -188,7 +188,12 @@ def _first_row(rows: Sequence[_Row], width: int) -> int:
 
 
 def _table(
-    head: bytes, start: int, dialect: Dialect, rows: list[_Row], config: CsvConfig, sparing: bool
+    head: bytes,
+    start: int,
+    dialect: Dialect,
+    rows: list[_Row],
+    config: CsvConfig,
+    minimal_quoting: bool,
 ) -> Layout:
     width = _width(rows)
     searching = config.skip_rows is None and config.header is not False
@@ -211,7 +216,7 @@ def _table(
         warnings.append("the first row is read as data; if it names the columns, give header=true")
     written = [field for row in body for field in row.written]
     named_bare = not headed or any(f and not dialect.is_quoted(f) for f in top.written)
-    sparing |= named_bare and (
+    minimal_quoting |= named_bare and (
         not written or not all(map(dialect.is_quoted, written)) or width == 1
     )
     notes = [
@@ -224,9 +229,9 @@ def _table(
         start=top.end if headed else top.start if first else start,
         names=_names(cells),
         unnamed=frozenset(index for index, cell in enumerate(cells) if headed and not cell),
-        sparing=sparing,
-        all_quoted=not sparing and all(map(dialect.is_quoted, top.written + written)),
-        quoted=frozenset(i for i in range(width) if sparing and _quoted(body, i, dialect)),
+        minimal_quoting=minimal_quoting,
+        all_quoted=not minimal_quoting and all(map(dialect.is_quoted, top.written + written)),
+        quoted=frozenset(i for i in range(width) if minimal_quoting and _quoted(body, i, dialect)),
         notes=notes,
         warnings=warnings,
     )

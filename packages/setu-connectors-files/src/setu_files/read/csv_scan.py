@@ -12,18 +12,18 @@ import pyarrow as pa
 from pyarrow import csv
 
 from setu_files.read.content import MAX_ROW_BYTES, Content
-from setu_files.read.csv_confirm import STRICT_ROWS, Known, known_rows, matches
+from setu_files.read.csv_confirm import STRICT_ROWS, KnownRows, known_rows, matches
 from setu_files.read.csv_layout import BOM, Layout, find_layout
 from setu_files.read.csv_syntax import (
     EOL,
+    CheckedRows,
     Dialect,
-    Sifted,
     UnclosedQuoteError,
     count_lines,
-    ended,
     whole_lines,
+    with_line_end,
 )
-from setu_files.read.decisions import Survey
+from setu_files.read.decisions import ColumnProfile
 from setu_files.sources import CsvConfig
 
 HEAD_BYTES, BLOCK_BYTES, CHUNK_BYTES = 256 << 10, 1 << 20, 16 << 20
@@ -50,7 +50,7 @@ class CsvFile:
     config: CsvConfig
     layout: Layout
     all_quoted: bool
-    surveys: list[Survey]
+    profiles: list[ColumnProfile]
     blocks: list[Block] = field(default_factory=list)
     faults: int = 0
     separator_rows: int = 0
@@ -70,16 +70,16 @@ class CsvFile:
     @property
     def keeps_blank(self) -> bool:
         keep = self.config.keep_blank_rows
-        return len(self.surveys) == 1 if keep is None else keep
+        return len(self.profiles) == 1 if keep is None else keep
 
-    def sift(self, data: bytes, last: bool = True) -> Sifted:
-        dialect, width = self.layout.dialect, len(self.surveys)
-        return dialect.sift(data, width, self.keeps_blank, last, self.layout.all_quoted)
+    def check_rows(self, data: bytes, last: bool = True) -> CheckedRows:
+        dialect, width = self.layout.dialect, len(self.profiles)
+        return dialect.check_rows(data, width, self.keeps_blank, last, self.layout.all_quoted)
 
-    def known(self) -> Known | None:
+    def known(self) -> KnownRows | None:
         dialect, words = self.layout.dialect, self.config.null_words
-        habits = self.all_quoted, self.keeps_blank, self.strict
-        return known_rows(dialect, self.surveys, words, *habits)
+        style = self.all_quoted, self.keeps_blank, self.strict
+        return known_rows(dialect, self.profiles, words, *style)
 
     def parse(self, rows: bytes, types: Mapping[int, pa.DataType], final: bool) -> pa.Table:
         """The columns at some indices. Only the `final` pass knows what "" stands for."""
@@ -89,7 +89,7 @@ class CsvFile:
             # Arrow drops a byte-order mark, even one that begins a value.
             pa.BufferReader(BOM + rows if rows.startswith(BOM) else rows),
             csv.ReadOptions(
-                column_names=[str(index) for index in range(len(self.surveys))],
+                column_names=[str(index) for index in range(len(self.profiles))],
                 block_size=len(rows) + len(BOM) + 1,
                 use_threads=False,
             ),
@@ -125,10 +125,10 @@ def scan_file(content: Content, config: CsvConfig, pool: Executor, cells: bool) 
     try:
         with content.utf8(config.encoding, end=end) as stream:
             layout, head = _layout(content, stream, config, cells)
-            surveys = [Survey() for _ in layout.names]
-            file = CsvFile(content, config, layout, layout.all_quoted, surveys)
+            profiles = [ColumnProfile() for _ in layout.names]
+            file = CsvFile(content, config, layout, layout.all_quoted, profiles)
             file.strict = layout.dialect == Dialect()
-            if surveys:
+            if profiles:
                 _scan_rows(file, head[layout.start :], stream, pool)
     except UnclosedQuoteError as error:
         raise content.error(
@@ -163,7 +163,7 @@ def _layout(content: Content, stream: Any, config: CsvConfig, cells: bool) -> tu
         head += (more := stream.read(size))
         content.check_format(head)
         last = len(more) < size
-        lines = ended(head) if last else head[: whole_lines(head)]
+        lines = with_line_end(head) if last else head[: whole_lines(head)]
         _check_text(content, config, lines, 0)
         layout = find_layout(lines, config, cells)
         content.check_width(len(layout.names))
@@ -183,7 +183,7 @@ def _layout(content: Content, stream: Any, config: CsvConfig, cells: bool) -> tu
     skip = len(BOM) * lines.startswith(BOM)
     if config.skip_rows is None:
         try:
-            faults = layout.dialect.sift(lines[skip:first], 1, False, True).faults
+            faults = layout.dialect.check_rows(lines[skip:first], 1, False, True).faults
         except UnclosedQuoteError as error:
             raise UnclosedQuoteError(skip + error.offset) from None
         for at, text, reason in faults:
@@ -227,12 +227,12 @@ def _scan_chunk(
     """Take the whole records among `size` bytes, which lie at byte `at`. Returns their length."""
     cuts, start, known = _cuts(file, data, size, last), 0, None
     verdicts = deque[bool]()
-    surveyed, tried = bool(file.blocks), 0
+    profiled, tried = bool(file.blocks), 0
     for index, end in enumerate(cuts[1:]):
-        if surveyed and (now := file.known()) and now != known:
+        if profiled and (now := file.known()) and now != known:
             known, verdicts = now, deque(now.confirm(data, cuts[index:], pool))
         confirmed = verdicts and verdicts.popleft() and start == cuts[index]
-        surveyed = False
+        profiled = False
         if confirmed:
             block = Block(at + start, end - start, clean=True)
         elif end - start < 2 * tried and end < cuts[-1]:
@@ -241,7 +241,7 @@ def _scan_chunk(
             continue
         else:
             block = _parse(file, bytes(data[start:end]), at + start, last and end == size)
-            surveyed, tried = block.size > 0, end - start - block.size
+            profiled, tried = block.size > 0, end - start - block.size
         file.blocks += [block] * bool(block.size)
         start += block.size
     return start
@@ -272,25 +272,25 @@ def _cuts(file: CsvFile, data: bytearray, size: int, last: bool) -> list[int]:
 
 
 def _parse(file: CsvFile, data: bytes, at: int, last: bool) -> Block:
-    """Survey the whole records that `data` begins with."""
+    """Profile the whole records that `data` begins with."""
     _check_text(file.content, file.config, data, at)
     try:
-        sifted = file.sift(data, last)
+        checked = file.check_rows(data, last)
     except UnclosedQuoteError as error:
         raise UnclosedQuoteError(at + error.offset) from None
-    file.faults += len(sifted.faults)
-    file.separator_rows += sifted.separator_rows
-    file.parsed_bytes += sifted.end
-    if rows := sifted.rows:
+    file.faults += len(checked.faults)
+    file.separator_rows += checked.separator_rows
+    file.parsed_bytes += checked.end
+    if rows := checked.rows:
         if file.all_quoted:
             q, mark = file.layout.dialect.quote, file.layout.dialect.mark
             cell = f"(?:{q}[^{q}]*{q})+"
             pattern = f"^(?:{cell}(?:{mark}{cell})*{EOL})*$"
             [file.all_quoted] = matches(rows, [0, len(rows)], pattern)
         file.strict = file.strict and matches(rows, [0, len(rows)], STRICT_ROWS)[0]
-        table = file.parse(rows, dict.fromkeys(range(len(file.surveys)), pa.string()), False)
-        for survey, values in zip(file.surveys, table.columns, strict=True):
-            survey.add(values.combine_chunks(), file.config.date_format, file.config.null_words)
+        table = file.parse(rows, dict.fromkeys(range(len(file.profiles)), pa.string()), False)
+        for profile, values in zip(file.profiles, table.columns, strict=True):
+            profile.add(values.combine_chunks(), file.config.date_format, file.config.null_words)
         file.parsed_rows += len(table)
         file.multiline |= rows.count(b"\n") > len(table)
-    return Block(at, sifted.end, clean=len(rows) == sifted.end)
+    return Block(at, checked.end, clean=len(rows) == checked.end)

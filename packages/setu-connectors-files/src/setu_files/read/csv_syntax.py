@@ -19,7 +19,7 @@ class UnclosedQuoteError(Exception):
 
 
 @dataclass(frozen=True)
-class Sifted:
+class CheckedRows:
     """`rows` are the sound records before `end`. `faults` are (offset, text, reason)."""
 
     rows: bytes
@@ -83,9 +83,9 @@ class Dialect:
             field = field[1:-1].replace(self.quote * 2, self.quote)
         return re.sub(r"(?s)\\(.)", r"\1", field) if self.escape else field
 
-    def sift(
+    def check_rows(
         self, data: bytes, width: int, keep_blank: bool, last: bool, all_quoted: bool = False
-    ) -> Sifted:
+    ) -> CheckedRows:
         """Sort whole lines into sound records, blank ones and faults.
 
         Stops before a record whose quote is still open, unless `data` is the `last` there is.
@@ -118,7 +118,7 @@ class Dialect:
         rows = b"".join(kept)
         if self.trim:
             rows = self._each_field.sub(lambda match: match[1].strip(b" ") + match[2], rows)
-        return Sifted(rows, at, faults, separator_rows)
+        return CheckedRows(rows, at, faults, separator_rows)
 
     def misquoted(self, data: bytes, at: int, last: bool) -> re.Match[bytes] | None:
         """The lines of a record that does not parse; None if more data may yet close its quote."""
@@ -144,5 +144,5 @@ def whole_lines(data: bytes | bytearray, start: int = 0, stop: int | None = None
     return data.rfind(b"\n", start, stop) + 1 or data.rfind(b"\r", start, max(stop - 1, 0)) + 1
 
 
-def ended(data: bytes) -> bytes:
+def with_line_end(data: bytes) -> bytes:
     return data if data.endswith((b"\n", b"\r")) or not data else data + b"\n"

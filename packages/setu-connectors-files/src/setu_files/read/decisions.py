@@ -24,7 +24,7 @@ _SAMPLE = 20
 
 
 @dataclass
-class Survey:
+class ColumnProfile:
     """The shapes seen in a column so far, each with its first value. Once it is known to be
     text, nothing more is added; its first values, the `sample`, then show what else it holds."""
 
@@ -32,9 +32,9 @@ class Survey:
     sample: list[str] = field(default_factory=list)
     nulls: bool = False
 
-    def merge(self, other: Survey) -> Survey:
+    def merge(self, other: ColumnProfile) -> ColumnProfile:
         sample = [*self.sample, *other.sample][:_SAMPLE]
-        return Survey(other.seen | self.seen, sample, self.nulls or other.nulls)
+        return ColumnProfile(other.seen | self.seen, sample, self.nulls or other.nulls)
 
     def add(self, values: pa.Array, date_format: str | None, null_words: Sequence[str]) -> None:
         self.nulls = self.nulls or values.null_count > 0
@@ -104,7 +104,7 @@ def _readings(seen: Iterable[Shape]) -> set[str]:
     return set.intersection(*each) if each else {""}
 
 
-def proven_marks(columns: Iterable[Survey]) -> set[str]:
+def proven_marks(columns: Iterable[ColumnProfile]) -> set[str]:
     """The decimal marks of the columns that leave no doubt."""
     found = [_readings(c.seen) for c in columns if TEXT not in c.seen and not _is_serial(c.seen)]
     return {mark for mark in (POINT, COMMA) if {mark} in found}
@@ -116,11 +116,13 @@ def _is_serial(seen: Mapping[Shape, str]) -> bool:
     return len(values) == 1 and bool(_SERIAL.fullmatch(values[0].strip()))
 
 
-def decide(name: str, survey: Survey, config: TypedConfig, likely_mark: str | None) -> Decision:
+def decide(
+    name: str, profile: ColumnProfile, config: TypedConfig, likely_mark: str | None
+) -> Decision:
     """The type that loses nothing. `likely_mark` settles 1.234 where the column cannot."""
-    seen = survey.seen
+    seen = profile.seen
     if TEXT in seen or not _readings(seen):
-        return _text(name, survey, config, likely_mark)
+        return _text(name, profile, config, likely_mark)
     decision = _typed(name, seen, config, likely_mark)
     if decision.is_text:
         return decision
@@ -131,18 +133,22 @@ def decide(name: str, survey: Survey, config: TypedConfig, likely_mark: str | No
     return replace(decision, plain=decision.plain and all("plain" in s.flags for s in seen))
 
 
-def _text(name: str, survey: Survey, config: TypedConfig, likely_mark: str | None) -> Decision:
+def _text(
+    name: str, profile: ColumnProfile, config: TypedConfig, likely_mark: str | None
+) -> Decision:
     """A text column, with a warning if half of its first values are something else."""
     text = Decision(pa.field(name, pa.string()), mark=likely_mark or POINT)
-    odd = survey.seen.get(TEXT) or next(iter(survey.seen.values()))
+    odd = profile.seen.get(TEXT) or next(iter(profile.seen.values()))
     if _SHORT_YEAR.fullmatch(odd) and not config.date_format:
         return _doubtful(name, f"{odd} has no plain year; give date_format, such as %d/%m/%y")
-    digited = [value for value in survey.sample if re.search("[0-9]", value)]
-    if not digited or 2 * len(digited) < len(survey.sample):
+    digited = [value for value in profile.sample if re.search("[0-9]", value)]
+    if not digited or 2 * len(digited) < len(profile.sample):
         return text
-    found = [(shapes.shape_of(shapes.undressed(v), config.date_format), v) for v in digited]
+    found = [
+        (shapes.shape_of(shapes.without_formatting(v), config.date_format), v) for v in digited
+    ]
     usual = [(shape, value) for shape, value in found if shape is not TEXT]
-    if 2 * len(usual) < len(survey.sample) or _CODE.fullmatch(odd):
+    if 2 * len(usual) < len(profile.sample) or _CODE.fullmatch(odd):
         return replace(text, note=f"{name}: text, to keep its codes" if usual else None)
     because = f"stays text because of {odd[:40]!r}"
     most = _typed(name, dict(reversed(usual)), config, likely_mark)

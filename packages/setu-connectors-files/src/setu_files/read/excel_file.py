@@ -18,8 +18,8 @@ from typing import Any, BinaryIO
 import openpyxl
 
 from setu_files.read import csv_file
-from setu_files.read.arrivals import file_source
 from setu_files.read.content import Content, Table
+from setu_files.read.new_files import file_source
 from setu_files.read.source import FileSource
 from setu_files.sources import CsvConfig, ExcelConfig, GridConfig
 from setu_files.storage import StorageConfig, translate_errors

@@ -1,4 +1,4 @@
-"""JSON files as a table, with the columns that `json_survey` finds.
+"""JSON files as a table, with the columns that `json_profile` finds.
 
 Blocks of flat records with nothing new in them are confirmed by a regular expression and then
 read by Arrow; the others are parsed in Python.
@@ -16,7 +16,6 @@ import pyarrow.json
 
 import setu
 from setu_files.compression import split_name
-from setu_files.read.arrivals import file_source
 from setu_files.read.content import (
     Content,
     Piece,
@@ -27,8 +26,9 @@ from setu_files.read.content import (
 )
 from setu_files.read.conversion import convert_columns, declare
 from setu_files.read.decisions import Decision
-from setu_files.read.json_records import Number, Repeats, Span, dump, values_in
-from setu_files.read.json_survey import Column, JsonFile, as_record, is_text, survey
+from setu_files.read.json_profile import Column, JsonFile, as_record, is_text, profile
+from setu_files.read.json_records import Number, RepeatedKeys, Span, dump, values_in
+from setu_files.read.new_files import file_source
 from setu_files.read.source import FileSource
 from setu_files.sources import JsonConfig
 
@@ -40,7 +40,7 @@ def source(config: JsonConfig) -> FileSource:
 
 
 def scan(contents: Sequence[Content], config: JsonConfig, scratch: str) -> Table:
-    files = [survey(content, config) for content in contents]
+    files = [profile(content, config) for content in contents]
     spellings = match_names([list(file.columns) for file in files])
     keys = [dict(zip(n, f.columns, strict=True)) for n, f in zip(spellings, files, strict=True)]
     columns: dict[str, Column] = {}
@@ -70,7 +70,7 @@ def scan(contents: Sequence[Content], config: JsonConfig, scratch: str) -> Table
             data = assemble(schema, arrays, count - len(misfits))
             yield Piece(span.start, data, (*rejected, *misfits))
 
-    mixed = [name for name, column in columns.items() if len(column.kinds - {Repeats}) > 1]
+    mixed = [name for name, column in columns.items() if len(column.kinds - {RepeatedKeys}) > 1]
     return Table(
         schema=pa.schema(decision.field for decision in decisions.values()),
         read=read,
@@ -118,7 +118,7 @@ def _read_span(
     records, rejected = [], []
     suspect, line, counted = _SURROGATE.search(text), span.line, 0
     for start, end, value in values_in(text):
-        if type(value) is Repeats:
+        if type(value) is RepeatedKeys:
             reason = "the record has a key twice; remove one"
         elif suspect and not is_text(dump(value, 0)):
             reason = "the record has half of a surrogate pair, which is not text; mend the escape"

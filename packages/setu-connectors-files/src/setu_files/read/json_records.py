@@ -24,7 +24,7 @@ class Number(str):
     __slots__ = ()
 
 
-class Repeats(dict[str, Any]):
+class RepeatedKeys(dict[str, Any]):
     """An object that has a key twice, so that one value would be lost."""
 
     pairs: list[tuple[str, Any]]
@@ -32,7 +32,7 @@ class Repeats(dict[str, Any]):
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        found = Repeats(pairs)
+        found = RepeatedKeys(pairs)
         found.pairs = pairs
     return found
 
@@ -52,7 +52,7 @@ def dump(value: Any, depth: int = 1) -> str:
         raise RecursionError
     if isinstance(value, list):
         return f"[{','.join([dump(item, depth + 1) for item in value])}]"
-    pairs = value.pairs if isinstance(value, Repeats) else value.items()
+    pairs = value.pairs if isinstance(value, RepeatedKeys) else value.items()
     return f"{{{','.join([f'{_quote(k)}:{dump(v, depth + 1)}' for k, v in pairs])}}}"
 
 

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import setu
-from setu_files.read.arrivals import file_source
 from setu_files.read.content import Content, Piece, Table, assemble, match_names
+from setu_files.read.new_files import file_source
 from setu_files.read.source import FileSource
 from setu_files.sources import ParquetConfig
 from setu_files.storage import scheme_of

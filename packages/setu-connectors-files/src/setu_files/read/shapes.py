@@ -15,7 +15,7 @@ from functools import cache
 POINT, COMMA = "decimal point", "decimal comma"
 DAY_FIRST, MONTH_FIRST, TIME = "day first", "month first", "time"
 GROUP_MARKS = ",. '\u2019\u00a0\u202f"
-DRESS = (
+FORMATTING = (
     ("^([-+(]?) ?[$€£¥₹] ?", r"\1"),
     ("[ \u00a0]?[$€£¥₹](\\)?)$", r"\1"),
     (r"^\((.*)\)$", r"-\1"),
@@ -94,8 +94,8 @@ def shape_of(value: str, date_format: str | None = None) -> Shape:
     return replace(shape, pattern=f" *(?:{shape.pattern}) *", flags=shape.flags - {"plain"})
 
 
-def undressed(value: str) -> str:
-    for old, new in DRESS:
+def without_formatting(value: str) -> str:
+    for old, new in FORMATTING:
         value = re.sub(old, new, value.strip(" "))
     return value
 

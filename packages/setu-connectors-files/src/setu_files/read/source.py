@@ -17,7 +17,7 @@ import pyarrow as pa
 
 import setu
 from setu_files.compression import split_name
-from setu_files.read.content import FREE_BYTES, Bounded, Content, Piece, Table
+from setu_files.read.content import FREE_BYTES, Content, LimitedReader, Piece, Table
 from setu_files.read.listing import groups, partitions, relative_path
 from setu_files.sources import ReadConfig
 from setu_files.storage import STANDARD, File, Storage, StorageConfig, translate_errors
@@ -41,7 +41,7 @@ class Dataset:
 
 
 @dataclass(frozen=True)
-class Route:
+class ReadOrder:
     """The members to read, in turn; None is one to pass over. Every position carries `saved`."""
 
     members: Sequence[int | None]
@@ -121,18 +121,18 @@ class FileSource:
         if request.columns is not None:
             wanted = [field for field in schema if field.name in request.columns]
             schema = pa.schema(wanted or list(schema)[:1])
-        route = self._route(dataset, request)
-        until = start.get("until") or [len(route.members), 0]
-        saved = route.saved | ({"until": until} if start.get("until") else {})
-        for turn in range(start.get("file", 0), min(until[0] + 1, len(route.members))):
-            if (index := route.members[turn]) is None:
+        order = self._read_order(dataset, request)
+        until = start.get("until") or [len(order.members), 0]
+        saved = order.saved | ({"until": until} if start.get("until") else {})
+        for turn in range(start.get("file", 0), min(until[0] + 1, len(order.members))):
+            if (index := order.members[turn]) is None:
                 continue
             file = dataset.members[index][0]
             pipe = self._is_pipe(file)
             at, done = (start["at"], start["row"]) if turn == start.get("file") else (0, None)
             labels = {name: values[index] for name, values in dataset.labels.items()}
             if column := self._config.modified_column:
-                labels[column] = pa.scalar(stamp(file, route.earliest), MODIFIED)
+                labels[column] = pa.scalar(stamp(file, order.earliest), MODIFIED)
             self._check_unchanged(file)
             table, whole = dataset.table, done is None and not labels
             if table.read_wire and whole and "csv" in request.wire_formats:
@@ -160,8 +160,8 @@ class FileSource:
             self._scratch = None
             self._cleanup.close()
 
-    def _route(self, dataset: Dataset, request: setu.ReadRequest) -> Route:
-        return Route(range(len(dataset.members)), {})
+    def _read_order(self, dataset: Dataset, request: setu.ReadRequest) -> ReadOrder:
+        return ReadOrder(range(len(dataset.members)), {})
 
     def _identity(self, members: _Members) -> object:
         """What must stay the same, beside the options, for a position to hold."""
@@ -240,7 +240,9 @@ class FileSource:
                     yield opened
                 return
             with storage.open(file.path) as opened:
-                yield io.BufferedReader(Bounded(opened, content), 1 << 16) if packed else opened
+                yield (
+                    io.BufferedReader(LimitedReader(opened, content), 1 << 16) if packed else opened
+                )
 
         room = max(FREE_BYTES, file.size * self._config.max_expansion)
         content = Content(file.path, stream, room, sheet)

@@ -33,7 +33,7 @@ class LimitError(setu.FatalError):
 
 def connect(**settings: Any) -> DuckDBPyConnection:
     """A new database. It has no disk unless `settings` give it a `temp_directory`."""
-    import duckdb
+    import duckdb  # noqa: PLC0415 (start-up time)
 
     connection = duckdb.connect(
         config={
@@ -63,7 +63,7 @@ def _database(process: int) -> DuckDBPyConnection:
 @contextmanager
 def planning_connection() -> Iterator[DuckDBPyConnection]:
     """A connection for work that sees no rows, so that DuckDB's messages are safe to show."""
-    import duckdb
+    import duckdb  # noqa: PLC0415 (start-up time)
 
     try:
         with _database(os.getpid()).cursor() as connection:
@@ -87,7 +87,7 @@ def scalar(query: str, *parameters: Any) -> Any:
 
 def project(sql: str, data: pa.RecordBatch) -> pa.Array:
     """The value of `sql` for each row."""
-    import duckdb
+    import duckdb  # noqa: PLC0415 (start-up time)
 
     failure: setu.FatalError
     try:

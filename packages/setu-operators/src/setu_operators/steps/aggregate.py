@@ -119,7 +119,7 @@ class Aggregate:
 
     def _groups(self) -> Iterator[pa.RecordBatch]:
         """The keys and totals, in the order of the keys."""
-        import duckdb
+        import duckdb  # noqa: PLC0415 (start-up time)
 
         keys = list(map(engine.identifier, self._keys))
         totals = (f"{t.sql} AS {engine.identifier(n)}" for n, t in self._plan.totals.items())

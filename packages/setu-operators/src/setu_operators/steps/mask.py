@@ -101,7 +101,7 @@ class Mask:
 
 
 def _stored_key() -> str:
-    import platformdirs  # here, for start-up time
+    import platformdirs  # noqa: PLC0415 (start-up time)
 
     home = Path(os.environ.get("SETU_HOME") or platformdirs.user_data_dir("setu")).expanduser()
     path = home / "mask.key"

@@ -81,7 +81,7 @@ class Validate:
                 self._conditions.append((condition, label, failure))
                 reads += condition.columns
         if config.json_schema:
-            from setu_operators.json_schema import RowValidator
+            from setu_operators.json_schema import RowValidator  # noqa: PLC0415 (start-up time)
 
             with problems.collect("json_schema"):
                 self._validator = RowValidator(config.json_schema)

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 import setu
 from setu_files.read.content import Content
-from setu_files.read.source import MODIFIED, Dataset, FileSource, Route, Scan, stamp
+from setu_files.read.source import MODIFIED, Dataset, FileSource, ReadOrder, Scan, stamp
 from setu_files.sources import ReadConfig
 from setu_files.storage import File, scheme_of
 
@@ -27,10 +27,10 @@ def file_source(
     sheets: Callable[[Content], Sequence[str]] | None = None,
     seeks: bool = False,
 ) -> FileSource:
-    return (Arrivals if config.modified_column else FileSource)(config, scan, sheets, seeks)
+    return (NewFilesSource if config.modified_column else FileSource)(config, scan, sheets, seeks)
 
 
-class Arrivals(FileSource):
+class NewFilesSource(FileSource):
     """Its positions list the run's own files, so that others may arrive before it is resumed."""
 
     def __init__(self, *args: Any) -> None:
@@ -74,10 +74,10 @@ class Arrivals(FileSource):
         return setu.Horizon(high, high, None if new else 0, memo, exact=True)
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
-        saved = self._route(self._known(request.stream), request).saved
+        saved = self._read_order(self._known(request.stream), request).saved
         return [setu.Position({**saved, "file": 0, "at": 0, "row": None})]
 
-    def _route(self, dataset: Dataset, request: setu.ReadRequest) -> Route:
+    def _read_order(self, dataset: Dataset, request: setu.ReadRequest) -> ReadOrder:
         present = {version: index for index, version in enumerate(_versions(dataset))}
         saved: dict[str, Any] = {"files": list(present), "earliest": None}
         if request.position:
@@ -89,7 +89,7 @@ class Arrivals(FileSource):
         first = request.position.value["file"] if request.position else 0
         if None in members[first:] and not request.window:
             raise setu.FatalError("a file has changed or gone since this run began; use --restart")
-        return Route(members, saved, saved["earliest"])
+        return ReadOrder(members, saved, saved["earliest"])
 
     def _identity(self, members: object) -> object:
         return None

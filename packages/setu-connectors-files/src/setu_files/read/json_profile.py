@@ -19,7 +19,7 @@ from setu_files.read.content import (
     MAX_DEPTH,
     Content,
 )
-from setu_files.read.json_records import Number, Repeats, Span, Walker
+from setu_files.read.json_records import Number, RepeatedKeys, Span, Walker
 from setu_files.sources import JsonConfig
 
 _CONFIRMED_COLUMNS = 100
@@ -43,7 +43,7 @@ class Column:
     def add(self, values: Sequence[Any]) -> None:
         kinds = set(map(type, values)) - {type(None)}
         self.kinds |= kinds
-        if kinds & {list, dict, Repeats}:
+        if kinds & {list, dict, RepeatedKeys}:
             _check_depth(values)
         if self.kinds == {Number} == kinds:
             text = pa.array(values, pa.string())
@@ -114,7 +114,7 @@ class JsonFile:
         return end if pc.match_substring_regex(pa.scalar(text[:end]), pattern).as_py() else 0
 
 
-def survey(content: Content, config: JsonConfig) -> JsonFile:
+def profile(content: Content, config: JsonConfig) -> JsonFile:
     file = JsonFile(content)
     path = re.sub(r"^\$\.?|\[\*?\]$", "", config.records or "")
     with content.text(config.encoding) as text:
