@@ -49,7 +49,7 @@ def test_a_row_that_cannot_be_converted_is_missing(cli, verify, write):
     result = verify("p.yaml --repair", 1)
     [sample] = result.json["streams"][0]["samples"]
     assert (result.found, result.json["quarantined"], sample["key"]) == ((1, 0, 0), 1, {"id": "2"})
-    assert "does not fit bigint" in sample["reasons"][0]
+    assert "does not fit int64" in sample["reasons"][0]
 
 
 def test_rows_that_keep_changing_give_status_3(items, cli, sql, monkeypatch):
