@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from decimal import Decimal
+from itertools import groupby
 
 import pyarrow as pa
 import pytest
@@ -208,3 +209,21 @@ def test_checkpoints_of_a_newer_version_are_not_touched(to):
     to.sql("UPDATE _setu_scopes SET version = 2")
     with pytest.raises(setu.FatalError, match="a newer Setu"):
         to.copy({"id": [2]})
+
+
+def test_a_parent_is_loaded_before_the_tables_that_refer_to_it(to, sql_registry, sql, tmp_path):
+    source = str(tmp_path / "source.db")
+    for name, parent in ("c", "c"), ("b", "c"), ("a", "b"):
+        create = f"CREATE TABLE {name} (id bigint PRIMARY KEY, parent bigint"
+        sql(source, f"{create})", f"INSERT INTO {name} VALUES (1, 1)")
+        to.sql(f"{create}, FOREIGN KEY (parent) REFERENCES {parent} (id))")
+    order = []
+
+    def observe(event):
+        if isinstance(event, setu.Progress) and event.stream.status in ("running", "succeeded"):
+            order.append(event.stream.stream)
+
+    with sql_registry.source(source) as tables, to.sink() as sink:
+        setu.copy(tables, sink, setu.Options(parallel=3), setu.Host(observe=observe))
+    assert [name for name, _ in groupby(order)] == ["c", "b", "a"]
+    assert to.rows("a") == [(1, 1)]

@@ -88,12 +88,13 @@ class Join:
         return " AND ".join(f"t.{name} = s.{name}" for name in self.key)
 
 
-@dataclass(frozen=True)
 class Session:
     """A sink's connection, with its dialect."""
 
-    dialect: Dialect
-    connection: Connection
+    def __init__(self, dialect: Dialect, connection: Connection) -> None:
+        self.dialect, self.connection = dialect, connection
+        self._join_settings: str | None = None
+        self._has_savepoint = False
 
     def run(self, sql: str, *parameters: Any) -> list[Any]:
         return rows(self.connection, sql, *parameters)
@@ -104,9 +105,27 @@ class Session:
             cursor.execute(sql)
             return int(cursor.rowcount)
 
+    def begin(self, scopes: Iterable[str] = ()) -> None:
+        self.run(self.dialect.begin(list(scopes)))
+        self._join_settings, self._has_savepoint = None, False
+
+    def savepoint(self) -> None:
+        """Replace the last savepoint, if there is one. The commit releases the very last."""
+        mark, _, release = self.dialect.savepoint or ("", "", None)
+        if release and self._has_savepoint:
+            self.run(release)
+        self.run(mark)
+        self._has_savepoint = True
+
+    def rollback_to_savepoint(self) -> None:
+        assert self.dialect.savepoint
+        self.run(self.dialect.savepoint[1])
+        self._join_settings = None
+
     def tune_joins(self, indexed: bool) -> None:
-        if sql := self.dialect.join_settings(indexed):
+        if (sql := self.dialect.join_settings(indexed)) and sql != self._join_settings:
             self.run(sql)
+            self._join_settings = sql
 
     def table(self, name: TableName) -> str:
         return self.dialect.table(*name)
@@ -366,6 +385,10 @@ class Dialect:
         """
         raise NotImplementedError
 
+    def user_types(self, field: pa.Field) -> bytes | None:
+        """The definitions of the user-defined types that the field's column needs, in any form."""
+        return None
+
     def create_types(self, session: Session, fields: Sequence[pa.Field]) -> None:
         """Create or extend the user-defined types that these fields' columns need."""
 
@@ -380,6 +403,8 @@ class Dialect:
     """Five fewer than a table can have, as the temporary table of incoming rows adds some."""
     defers_primary_key = False
     """Whether it has `add_primary_key`. If not, a table is created with its key."""
+    creates_atomically = False
+    """Whether `create_table` is all or nothing without a transaction around it."""
 
     def exists(self) -> bool:
         """False while connecting would create the database, which planning must not do."""
@@ -404,6 +429,10 @@ class Dialect:
     def describe_table(self, session: Session, name: TableName) -> Table | None:
         """None if there is no such table. Called inside transactions too, so it must not commit."""
         raise NotImplementedError
+
+    def describe_tables(self, session: Session, names: Sequence[TableName]) -> list[Table | None]:
+        """Override it where one query can describe them all."""
+        return [self.describe_table(session, name) for name in names]
 
     def find_tables(self, session: Session, name: str) -> list[TableName]:
         """The tables of one name, in any schema."""
@@ -513,6 +542,19 @@ class Dialect:
         The checkpoint tables' text, int64 and binary arrays come without `prepare`.
         """
         raise NotImplementedError
+
+    def replace_rows(
+        self,
+        session: Session,
+        table: TableName,
+        where: str,
+        columns: Sequence[Column],
+        arrays: Sequence[pa.Array],
+    ) -> None:
+        """Delete the rows that pass `where` from a checkpoint table, then `load` a few."""
+        session.run(f"DELETE FROM {self.table(*table)} WHERE {where}")
+        if len(arrays[0]):
+            self.load(session, table, columns, arrays)
 
     def data_error(self, error: Exception, table: Table) -> DataError | None:
         """None unless a row is at fault. The sink then rolls back to a savepoint and finds it."""

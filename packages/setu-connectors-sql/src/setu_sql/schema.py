@@ -83,6 +83,10 @@ class Table:
     """The columns of each named constraint, to say why a row was rejected."""
     referenced_by: tuple[str, ...] = ()
     """Other tables with an enforced foreign key to this one."""
+    references: tuple[TableName, ...] = ()
+    """The tables that its foreign keys point at. A namespace of None is this table's own."""
+    denied: tuple[str, ...] = ()
+    """The privileges on it that this user lacks, if the catalog tells."""
 
     @property
     def primary_key(self) -> tuple[str, ...]:

@@ -14,16 +14,17 @@ from setu_sql.clickhouse import catalog, evidence, keyed, types
 from setu_sql.clickhouse.catalog import table_sql
 from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote, settings
 from setu_sql.clickhouse.journal import Journal, Step, work_name
-from setu_sql.clickhouse.writer import ClickhouseWriter, claim_of, fitting_rows
+from setu_sql.clickhouse.writer import ClickhouseWriter, claim_of
 from setu_sql.config import ClickhouseSinkConfig
 from setu_sql.dialect import Dialect, Session
 from setu_sql.locks import MachineLocks
 from setu_sql.schema import Column, Table, TableName, match
+from setu_sql.sink import values
 from setu_sql.sink.evidence import keeping
 from setu_sql.sink.evidence.lookups import Finder, blank
 from setu_sql.sink.evidence.samples import decode
 from setu_sql.sink.layout import Layout, difference, staging_name
-from setu_sql.sink.planning import plan
+from setu_sql.sink.planning import plan_targets
 
 _ONE_SERVER = re.compile(r"(?!Replicated|Shared)\w*MergeTree")
 
@@ -53,7 +54,7 @@ class ClickhouseSink:
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
         layout = self._layout(target)
         with self._connected() as client:
-            planned = plan(self._dialect, Session(self._dialect, client), layout)
+            [planned] = plan_targets(self._dialect, Session(self._dialect, client), [layout])
             obstacle = self._why_no_moves(client, layout.name)
             if _is_staged(layout):
                 found = client.run(
@@ -274,7 +275,7 @@ def _build_result(
         spared = work_name(layout.staging)
         catalog.create(client, spared, list(key.values()), ())
         for batch in request.protected_keys.select(list(key)).to_batches():
-            client.insert(table_sql(spared), names, fitting_rows(dialect, batch, key)[0].columns)
+            client.insert(table_sql(spared), names, values.fitting(dialect, batch, key)[0].columns)
     staging = _existing(client, layout.staging)
     for into, select in keyed.selects(layout, table, staging, spared and table_sql(spared)):
         client.run(f"INSERT INTO {table_sql(work)} ({', '.join(into)}) {select}", final=1)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from clickhouse_connect.driver.exceptions import Error
 
 import setu
@@ -17,7 +16,7 @@ from setu_sql.clickhouse import catalog, keyed
 from setu_sql.clickhouse.connection import Client, message
 from setu_sql.clickhouse.journal import Journal, Step, work_name
 from setu_sql.dialect import Dialect
-from setu_sql.schema import Column, Table, TableName, match
+from setu_sql.schema import Table, TableName, match
 from setu_sql.sink import values
 from setu_sql.sink.evidence.keeping import ENTRY, STAGED, alike
 from setu_sql.sink.evidence.samples import Evidence
@@ -31,18 +30,6 @@ def claim_of(target: setu.Target, checkpoint: setu.Checkpoint | None) -> setu.Ch
     if checkpoint is None and target.token is not None:
         return setu.Checkpoint(target.scope, target.token, {})
     return checkpoint
-
-
-def fitting_rows(
-    dialect: Dialect, data: pa.RecordBatch, columns: Mapping[str, Column]
-) -> tuple[pa.RecordBatch, pa.Array, values.Reasons]:
-    """The rows that fit, their places in `data`, and the reasons of the others."""
-    arrays, reasons = values.prepare(dialect, data, columns)
-    rows, places = pa.RecordBatch.from_pydict(arrays), pa.arange(0, data.num_rows)
-    if reasons:
-        places = places.filter(pc.invert(pc.is_in(places, pa.array(list(reasons), pa.int64()))))
-        rows = rows.take(places)
-    return rows, places, reasons
 
 
 class ClickhouseWriter:
@@ -67,7 +54,7 @@ class ClickhouseWriter:
 
     def write(self, batch: setu.Batch) -> setu.Written:
         token = self._layout.target.token
-        rows, places, reasons = fitting_rows(self._dialect, batch.data, self._columns)
+        rows, places, reasons = values.fitting(self._dialect, batch.data, self._columns)
         marks = self._marks(batch, reasons) if self._layout.target.parent_key else []
         if self._layout.is_keyed:
             rows = self._numbered(rows)
@@ -120,7 +107,7 @@ class ClickhouseWriter:
         refused = batch.data.select(names).take(pa.array(list(reasons), pa.int64()))
         for kind, data in (keyed.PARENT, batch.parents), (keyed.REFUSED, refused):
             if data is not None and len(
-                rows := fitting_rows(self._dialect, data, self._columns)[0]
+                rows := values.fitting(self._dialect, data, self._columns)[0]
             ):
                 kinds = pa.repeat(pa.scalar(kind, pa.uint8()), rows.num_rows)
                 marks.append(self._numbered(rows).append_column(keyed.KIND.name, kinds))

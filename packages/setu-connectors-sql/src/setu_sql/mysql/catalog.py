@@ -68,6 +68,11 @@ _REFERRERS = """
 SELECT DISTINCT table_name FROM information_schema.referential_constraints
 WHERE unique_constraint_schema = coalesce(%s, DATABASE()) AND referenced_table_name = %s
 """
+_PARENTS = """
+SELECT DISTINCT referenced_table_name FROM information_schema.referential_constraints
+WHERE constraint_schema = coalesce(%s, DATABASE()) AND table_name = %s
+    AND unique_constraint_schema = constraint_schema
+"""
 _VIEW = """
 SELECT v.view_definition FROM information_schema.tables t
 LEFT JOIN information_schema.views v USING (table_schema, table_name)
@@ -164,6 +169,9 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),
         constraints={index: key for (index, _), key in plain.items()},
         referenced_by=() if own else tuple(table for (table,) in session.run(_REFERRERS, *name)),
+        references=()
+        if own
+        else tuple(TableName(None, t) for (t,) in session.run(_PARENTS, *name)),
     )
 
 

@@ -99,6 +99,11 @@ JOIN all_constraints k ON k.owner = f.r_owner AND k.constraint_name = f.r_constr
 WHERE k.owner = {owner} AND k.table_name = {name} AND f.status = 'ENABLED'
     AND (f.owner <> k.owner OR f.table_name <> k.table_name)
 """
+_PARENTS = """
+SELECT DISTINCT NULLIF(k.owner, f.owner), k.table_name FROM all_constraints f
+JOIN all_constraints k ON k.owner = f.r_owner AND k.constraint_name = f.r_constraint_name
+WHERE f.owner = {owner} AND f.table_name = {name} AND f.status = 'ENABLED'
+"""
 _ALWAYS_GENERATED = """
 SELECT column_name FROM all_tab_identity_cols
 WHERE owner = {owner} AND table_name = {name} AND generation_type = 'ALWAYS'
@@ -191,6 +196,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         indexes=tuple(Index(tuple(k), one or main, main) for (_, one, main), k in keys.items()),
         constraints={index: key for (index, *_), key in keys.items()},
         referenced_by=() if own else tuple(t for (t,) in session.run(_about(_REFERRERS, name))),
+        references=() if own else tuple(TableName(*r) for r in session.run(_about(_PARENTS, name))),
     )
 
 

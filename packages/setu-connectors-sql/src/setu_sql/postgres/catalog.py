@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 from psycopg import errors, pq
@@ -79,14 +81,13 @@ FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = atttypid
 WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
 """
 
-# A table's comment says that Setu made it. The number is its first oid, which a swap would change.
+# A table's comment says that Setu made it. The id outlives a swap, as the oid would not.
 _MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
 _LOOSE = re.compile(r"(.*\.)?citext|numeric|bpchar|real|double precision|interval.*|jsonb")
 
-# Planning this takes ten times as long as running it, so each session does that once.
-PREPARE_DESCRIBE = """
-PREPARE setu_describe(name, name) AS
-SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), (
+_DESCRIBE = """
+PREPARE setu_describe(json) AS
+SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), (
     SELECT json_agg(json_build_array(
         attname, format_type(atttypid, atttypmod), NOT attnotnull,
         CASE WHEN base.depth > 0 THEN format_type(base.id, base.modifier) END,
@@ -100,7 +101,9 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
                 unnest(ARRAY[typelem, typbasetype] || ARRAY(
                     SELECT m.atttypid FROM pg_attribute m WHERE m.attrelid = typrelid)) part)
             SELECT json_agg(ARRAY[typname, enumlabel]) FROM within
-            JOIN pg_enum ON enumtypid = within.id JOIN pg_type e ON e.oid = within.id) END
+            JOIN pg_enum ON enumtypid = within.id JOIN pg_type e ON e.oid = within.id) END,
+        (SELECT typnamespace::regnamespace FROM pg_type WHERE oid = atttypid),
+        (SELECT typnamespace::regnamespace FROM pg_type WHERE oid = base.id)
         ) ORDER BY attnum)
     FROM pg_attribute, LATERAL (
         WITH RECURSIVE beneath(id, modifier, depth) AS (
@@ -118,9 +121,15 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
     SELECT json_object_agg(conname, ARRAY(
         SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY(conkey)))
     FROM pg_constraint WHERE conrelid = c.oid
+), (
+    SELECT json_agg(json_build_array(conrelid = c.oid, nspname, o.relname)) FROM pg_constraint
+    JOIN pg_class o ON o.oid = CASE conrelid WHEN c.oid THEN confrelid ELSE conrelid END
+    JOIN pg_namespace n ON n.oid = o.relnamespace
+    WHERE contype = 'f' AND conrelid <> confrelid
+        AND (conrelid = c.oid OR confrelid = c.oid AND conparentid = 0)
 ), ARRAY(
-    SELECT DISTINCT conrelid::regclass::text FROM pg_constraint
-    WHERE confrelid = c.oid AND conrelid <> c.oid AND conparentid = 0
+    SELECT privilege FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege
+    WHERE NOT has_table_privilege(c.oid, privilege)
 ), c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
     -- Where a trigger or a rule sends its rows on, the other tables are its partitions.
     AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '3' AND is_instead)
@@ -131,18 +140,17 @@ SELECT c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), 
     AND has_any_column_privilege(c.oid, 'SELECT') AND NOT EXISTS (
         SELECT FROM pg_trigger WHERE tgtype & 4 = 4 AND NOT tgisinternal
         AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
-FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE nspname = $1 AND relname = $2
+FROM json_to_recordset($1) w(place int, namespace name, name name), LATERAL (
+    SELECT c.oid, relkind, relhasrules FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE nspname = w.namespace AND relname = w.name LIMIT 1) c
 """
-
-# With an empty search path, `format_type` writes types as the source's catalog does.
-_DESCRIBE = """
-SELECT pg_catalog.set_config('setu.path', pg_catalog.current_setting('search_path'), true);
-SELECT pg_catalog.set_config('search_path', '', true), pg_catalog.set_config('jit', 'off', true),
-    pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true);
-EXECUTE setu_describe({}, {});
-SELECT set_config('search_path', current_setting('setu.path'), true),
-    set_config('plan_cache_mode', NULL, true)
-"""
+# Planning it takes ten times as long as running it, so each session prepares it. It runs under the
+# user's search path, where another schema's function of the same name must not be chosen.
+PREPARE_DESCRIBE = re.sub(
+    r"\b((pg|json|has)_\w+|(unnest|array_agg|format_type|quote_ident|obj_desc\w+|row_sec\w+)\()",
+    r"pg_catalog.\1",
+    _DESCRIBE,
+).replace("'pg_catalog.pg_class'", "'pg_class'")
 
 
 @contextmanager
@@ -211,20 +219,21 @@ def fields(connection: Connection, columns: Sequence[tuple[str, int, int]]) -> l
     ]
 
 
-def describe_table(session: Session, name: TableName) -> Table | None:
-    sql = _DESCRIBE.format(*(session.dialect.literal(part or "") for part in name))
-    with session.connection.execute(sql) as cursor:
-        cursor.nextset()
-        cursor.nextset()
-        found = cursor.fetchone()
-    if found is None:
-        return None
-    oid, is_table, comment, columns, indexes, constraints, referenced_by, has_heirs, keeps = found
+def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table | None]:
+    wanted = [{"place": place, **name._asdict()} for place, name in enumerate(names)]
+    argument = session.dialect.literal(json.dumps(wanted, ensure_ascii=False))
+    found = {place: row for place, *row in session.run(f"EXECUTE setu_describe({argument})")}
+    return [_table(name, found[n]) if n in found else None for n, name in enumerate(names)]
+
+
+def _table(name: TableName, row: Sequence[Any]) -> Table:
+    oid, is_table, comment, columns, indexes, constraints, foreign, denied, has_heirs, keeps = row
     mark = _MARK.search(comment or "")
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
+    linked = dict.fromkeys((parent, TableName(*other)) for parent, *other in foreign or ())
     return Table(
         name=name,
-        columns=tuple(_column(Column(*each[:-3]), *each[-3:]) for each in columns or ()),
+        columns=tuple(_column(Column(*each[:-5]), *each[-5:]) for each in columns or ()),
         identity=mark[1] if mark else str(oid),
         ours=mark is not None,
         keeps_rows=keeps,
@@ -233,17 +242,31 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         indexes=tuple(Index(named[index], *flags) for index, _, *flags in indexes or ()),
         first_load=mark[2] if mark else None,
         constraints={i.rpartition(".")[2]: key for i, key in named.items()} | (constraints or {}),
-        referenced_by=tuple(referenced_by),
+        referenced_by=tuple(str(other) for parent, other in linked if not parent),
+        references=tuple(other for parent, other in linked if parent),
+        denied=tuple(denied),
     )
 
 
 def _column(
-    column: Column, labels: list[str] | None, collation: str | None, inner: list[list[str]] | None
+    column: Column,
+    labels: list[str] | None,
+    collation: str | None,
+    inner: list[list[str]] | None,
+    schema: str,
+    base_schema: str,
 ) -> Column:
+    base = column.base and _qualified(column.base, base_schema)
+    column = replace(column, type=_qualified(column.type, schema), base=base)
     loose = bool(collation or _LOOSE.fullmatch(column.plain_type))
     known = None if labels is None else tuple(labels)
     pairs = frozenset((name, label) for name, label in inner or ())
     return replace(column, labels=known, inner_labels=pairs, loose=loose, collation=collation)
+
+
+def _qualified(type: str, schema: str) -> str:
+    """As the source's catalog has it. `format_type` leaves out a schema on the search path."""
+    return f"{schema}.{type.removeprefix(f'{schema}.')}".removeprefix("pg_catalog.")
 
 
 def money_problems(connection: Connection, names: Sequence[str]) -> list[str]:

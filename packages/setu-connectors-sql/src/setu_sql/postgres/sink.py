@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 
 import psycopg
+import pyarrow as pa
 from psycopg import errors
 
 import setu
@@ -40,10 +42,6 @@ WHERE locktype = 'advisory' AND objsubid = 1 AND usename = session_user
     AND datname = pg_catalog.current_database()
     AND (classid::int8 << 32 | objid::int8) = ANY(%s::int8[])
 """
-_LACKING = """
-SELECT privilege FROM pg_catalog.unnest(%s::text[]) privilege
-WHERE NOT pg_catalog.has_table_privilege(%s, privilege)
-"""
 
 # Anything that would not outlive the old table, or that the new one would not have.
 _NOTHING_HANGS_ON = """
@@ -66,8 +64,11 @@ SELECT c.relkind = 'r' AND NOT (c.relrowsecurity OR c.relispartition OR c.relhas
 FROM pg_catalog.pg_class c, pg_catalog.pg_class s
 WHERE c.oid = %s::regclass AND s.oid = %s::regclass
 """
-_KEY_NAME = """
-SELECT conname FROM pg_catalog.pg_constraint WHERE conrelid = %s::regclass AND contype = 'p'
+_KEYS_AND_COMMENT = """
+SELECT (SELECT conname FROM pg_catalog.pg_constraint WHERE conrelid = new AND contype = 'p'),
+    (SELECT conname FROM pg_catalog.pg_constraint WHERE conrelid = old AND contype = 'p'),
+    pg_catalog.obj_description(old, 'pg_class')
+FROM (VALUES (%s::regclass, %s::regclass)) t(old, new)
 """
 _SEQUENCE = """
 SELECT name FROM pg_catalog.pg_get_serial_sequence(%s, %s) name
@@ -86,6 +87,7 @@ class PostgresSinkDialect(PostgresDialect):
     max_columns = 1595
     accepts_text_fallback = True
     defers_primary_key = True
+    creates_atomically = True
     empty_temporary = "TRUNCATE {}"
     decode_errors = (psycopg.DataError,)
 
@@ -95,7 +97,8 @@ class PostgresSinkDialect(PostgresDialect):
     create_namespace = staticmethod(user_types.create_namespace)
     create_types = staticmethod(user_types.define)
     new_labels = staticmethod(user_types.new_labels)
-    describe_table = staticmethod(catalog.describe_table)
+    user_types = staticmethod(user_types.needed)
+    describe_tables = staticmethod(catalog.describe_tables)
     load = staticmethod(copy_in.load)
     data_error = staticmethod(copy_in.data_error)
     try_each_row = staticmethod(row_errors.try_each_row)
@@ -106,7 +109,10 @@ class PostgresSinkDialect(PostgresDialect):
 
     def configure(self, connection: Connection) -> None:
         super().configure(connection)
-        connection.execute(catalog.PREPARE_DESCRIBE)
+        connection.execute(f"SET jit = off; {catalog.PREPARE_DESCRIBE}")
+
+    def describe_table(self, session: Session, name: TableName) -> Table | None:
+        return self.describe_tables(session, [name])[0]
 
     def locks(self) -> Locks:
         return SessionLocks(
@@ -117,10 +123,10 @@ class PostgresSinkDialect(PostgresDialect):
 
     def begin(self, scopes: Sequence[str]) -> str:
         """The shared locks exclude nobody. They show `evict` whose transaction this is."""
-        marks = (
-            f"SELECT pg_catalog.pg_advisory_xact_lock_shared({_lock('write', s)})" for s in scopes
-        )
-        return "; ".join(["BEGIN", *marks])
+        keys = ",".join(str(_lock("write", scope)) for scope in scopes)
+        each = f"pg_catalog.unnest('{{{keys}}}'::int8[]) k"
+        marks = f"; SELECT pg_catalog.pg_advisory_xact_lock_shared(k) FROM {each}"
+        return f"BEGIN{marks if scopes else ''}"
 
     def evict(self, session: Session, scopes: Sequence[str]) -> None:
         session.run(_EVICT, [_lock("write", scope) for scope in scopes])
@@ -161,17 +167,16 @@ class PostgresSinkDialect(PostgresDialect):
         needed += ["DELETE"] * (
             target.replace or target.mode in ("merge", "scd2") or target.changes
         )
-        name = session.table(table.name)
-        if lacking := ", ".join(privilege for (privilege,) in session.run(_LACKING, needed, name)):
-            user = self.quote(session.connection.info.user)
+        if lacking := ", ".join(privilege for privilege in needed if privilege in table.denied):
+            name, user = session.table(table.name), self.quote(session.connection.info.user)
             yield f"{target.mode} needs more privileges; run GRANT {lacking} ON {name} TO {user}"
 
     def create_table(
         self, session: Session, name: TableName, body: str, first_load: str | None = None
     ) -> None:
-        session.run(f"CREATE TABLE {session.table(name)} ({body})")
-        [(oid,)] = session.run("SELECT %s::regclass::oid", session.table(name))
-        _mark(session, name, str(oid), first_load)
+        """Statements that are sent together are one transaction."""
+        mark = _mark(session, name, str(secrets.randbits(48)), first_load)
+        session.run(f"CREATE TABLE {session.table(name)} ({body}); {mark}")
 
     def create_like(self, session: Session, table: Table, name: TableName, indexes: bool) -> None:
         kept = ["CONSTRAINTS", "DEFAULTS", "GENERATED", "IDENTITY", *["INDEXES"] * indexes]
@@ -207,7 +212,7 @@ class PostgresSinkDialect(PostgresDialect):
     def add_primary_key(self, session: Session, table: Table, key: Sequence[str]) -> None:
         if key:
             _build_key(session, table.name, key)
-        _mark(session, table.name, table.identity, None)
+        session.run(_mark(session, table.name, table.identity, None))
 
     def swap_tables(self, session: Session, table: Table, staging: Table) -> bool:
         old, new, quote = session.table(table.name), session.table(staging.name), self.quote
@@ -224,19 +229,14 @@ class PostgresSinkDialect(PostgresDialect):
             return False
         if not session.run(_NOTHING_HANGS_ON, old, new)[0][0]:
             return False
-        keys = session.run(_KEY_NAME, new) + session.run(_KEY_NAME, old)
-        [(comment,)] = session.run(
-            "SELECT pg_catalog.obj_description(%s::regclass, 'pg_class')", old
-        )
+        [(new_key, old_key, comment)] = session.run(_KEYS_AND_COMMENT, old, new)
         session.run(f"DROP TABLE {old}; COMMENT ON TABLE {new} IS {self.literal(comment)}")
         if staging.name.namespace != table.name.namespace:
             session.run(f"ALTER TABLE {new} SET SCHEMA {quote(table.name.namespace or '')}")
             new = self.table(table.name.namespace, staging.name.name)
         session.run(f"ALTER TABLE {new} RENAME TO {quote(table.name.name)}")
-        if len(keys) == 2:
-            session.run(
-                f"ALTER TABLE {old} RENAME CONSTRAINT {quote(keys[0][0])} TO {quote(keys[1][0])}"
-            )
+        if new_key and old_key:
+            session.run(f"ALTER TABLE {old} RENAME CONSTRAINT {quote(new_key)} TO {quote(old_key)}")
         return True
 
     def after_load(self, session: Session, table: Table, columns: Sequence[Column]) -> None:
@@ -250,6 +250,24 @@ class PostgresSinkDialect(PostgresDialect):
                         f" (SELECT max({self.quote(column.name)}) FROM {name}) t(highest)"
                         f" WHERE highest >= (SELECT last_value FROM {sequence})"
                     )
+
+    def replace_rows(
+        self,
+        session: Session,
+        table: TableName,
+        where: str,
+        columns: Sequence[Column],
+        arrays: Sequence[pa.Array],
+    ) -> None:
+        """In one statement. Counting the deleted rows makes the delete come first."""
+        delete = f"DELETE FROM {session.table(table)} WHERE {where} RETURNING 1"
+        into = f"{session.table(table)} ({self.names(column.name for column in columns)})"
+        lists = ", ".join(f"pg_catalog.unnest(%b::{column.type}[])" for column in columns)
+        session.run(
+            f"WITH gone AS ({delete}) INSERT INTO {into}".replace("%", "%%")
+            + f" SELECT {lists} WHERE (SELECT pg_catalog.count(*) FROM gone) >= 0",
+            *(array.to_pylist() for array in arrays),
+        )
 
     def insert(self, table: str, names: str, source: str) -> str:
         return super().insert(table, names, f"OVERRIDING SYSTEM VALUE {source}")
@@ -280,12 +298,11 @@ class PostgresSinkDialect(PostgresDialect):
     def join_settings(self, indexed: bool) -> str:
         """A table being loaded has no statistics, and must not be scanned for each batch."""
         lookups, scans = ("on", "off") if indexed else ("off", "on")
-        return (
-            f"SET LOCAL enable_nestloop = {lookups}; SET LOCAL enable_hashjoin = {scans};"
-            f" SET LOCAL enable_mergejoin = {scans}; SET LOCAL enable_seqscan = {scans};"
-            " SET LOCAL enable_memoize = off; SET LOCAL jit = off; SET LOCAL work_mem = '32MB';"
-            " SET LOCAL random_page_cost = 0.1"
-        )
+        settings = dict.fromkeys(["enable_hashjoin", "enable_mergejoin", "enable_seqscan"], scans)
+        settings |= {"enable_nestloop": lookups, "enable_memoize": "off"}
+        settings |= {"work_mem": "32MB", "random_page_cost": "0.1"}
+        calls = (f"pg_catalog.set_config('{n}', '{value}', true)" for n, value in settings.items())
+        return f"SELECT {', '.join(calls)}"
 
     def unestimated(self, condition: str) -> str:
         return f"COALESCE({condition}, false)"
@@ -332,7 +349,7 @@ def _build_key(session: Session, table: TableName, key: Sequence[str]) -> None:
     )
 
 
-def _mark(session: Session, table: TableName, identity: str, first_load: str | None) -> None:
+def _mark(session: Session, table: TableName, identity: str, first_load: str | None) -> str:
     load = f", first load {first_load}" if first_load else ""
     mark = session.dialect.literal(f"Made by Setu (v1, id {identity}{load})")
-    session.run(f"COMMENT ON TABLE {session.table(table)} IS {mark}")
+    return f"COMMENT ON TABLE {session.table(table)} IS {mark}"

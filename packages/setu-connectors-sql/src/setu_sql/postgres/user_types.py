@@ -32,9 +32,12 @@ _PLAIN_CHECK = re.compile(
 )
 
 
+def needed(field: pa.Field) -> bytes | None:
+    return (field.metadata or {}).get(DEFINITIONS) if setu.native_type(field, "postgres") else None
+
+
 def _definitions(field: pa.Field) -> list[TypeDefinition]:
-    text = (field.metadata or {}).get(DEFINITIONS) if setu.native_type(field, "postgres") else None
-    return list(json.loads(text or "[]"))
+    return list(json.loads(needed(field) or "[]"))
 
 
 def new_labels(column: Column, field: pa.Field) -> list[str]:

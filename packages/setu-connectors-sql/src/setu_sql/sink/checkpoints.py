@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import datetime
 
 import pyarrow as pa
@@ -14,8 +14,8 @@ import setu
 from setu_sql.dialect import Dialect, Session
 from setu_sql.pool import Pool
 from setu_sql.schema import Column, TableName, as_key
-from setu_sql.sink.evidence.keeping import ENTRY, STAGED
-from setu_sql.sink.layout import staging_name
+from setu_sql.sink.evidence.keeping import ENTRY, STAGED, Entries
+from setu_sql.sink.layout import chunks, staging_name
 from setu_sql.sink.migration import drop
 
 VERSION = 1
@@ -39,6 +39,11 @@ class Checkpoints:
         self._locks = dialect.locks()
         self._held: set[str] = set()
         self._mutex = threading.RLock()
+        self._loaded: dict[str, dict[str, bytes]] = {}
+        """The sink's own entries as `load` found them, until the scope is next fenced."""
+        self._deferred: dict[str, Entries] = {}
+        self.verified: set[str] = set()
+        """The scopes whose samples this run has found to hold, or has written itself."""
 
     def problems(self, session: Session) -> list[str]:
         namespace = self._scopes.namespace
@@ -62,15 +67,16 @@ class Checkpoints:
             with self._pool.session() as session:
                 self._create(session)
                 self._dialect.evict(session, scopes)
-                session.run(self._dialect.begin(scopes))
+                session.begin(scopes)
                 # The row locks make this wait for any commit that has passed its fence.
                 session.run(
                     f"UPDATE {self._scopes_sql} SET token = token + 1, saved_ms = {_now()}"
                     f" WHERE {self._among('scope', scopes)}"
                 )
                 tokens = self._tokens(session, scopes)
-                new = [scope for scope in scopes if scope not in tokens]
-                self._insert(session, self._scopes, _SCOPES, [(s, VERSION, 1, _now()) for s in new])
+                if new := [scope for scope in scopes if scope not in tokens]:
+                    arrays = _arrays(_SCOPES, [(scope, VERSION, 1, _now()) for scope in new])
+                    self._dialect.load(session, self._scopes, self._columns(_SCOPES), arrays)
                 session.connection.commit()
         except BaseException:
             self.release(taken)
@@ -81,6 +87,10 @@ class Checkpoints:
         with self._mutex:
             held = [scope for scope in scopes if scope in self._held]
             self._held.difference_update(held)
+            self.verified.difference_update(scopes)
+            for scope in scopes:
+                self._loaded.pop(scope, None)
+                self._deferred.pop(scope, None)
             if held:
                 self._locks.release(held)
 
@@ -88,6 +98,7 @@ class Checkpoints:
         found: dict[str, dict[str, bytes]] = {}
         with self._mutex:
             self._hold_on()
+            own: dict[str, dict[str, bytes]] = {s: {} for s in self._held.intersection(scopes)}
         with self._pool.session() as session:
             if scopes and self._exist(session):
                 for scope, entry, content, version in session.run(
@@ -96,25 +107,32 @@ class Checkpoints:
                     f" WHERE {self._among('e.scope', scopes)}"
                 ):
                     self._check(version)
-                    if entry not in _OWN:  # Oracle gives NULL for empty content
-                        found.setdefault(scope, {})[entry] = bytes(content or b"")
+                    into = found.setdefault(scope, {}) if entry not in _OWN else own.get(scope, {})
+                    into[entry] = bytes(content or b"")  # Oracle gives NULL for empty content
+        self._loaded |= own
         return found
 
     def own_entries(self, session: Session, scope: str) -> dict[str, bytes]:
         """The sink's own, which `load` leaves out."""
-        sql = (
-            f"SELECT entry, content FROM {self._entries_sql}"
-            f" WHERE {self._among('scope', [scope])} AND {self._among('entry', _OWN)}"
-        )
-        found = session.run(sql) if self._exist(session) else ()
-        return {entry: bytes(content) for entry, content in found}
+        stored = self._loaded.get(scope)
+        if stored is None and self._exist(session):
+            found = session.run(
+                f"SELECT entry, content FROM {self._entries_sql}"
+                f" WHERE {self._among('scope', [scope])} AND {self._among('entry', _OWN)}"
+            )
+            stored = {entry: bytes(content) for entry, content in found}
+        return updated(stored or {}, self._deferred.get(scope, {}))
+
+    def defer(self, scope: str, entries: Entries) -> None:
+        """Store these entries of the sink's own with the scope's next `put`."""
+        self._deferred.setdefault(scope, {}).update(entries)
 
     def save(self, checkpoints: Sequence[setu.Checkpoint]) -> None:
-        with self._pool.session() as session:
-            session.run(self._dialect.begin([checkpoint.scope for checkpoint in checkpoints]))
-            for checkpoint in checkpoints:
-                self.store(session, checkpoint)
-            session.connection.commit()
+        entries: dict[str, Entries] = {}
+        for each in checkpoints:
+            entries.setdefault(each.scope, {}).update(each.entries)
+        with self._pool.session() as session, self.transaction(session, tokens_of(*checkpoints)):
+            self.put(session, entries)
 
     def purge(self, before: datetime, unless: str) -> int:
         idle = (
@@ -136,28 +154,35 @@ class Checkpoints:
                     self.release([scope])
         return purged
 
-    def fence(self, session: Session, scope: str, token: int) -> None:
-        """Fail unless the token is the latest, and keep it so until this transaction ends."""
-        if not session.change(
-            f"UPDATE {self._scopes_sql} SET saved_ms = {_now()}"
-            f" WHERE {self._among('scope', [scope])} AND token = {token:d}"
-        ):
-            raise setu.FencedError
+    @contextmanager
+    def transaction(self, session: Session, tokens: Mapping[str, int]) -> Iterator[None]:
+        """A transaction that only the holder of these scopes' latest tokens can begin."""
+        session.begin(tokens)
+        self.fence(session, tokens)
+        yield
+        session.connection.commit()
 
-    def store(self, session: Session, checkpoint: setu.Checkpoint) -> None:
-        """Inside the session's transaction."""
-        self.fence(session, checkpoint.scope, checkpoint.token)
-        self.put(session, checkpoint.scope, checkpoint.entries)
+    def fence(self, session: Session, tokens: Mapping[str, int]) -> None:
+        """Fail unless each token is the latest, and keep it so until this transaction ends."""
+        for scopes in chunks(list(tokens)):
+            each = (f"({self._among('scope', [s])} AND token = {tokens[s]:d})" for s in scopes)
+            sql = f"UPDATE {self._scopes_sql} SET saved_ms = {_now()} WHERE {' OR '.join(each)}"
+            if session.change(sql) < len(scopes):
+                raise setu.FencedError
+        for scope in tokens:
+            self._loaded.pop(scope, None)
 
-    def put(self, session: Session, scope: str, entries: Mapping[str, bytes | None]) -> None:
-        """Inside a transaction that has fenced the scope."""
-        if entries:
-            session.run(
-                f"DELETE FROM {self._entries_sql}"
-                f" WHERE {self._among('scope', [scope])} AND {self._among('entry', entries)}"
+    def put(self, session: Session, entries: Mapping[str, Entries]) -> None:
+        """By scope, inside a transaction that has fenced those scopes."""
+        entries = {s: self._deferred.pop(s, {}) | each for s, each in entries.items()}
+        for scopes in chunks([scope for scope in entries if entries[scope]]):
+            each = (
+                f"({self._among('scope', [s])} AND {self._among('entry', entries[s])})"
+                for s in scopes
             )
-        kept = [(scope, name, value) for name, value in entries.items() if value is not None]
-        self._insert(session, self._entries, _ENTRIES, kept)
+            kept = [(s, *entry) for s in scopes for entry in updated({}, entries[s]).items()]
+            columns, arrays = self._columns(_ENTRIES), _arrays(_ENTRIES, kept)
+            self._dialect.replace_rows(session, self._entries, " OR ".join(each), columns, arrays)
 
     def raise_if_fenced(self, tokens: Mapping[str, int]) -> None:
         """Says nothing if the database cannot be asked."""
@@ -192,7 +217,7 @@ class Checkpoints:
 
     def _forget(self, session: Session, scope: str, this: str) -> None:
         self._dialect.evict(session, [scope])
-        session.run(self._dialect.begin([scope]))
+        session.begin([scope])
         session.run(
             f"UPDATE {self._scopes_sql} SET token = token + 1, saved_ms = NULL WHERE {this}"
         )
@@ -221,7 +246,7 @@ class Checkpoints:
     def _create(self, session: Session) -> None:
         if self._exist(session):
             return
-        session.run(self._dialect.begin([]))
+        session.begin()
         if self._scopes.namespace:
             self._dialect.create_namespace(session, self._scopes.namespace)
         for name, schema in (self._scopes, _SCOPES), (self._entries, _ENTRIES):
@@ -239,21 +264,23 @@ class Checkpoints:
             for field in schema
         ]
 
-    def _insert(
-        self,
-        session: Session,
-        table: TableName,
-        schema: pa.Schema,
-        rows: Sequence[Sequence[object]],
-    ) -> None:
-        if rows:
-            arrays = [pa.array([row[i] for row in rows], f.type) for i, f in enumerate(schema)]
-            self._dialect.load(session, table, self._columns(schema), arrays)
-
     def _among(self, column: str, values: Iterable[str]) -> str:
-        given = list(map(self._dialect.literal, values))
-        lists = (", ".join(given[at : at + _MAX_IN]) for at in range(0, len(given), _MAX_IN))
+        lists = map(", ".join, chunks(list(map(self._dialect.literal, values)), _MAX_IN))
         return f"({' OR '.join(f'{column} IN ({each})' for each in lists)})"
+
+
+def tokens_of(*holders: setu.Target | setu.Checkpoint | None) -> dict[str, int]:
+    """By scope. Of two for one scope the lower counts, since either may be out of date."""
+    pairs = ((each.scope, each.token) for each in holders if each and each.token is not None)
+    return dict(sorted(pairs, reverse=True))
+
+
+def updated(stored: Mapping[str, bytes], changes: Entries) -> dict[str, bytes]:
+    return {name: value for name, value in {**stored, **changes}.items() if value is not None}
+
+
+def _arrays(schema: pa.Schema, rows: Sequence[Sequence[object]]) -> list[pa.Array]:
+    return [pa.array([row[n] for row in rows], field.type) for n, field in enumerate(schema)]
 
 
 def _now() -> int:

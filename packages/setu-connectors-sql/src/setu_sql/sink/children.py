@@ -57,7 +57,4 @@ class Children:
 
     def _fitting(self, data: pa.RecordBatch, columns: Mapping[str, Column]) -> pa.RecordBatch:
         """A key that does not fit the target cannot be in it."""
-        arrays, reasons = values.prepare(self._dialect, data.select(list(columns)), columns)
-        misfits = pa.array(reasons.keys(), pa.int64())
-        fits = pc.invert(pc.is_in(pa.arange(0, data.num_rows), misfits))
-        return pa.RecordBatch.from_pydict(arrays).filter(fits)
+        return values.fitting(self._dialect, data.select(list(columns)), columns)[0]

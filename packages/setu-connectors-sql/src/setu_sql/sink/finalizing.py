@@ -3,36 +3,72 @@
 from __future__ import annotations
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+import setu
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Table, bare, match
 from setu_sql.sink import values
-from setu_sql.sink.evidence import differences
+from setu_sql.sink.checkpoints import Checkpoints, tokens_of, updated
+from setu_sql.sink.evidence import differences, keeping
 from setu_sql.sink.evidence.keeping import is_sampled
+from setu_sql.sink.evidence.lookups import Finder
 from setu_sql.sink.evidence.samples import Sample
 from setu_sql.sink.layout import Layout
-from setu_sql.sink.loader import history
-from setu_sql.sink.migration import end_first_load, existing, key_columns
+from setu_sql.sink.loader import Loader, history
+from setu_sql.sink.migration import drop, end_first_load, existing, key_columns
 
 
 def finalize(
-    dialect: Dialect, session: Session, layout: Layout, discard: bool, spare: pa.Table | None
-) -> tuple[Table, list[Sample]]:
-    """Inside the session's transaction. The caller drops the staging.
-
-    Returns the target, and samples of the rows that this changed, which are yet to be read.
-    """
-    table = existing(dialect, session, layout.name)
-    if table.first_load == layout.target.scope:
+    session: Session,
+    checkpoints: Checkpoints,
+    layout: Layout,
+    request: setu.FinalizeRequest,
+    loader: Loader | None = None,
+) -> None:
+    """Ends the session's transaction, in which `loader` may have written the target's only rows."""
+    dialect, target, checkpoint = session.dialect, request.target, request.checkpoint
+    own = loader.samples() if loader and loader.is_watching else {}
+    stored = checkpoints.own_entries(session, target.scope) if is_sampled(layout) else {}
+    checkpoints.fence(session, tokens_of(target, checkpoint))
+    # A table that has been written to is locked against changes, and one being replaced is not.
+    written = loader.table if loader else None
+    table = (not target.replace and written) or existing(dialect, session, layout.name)
+    if table.first_load == target.scope:
         table = end_first_load(dialect, session, layout, table)
-    changed: list[Sample] = []
-    if discard:
-        return table, changed
+    changed = [] if request.discard else _apply(session, layout, table, written, request)
+    finder = Finder(dialect, session, table)
+    keeps_rows = table.ours if table.keeps_rows is None else table.keeps_rows
+    if keeps_rows and finder.was_emptied(layout, request):
+        raise setu.LostRowsError(
+            f"{layout.name} lost rows while they were being loaded; add --full-refresh to "
+            "copy everything again, or --landing-table once if they are removed on purpose"
+        )
+    entries = {checkpoint.scope: dict(checkpoint.entries)} if checkpoint else {}
+    if is_sampled(layout):
+        own |= keeping.finish(finder, layout, updated(stored, own), request.discard, changed)
+        entries.setdefault(target.scope, {}).update(own)
+    checkpoints.put(session, entries)
+    if layout.needs_staging(table):  # the drops come last, as in some databases they commit
+        drop(session, layout.staging)
+    if loader:
+        loader.close()
+    session.connection.commit()
+    checkpoints.verified.add(target.scope)
+
+
+def _apply(
+    session: Session,
+    layout: Layout,
+    table: Table,
+    staging: Table | None,
+    request: setu.FinalizeRequest,
+) -> list[Sample]:
+    """Returns samples of the rows that this changed, which are yet to be read."""
+    dialect, changed = session.dialect, []
     matched = match([field.name for field in layout.fields], table)[0]
     written = [column for column in matched.values() if not column.computed]
     if layout.target.replace:
-        staging = existing(dialect, session, layout.staging)
+        staging = staging or existing(dialect, session, layout.staging)
         if is_sampled(layout) and layout.is_keyed and layout.target.mode != "scd2":
             changed = differences.replaced(dialect, session, layout, table, staging, written)
         if not (_same_columns(table, staging) and dialect.swap_tables(session, table, staging)):
@@ -42,9 +78,9 @@ def finalize(
             new_rows = f"SELECT {names} FROM {session.table(staging.name)}"
             session.run(dialect.insert(name, names, new_rows))
     elif layout.tracks_keys:
-        changed = _remove_missing(dialect, session, layout, table, spare)
+        changed = _remove_missing(dialect, session, layout, table, request.protected_keys)
     dialect.after_load(session, table, written)
-    return table, changed
+    return changed
 
 
 def _same_columns(table: Table, staging: Table) -> bool:
@@ -57,10 +93,8 @@ def _remove_missing(
     key = [bare(column) for column in key_columns(layout, table)]
     columns = dict(zip(layout.target.stream.key, key, strict=True))
     for batch in spare.select(list(columns)).to_batches() if spare else ():
-        # A key that does not fit the target cannot be in it.
-        arrays, reasons = values.prepare(dialect, batch, columns)
-        fits = pc.invert(pc.is_in(pa.arange(0, len(batch)), pa.array(reasons.keys(), pa.int64())))
-        dialect.load(session, layout.staging, key, [a.filter(fits) for a in arrays.values()])
+        fitting = values.fitting(dialect, batch, columns)[0]  # the others cannot be in the target
+        dialect.load(session, layout.staging, key, fitting.columns)
     session.tune_joins(False)
     name, own = session.table(table.name), session.rows_of(table)
     quoted = [session.dialect.quote(column.name) for column in key]

@@ -16,7 +16,7 @@ class Incoming:
         self._dialect, self._session, self._columns = dialect, session, columns
         self._name = TableName(None, f"_setu_incoming_{id(self):x}")
         self.quoted = session.table(self._name)
-        self._made = False
+        self._made = self._used = False
 
     def make(self) -> None:
         """Call it outside any savepoint, so that a refused row cannot undo it."""
@@ -28,12 +28,15 @@ class Incoming:
     def fill(self, rows: pa.RecordBatch) -> None:
         """With those of its columns that the rows have."""
         columns = [column for column in self._columns if column.name in rows.schema.names]
-        self._session.run(self._dialect.empty_temporary.format(self.quoted))
-        self._made = not self._dialect.empty_temporary.startswith("DROP")
+        if self._used:
+            self._session.run(self._dialect.empty_temporary.format(self.quoted))
+            self._made = not self._dialect.empty_temporary.startswith("DROP")
         self.make()
+        self._used = True
         if rows.num_rows:
             self._dialect.load(self._session, self._name, columns, [rows[c.name] for c in columns])
 
     def close(self) -> None:
         if self._made:
             drop(self._session, self._name)
+            self._made = False

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -15,12 +16,18 @@ from setu_sql.schema import Column, Table, TableName, as_key, match
 VALID_FROM = pa.field("valid_from", pa.timestamp("us", "UTC"), nullable=False)
 VALID_TO = pa.field("valid_to", pa.timestamp("us", "UTC"))
 
+T = TypeVar("T")
 
 _BLIND = re.compile(r"(?i)citext|COLLATE \w+_ci(_\w+)?\b|COLLATE (?!\w+0900)\w+_bin\b")
 
 
 def staging_name(scope: str) -> str:
     return f"_setu_{scope}"
+
+
+def chunks(items: Sequence[T], size: int = 200) -> Iterator[Sequence[T]]:
+    """As many at a time as any database takes in one statement."""
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,10 @@ class Layout:
         """Whether staging holds the keys that the run has written."""
         own_run = not (self.target.changes or self.trusts_stored_keys())
         return self.tracks_keys or (own_run and self.confuses_keys(table))
+
+    def needs_staging(self, table: Table | None = None) -> bool:
+        """Without the table, whether it does so whatever the table is like."""
+        return self.target.replace or self.tracks_keys or bool(table and self.notes_keys(table))
 
     @property
     def never_repeats(self) -> bool:

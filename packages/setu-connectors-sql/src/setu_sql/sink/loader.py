@@ -49,17 +49,27 @@ def history(dialect: Dialect, table: Table, now: datetime) -> History:
 class Loader:
     """Works inside its writer's transaction."""
 
-    def __init__(self, dialect: Dialect, session: Session, layout: Layout, load: Load) -> None:
-        target = layout.target
-        self._dialect, self._session, self._layout = dialect, session, layout
-        self.table = existing(dialect, session, layout.staging if target.replace else layout.name)
+    def __init__(
+        self,
+        session: Session,
+        layout: Layout,
+        tables: tuple[Table, Table | None] | None,
+        load: Load,
+    ) -> None:
+        """`tables` are the target and its staging, if they have just been described."""
+        dialect, target = session.dialect, layout.target
+        self._dialect, self._session, self.layout = dialect, session, layout
+        table, staging = tables or (None, None)
+        name = layout.staging if target.replace else layout.name
+        self.table = (staging if target.replace else table) or existing(dialect, session, name)
         self._quoted = session.rows_of(self.table)
         self._matched = match(target.stream.schema.names, self.table)[0]
         self._columns = [column for column in self._matched.values() if not column.computed]
         self._key = key_columns(layout, self.table)
         self._direct = layout.loads_directly(self.table)
         self._notes_keys = layout.tracks_keys or (
-            layout.notes_keys(self.table) and bool(dialect.describe_table(session, layout.staging))
+            layout.notes_keys(self.table)
+            and bool(staging or dialect.describe_table(session, layout.staging))
         )
         number = dialect.column_type(pa.field(ROW, pa.int64()))
         extra = [Column(ROW, number), Column(OPERATION, number)]
@@ -135,7 +145,7 @@ class Loader:
         return self._keeper.entries()
 
     def wire_formats(self) -> Sequence[str]:
-        schema = self._layout.target.stream.schema
+        schema = self.layout.target.stream.schema
         if not self._direct or self._notes_keys or len(self._columns) < len(schema):
             return ()
         return self._dialect.wire_formats(schema, self._in_order)
@@ -161,7 +171,7 @@ class Loader:
 
     @property
     def _in_order(self) -> list[Column]:
-        return [self._matched[name] for name in self._layout.target.stream.schema.names]
+        return [self._matched[name] for name in self.layout.target.stream.schema.names]
 
     def _steer(self) -> None:
         self._session.tune_joins(self.table.is_indexed([column.name for column in self._key]))
@@ -172,7 +182,7 @@ class Loader:
             self._session.run(statement)
 
     def _history(self, now: datetime) -> History | None:
-        scd2 = self._layout.target.mode == "scd2"
+        scd2 = self.layout.target.mode == "scd2"
         return history(self._dialect, self.table, now) if scd2 else None
 
     def _write(
@@ -254,7 +264,7 @@ class Loader:
     def _landed(self, rows: pa.RecordBatch, changes: Mapping[Change, list[int]] | None) -> None:
         """Without `changes`, all were inserted."""
         if self._notes_keys and rows.num_rows:
-            self._load(self._layout.staging, self._key, rows)
+            self._load(self.layout.staging, self._key, rows)
         if self._keeper and changes is None:
             self._keeper.sampler.note("insert", rows)
             self._keeper.appended += rows.num_rows
@@ -263,7 +273,7 @@ class Loader:
                 self._keeper.sampler.note(change, among(rows, places))
 
     def _keyed(self, rows: int) -> Keyed:
-        target = self._layout.target
+        target = self.layout.target
         cursor = None if target.changes else self._matched.get(target.cursor or "")
         return Keyed(
             dialect=self._dialect,

@@ -3,58 +3,67 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+
+import pyarrow as pa
 
 import setu
 from setu_sql.dialect import Dialect, Session
-from setu_sql.schema import Column, Table, TableName, bare, match
+from setu_sql.schema import Column, Index, Table, TableName, bare, match
 from setu_sql.sink.layout import VALID_TO, Layout, difference
 
 _MANY_ROWS = 100_000
 
 
-def define_prerequisites(dialect: Dialect, session: Session, layout: Layout) -> Table | None:
-    """Create the namespaces and types that the target needs, and return it if it exists."""
-    target = layout.target
-    table = dialect.describe_table(session, layout.name)
-    fields = layout.fields
-    namespaces = set() if table else {layout.name.namespace}
-    if target.replace or layout.tracks_keys or (table and layout.notes_keys(table)):
-        namespaces.add(layout.staging.namespace)
-    for namespace in filter(None, namespaces):
-        dialect.create_namespace(session, namespace)
-    if table:
-        gap = difference(dialect, fields, table)
-        growing = {*gap.new_labels, *(column.name for column in gap.altered)}
-        changed = [f for f in fields if f in gap.missing or gap.matched[f.name].name in growing]
-        fields = changed if target.evolve else []
-    dialect.create_types(session, fields)
-    return table
+def new_fields(dialect: Dialect, layout: Layout, table: Table | None) -> list[pa.Field]:
+    """The fields whose columns are to be added or changed."""
+    if table is None:
+        return layout.fields
+    gap = difference(dialect, layout.fields, table)
+    growing = {*gap.new_labels, *(column.name for column in gap.altered)}
+    changed = (f for f in layout.fields if f in gap.missing or gap.matched[f.name].name in growing)
+    return list(changed) if layout.target.evolve else []
 
 
-def migrate(dialect: Dialect, session: Session, layout: Layout, table: Table | None) -> Table:
-    """Each step looks before it acts, so that a repeat completes what a crash cut short.
+def migrate(
+    session: Session,
+    layout: Layout,
+    table: Table | None,
+    staging: Table | None,
+    fence: Callable[[], object],
+) -> tuple[Table, Table | None]:
+    """Returns the target and its staging. A repeat completes what a crash cut short.
 
-    Returns the table that takes the rows.
+    `fence` begins a fenced transaction, unless one is open. A table that needs no change, or only
+    to be created, does without one.
     """
-    target = layout.target
-    if not target.resume:  # first, since in some databases any DDL lets go of the fence
+    dialect, target = session.dialect, layout.target
+    if staging or layout.needs_staging(table) or not (table or dialect.creates_atomically):
+        fence()
+    if staging and not target.resume:  # first, since in some databases DDL lets go of the fence
         drop(session, layout.staging)
+        staging = None
     if table is None:
         table = _create(dialect, session, layout)
     else:
         goes_on = target.resume and layout.never_repeats and not target.replace
         if table.first_load and not (goes_on and table.first_load == target.scope):
+            fence()
             table = end_first_load(dialect, session, layout, table)
-        if target.evolve:
-            table = _evolve(dialect, session, layout, table)
-    if target.replace or layout.notes_keys(table):
-        staging = _stage(dialect, session, layout, table)
-        table = staging if target.replace else table
-    if table.ours or target.replace:
-        add_indexes(dialect, session, table, lacking_indexes(layout, table))
-    return table
+        gap = difference(dialect, layout.fields, table)
+        if target.evolve and (gap.missing or gap.altered):
+            fence()
+            added = [Column(field.name, dialect.column_type(field)) for field in gap.missing]
+            table = _change(dialect, session, table, added, gap.altered)
+    if layout.needs_staging(table):
+        fence()
+        staging = _stage(dialect, session, layout, table, staging)
+    loaded = staging if staging and target.replace else table
+    if (table.ours or target.replace) and (indexes := lacking_indexes(layout, loaded)):
+        fence()
+        loaded = add_indexes(dialect, session, loaded, indexes)
+    return (table, loaded) if target.replace else (loaded, staging)
 
 
 def lacking_indexes(layout: Layout, table: Table) -> list[list[Column]]:
@@ -82,9 +91,10 @@ def is_worth_indexing(layout: Layout, table: Table) -> bool:
 
 def add_indexes(
     dialect: Dialect, session: Session, table: Table, indexes: Sequence[Sequence[Column]]
-) -> None:
+) -> Table:
     for columns in indexes:
         _add_index(dialect, session, table.name, columns)
+    return existing(dialect, session, table.name)
 
 
 def existing(dialect: Dialect, session: Session, name: TableName) -> Table:
@@ -100,9 +110,10 @@ def key_columns(layout: Layout, table: Table) -> list[Column]:
 
 
 def end_first_load(dialect: Dialect, session: Session, layout: Layout, table: Table) -> Table:
-    key = [] if table.primary_key else key_columns(layout, table)
-    dialect.add_primary_key(session, table, [column.name for column in key])
-    return existing(dialect, session, table.name)
+    key = () if table.primary_key else tuple(c.name for c in key_columns(layout, table))
+    dialect.add_primary_key(session, table, key)
+    added = [Index(key, unique=True, primary=True)] if key else []
+    return replace(table, first_load=None, indexes=(*table.indexes, *added))
 
 
 def _add_index(
@@ -128,17 +139,12 @@ def _create(dialect: Dialect, session: Session, layout: Layout) -> Table:
     return existing(dialect, session, layout.name)
 
 
-def _evolve(dialect: Dialect, session: Session, layout: Layout, table: Table) -> Table:
-    gap = difference(dialect, layout.fields, table)
-    added = [Column(field.name, dialect.column_type(field)) for field in gap.missing]
-    return _change(dialect, session, table, added, gap.altered)
-
-
-def _stage(dialect: Dialect, session: Session, layout: Layout, table: Table) -> Table:
+def _stage(
+    dialect: Dialect, session: Session, layout: Layout, table: Table, staging: Table | None
+) -> Table:
     """Staging follows the target's columns, so that it takes the same rows."""
     key = key_columns(layout, table)
     wanted = table.columns if layout.target.replace else tuple(map(bare, key))
-    staging = dialect.describe_table(session, layout.staging) if layout.target.resume else None
     if staging:
         have = {column.name: (column.type, column.nullable) for column in staging.columns}
         added = [replace(column, nullable=True) for column in wanted if column.name not in have]

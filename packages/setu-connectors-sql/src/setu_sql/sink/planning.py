@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from itertools import count
 
 import setu
 from setu_sql import messages
 from setu_sql.dialect import Dialect, Session
-from setu_sql.schema import Column, Table, match
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, Layout, difference
+from setu_sql.schema import Column, Table, TableName, match
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, Layout, chunks, difference
 
 _PLAIN_TEXT = re.compile(
     r"(?i)(n?(var)?char2?|character( varying)?|(tiny|medium|long|ci|n)?text|n?clob)( ?\([\w ]+\))?"
@@ -18,35 +19,80 @@ _PLAIN_TEXT = re.compile(
 )
 
 
-def plan(dialect: Dialect, session: Session | None, layout: Layout) -> setu.TargetPlan:
+def plan_targets(
+    dialect: Dialect, session: Session | None, layouts: Sequence[Layout]
+) -> list[setu.TargetPlan]:
     """`session` is None for a database that does not exist yet."""
-    target = layout.target
-    table = dialect.describe_table(session, layout.name) if session else None
-    problems = [*_name_problems(dialect, layout), *_type_problems(dialect, layout)]
-    gap, has_rows, has_staging = Difference({}, [], [], {}), False, False
-    if session and not problems:
-        problems += dialect.target_problems(session, target, table)
-        stages = target.replace or layout.tracks_keys
-        has_staging = stages and dialect.describe_table(session, layout.staging) is not None
-        stages = stages or bool(table and layout.notes_keys(table))
-        if stages and table and not dialect.may_create(session, layout.staging.namespace):
-            problems.append(
-                f"{target.mode} needs a staging table, and this user may not create one in "
+    names = [each.name for each in layouts if "\0" not in str(each.name)]
+    names += [each.staging for each in layouts if each.needs_staging()]
+    found: dict[TableName, Table] = {}
+    if session:
+        pairs = zip(names, dialect.describe_tables(session, names), strict=True)
+        found = {name: table for name, table in pairs if table}
+    may_create = cache(partial(dialect.may_create, session)) if session else lambda namespace: True
+    tables = [found.get(each.name) for each in layouts]
+    problems = [
+        list(_problems(dialect, session, *pair, may_create))
+        for pair in zip(layouts, tables, strict=True)
+    ]
+    readable = [table for table, bad in zip(tables, problems, strict=True) if table and not bad]
+    filled = with_rows(session, readable) if session else set()
+    return [
+        _plan(dialect, layout, table, filled, layout.staging in found, bad)
+        for layout, table, bad in zip(layouts, tables, problems, strict=True)
+    ]
+
+
+def with_rows(session: Session, tables: Sequence[Table]) -> set[TableName]:
+    """The names of those that are not empty."""
+    found = set()
+    for some in chunks(tables):
+        each = (f"EXISTS (SELECT 1 FROM {session.rows_of(table)})" for table in some)
+        flags = ", ".join(f"CASE WHEN {any_row} THEN 1 ELSE 0 END" for any_row in each)
+        [row] = session.run(f"SELECT {flags}{session.dialect.no_table}")
+        found |= {table.name for table, flag in zip(some, row, strict=True) if flag}
+    return found
+
+
+def _problems(
+    dialect: Dialect,
+    session: Session | None,
+    layout: Layout,
+    table: Table | None,
+    may_create: Callable[[str | None], bool],
+) -> Iterator[str]:
+    """Those to solve before the table's rows or columns are looked at."""
+    if problems := [*_name_problems(dialect, layout), *_type_problems(dialect, layout)]:
+        yield from problems
+    elif session:
+        yield from dialect.target_problems(session, layout.target, table)
+        if table and layout.needs_staging(table) and not may_create(layout.staging.namespace):
+            yield (
+                f"{layout.target.mode} needs a staging table, and this user may not create one in "
                 f"{layout.staging.namespace}; grant CREATE, or set the option checkpoint_schema"
             )
-    if session and table and not problems:
+
+
+def _plan(
+    dialect: Dialect,
+    layout: Layout,
+    table: Table | None,
+    filled: set[TableName],
+    has_staging: bool,
+    problems: list[str],
+) -> setu.TargetPlan:
+    target, gap = layout.target, Difference({}, [], [], {})
+    has_rows = table is not None and table.name in filled
+    if table and not problems:
         gap = difference(dialect, layout.fields, table)
-        any_row = f"EXISTS (SELECT 1 FROM {session.rows_of(table)})"
-        question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{dialect.no_table}"
-        has_rows = bool(session.run(question)[0][0])
-        problems += _table_problems(layout, table, gap, has_rows)
+        problems = list(_table_problems(layout, table, gap, has_rows))
     kind = dialect.kind
     ordered = table and not target.stream.key and _minds_order(table, gap)
     # Writers in a keyed mode read each other's sample rows.
     ordered = ordered or (layout.is_keyed and bool(dialect.no_lock_hint))
     ordered = ordered or (table and not problems and layout.confuses_keys(table))
     return setu.TargetPlan(
-        name=str(layout.name._replace(name=dialect.fold(layout.name.name))),
+        name=plan_name(dialect, layout.name),
         identity=table.identity if table else None,
         has_rows=has_rows,
         has_staging=has_staging,
@@ -56,8 +102,23 @@ def plan(dialect: Dialect, session: Session | None, layout: Layout) -> setu.Targ
         missing_columns=tuple(field.name for field in gap.missing),
         text_columns=tuple(name for name, column in gap.matched.items() if is_plain_text(column)),
         widenings=tuple(_widenings(table, gap)) if table else (),
+        depends_on=tuple(_parents(dialect, layout.name, table)) if table else (),
         problems=tuple(problems),
     )
+
+
+def plan_name(dialect: Dialect, name: TableName) -> str:
+    return str(name._replace(name=dialect.fold(name.name)))
+
+
+def _parents(dialect: Dialect, own: TableName, table: Table) -> Iterator[str]:
+    """Where `orders` finds the table ORDERS, a target may go by either name."""
+    for namespace, name in table.references:
+        lower = [name.lower()] if dialect.unquoted(name.lower()) == name != name.lower() else []
+        for each in name, *lower:
+            parent = plan_name(dialect, TableName(namespace or own.namespace, each))
+            if parent != plan_name(dialect, own):
+                yield parent
 
 
 def is_plain_text(column: Column) -> bool:

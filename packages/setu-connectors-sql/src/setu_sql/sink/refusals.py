@@ -65,20 +65,17 @@ class Refusals:
 
     def attempt(self, action: Callable[[], object]) -> DataError | None:
         """Undo the action if a row is at fault."""
-        error = None
         if self._dialect.savepoint is None:
             action()
             return None
-        mark, undo, release = self._dialect.savepoint
-        self._session.run(mark)
+        self._session.savepoint()
         try:
             action()
         except Exception as cause:
             error = self._blame(cause)
-            self._session.run(undo)
-        if release:
-            self._session.run(release)
-        return error
+            self._session.rollback_to_savepoint()
+            return error
+        return None
 
     def in_turn(
         self,
@@ -126,14 +123,13 @@ class Refusals:
     def _can_stage(self) -> bool:
         """A user who only appends may lack the right to make a temporary table."""
         if self._may_stage is None and self._dialect.savepoint:
-            mark, undo, _ = self._dialect.savepoint
             self._may_stage = False
-            self._session.run(mark)
+            self._session.savepoint()
             with suppress(setu.FatalError), self._dialect.errors():
                 self._incoming.make()
                 self._may_stage = True
             if not self._may_stage:
-                self._session.run(undo)
+                self._session.rollback_to_savepoint()
         return bool(self._may_stage)
 
     def _parsed(self, rows: pa.RecordBatch, reasons: Reasons) -> list[pa.RecordBatch]:

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 import setu
 from setu_sql.config import SchemaSinkConfig, SinkConfig
 from setu_sql.dialect import Dialect, Session
 from setu_sql.pool import Pool
-from setu_sql.schema import TableName
-from setu_sql.sink.checkpoints import Checkpoints
+from setu_sql.schema import Table, TableName
+from setu_sql.sink.checkpoints import Checkpoints, tokens_of
 from setu_sql.sink.evidence import keeping
 from setu_sql.sink.evidence.lookups import Finder
 from setu_sql.sink.evidence.samples import decode
@@ -22,13 +22,12 @@ from setu_sql.sink.finalizing import finalize
 from setu_sql.sink.layout import Layout, staging_name
 from setu_sql.sink.migration import (
     add_indexes,
-    define_prerequisites,
-    drop,
     is_worth_indexing,
     lacking_indexes,
     migrate,
+    new_fields,
 )
-from setu_sql.sink.planning import plan
+from setu_sql.sink.planning import plan_name, plan_targets, with_rows
 from setu_sql.sink.writer import SqlWriter
 
 
@@ -45,8 +44,12 @@ class SqlSink:
         self._closing = ExitStack()
         self._mutex = threading.RLock()
         self._opened = False
-        self._sound: set[str] = set()
-        """The scopes whose samples this run has found to hold, or has begun anew."""
+        self._defined: set[object] = set()
+        """The schemas and user-defined types seen to exist since the last plan."""
+        self._filled: set[tuple[str, str | None]] = set()
+        """The name and identity of each target that had rows in the last plan."""
+        self._migrated: dict[str, tuple[Table, Table | None]] = {}
+        """By scope, a target and its staging, for the writer that is opened next."""
 
     def test(self) -> None:
         if self._dialect.exists():
@@ -60,21 +63,28 @@ class SqlSink:
         self._dialect.interrupt()
 
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
+        return self.plan_targets([target])[0]
+
+    def plan_targets(self, targets: Sequence[setu.Target]) -> Sequence[setu.TargetPlan]:
+        self._defined.clear()
+        layouts, problems = list(map(self._layout, targets)), []
         if not self._dialect.exists():
-            planned = plan(self._dialect, None, self._layout(target))
+            plans = plan_targets(self._dialect, None, layouts)
         else:
-            layout, checkpoints = self._layout(target), self._checkpoints
+            checkpoints = self._checkpoints
             with self._pool.session() as session:
-                planned = plan(self._dialect, session, layout)
-                problems = () if self._local else checkpoints.problems(session)
-            planned = replace(planned, problems=(*planned.problems, *problems))
-        return replace(planned, guarantee="at-least-once") if self._local else planned
+                plans = plan_targets(self._dialect, session, layouts)
+                problems = [] if self._local else checkpoints.problems(session)
+        self._filled = {(plan.name, plan.identity) for plan in plans if plan.has_rows}
+        if self._local:
+            return [replace(plan, guarantee="at-least-once") for plan in plans]
+        return [replace(plan, problems=(*plan.problems, *problems)) for plan in plans]
 
     def check_target(self, target: setu.Target) -> str | None:
-        self._sound.discard(target.scope)
         if self._local or not self._dialect.exists():
             return None
         layout, checkpoints, loss = self._layout(target), self._checkpoints, None
+        checkpoints.verified.discard(target.scope)
         with self._pool.session() as session:
             evidence = decode(checkpoints.own_entries(session, target.scope).get(keeping.ENTRY))
             if target.replace and self._dialect.describe_table(session, layout.staging):
@@ -85,70 +95,62 @@ class SqlSink:
                     return "was dropped"
                 indexed = table.is_indexed([term.name for term in evidence.locator])
                 if steer := self._dialect.join_settings(indexed):
-                    session.run(self._dialect.begin([]))
-                    session.run(steer)
+                    session.begin()
+                    session.tune_joins(indexed)
                 loss = Finder(self._dialect, session, table).loss(evidence, layout)
                 if steer:
                     session.connection.rollback()
         if loss is None:
-            self._sound.add(target.scope)
+            checkpoints.verified.add(target.scope)
         return loss
 
-    def create_or_migrate_schema(self, target: setu.Target) -> None:
+    def create_or_migrate_schema(self, target: setu.Target) -> setu.TargetPlan:
         self._open_for_writing()
+        dialect, checkpoints, scope = self._dialect, self._checkpoints, target.scope
         layout = self._layout(target)
-        # Other streams may wait for the same schema or type, so these commit on their own.
-        with self._transaction(target) as session:
-            begins = target.token is not None and not (target.resume or target.changes)
-            sound = target.scope in self._sound
-            if begins:  # before any DDL, which may let go of the fence
-                sound = sound and bool(self._dialect.describe_table(session, layout.name))
-                stored = self._checkpoints.own_entries(session, target.scope)
-                self._checkpoints.put(session, target.scope, keeping.begin(layout, stored, sound))
-            table = define_prerequisites(self._dialect, session, layout)
-        self._sound.add(target.scope)
-        with self._transaction(target) as session:
-            table = migrate(self._dialect, session, layout, table)
+        with self._pool.session() as session, ExitStack() as stack:
+            found, staging = dialect.describe_tables(session, [layout.name, layout.staging])
+            if target.token is not None and not (target.resume or target.changes):
+                stored = checkpoints.own_entries(session, scope)
+                verified = found is not None and scope in checkpoints.verified
+                checkpoints.defer(scope, keeping.begin(layout, stored, verified))
+            if self._define_schemas_and_types(session, layout, found) and found:
+                found = dialect.describe_table(session, layout.name)  # for its new enum labels
+            transaction = checkpoints.transaction(session, tokens_of(target))
+            fence = cache(lambda: stack.enter_context(transaction))
+            table, staging = migrate(session, layout, found, staging, fence)
+            name = plan_name(dialect, layout.name)
+            filled = (name, table.identity) in self._filled
+            has_rows = filled or bool(found and with_rows(session, [table]))
         if is_worth_indexing(layout, table) and (indexes := lacking_indexes(layout, table)):
             # This user may not be allowed to, and the copy is then only slower.
             with suppress(setu.FatalError), self._transaction(target) as session:
-                add_indexes(self._dialect, session, table, indexes)
+                table = add_indexes(dialect, session, table, indexes)
+        self._migrated[scope] = table, staging
+        return setu.TargetPlan(
+            name=name,
+            identity=table.identity,
+            has_rows=has_rows,
+            has_staging=layout.needs_staging(),
+        )
 
     def open(self, request: setu.WriteRequest) -> SqlWriter:
         self._open_for_writing()
-        layouts = [self._layout(target) for target in request.targets]
-        return SqlWriter(self._dialect, self._pool, self._checkpoints, layouts)
+        targets = [(self._layout(t), self._migrated.pop(t.scope, None)) for t in request.targets]
+        return SqlWriter(self._pool, self._checkpoints, targets)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:
-        target, checkpoint, checkpoints = request.target, request.checkpoint, self._checkpoints
-        layout = self._layout(target)
-        with self._transaction(target) as session:
-            if checkpoint and (checkpoint.scope, checkpoint.token) != (target.scope, target.token):
-                checkpoints.store(session, checkpoint)
-                checkpoint = None
-            entries = dict(checkpoint.entries) if checkpoint else {}
-            discard, spare = request.discard, request.protected_keys
-            table, changed = finalize(self._dialect, session, layout, discard, spare)
-            finder = Finder(self._dialect, session, table)
-            keeps_rows = table.ours if table.keeps_rows is None else table.keeps_rows
-            if keeps_rows and finder.was_emptied(layout, request):
-                raise setu.LostRowsError(
-                    f"{layout.name} lost rows while they were being loaded; add --full-refresh to "
-                    "copy everything again, or --landing-table once if they are removed on purpose"
-                )
-            if target.token is not None:
-                stored = checkpoints.own_entries(session, target.scope)
-                entries |= keeping.finish(finder, layout, stored, discard, changed)
-            checkpoints.put(session, target.scope, entries)
-            if target.replace or layout.notes_keys(table):
-                drop(session, layout.staging)  # last, as in some databases it commits
+        layout, checkpoints = self._layout(request.target), self._checkpoints
+        self._migrated.pop(request.target.scope, None)
+        with self._pool.session() as session:
+            session.begin(tokens_of(request.target))
+            finalize(session, checkpoints, layout, request)
 
     def claim(self, scopes: Sequence[str]) -> Mapping[str, int]:
         self._open_for_writing()
         return self._checkpoints.claim(scopes)
 
     def release(self, scopes: Sequence[str]) -> None:
-        self._sound.difference_update(scopes)
         if self._opened:
             self._checkpoints.release(scopes)
 
@@ -198,13 +200,25 @@ class SqlSink:
                         self._closing.callback(restore)
                 self._opened = True
 
+    def _define_schemas_and_types(
+        self, session: Session, layout: Layout, table: Table | None
+    ) -> bool:
+        """In a commit of their own, as other streams may wait for them. False if none was new."""
+        dialect = self._dialect
+        names = [layout.name] * (table is None) + [layout.staging] * layout.needs_staging(table)
+        namespaces = {name.namespace for name in names if name.namespace} - self._defined
+        fields = {dialect.user_types(f): f for f in new_fields(dialect, layout, table)}
+        types = {key: field for key, field in fields.items() if key and key not in self._defined}
+        if namespaces or types:
+            with self._checkpoints.transaction(session, tokens_of(layout.target)):
+                for namespace in namespaces:
+                    dialect.create_namespace(session, namespace)
+                dialect.create_types(session, list(types.values()))
+            self._defined.update(namespaces, types)
+        return bool(types)
+
     @contextmanager
     def _transaction(self, target: setu.Target) -> Iterator[Session]:
-        """A transaction that only the holder of the target's latest token can begin."""
         checkpoints = self._checkpoints
-        with self._pool.session() as session:
-            session.run(self._dialect.begin([] if target.token is None else [target.scope]))
-            if target.token is not None:
-                checkpoints.fence(session, target.scope, target.token)
+        with self._pool.session() as session, checkpoints.transaction(session, tokens_of(target)):
             yield session
-            session.connection.commit()

@@ -48,6 +48,18 @@ def prepare(
     return arrays, reasons
 
 
+def fitting(
+    dialect: Dialect, data: pa.RecordBatch, columns: Mapping[str, Column]
+) -> tuple[pa.RecordBatch, pa.Array, Reasons]:
+    """The prepared rows that fit, their places in `data`, and the reasons of the others."""
+    arrays, reasons = prepare(dialect, data, columns)
+    rows, places = pa.RecordBatch.from_pydict(arrays), pa.arange(0, data.num_rows)
+    if reasons:
+        places = places.filter(pc.invert(pc.is_in(places, pa.array(list(reasons), pa.int64()))))
+        rows = rows.take(places)
+    return rows, places, reasons
+
+
 def moment(dialect: Dialect, time: datetime, column: Column) -> str:
     """An instant as a literal for a column of scd2."""
     value = moments(dialect, pa.array([time], VALID_FROM.type), column)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
 import setu
-from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
-from setu_sql.sink.checkpoints import Checkpoints
+from setu_sql.schema import Table
+from setu_sql.sink.checkpoints import Checkpoints, tokens_of
+from setu_sql.sink.finalizing import finalize
 from setu_sql.sink.layout import Layout
 from setu_sql.sink.loader import Loader
 
@@ -19,30 +21,28 @@ class SqlWriter:
     """Each `write` costs a few statements, so many small changes should come as one batch."""
 
     def __init__(
-        self, dialect: Dialect, pool: Pool, checkpoints: Checkpoints, layouts: Sequence[Layout]
+        self,
+        pool: Pool,
+        checkpoints: Checkpoints,
+        targets: Sequence[tuple[Layout, tuple[Table, Table | None] | None]],
     ) -> None:
-        self._dialect, self._checkpoints = dialect, checkpoints
-        self._targets = {layout.target.stream.qualified_name: layout.target for layout in layouts}
-        self._tokens = {t.scope: t.token for t in self._targets.values() if t.token is not None}
+        self._checkpoints = checkpoints
+        self._tokens = tokens_of(*(layout.target for layout, _ in targets))
         self._began: datetime | None = None
+        self._loaders: dict[str, Loader] = {}
         with ExitStack() as stack:
-            self._session = stack.enter_context(pool.session())
-            self._loaders = {
-                name: Loader(
-                    dialect,
-                    self._session,
-                    layout,
-                    partial(checkpoints.own_entries, self._session, layout.target.scope),
-                )
-                for name, layout in zip(self._targets, layouts, strict=True)
-            }
+            session = self._session = stack.enter_context(pool.session())
+            for layout, tables in targets:
+                load = partial(checkpoints.own_entries, session, layout.target.scope)
+                name = layout.target.stream.qualified_name
+                self._loaders[name] = Loader(session, layout, tables, load)
             self._borrowed: ExitStack | None = stack.pop_all()
 
     def write(self, batch: setu.Batch) -> setu.Written:
-        name = next(iter(self._targets)) if len(self._targets) == 1 else batch.stream
-        if name not in self._targets:
+        name = next(iter(self._loaders)) if len(self._loaders) == 1 else batch.stream
+        if name not in self._loaders:
             raise setu.FatalError(f"changes came for {name}, which is not a target of this writer")
-        target = self._targets[name]
+        target = self._loaders[name].layout.target
         with self._transaction() as began:
             self._watch(self._loaders[name])
             return self._loaders[name].write(batch, began if target.changes else target.started_at)
@@ -58,20 +58,23 @@ class SqlWriter:
             return loader.write_wire(batch)
 
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
+        watching = [loader for loader in self._loaders.values() if loader.is_watching]
+        targets = (loader.layout.target for loader in watching)
+        tokens = tokens_of(checkpoint, *targets) if checkpoint else self._tokens
         with self._transaction():
-            tokens = {checkpoint.scope: checkpoint.token} if checkpoint else self._tokens
-            for scope, token in tokens.items():
-                self._checkpoints.fence(self._session, scope, token)
+            self._checkpoints.fence(self._session, tokens)
             entries = {checkpoint.scope: dict(checkpoint.entries)} if checkpoint else {}
-            for name, loader in self._loaders.items():
-                scope = self._targets[name].scope
-                if loader.is_watching and (samples := loader.samples()):
-                    if scope not in tokens:
-                        self._checkpoints.fence(self._session, scope, self._tokens[scope])
-                    entries.setdefault(scope, {}).update(samples)
-            for scope, each in entries.items():
-                self._checkpoints.put(self._session, scope, each)
+            for loader in watching:
+                entries.setdefault(loader.layout.target.scope, {}).update(loader.samples())
+            self._checkpoints.put(self._session, entries)
             self._session.connection.commit()
+        self._began = None
+
+    def finalize(self, request: setu.FinalizeRequest) -> None:
+        [loader] = self._loaders.values()
+        layout = replace(loader.layout, target=request.target)
+        with self._transaction():
+            finalize(self._session, self._checkpoints, layout, request, loader)
         self._began = None
 
     def close(self) -> None:
@@ -99,7 +102,7 @@ class SqlWriter:
         try:
             with self._borrowed as borrowed:
                 if self._began is None:
-                    self._session.run(self._dialect.begin(list(self._tokens)))
+                    self._session.begin(self._tokens)
                     self._began = datetime.now(UTC)
                 yield self._began
                 self._borrowed = borrowed.pop_all()

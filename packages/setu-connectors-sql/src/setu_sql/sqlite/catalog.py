@@ -42,6 +42,7 @@ _DEFINITION = """
 SELECT name, type, sql FROM main.sqlite_master
 WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view', 'index')
 """
+_PARENTS = 'SELECT DISTINCT "table" FROM pragma_foreign_key_list(?)'
 _TRIGGERS = """
 SELECT 1 FROM main.sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND type = 'trigger'
 """
@@ -194,6 +195,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         keeps_rows=is_table and not (_RESOLVES.search(sql) or session.run(_TRIGGERS, stored)),
         is_view=not is_table,
         indexes=tuple(indexes),
+        references=tuple(TableName(None, parent) for (parent,) in session.run(_PARENTS, stored)),
     )
 
 

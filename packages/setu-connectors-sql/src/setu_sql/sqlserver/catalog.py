@@ -67,6 +67,10 @@ JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_i
 WHERE i.object_id = {:d} AND i.is_disabled = 0 AND i.has_filter = 0 AND k.key_ordinal > 0
 ORDER BY k.key_ordinal
 """
+_PARENTS = """
+SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id)
+FROM sys.foreign_keys WHERE parent_object_id = {:d} AND is_disabled = 0
+"""
 _REFERRERS = """
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
 WHERE referenced_object_id = {:d} AND parent_object_id <> referenced_object_id AND is_disabled = 0
@@ -154,6 +158,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         indexes=tuple(Index(tuple(key), *flags) for (_, *flags), key in keys.items()),
         constraints={index: tuple(key) for (index, *_), key in keys.items()},
         referenced_by=tuple(table for (table,) in session.run(_REFERRERS.format(number))),
+        references=tuple(TableName(*row) for row in session.run(_PARENTS.format(number))),
     )
 
 

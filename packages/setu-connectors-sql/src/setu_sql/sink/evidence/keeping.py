@@ -11,6 +11,7 @@ from setu_sql.sink.evidence.lookups import Finder, blank
 from setu_sql.sink.evidence.samples import Address, Commit, Evidence, Found, Sample, decode
 from setu_sql.sink.evidence.sampling import Sampler, run_of
 from setu_sql.sink.layout import Layout
+from setu_sql.sink.planning import with_rows
 
 ENTRY, STAGED = "_setu/samples", "_setu/staged samples"
 """The sink's own entries in a scope, which the runner never sees."""
@@ -57,7 +58,7 @@ def finish(
     evidence, staged = (alike(stored.get(name), empty) for name in (ENTRY, STAGED))
     if replaced:
         evidence = replace(staged, retired=evidence.retiring().retired)
-        if STAGED not in stored and not finder.has_rows():
+        if STAGED not in stored and not with_rows(finder.session, [finder.table]):
             evidence = replace(evidence, rows=0)
     evidence = evidence.closing(run_of(layout))
     if not (evidence.keyed or layout.target.replace):

@@ -1,4 +1,4 @@
-"""Dialect sampled rows in a table again, and judging the table by them."""
+"""Finding sampled rows in a table again, and judging the table by them."""
 
 from __future__ import annotations
 
@@ -129,11 +129,6 @@ class Finder:
         if evidence.lacks_highest(found, least):
             return "lacks the newest rows that were written to it"
         return evidence.loss(found, comparable)
-
-    def has_rows(self) -> bool:
-        any_row = f"EXISTS (SELECT 1 FROM {self.session.rows_of(self.table)})"
-        question = f"SELECT CASE WHEN {any_row} THEN 1 ELSE 0 END{self.session.dialect.no_table}"
-        return bool(self.session.run(question)[0][0])
 
     def was_emptied(self, layout: Layout, request: setu.FinalizeRequest) -> bool:
         """During the load. Its rows are counted only if nothing cheaper rules that out."""
