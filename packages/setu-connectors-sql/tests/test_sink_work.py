@@ -50,6 +50,28 @@ def test_postgres_refuses_every_row_in_few_statements(
     assert len(statements) < 500
 
 
+@pytest.mark.parametrize("mode", ["append", "upsert", "scd2"])
+def test_mysql_refuses_every_row_in_few_statements(to_mysql, statements, mode):
+    history = "valid_from datetime(6), valid_to datetime(6)"
+    to_mysql.sql(f"CREATE TABLE t (id bigint, v text CHECK (v = 'good'), {history}, KEY (id))")
+    with pytest.raises(setu.FatalError, match=r"all 4,000 rows were rejected.*Check constraint"):
+        to_mysql.copy({"id": range(4000), "v": ["bad"] * 4000}, mode=mode)
+    assert len(statements) < 600
+    assert to_mysql.rows() == []
+
+
+@pytest.mark.parametrize(
+    ("column", "reason"), [("varchar(2)", "for column 'v'"), ("json", "Invalid JSON text")]
+)
+def test_mysql_finds_many_bad_values_in_few_statements(to_mysql, statements, column, reason):
+    to_mysql.sql(f"CREATE TABLE t (id bigint PRIMARY KEY, v {column})")
+    to_mysql.copy({"id": range(4000), "v": ["bad" if n % 7 else "12" for n in range(4000)]})
+    assert to_mysql.rows() == [(n, "12") for n in range(0, 4000, 7)]
+    assert set(to_mysql.reasons) == {n for n in range(4000) if n % 7}
+    assert all(reason in each for each in to_mysql.reasons.values())
+    assert len(statements) < 600
+
+
 def test_a_run_stops_once_the_destination_has_refused_ten_thousand_rows_and_taken_none(to_sqlite):
     to_sqlite.sql("CREATE TABLE t (id integer, v integer NOT NULL)")
     data = {"id": range(32_000), "v": pa.nulls(32_000, pa.int64())}

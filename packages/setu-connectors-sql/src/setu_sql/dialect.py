@@ -70,6 +70,8 @@ class DataError:
 
     reason: str
     duplicate: bool = False
+    rows: tuple[tuple[int, str], ...] = ()
+    """The index and the reason of each row that a `load` is known to have failed on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -567,7 +569,7 @@ class Dialect:
         numbers: Sequence[int],
         statements: Callable[[str], Sequence[str]],
     ) -> Mapping[int, DataError] | None:
-        """Run each row's statements in a loop inside the server; None if there are no loops.
+        """Run each row's statements in a loop inside the server; None if it cannot.
 
         `statements` takes the row's number as a SQL expression.
         """

@@ -7,8 +7,9 @@ any warning is raised, and the caller undoes the load.
 from __future__ import annotations
 
 import binascii
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +18,7 @@ import pymysql
 from setu_sql.dialect import DataError, Session
 from setu_sql.mysql import protocol
 from setu_sql.schema import Column, Table, TableName
+from setu_sql.sink.keyed import ROW
 from setu_sql.values import slices
 
 _PIECE_BYTES = 1 << 19
@@ -24,6 +26,8 @@ _PIECE_BYTES = 1 << 19
 _TURNED_OFF = (1148, 3948)
 _HARMLESS = (1287, 1592, 1681)  # about deprecated syntax and the binary log
 _DUPLICATE = 1062
+_AT_ROW = re.compile(r" at row (\d+)$")
+_VERB = re.compile(r"^\w+ (/\*\+.*?\*/ )?")
 # The classes 22 and 23 of SQLSTATE, which PyMySQL does not keep, and warnings of changed values.
 _ROW_FAULTS = (
     *(_DUPLICATE, 1048, 1216, 1217, 1261, 1262, 1263, 1264, 1265, 1292, 1299, 1300, 1301),
@@ -34,6 +38,9 @@ _ROW_FAULTS = (
 
 class LoadWarningError(pymysql.DataError):
     """The server took the statement, and warned."""
+
+    messages: Sequence[str] = ()
+    """All the warnings of a LOAD DATA, which number its rows from 1."""
 
 
 def load(
@@ -68,7 +75,7 @@ def _load_data(
     lines = (
         _joined(list(map(_field, p.columns)), "", "\t", "\n") for p in slices(data, _PIECE_BYTES)
     )
-    _check(session, data.num_rows, *protocol.load_data(session.connection, sql, lines))
+    _check(session, data.num_rows, *protocol.load_data(session.connection, sql, lines), whole=True)
 
 
 def _insert(
@@ -84,12 +91,13 @@ def _insert(
         _check(session, piece.num_rows, *counts)
 
 
-def _check(session: Session, sent: int, stored: int, warnings: int) -> None:
+def _check(session: Session, sent: int, stored: int, warnings: int, whole: bool = False) -> None:
     if warnings:
-        shown = session.run("SHOW WARNINGS LIMIT 20")
-        for _, code, message in shown:
-            if code not in _HARMLESS:
-                raise LoadWarningError(code, message)
+        shown = session.run("SHOW WARNINGS LIMIT 256")
+        if grave := [(code, message) for _, code, message in shown if code not in _HARMLESS]:
+            error = LoadWarningError(*grave[0])
+            error.messages = [message for _, message in grave if whole]
+            raise error
         if len(shown) < warnings:
             raise LoadWarningError(0, "the server warned of more than it showed")
     if stored != sent:
@@ -147,15 +155,58 @@ def _hex(array: pa.Array) -> pa.Array:
     return pc.if_else(array.is_valid(), text, None)
 
 
+def try_each_row(
+    session: Session,
+    table: Table,
+    numbers: Sequence[int],
+    statements: Callable[[str], Sequence[str]],
+) -> dict[int, DataError] | None:
+    """MySQL has no loops, but IGNORE shows at once if every row is refused for one reason."""
+    errors: list[DataError | None] = []
+    session.run("SAVEPOINT setu_probe")
+    try:
+        for sql in statements(session.dialect.quote(ROW)):
+            if session.change(_VERB.sub(r"\g<0>IGNORE ", sql)):
+                errors.append(None)
+                break
+            shown = session.run("SHOW WARNINGS")
+            errors += (data_error(LoadWarningError(*w[1:]), table) for w in shown)
+    except pymysql.Error as error:  # a trigger's SIGNAL, for one, cannot be ignored
+        if data_error(error, table) is None:
+            raise
+        errors.append(None)
+    session.run("ROLLBACK TO SAVEPOINT setu_probe")
+    alike = len(errors) == len(numbers) and len(set(errors)) == 1
+    return dict.fromkeys(numbers, errors[0]) if alike and errors[0] else None
+
+
+def unparsable_rows(
+    session: Session, columns: Sequence[Column], arrays: Sequence[pa.Array]
+) -> dict[int, str]:
+    """Bad JSON is an error, and not a warning, so a load names only the first such row."""
+    reasons = {}
+    for column, array in zip(columns, arrays, strict=True):
+        for index, text in enumerate(array.to_pylist() if column.type == "json" else ()):
+            try:
+                json.loads("null" if text is None else text, parse_int=str)
+            except json.JSONDecodeError as error:
+                reasons[index] = f"{column.name}: Invalid JSON text: {error}"
+            except RecursionError:
+                reasons[index] = f"{column.name}: the JSON is nested too deeply"
+    return reasons
+
+
 def data_error(error: Exception, table: Table) -> DataError | None:
     if not isinstance(error, pymysql.Error) or len(error.args) != 2:
         return None
     code, message = error.args
     if not (isinstance(error, LoadWarningError) or code in _ROW_FAULTS):
         return None
-    reason = re.sub(r" at row \d+$", "", message)
+    reason = _AT_ROW.sub("", message)
     if code == _DUPLICATE:  # the message quotes a part of the value, which could not be masked
         index = reason.rpartition(" for key '")[2].rstrip("'").rpartition(".")[2]
         key = ", ".join(table.constraints.get(index, (index,)))
         reason = f"{key}: the target already has a row with this unique key"
-    return DataError(reason, duplicate=code == _DUPLICATE)
+    numbered = filter(None, map(_AT_ROW.search, getattr(error, "messages", ())))
+    rows = tuple((int(at[1]) - 1, at.string[: at.start()]) for at in numbered)
+    return DataError(reason, duplicate=code == _DUPLICATE, rows=rows)

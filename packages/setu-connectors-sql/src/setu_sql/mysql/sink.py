@@ -39,6 +39,8 @@ class MysqlSinkDialect(MysqlDialect):
     describe_table = staticmethod(catalog.describe_table)
     load = staticmethod(load_data.load)
     data_error = staticmethod(load_data.data_error)
+    try_each_row = staticmethod(load_data.try_each_row)
+    unparsable_rows = staticmethod(load_data.unparsable_rows)
     fold = staticmethod(str.lower)
 
     def locks(self) -> Locks:

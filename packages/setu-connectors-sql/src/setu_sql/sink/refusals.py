@@ -55,10 +55,10 @@ class Refusals:
         if error.duplicate and inserts and size > _PIECES:
             pieces = self._sift(rows, reasons)
         if not pieces and each and _FEW < size <= _ONE_BY_ONE and self._can_stage():
-            if not self.attempt(partial(self._incoming.fill, rows)):
+            if not (error := self.attempt(partial(self._incoming.fill, rows))):
                 each(rows, reasons)
                 return
-            pieces = self._parsed(rows, reasons)
+            pieces = self._parsed(rows, reasons, error)
         step = -(-size // _PIECES)
         for piece in pieces or (rows.slice(start, step) for start in range(0, size, step)):
             self.land(piece, put, reasons, each, inserts=inserts)
@@ -132,11 +132,13 @@ class Refusals:
                 self._session.rollback_to_savepoint()
         return bool(self._may_stage)
 
-    def _parsed(self, rows: pa.RecordBatch, reasons: Reasons) -> list[pa.RecordBatch]:
+    def _parsed(
+        self, rows: pa.RecordBatch, reasons: Reasons, error: DataError
+    ) -> list[pa.RecordBatch]:
         """Refuse at once the rows with a text that the database cannot parse."""
         columns = [c for c in self._table.columns if c.name in rows.schema.names]
         arrays = [rows[column.name] for column in columns]
-        unread = self._dialect.unparsable_rows(self._session, columns, arrays)
+        unread = dict(error.rows) or self._dialect.unparsable_rows(self._session, columns, arrays)
         refused = {rows[ROW][index].as_py(): [reason] for index, reason in unread.items()}
         reasons.update(refused)
         return [without(rows, list(refused))] if refused else []
