@@ -103,6 +103,13 @@ class TestSource(Mysql, SourceTests):
 class TestSink(Mysql, SinkTests):
     as_text = ("json", "list")
 
+    def create_linked_targets(self, parent, child):
+        columns = "id BIGINT PRIMARY KEY, label TEXT, seq BIGINT"
+        with self.admin.cursor() as cursor:
+            cursor.execute(f"CREATE TABLE {parent} ({columns})")
+            link = f"FOREIGN KEY (seq) REFERENCES {parent} (id)"
+            cursor.execute(f"CREATE TABLE {child} ({columns}, {link})")
+
     def read(self, name):
         with self.admin.cursor(pymysql.cursors.DictCursor) as cursor:
             try:

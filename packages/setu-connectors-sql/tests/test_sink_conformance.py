@@ -20,6 +20,13 @@ def database(postgres_server):
         yield url, native
 
 
+def linked_tables(parent, child):
+    columns = "id BIGINT PRIMARY KEY, label TEXT, seq BIGINT"
+    return (
+        f"CREATE TABLE {parent} ({columns}); CREATE TABLE {child} ({columns} REFERENCES {parent})"
+    )
+
+
 class TestPostgres(SinkTests):
     kind = "postgres"
     as_text = ()
@@ -37,6 +44,9 @@ class TestPostgres(SinkTests):
             return self.native.cursor(row_factory=dict_row).execute(query).fetchall()
         except psycopg.errors.UndefinedTable:
             return []
+
+    def create_linked_targets(self, parent, child):
+        self.native.execute(linked_tables(parent, child))
 
     def faults(self):
         return [({"url": self.url.replace(":testbed-", ":wrong-")}, setu.FatalError)]
@@ -67,6 +77,10 @@ class TestSqlite(SinkTests):
             if not native.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall():
                 return []
             return [dict(row) for row in native.execute(f'SELECT * FROM "{name}"')]
+
+    def create_linked_targets(self, parent, child):
+        with closing(sqlite3.connect(self.path)) as native:
+            native.executescript(linked_tables(parent, child))
 
     def faults(self):
         other = self.path.with_name("text.db")
