@@ -436,6 +436,14 @@ def test_a_clickhouse_row_policy_stops_a_copy(ch, copy, what):
     assert copy.stats.rows_written == 2
 
 
+def test_a_clickhouse_row_policy_on_the_target_stops_a_keyed_mode(clickhouse_server, ch, copy):
+    ch.run(
+        "CREATE OR REPLACE TABLE default.guarded ORDER BY id AS SELECT number id FROM numbers(9)"
+    )
+    with pytest.raises(setu.ConfigError, match="a row policy hides rows of default.guarded"):
+        copy({"id": [1]}, clickhouse_server, to="guarded", mode="upsert")
+
+
 def test_a_snowflake_row_policy_stops_a_copy(sf, copy, monkeypatch):
     """The emulator has no policies, so the plan is one as Snowflake's manual shows it."""
     sf.sql("CREATE TABLE t (id NUMBER)", "INSERT INTO t VALUES (1)")

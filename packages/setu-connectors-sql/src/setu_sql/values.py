@@ -7,12 +7,14 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
 
+Logical = Literal["decimal", "json", "uuid"] | None
 Prepared = tuple[pa.Array, list[int]]
 """Values for a column, and the indices of those that do not fit it."""
 
@@ -36,6 +38,12 @@ def value_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_union(kind) or pa.types.is_run_end_encoded(kind):
         raise ValueError(f"the database has no type for {setu.type_name(kind)}")
     return value_type(kind.value_type) if pa.types.is_dictionary(kind) else kind
+
+
+def is_decimal(kind: pa.DataType, digits: int = 38, places: int = 38) -> bool:
+    """Whether it is a decimal within a database's limits."""
+    fits = pa.types.is_decimal(kind) and kind.precision <= digits
+    return bool(fits and 0 <= kind.scale <= min(kind.precision, places))
 
 
 def is_document(field: pa.Field) -> bool:

@@ -19,6 +19,7 @@ from urllib3.exceptions import HTTPError
 import setu
 from setu_sql.config import ClickhouseConfig
 from setu_sql.dialect import Dialect
+from setu_sql.source import statements
 from setu_sql.urls import check_parameters, port_of
 
 # A profile could otherwise change values, or cut a result short without a word.
@@ -154,6 +155,11 @@ class ClickhouseDialect(Dialect):
 
     def cancel(self, connection: Client) -> None:
         connection.kill_queries()
+
+    def has_row_policy(self, client: Client, stream: setu.Stream) -> bool:
+        """The catalog shows a policy only with a privilege, and the plan to any reader."""
+        plan = statements.query_plan(self, client, stream, "EXPLAIN actions = 1")
+        return "Row level filter" in plan or "Row-level security filter" in plan  # by engine
 
     def translate(self, error: Exception) -> setu.SetuError | None:
         if not isinstance(error, Error):

@@ -10,6 +10,7 @@ from datetime import datetime
 from functools import partial
 
 import setu
+from setu_sql import messages
 from setu_sql.clickhouse import catalog, evidence, keyed, types
 from setu_sql.clickhouse.catalog import table_sql
 from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote, settings
@@ -316,11 +317,15 @@ class ClickhouseSinkDialect(ClickhouseDialect):
 
     def target_problems(
         self, session: Session, target: setu.Target, table: Table | None
-    ) -> list[str]:
-        matched = match(target.stream.schema.names, table)[0] if table else {}
-        return [
-            f"{name}: Setu cannot write a column of type {column.type} exactly; leave it out with "
-            "--select, or write to a String column and derive this one as MATERIALIZED"
-            for name, column in matched.items()
-            if not (column.computed or types.parse(column.type).is_writable)
-        ]
+    ) -> Iterator[str]:
+        if table is None:
+            return
+        for column in match(target.stream.schema.names, table)[0].values():
+            if not (column.computed or types.parse(column.type).is_writable):
+                yield messages.unwritable(table, column)
+        rows = replace(target.stream, namespace=table.name.namespace, definition=None)
+        if target.mode in setu.KEYED_MODES and self.has_row_policy(session.connection, rows):
+            yield (
+                f"a row policy hides rows of {table.name} from this user, and {target.mode} would "
+                "lose them; connect as a user without one"
+            )

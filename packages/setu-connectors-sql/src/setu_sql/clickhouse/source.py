@@ -16,7 +16,7 @@ from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, q
 from setu_sql.config import ClickhouseSourceConfig
 from setu_sql.dialect import ColumnRef, Fetched, Select
 from setu_sql.schema import MARK
-from setu_sql.source import partitions, statements
+from setu_sql.source import partitions
 from setu_sql.source.source import SqlSource
 
 _TABLES = """
@@ -72,11 +72,6 @@ class ClickhouseSourceDialect(ClickhouseDialect):
         merges = b"Replacing" in (stream.schema.metadata or {}).get(b"clickhouse:engine", b"")
         stream = replace(stream, schema=stream.schema.remove_metadata())
         return stream if merges else partitions.with_checked_key(self, client, stream)
-
-    def has_row_policy(self, client: Client, stream: setu.Stream) -> bool:
-        """The catalog shows a policy only with a privilege, and the plan to any reader."""
-        plan = statements.query_plan(self, client, stream, "EXPLAIN actions = 1")
-        return "Row level filter" in plan or "Row-level security filter" in plan  # by engine
 
     def describe_query(self, client: Client, query: str) -> pa.Schema:
         found = client.run(f"DESCRIBE (SELECT * FROM (\n{query}\n))")

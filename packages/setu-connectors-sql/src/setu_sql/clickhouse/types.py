@@ -9,16 +9,21 @@ from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from functools import cache
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
 from setu_sql.schema import Column
-from setu_sql.values import Prepared, as_documents, failing, is_document, not_within, value_type
-
-_Logical = Literal["decimal", "json", "uuid"]
+from setu_sql.values import (
+    Logical,
+    Prepared,
+    as_documents,
+    failing,
+    is_document,
+    not_within,
+    value_type,
+)
 
 INTEGERS = {
     f"{sign}Int{bits}": pa.type_for_alias(f"{sign.lower()}int{bits}")
@@ -62,7 +67,7 @@ class ClickhouseType:
     arguments: str = ""
     arrow: pa.DataType | None = None
     """None for a type that is refused."""
-    logical: _Logical | None = None
+    logical: Logical = None
     output: str = "{}"
     """Turns a value into one that ClickHouse sends as Arrow without loss."""
     nullable: bool = False
@@ -120,7 +125,7 @@ def _parse(declared: str, meaning: str) -> ClickhouseType:
     if name in PLAIN:
         return replace(type, arrow=PLAIN[name])
     if name == "String":
-        logical: dict[str, _Logical] = {"json": "json", "decimal": "decimal", "uuid": "uuid"}
+        logical: dict[str, Logical] = {"json": "json", "decimal": "decimal", "uuid": "uuid"}
         return replace(type, arrow=MEANINGS.get(meaning, pa.string()), logical=logical.get(meaning))
     if name == "Decimal" and type.numbers[0] <= 38:
         return replace(type, arrow=pa.decimal128(*type.numbers))

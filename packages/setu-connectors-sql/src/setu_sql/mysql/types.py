@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,19 +11,19 @@ import pyarrow.compute as pc
 import setu
 from setu_sql.schema import Column, key_parts
 from setu_sql.values import (
+    Logical,
     Prepared,
     as_documents,
     changed_documents,
     failing,
     finer_than,
     fits_a_double,
+    is_decimal,
     is_document,
     not_within,
     value_type,
     was_padded,
 )
-
-Logical = Literal["decimal", "json", "uuid"] | None
 
 BINARY_COLLATION = "utf8mb4_0900_bin"
 """Compares by code point and counts trailing spaces. It is the default of the tables Setu makes."""
@@ -190,10 +189,7 @@ def column_type(field: pa.Field) -> str:
             return native
     if kind in _NAMES or logical == "uuid":
         return _NAMES.get(kind, _NAMES[pa.uuid()])
-    if (
-        pa.types.is_decimal(kind)
-        and 0 <= kind.scale <= min(kind.precision, 30) <= kind.precision <= 65
-    ):
+    if is_decimal(kind, 65, 30):
         return f"decimal({kind.precision},{kind.scale})"
     if pa.types.is_timestamp(kind):  # not TIMESTAMP, which ends in 2038
         return "datetime(6) COMMENT 'setu:utc'" if kind.tz else "datetime(6)"

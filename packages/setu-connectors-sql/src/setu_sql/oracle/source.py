@@ -7,7 +7,6 @@ from itertools import islice
 
 import pyarrow as pa
 
-import setu
 from setu_sql.config import OracleSourceConfig
 from setu_sql.connection import Connection
 from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal, quote_text
@@ -34,9 +33,7 @@ class OracleSourceDialect(OracleDialect):
     indexed_columns = staticmethod(catalog.indexed_columns)
     has_row_policy = staticmethod(catalog.has_row_policy)
     boundaries = partitions.by_value
-
-    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
-        return timestamps.in_microseconds(stream) if self.config.nanoseconds == "cut" else stream
+    refine = timestamps.cut_nanoseconds
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         kinds = [types.requested(field) for field in select.schema]
@@ -93,9 +90,8 @@ class OracleSourceDialect(OracleDialect):
 
     def out_of_range(self, column: ColumnRef) -> str | None:
         field, type = column.field, types.of(column.field)
-        if timestamps.has_nanoseconds(field.type):
-            first, end = (self.key_literal(field, each) for each in timestamps.NANOSECOND_YEARS)
-            return f"{column.sql} < {first} OR {column.sql} >= {end}"
+        if beyond := timestamps.beyond_nanoseconds(self, column):
+            return beyond
         if type.name in types.TIMESTAMPS:
             start = "0001-01-01 00:00:00" if type.name == "DATE" else "0001-01-01 00:00:00.0"
             return f"{column.sql} < {self.key_literal(field, start)}"

@@ -20,6 +20,7 @@ from setu_sql.values import (
     Prepared,
     failing,
     finer_than,
+    is_decimal,
     is_document,
     not_within,
     unfit_text,
@@ -219,7 +220,7 @@ def column_type(text_type: str, field: pa.Field) -> str:
     if pa.types.is_integer(kind):
         digits = len(str(2 ** (kind.bit_width - pa.types.is_signed_integer(kind))))
         return f"NUMBER({digits},0)"
-    if pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= 38:
+    if is_decimal(kind):
         return f"NUMBER({kind.precision},{kind.scale})"
     if pa.types.is_decimal(kind) or logical == "decimal":
         return "NUMBER"

@@ -11,7 +11,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import psycopg
 import pyarrow as pa
@@ -21,7 +21,15 @@ from psycopg.adapt import Transformer
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.schema import Column
-from setu_sql.values import Prepared, changed_documents, failing, finer_than, not_within, value_type
+from setu_sql.values import (
+    Logical,
+    Prepared,
+    changed_documents,
+    failing,
+    finer_than,
+    not_within,
+    value_type,
+)
 
 DEFINITIONS = b"setu:postgres:types"
 """Field metadata: the user-defined types that the column needs, each after those it needs."""
@@ -79,7 +87,7 @@ ARROW_TYPES = {
     "timestamp": pa.timestamp("us"),
     "timestamptz": pa.timestamp("us", "UTC"),
 }
-_LOGICAL: dict[str, Literal["decimal", "json", "uuid"]] = {
+_LOGICAL: dict[str, Logical] = {
     "numeric": "decimal",
     "json": "json",
     "jsonb": "json",

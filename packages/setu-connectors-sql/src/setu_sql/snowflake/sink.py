@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import setu
+from setu_sql import messages
 from setu_sql.config import SnowflakeSinkConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Join, Session, assignments
@@ -66,14 +67,10 @@ class SnowflakeSinkDialect(SnowflakeDialect):
 
     def target_problems(
         self, session: Session, target: setu.Target, table: Table | None
-    ) -> list[str]:
-        matched = match(target.stream.schema.names, table)[0] if table else {}
-        return [
-            f"{name}: Setu cannot write a column of type {column.type} exactly; leave it out with "
-            "--select, or make it VARCHAR"
-            for name, column in matched.items()
-            if not types.parse(column.type).is_writable
-        ]
+    ) -> Iterator[str]:
+        for column in match(target.stream.schema.names, table)[0].values() if table else ():
+            if table and not types.parse(column.type).is_writable:
+                yield messages.unwritable(table, column)
 
     def create_namespace(self, session: Session, name: str) -> None:
         """Asks first, since IF NOT EXISTS needs the privilege even when it does exist."""

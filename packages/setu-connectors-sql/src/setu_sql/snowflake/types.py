@@ -9,26 +9,26 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
 from setu_sql.schema import Column
+from setu_sql.source.timestamps import has_nanoseconds
 from setu_sql.values import (
+    Logical,
     Prepared,
     as_documents,
     changed_documents,
     failing,
     finer_than,
     fits_a_double,
+    is_decimal,
     is_document,
     outside_the_years,
     value_type,
 )
-
-_Logical = Literal["decimal", "json", "uuid"]
 
 MAX_TEXT, MAX_BYTES = 1 << 24, 1 << 23
 """The sizes that VARCHAR and BINARY have unless they are given others."""
@@ -40,7 +40,7 @@ ORDERED = ("NUMBER", "DATE", "VARCHAR", *TIMES)
 _TEXT = "CAST({} AS VARCHAR)"
 _JSON = "TO_JSON(CAST({} AS VARIANT))"
 # What Arrow type it is, what that means, and how it is selected.
-_TABLE: dict[str, tuple[pa.DataType, _Logical | None, str]] = {
+_TABLE: dict[str, tuple[pa.DataType, Logical, str]] = {
     "FLOAT": (pa.float64(), None, "{}"),
     "DECFLOAT": (pa.string(), "decimal", _TEXT),
     "BOOLEAN": (pa.bool_(), None, "{}"),
@@ -68,7 +68,7 @@ class SnowflakeType:
     scale: int = 0
     arrow: pa.DataType | None = None
     """None for a type that is refused."""
-    logical: _Logical | None = None
+    logical: Logical = None
     output: str = "{}"
 
     @property
@@ -124,11 +124,7 @@ def column_type(field: pa.Field) -> str:
         return native
     if types.is_integer(kind):
         return f"NUMBER({len(str(2 ** (kind.bit_width - types.is_signed_integer(kind))))},0)"
-    if (
-        types.is_decimal(kind)
-        and 0 <= kind.scale <= min(kind.precision, 37)
-        and kind.precision <= 38
-    ):
+    if is_decimal(kind, 38, 37):
         return f"NUMBER({kind.precision},{kind.scale})"
     if types.is_timestamp(kind):
         return "TIMESTAMP_TZ(9)" if kind.tz else "TIMESTAMP_NTZ(9)"
@@ -169,7 +165,7 @@ def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
     kind = type.arrow
     if type.logical == "json":
         array = as_documents(array)
-    if type.name in TIMES and getattr(array.type, "unit", None) == "ns":
+    if type.name in TIMES and has_nanoseconds(array.type):
         kind = in_nanoseconds(kind)
     if type.name == "NUMBER":
         kind = pa.decimal128(type.size or 38, type.scale)

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_sql.connection import Connection
+from setu_sql.dialect import ColumnRef, Dialect
 
-NANOSECOND_YEARS = "1678-01-01 00:00:00.0", "2262-01-01 00:00:00.0"
+_NANOSECOND_YEARS = "1678-01-01 00:00:00.0", "2262-01-01 00:00:00.0"
 """From the first up to the second, a time fits in 64 bits of nanoseconds."""
 
 _ZONE = r"(?P<time>:\d\d(?:\.\d+)?) ?(?P<zone>[-+A-Za-z].*)$"
@@ -21,8 +23,18 @@ def has_nanoseconds(kind: pa.DataType) -> bool:
     return getattr(kind, "unit", None) == "ns"
 
 
-def in_microseconds(stream: setu.Stream) -> setu.Stream:
-    """The stream with its nanoseconds cut, and without a key that they helped to make unique."""
+def beyond_nanoseconds(dialect: Dialect, column: ColumnRef) -> str | None:
+    """A condition for the timestamps that a column of nanoseconds cannot hold."""
+    if not (pa.types.is_timestamp(column.field.type) and has_nanoseconds(column.field.type)):
+        return None
+    first, end = (dialect.key_literal(column.field, each) for each in _NANOSECOND_YEARS)
+    return f"{column.sql} < {first} OR {column.sql} >= {end}"
+
+
+def cut_nanoseconds(dialect: Dialect, connection: Connection, stream: setu.Stream) -> setu.Stream:
+    """If asked for, the stream in microseconds, without a key that nanoseconds made unique."""
+    if dialect.config.nanoseconds == "keep":
+        return stream
     fine = [field.name for field in stream.schema if has_nanoseconds(field.type)]
 
     def cut(kind: pa.DataType) -> pa.DataType:
@@ -53,7 +65,7 @@ def parse(field: pa.Field, text: pa.Array) -> tuple[pa.Field, pa.Array]:
         text = pc.replace_substring_regex(text, _ZONE, r"\1")
     if kind.unit == "us" and (pc.max(pc.binary_length(text)).as_py() or 0) > 26:
         text = pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
-    first, end = NANOSECOND_YEARS if has_nanoseconds(kind) else ("0001", "A")
+    first, end = _NANOSECOND_YEARS if has_nanoseconds(kind) else ("0001", "A")
     if not pc.any(pc.or_(pc.less(text, first), pc.greater_equal(text, end))).as_py():
         try:
             return field, text.cast(pa.timestamp(kind.unit)).view(kind)

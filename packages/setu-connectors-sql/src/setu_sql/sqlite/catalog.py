@@ -15,7 +15,8 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.source import statements
-from setu_sql.sqlite.types import Logical, declared_type, fits_sql
+from setu_sql.sqlite.types import declared_type, fits_sql
+from setu_sql.values import Logical
 
 # Shadow tables are the insides of virtual ones, such as a full-text index.
 _RELATIONS = r"""

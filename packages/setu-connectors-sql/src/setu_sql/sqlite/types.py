@@ -9,16 +9,14 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
 from setu_sql.schema import Column
-from setu_sql.values import Prepared, failing, not_within, value_type
-
-Logical = Literal["decimal", "json", "uuid"] | None
+from setu_sql.values import Logical, Prepared, failing, not_within, value_type
 
 _DECLARED = re.compile(r"\s*([^(]*?)\s*(?:\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\).*)?", re.S)
 _DECIMALS = ("DECIMAL", "NUMERIC", "NUMBER", "DECIMAL_TEXT", "MONEY")

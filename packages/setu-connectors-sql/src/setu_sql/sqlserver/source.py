@@ -54,9 +54,8 @@ class SqlserverSourceDialect(SqlserverDialect):
     indexed_columns = staticmethod(catalog.indexed_columns)
     has_row_policy = staticmethod(catalog.has_row_policy)
     boundaries = partitions.by_value
-
-    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
-        return timestamps.in_microseconds(stream) if self.config.nanoseconds == "cut" else stream
+    out_of_range = timestamps.beyond_nanoseconds
+    refine = timestamps.cut_nanoseconds
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         """Batches start small, and grow to what the rows so far suggest."""
@@ -121,15 +120,6 @@ class SqlserverSourceDialect(SqlserverDialect):
         else:
             usable = self.sort_key(column) is not None
         return f"{column.sql} {op} {self.key_literal(column.field, text)}" if usable else None
-
-    def out_of_range(self, column: ColumnRef) -> str | None:
-        if not (
-            pa.types.is_timestamp(column.field.type)
-            and timestamps.has_nanoseconds(column.field.type)
-        ):
-            return None
-        first, end = (self.key_literal(column.field, each) for each in timestamps.NANOSECOND_YEARS)
-        return f"{column.sql} < {first} OR {column.sql} >= {end}"
 
     def is_denied(self, error: Exception) -> bool:
         return isinstance(error, mssql_python.Error) and "permission" in str(error)

@@ -7,7 +7,6 @@ import re
 import sys
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,9 +16,11 @@ from setu_sql import messages
 from setu_sql.schema import Column, key_parts, keyed_like
 from setu_sql.source import timestamps
 from setu_sql.values import (
+    Logical,
     Prepared,
     failing,
     finer_than,
+    is_decimal,
     outside_the_years,
     unfit_text,
     value_type,
@@ -48,6 +49,7 @@ _PLAIN = {
     "smallmoney": pa.decimal128(10, 4),
     "date": pa.date32(),
 }
+_LOGICAL: dict[str, Logical] = {"uniqueidentifier": "uuid", "json": "json"}
 _TYPE = re.compile(r"(\w+)(?:\((?:(\d+)(?:,(\d+))?|max)\))?(?: COLLATE (\w+))?")
 
 LONG_NUMBER = f"varchar(8000) COLLATE {BINARY_COLLATION}"
@@ -89,10 +91,8 @@ class SqlserverType:
     arrow: pa.DataType = pa.null()  # noqa: RUF009
 
     @property
-    def logical(self) -> Literal["json", "uuid"] | None:
-        return (
-            "uuid" if self.name == "uniqueidentifier" else "json" if self.name == "json" else None
-        )
+    def logical(self) -> Logical:
+        return _LOGICAL.get(self.name)
 
 
 def type_sql(name: str, length: int, precision: int, scale: int, collation: str | None) -> str:
@@ -175,7 +175,7 @@ def column_type(field: pa.Field) -> str:
             return declared
     if kind in _NAMES or logical == "uuid":
         return _NAMES.get(kind, _NAMES[pa.uuid()])
-    if pa.types.is_decimal(kind) and 0 <= kind.scale <= kind.precision <= 38:
+    if is_decimal(kind):
         return f"decimal({kind.precision},{kind.scale})"
     if pa.types.is_timestamp(kind) or pa.types.is_time(kind):
         name = "time" if pa.types.is_time(kind) else "datetimeoffset" if kind.tz else "datetime2"
@@ -250,7 +250,7 @@ def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
 def _timestamps(array: pa.Array, type: SqlserverType) -> Prepared:
     """The column has more years than nanoseconds do, and more digits than microseconds."""
     zone = type.arrow.tz
-    fine = type.scale == 7 and getattr(array.type, "unit", "") == "ns"
+    fine = type.scale == 7 and timestamps.has_nanoseconds(array.type)
     seventh: pa.Array | str = ""
     if type.scale == 7 and setu.is_text(array.type):
         array, found = array.cast(pa.string()), r"(\.\d{6})(\d)0*(\D|$)"
