@@ -119,6 +119,7 @@ main(["--help"], standalone_mode=False)
 assert not {"pyarrow", "pydantic", "sqlalchemy", "rich"} & sys.modules.keys()
 main(["copy", "a.csv", "b.parquet"], standalone_mode=False)
 assert not {"sqlalchemy", "alembic", "rich", "yaml"} & sys.modules.keys()
+assert {name for name in sys.modules if name.startswith("setu_server.")} <= {"setu_server.plugin"}
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
