@@ -1,5 +1,3 @@
-import json
-import os
 import sqlite3
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
@@ -19,29 +17,14 @@ from setu_pipelines.host import parse_definition, save_pipeline
 from setu_pipelines.store.checkpoints import StoredCheckpoints
 from setu_pipelines.store.pipelines import ConflictError
 from setu_pipelines.store.tables import metadata
-from testbed.released_store import create_released_store
 
 COPY = "sqlite:///in.db sqlite:///out.db --cursor version"
 
 
-def test_the_migrations_make_the_declared_tables(either_store, setu_home):
-    setu_home.mkdir(exist_ok=True)
-    url = os.environ.get("SETU_STATE_URL", f"sqlite:///{setu_home}/state.db")
-    url = url.replace("postgresql://", "postgresql+psycopg://")
-    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
-        create_released_store(connection)
+def test_the_migrations_make_the_declared_tables(either_store):
     with Workspace() as workspace, workspace.database.read() as connection:
         ours = {"include_name": lambda name, kind, _: kind != "table" or name in metadata.tables}
         assert compare_metadata(MigrationContext.configure(connection, opts=ours), metadata) == []
-
-
-def test_a_new_store_takes_no_password_from_the_journal_of_0_1(cli, items, setu_home):
-    cli("copy in.db out.db --run-id old")
-    [path] = (setu_home / "journal").iterdir()
-    run = json.loads(path.read_text())["run"] | {"source": "postgres postgresql://a:Zq Zq@h/d"}
-    path.write_text(json.dumps({"format": 1, "run": run}))
-    assert not (setu_home / "state.db").exists()
-    assert cli("runs show old --json").json["source"] == "postgres postgresql://a:***@h/d"
 
 
 def test_a_store_from_a_newer_version_is_refused(cli, setu_home):

@@ -53,8 +53,7 @@ def setu_commands() -> Sequence[LazyCommand]:
 @hookimpl
 def setu_migrations() -> Migrations:
     folder = Path(__file__).parent / "store" / "migrations"
-    head = max(path.name[:4] for path in folder.glob("[0-9]*.py"))
-    return Migrations("server", folder, head, "setu_server.store.tables:metadata")
+    return Migrations("server", folder, max(path.name[:4] for path in folder.glob("[0-9]*.py")))
 
 
 @hookimpl

@@ -2,13 +2,18 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
+from alembic.command import upgrade
+from alembic.config import Config
 from alembic.migration import MigrationContext
 from click.testing import CliRunner
 
+import setu_pipelines
+import setu_server
 from setu_conformance.passwords import passwords, shown_words, with_password
 from setu_pipelines import build
 from setu_pipelines.cli import main
@@ -19,7 +24,6 @@ from setu_server.access.credentials import find_connection
 from setu_server.governance.alerts import delivery
 from setu_server.governance.policies.clearances import list_clearances
 from setu_server.store import tables
-from testbed.released_store import create_released_store
 
 SPACED = "postgresql://ann:Zqcorr Zqhors Zqbatt@db.invalid/shop"
 CUT_SHORT = "postgresql://db.invalid/shop?password=*** Zqtail&port=1"
@@ -71,7 +75,17 @@ def test_the_api_keeps_and_gives_no_part_of_any_password(scheme, admin, workspac
 
 
 def first_schema(connection):
-    metadata = create_released_store(connection)
+    for name, folder in (
+        ("pipelines", Path(setu_pipelines.__file__).parent / "store/migrations/versions"),
+        ("server", Path(setu_server.__file__).parent / "store/migrations"),
+    ):
+        config = Config(attributes={"connection": connection, "name": name})
+        config.set_main_option("script_location", "setu_pipelines.store:migrations")
+        config.set_main_option("path_separator", "newline")
+        config.set_main_option("version_locations", str(folder))
+        upgrade(config, "0001")
+    metadata = sa.MetaData()
+    metadata.reflect(connection)
     return lambda table, **row: connection.execute(metadata.tables[table].insert().values(row))
 
 
@@ -128,7 +142,6 @@ def old_store(request, workspace, monkeypatch):
     (workspace.store.folder("journal") / "r2.json").write_text(json.dumps(entry))
 
 
-@pytest.mark.usefixtures("old_store")
 def test_the_migrations_make_the_declared_tables(workspace):
     declared = tables.metadata
     ours = {"include_name": lambda name, kind, _: kind != "table" or name in declared.tables}

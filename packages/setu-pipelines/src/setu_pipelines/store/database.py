@@ -13,11 +13,9 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines.store.locks import digest, file_lock
 from setu_pipelines.store.migrations import Migrations
-from setu_pipelines.store.migrations.history import scrub_journal
 from setu_pipelines.store.tables import REVISION
 
-_VERSIONS = Path(__file__).parent / "migrations" / "versions"
-_OWN = Migrations("pipelines", _VERSIONS, REVISION, "setu_pipelines.store.tables:metadata")
+_OWN = Migrations("pipelines", Path(__file__).parent / "migrations" / "versions", REVISION)
 
 
 class Database:
@@ -94,7 +92,7 @@ class Database:
             yield all(connection.scalar(sa.select(take(key))) is not False for key in keys)
 
     def _revision(self, line: Migrations) -> str | None:
-        table = _version_table(line)
+        table = sa.table(f"setu_version_{line.name}", sa.column("version_num"))
         with self.read() as connection:
             if not sa.inspect(connection).has_table(table.name):
                 return None
@@ -107,40 +105,25 @@ class Database:
         return str(found) if found else None
 
     def _migrate(self, line: Migrations) -> None:
-        if (revision := self._revision(line)) == line.head:
+        if self._revision(line) == line.head:
             return
-        scrub_journal(self.home)
+        from alembic.command import upgrade  # noqa: PLC0415 (start-up time)
+        from alembic.config import Config  # noqa: PLC0415 (start-up time)
+
         if self.is_sqlite:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-        if revision or not line.tables:
-            self._upgrade(line)
-            return
-        with self.write() as connection:
-            resolve_name(line.tables).create_all(connection)
-            (version := _version_table(line)).create(connection, checkfirst=True)
-            connection.execute(version.insert().values(version_num=line.head))
-
-    def _upgrade(self, line: Migrations) -> None:
-        from alembic import command, config  # noqa: PLC0415 (start-up time)
-
         with self.write() as connection:
             given = {"connection": connection, "name": line.name, "home": self.home}
-            settings = config.Config(attributes=given)
-            settings.set_main_option("script_location", "setu_pipelines.store:migrations")
-            settings.set_main_option("path_separator", "newline")
-            settings.set_main_option("version_locations", str(line.versions).replace("%", "%%"))
-            command.upgrade(settings, "head")
-        if self.is_sqlite and settings.attributes.get("erased"):  # free pages still hold the bytes
+            config = Config(attributes=given)
+            config.set_main_option("script_location", "setu_pipelines.store:migrations")
+            config.set_main_option("path_separator", "newline")
+            config.set_main_option("version_locations", str(line.versions).replace("%", "%%"))
+            upgrade(config, "head")
+        if self.is_sqlite and config.attributes.get("erased"):  # free pages still hold the bytes
             with self.read() as connection:
                 connection.exec_driver_sql("VACUUM")
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def _version_table(line: Migrations) -> sa.Table:
-    """As Alembic keeps it."""
-    number = sa.Column("version_num", sa.String(32), primary_key=True)
-    return sa.Table(f"setu_version_{line.name}", sa.MetaData(), number)
 
 
 def _unlock(connection: sa.Connection) -> None:

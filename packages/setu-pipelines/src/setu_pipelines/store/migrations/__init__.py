@@ -14,5 +14,3 @@ class Migrations:
     """The folder of revision scripts. Their ids sort in order: 0001, 0002 and so on."""
     head: str
     """The latest id. While the store is at it, Alembic is not loaded."""
-    tables: str | None = None
-    """A `MetaData`, as "module:name", from which a new store is made in place of the revisions."""

@@ -1,6 +1,8 @@
 """Seal the passwords that connections and pipelines hold in clear, and hide those in history."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
@@ -8,9 +10,9 @@ import yaml
 from alembic import context, op
 
 from setu_pipelines.redaction import scrub_comments, scrubbed
+from setu_pipelines.store import journal
 from setu_pipelines.store.encryption import seal
 from setu_pipelines.store.locks import digest
-from setu_pipelines.store.migrations.history import scrub_run
 from setu_pipelines.store.migrations.rows import Row, rewrite, scrub
 
 revision = "0003"
@@ -21,16 +23,22 @@ def upgrade() -> None:
     op.add_column("setu_connections", sa.Column("limited", sa.Boolean()))
     op.add_column("setu_pipeline_versions", sa.Column("sealed", sa.Text()))
     op.execute("UPDATE setu_connections SET limited = sealed IS NOT NULL")
-    store = op.get_bind()
-    context.config.attributes["erased"] = any(
+    store, given = op.get_bind(), context.config.attributes
+    given["erased"] = any(
         [
             rewrite(store, "setu_connections", _connection, "options", "sealed", "folder"),
             rewrite(store, "setu_pipeline_versions", _version, "text"),
-            rewrite(store, "setu_runs", scrub_run, "source", "destination", "error", "recipe"),
+            rewrite(store, "setu_runs", _run, "source", "destination", "error", "recipe"),
             scrub(store, "setu_pipelines", "description"),
             scrub(store, "setu_verifications", "totals"),
         ]
     )
+    for folder, key, change in ("journal", "run", _run), ("verifications", "result", _result):
+        for path in (given["home"] / folder).glob("*.json"):
+            with suppress(FileNotFoundError, ValueError, KeyError):  # gone, cut short, or newer
+                entry = json.loads(path.read_text("utf-8"))
+                if (record := entry[key] | change(entry[key])) != entry[key]:
+                    journal.write_entry(path, entry | {key: record})
 
 
 def _sealed(value: Any) -> str:
@@ -63,3 +71,23 @@ def _version(row: Row) -> Row | None:
     sealed = None if text == original else _sealed(row["text"])
     text = scrub_comments(text)
     return None if text == original else {"text": text, "sealed": sealed}
+
+
+def _run(run: Row) -> Row:
+    recipe = scrubbed(run["recipe"])
+    if recipe != run["recipe"]:
+        masked = _differences(run["recipe"]["data"], recipe["data"])
+        recipe["hidden"] += [where for where in masked if where not in recipe["hidden"]]
+    return _result(run) | {"recipe": recipe}
+
+
+def _result(result: Row) -> Row:
+    return {key: scrubbed(result[key]) for key in ("source", "destination", "error")}
+
+
+def _differences(old: Any, new: Any) -> Iterator[list[Any]]:
+    if isinstance(old, dict | list):
+        for key in old if isinstance(old, dict) else range(len(old)):
+            yield from ([key, *where] for where in _differences(old[key], new[key]))
+    elif old != new:
+        yield []
