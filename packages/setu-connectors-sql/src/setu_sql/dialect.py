@@ -253,10 +253,6 @@ class Dialect:
     """A query for a lasting name of each open transaction that might write. A cursor's watermark
     waits for them. Without it, a late commit is found only when older rows are checked."""
 
-    def probe(self, connection: Connection) -> None:
-        """Fail unless the database can be read."""
-        rows(connection, f"SELECT 1{self.no_table}")
-
     def streams(self, connection: Connection, names: Collection[str] | None) -> list[setu.Stream]:
         """The tables and views. Given bare names, it may leave out the others.
 
@@ -403,6 +399,10 @@ class Dialect:
     max_name_bytes: int | None = None
     max_columns = 995
     """Five fewer than a table can have, as the temporary table of incoming rows adds some."""
+    tables_sql = (
+        "SELECT table_schema, table_name FROM information_schema.tables WHERE table_name = {}"
+    )
+    """A query for the schema and name of each table whose name fills `{}`."""
     defers_primary_key = False
     """Whether it has `add_primary_key`. If not, a table is created with its key."""
     creates_atomically = False
@@ -438,8 +438,7 @@ class Dialect:
 
     def find_tables(self, session: Session, name: str) -> list[TableName]:
         """The tables of one name, in any schema."""
-        sql = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_name = "
-        return [TableName(*row) for row in session.run(sql + self.literal(name))]
+        return [TableName(*row) for row in session.run(self.tables_sql.format(self.literal(name)))]
 
     def target_problems(
         self, session: Session, target: setu.Target, table: Table | None

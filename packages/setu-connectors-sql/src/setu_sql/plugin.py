@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+from pkgutil import resolve_name
 from typing import Any
 
 import setu
@@ -21,121 +24,81 @@ _ORACLE = _database("oracle", "Oracle")
 _SQLSERVER = _database("sqlserver", "SQL Server", "mssql")
 _SQLITE = _database("sqlite", "SQLite")
 _SQLITE |= {"extra": None, "location": "path", "suffixes": (".db", ".sqlite", ".sqlite3")}
-_READS: dict[str, Any] = {"policies": ("parts", "resume", "cursor"), "datasets": True}
-_WRITES: dict[str, Any] = {
-    "modes": ("append", "overwrite", "upsert", "merge", "scd2"),
-    "guarantee": "transactional",
-    "changes": True,
-    "replaces_children": True,
-}
+
+
+def _create(connector: str, dialect: str, options: setu.Config) -> object:
+    return resolve_name(f"setu_sql.{connector}")(resolve_name(f"setu_sql.{dialect}")(options))
+
+
+def _source(
+    database: dict[str, Any],
+    options: type[setu.Config],
+    description: str,
+    connector: str = "source.source:SqlSource",
+    policies: tuple[Any, ...] = (),
+) -> setu.SourceSpec:
+    kind = database["kind"]
+    return setu.SourceSpec(
+        **database,
+        config=options,
+        description=description,
+        create=partial(_create, connector, f"{kind}.source:{kind.title()}SourceDialect"),
+        policies=("parts", "resume", "cursor", *policies),
+        datasets=True,
+    )
+
+
+def _sink(
+    database: dict[str, Any], options: type[setu.Config], loads: str, namespaces: bool = False
+) -> setu.SinkSpec:
+    kind = database["kind"]
+    return setu.SinkSpec(
+        **database,
+        config=options,
+        description=f"Loads {loads}, committing rows and checkpoint together.",
+        create=partial(_create, "sink.sink:SqlSink", f"{kind}.sink:{kind.title()}SinkDialect"),
+        modes=("append", "overwrite", "upsert", "merge", "scd2"),
+        guarantee="transactional",
+        changes=True,
+        replaces_children=True,
+        namespaces=namespaces,
+    )
 
 
 @setu.hookimpl
 def setu_plugins() -> list[setu.PluginSpec]:
+    reads = "Reads the tables, views and queries of"
     return [
-        setu.SourceSpec(
-            **_POSTGRES,
-            policies=("parts", "resume", "cursor", "changes", "hashes", "wire"),
-            datasets=True,
-            description="Reads tables, views and queries with COPY, and changes from the log.",
-            config=config.PostgresSourceConfig,
-            create="setu_sql.postgres.source:create",
+        _source(
+            _POSTGRES,
+            config.PostgresSourceConfig,
+            "Reads tables, views and queries with COPY, and changes from the log.",
+            "postgres.range_hashes:PostgresSource",
+            ("changes", "hashes", "wire"),
         ),
-        setu.SinkSpec(
-            **_POSTGRES,
-            **_WRITES,
-            description="Loads tables with COPY, committing rows and checkpoint together.",
-            config=config.PostgresSinkConfig,
-            create="setu_sql.postgres.sink:create",
-            namespaces=True,
+        _sink(_POSTGRES, config.PostgresSinkConfig, "tables with COPY", namespaces=True),
+        _source(
+            _MYSQL,
+            config.MysqlSourceConfig,
+            "Streams tables, views and queries, and changes from the binary log.",
+            "mysql.changes.source:MysqlSource",
+            ("changes",),
         ),
-        setu.SourceSpec(
-            **_MYSQL,
-            policies=("parts", "resume", "cursor", "changes"),
-            datasets=True,
-            description="Streams tables, views and queries, and changes from the binary log.",
-            config=config.MysqlSourceConfig,
-            create="setu_sql.mysql.source:create",
-        ),
-        setu.SinkSpec(
-            **_MYSQL,
-            **_WRITES,
-            description="Loads tables with LOAD DATA, committing rows and checkpoint together.",
-            config=config.MysqlSinkConfig,
-            create="setu_sql.mysql.sink:create",
-        ),
-        setu.SourceSpec(
-            **_CLICKHOUSE,
-            **_READS,
-            description="Streams the tables, views and queries of ClickHouse as Arrow.",
-            config=config.ClickhouseSourceConfig,
-            create="setu_sql.clickhouse.source:create",
-        ),
-        setu.SinkSpec(
-            **_CLICKHOUSE,
-            modes=_WRITES["modes"],
-            guarantee="repeatable",
-            replaces_children=True,
+        _sink(_MYSQL, config.MysqlSinkConfig, "tables with LOAD DATA"),
+        _source(_CLICKHOUSE, config.ClickhouseSourceConfig, f"{reads} ClickHouse as Arrow."),
+        replace(
+            _sink(_CLICKHOUSE, config.ClickhouseSinkConfig, ""),
             description="Loads tables with Arrow, by steps that are safe to repeat.",
-            config=config.ClickhouseSinkConfig,
             create="setu_sql.clickhouse.sink:ClickhouseSink",
+            guarantee="repeatable",
+            changes=False,
         ),
-        setu.SourceSpec(
-            **_SNOWFLAKE,
-            **_READS,
-            description="Reads the tables, views and queries of a Snowflake database as Arrow.",
-            config=config.SnowflakeSourceConfig,
-            create="setu_sql.snowflake.source:create",
-        ),
-        setu.SinkSpec(
-            **_SNOWFLAKE,
-            **_WRITES,
-            description="Loads Parquet with COPY INTO, committing rows and checkpoint together.",
-            config=config.SnowflakeSinkConfig,
-            create="setu_sql.snowflake.sink:create",
-            namespaces=True,
-        ),
-        setu.SourceSpec(
-            **_ORACLE,
-            **_READS,
-            description="Reads the tables, views and queries of an Oracle schema as Arrow.",
-            config=config.OracleSourceConfig,
-            create="setu_sql.oracle.source:create",
-        ),
-        setu.SinkSpec(
-            **_ORACLE,
-            **_WRITES,
-            description="Loads tables with array inserts, committing rows and checkpoint together.",
-            config=config.OracleSinkConfig,
-            create="setu_sql.oracle.sink:create",
-        ),
-        setu.SourceSpec(
-            **_SQLSERVER,
-            **_READS,
-            description="Reads the tables, views and queries of a SQL Server database as Arrow.",
-            config=config.SqlserverSourceConfig,
-            create="setu_sql.sqlserver.source:create",
-        ),
-        setu.SinkSpec(
-            **_SQLSERVER,
-            **_WRITES,
-            description="Loads tables with bulk copy, committing rows and checkpoint together.",
-            config=config.SqlserverSinkConfig,
-            create="setu_sql.sqlserver.sink:create",
-            namespaces=True,
-        ),
-        setu.SourceSpec(
-            **_SQLITE,
-            **_READS,
-            description="Reads the tables, views and queries of a SQLite file.",
-            config=config.SqliteSourceConfig,
-            create="setu_sql.sqlite.source:create",
-        ),
-        setu.SinkSpec(
-            **_SQLITE,
-            **_WRITES,
-            description="Loads tables in a SQLite file, committing rows and checkpoint together.",
-            config=config.SqliteSinkConfig,
-            create="setu_sql.sqlite.sink:create",
-        ),
+        _source(_SNOWFLAKE, config.SnowflakeSourceConfig, f"{reads} Snowflake as Arrow."),
+        _sink(_SNOWFLAKE, config.SnowflakeSinkConfig, "Parquet with COPY INTO", namespaces=True),
+        _source(_ORACLE, config.OracleSourceConfig, f"{reads} an Oracle schema as Arrow."),
+        _sink(_ORACLE, config.OracleSinkConfig, "tables with array inserts"),
+        _source(_SQLSERVER, config.SqlserverSourceConfig, f"{reads} SQL Server as Arrow."),
+        _sink(_SQLSERVER, config.SqlserverSinkConfig, "tables with bulk copy", namespaces=True),
+        _source(_SQLITE, config.SqliteSourceConfig, f"{reads} a SQLite file."),
+        _sink(_SQLITE, config.SqliteSinkConfig, "tables in a SQLite file"),
     ]

@@ -17,7 +17,6 @@ from setu_sql.config import ClickhouseSourceConfig
 from setu_sql.dialect import ColumnRef, Fetched, Select
 from setu_sql.schema import MARK
 from setu_sql.source import partitions
-from setu_sql.source.source import SqlSource
 
 _TABLES = """
 SELECT name, engine, sorting_key, comment, total_rows FROM system.tables
@@ -29,10 +28,6 @@ WHERE database = currentDatabase() AND default_kind != 'EPHEMERAL' {} ORDER BY p
 """
 _ORDERED = (*types.INTEGERS, "Decimal", "Date", "Date32", "DateTime", "DateTime64", "String")
 _KEYS = (*_ORDERED, *types.WIDE_INTEGERS, "UUID", "Bool", "IPv4", "IPv6")
-
-
-def create(config: ClickhouseSourceConfig) -> SqlSource:
-    return SqlSource(ClickhouseSourceDialect(config))
 
 
 class ClickhouseSourceDialect(ClickhouseDialect):

@@ -7,20 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import setu
 from setu_sql import messages
-from setu_sql.config import MysqlSinkConfig
 from setu_sql.dialect import Join, Session
 from setu_sql.locks import Locks, SessionLocks
 from setu_sql.mysql import catalog, load_data, types
 from setu_sql.mysql.connection import MysqlDialect
 from setu_sql.schema import Column, Table, TableName, new_mark
-from setu_sql.sink.sink import SqlSink
 
 _MAX_NAME = 64
 _TABLE_OPTIONS = f"ENGINE = InnoDB COLLATE = {types.BINARY_COLLATION}"
-
-
-def create(config: MysqlSinkConfig) -> SqlSink:
-    return SqlSink(MysqlSinkDialect(config))
 
 
 class MysqlSinkDialect(MysqlDialect):

@@ -14,7 +14,6 @@ from setu_sql.config import MysqlSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select, number_literal
 from setu_sql.mysql import catalog, protocol, types
-from setu_sql.mysql.changes.source import MysqlSource
 from setu_sql.mysql.connection import MysqlDialect, literal
 from setu_sql.source import partitions
 
@@ -25,10 +24,6 @@ _OPEN_TRANSACTIONS = """
 SELECT DISTINCT CONCAT(owner_thread_id, ' ', owner_event_id) FROM performance_schema.metadata_locks
 WHERE object_type = 'TABLE' AND object_schema = DATABASE() AND lock_type LIKE 'SHARED\\_WRITE%'
 """
-
-
-def create(config: MysqlSourceConfig) -> MysqlSource:
-    return MysqlSource(MysqlSourceDialect(config))
 
 
 class MysqlSourceDialect(MysqlDialect):

@@ -213,11 +213,6 @@ def always_generated(session: Session, name: TableName) -> list[str]:
     return [column for (column,) in session.run(_about(_ALWAYS_GENERATED, name))]
 
 
-def find_tables(session: Session, name: str) -> list[TableName]:
-    sql = f"SELECT owner, table_name FROM all_tables WHERE table_name = {quote_text(name)}"
-    return [TableName(*row) for row in session.run(sql)]
-
-
 def _about(query: str, table: TableName) -> str:
     owner = quote_text(table.namespace) if table.namespace else THIS_SCHEMA
     return query.format(owner=owner, name=quote_text(table.name))

@@ -18,7 +18,6 @@ from setu_sql.locks import Locks, SessionLocks
 from setu_sql.oracle import catalog, types
 from setu_sql.oracle.connection import SECONDS, THIS_SCHEMA, OracleDialect, code
 from setu_sql.schema import Column, Table, TableName, match
-from setu_sql.sink.sink import SqlSink
 from setu_sql.values import Prepared
 
 _INCOMING = "_setu_incoming_"
@@ -51,10 +50,6 @@ END;
 """
 
 
-def create(config: OracleSinkConfig) -> SqlSink:
-    return SqlSink(OracleSinkDialect(config))
-
-
 class OracleSinkDialect(OracleDialect):
     config: OracleSinkConfig
     # Numbers and times are written as text, which these formats read.
@@ -66,7 +61,7 @@ class OracleSinkDialect(OracleDialect):
     savepoint = "SAVEPOINT setu_rows", "ROLLBACK TO SAVEPOINT setu_rows", None
     unquoted = staticmethod(str.upper)
     describe_table = staticmethod(catalog.describe_table)
-    find_tables = staticmethod(catalog.find_tables)
+    tables_sql = "SELECT owner, table_name FROM all_tables WHERE table_name = {}"
 
     def column_type(self, field: pa.Field) -> str:
         return types.column_type(self.config.text_type, field)

@@ -13,15 +13,10 @@ from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal, quote_t
 from setu_sql.oracle import catalog, types
 from setu_sql.oracle.connection import SECONDS, OracleDialect, code
 from setu_sql.source import partitions, timestamps
-from setu_sql.source.source import SqlSource
 
 _UNBOUNDED = (*types.LOBS, "LONG", "LONG RAW", "JSON", "XMLTYPE", "VECTOR")
 _LOB_BYTES = 64 << 10
 _NO_SUCH_VIEW = (942, 41900)
-
-
-def create(config: OracleSourceConfig) -> SqlSource:
-    return SqlSource(OracleSourceDialect(config))
 
 
 class OracleSourceDialect(OracleDialect):

@@ -126,8 +126,4 @@ class PostgresDialect(Dialect):
         # The detail is left out because it quotes rows, which may hold masked values.
         parts = error.diag.message_primary, _NEXT_STEP.get(state, error.diag.message_hint)
         message = "Postgres: " + ("; ".join(filter(None, parts)) or str(error))
-        return (
-            setu.TransientError(message)
-            if state.startswith(_TRANSIENT)
-            else setu.FatalError(message)
-        )
+        return (setu.TransientError if state.startswith(_TRANSIENT) else setu.FatalError)(message)

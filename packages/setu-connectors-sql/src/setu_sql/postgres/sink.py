@@ -11,7 +11,6 @@ import pyarrow as pa
 from psycopg import errors
 
 import setu
-from setu_sql.config import PostgresSinkConfig
 from setu_sql.connection import Connection
 from setu_sql.dialect import (
     Join,
@@ -27,7 +26,6 @@ from setu_sql.schema import (
     TableName,
     match,
 )
-from setu_sql.sink.sink import SqlSink
 
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _EQUAL_MEANS_SAME = {*types.ARROW, "text", "character varying", "uuid"} - {
@@ -78,12 +76,9 @@ WHERE seqincrement > 0 AND pg_catalog.has_sequence_privilege(name, 'UPDATE')
 """
 
 
-def create(config: PostgresSinkConfig) -> SqlSink:
-    return SqlSink(PostgresSinkDialect(config))
-
-
 class PostgresSinkDialect(PostgresDialect):
     max_name_bytes = 63
+    tables_sql = "SELECT schemaname, tablename FROM pg_catalog.pg_tables WHERE tablename = {}"
     max_columns = 1595
     accepts_text_fallback = True
     defers_primary_key = True
@@ -130,10 +125,6 @@ class PostgresSinkDialect(PostgresDialect):
 
     def evict(self, session: Session, scopes: Sequence[str]) -> None:
         session.run(_EVICT, [_lock("write", scope) for scope in scopes])
-
-    def find_tables(self, session: Session, name: str) -> list[TableName]:
-        sql = "SELECT schemaname, tablename FROM pg_catalog.pg_tables WHERE tablename = %s"
-        return [TableName(*row) for row in session.run(sql, name)]
 
     def may_create(self, session: Session, namespace: str | None) -> bool:
         sql = """SELECT coalesce(

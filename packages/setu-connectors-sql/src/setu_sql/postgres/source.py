@@ -17,7 +17,6 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select
 from setu_sql.postgres import catalog, copy_out, wire
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, READER, PostgresDialect
-from setu_sql.postgres.range_hashes import PostgresSource
 from setu_sql.postgres.types import base_type
 from setu_sql.source.cursors import UNTRACEABLE
 from setu_sql.source.partitions import MAX_PARTS
@@ -49,10 +48,6 @@ SELECT CASE WHEN relkind IN ('v', 'm') THEN pg_catalog.pg_get_viewdef(c.oid) END
 FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
 WHERE relname = %s AND coalesce(nspname = %s, pg_catalog.pg_table_is_visible(c.oid))
 """
-
-
-def create(config: PostgresSourceConfig) -> PostgresSource:
-    return PostgresSource(PostgresSourceDialect(config))
 
 
 class PostgresSourceDialect(PostgresDialect):

@@ -72,21 +72,9 @@ _NAMES = {kind: name for name, kind in ARROW.items()} | {
 _AS_NUMBER = {"money": pa.decimal128(19, 2), "oid": pa.uint32()}
 _MOST_BYTES = {"name": 63, '"char"': 1}
 _INFINITY = r"(?i)^[+-]?infinity$"
-ARROW_TYPES = {
-    "bool": pa.bool_(),
-    "int2": pa.int16(),
-    "int4": pa.int32(),
-    "int8": pa.int64(),
-    "oid": pa.int64(),
-    "float4": pa.float32(),
-    "float8": pa.float64(),
-    "money": pa.decimal128(19, 2),
-    "bytea": pa.binary(),
-    "date": pa.date32(),
-    "time": pa.time64("us"),
-    "timestamp": pa.timestamp("us"),
-    "timestamptz": pa.timestamp("us", "UTC"),
-}
+ARROW_TYPES = {psycopg.adapters.types[name].name: kind for name, kind in ARROW.items()}
+"""By the catalog's short names, for reading."""
+ARROW_TYPES |= {"oid": pa.int64(), "money": _AS_NUMBER["money"]}
 _LOGICAL: dict[str, Logical] = {
     "numeric": "decimal",
     "json": "json",

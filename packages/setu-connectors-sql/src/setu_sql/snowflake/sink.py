@@ -7,22 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import setu
 from setu_sql import messages
-from setu_sql.config import SnowflakeSinkConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Join, Session, assignments
 from setu_sql.locks import Locks, MachineLocks
 from setu_sql.schema import Column, Table, TableName, match, new_mark
-from setu_sql.sink.sink import SqlSink
 from setu_sql.snowflake import catalog, copy_into, types
 from setu_sql.snowflake.connection import SnowflakeDialect, literal, show
 
 _MAX_NAME = 255
 _NOT_CARRIED = re.compile(r"(?i)(?<![a-z])(policy|cluster by|with tag|default)\b")
 _QUOTED = re.compile(r"""\"[^"]*"|'(?:[^'\\]|\\.)*'""")
-
-
-def create(config: SnowflakeSinkConfig) -> SqlSink:
-    return SqlSink(SnowflakeSinkDialect(config))
 
 
 class SnowflakeSinkDialect(SnowflakeDialect):

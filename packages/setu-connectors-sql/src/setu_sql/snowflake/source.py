@@ -14,11 +14,6 @@ from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal
 from setu_sql.snowflake import catalog, types
 from setu_sql.snowflake.connection import SnowflakeDialect, literal
 from setu_sql.source import partitions, statements, timestamps
-from setu_sql.source.source import SqlSource
-
-
-def create(config: SnowflakeSourceConfig) -> SqlSource:
-    return SqlSource(SnowflakeSourceDialect(config))
 
 
 class SnowflakeSourceDialect(SnowflakeDialect):

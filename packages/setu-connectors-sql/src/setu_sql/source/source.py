@@ -60,8 +60,7 @@ class SqlSource:
         self._snapshots = Snapshots(dialect)
 
     def test(self) -> None:
-        with self._pool.borrow() as connection:
-            self._dialect.probe(connection)
+        self._pool.run(f"SELECT 1{self._dialect.no_table}")
 
     def identify(self) -> setu.SystemId | None:
         return self._dialect.identify(self._pool.run)

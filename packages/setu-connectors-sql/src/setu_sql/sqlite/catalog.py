@@ -210,10 +210,6 @@ def _collation(session: Session, table: str, column: str) -> str | None:
     return None
 
 
-def find_tables(session: Session, name: str) -> list[TableName]:
-    return [TableName(None, stored) for stored, *_ in session.run(_DEFINITION, name)]
-
-
 def table_body(session: Session, table: Table) -> str:
     """What follows the name in the table's CREATE statement."""
     return _HEAD.sub("", session.run(_DEFINITION, table.name.name)[0][2], count=1)

@@ -13,12 +13,10 @@ from decimal import Decimal, InvalidOperation
 import pyarrow as pa
 
 import setu
-from setu_sql.config import SqliteSinkConfig
 from setu_sql.connection import Connection
 from setu_sql.dialect import DataError, Session
 from setu_sql.locks import Locks
 from setu_sql.schema import Column, Table, TableName, new_mark
-from setu_sql.sink.sink import SqlSink
 from setu_sql.sqlite import catalog, types
 from setu_sql.sqlite.connection import SqliteDialect
 from setu_sql.sqlite.locks import FileLocks
@@ -32,10 +30,6 @@ WHERE tbl_name = ? COLLATE NOCASE AND type IN ('index', 'trigger') AND sql IS NO
 """
 
 
-def create(config: SqliteSinkConfig) -> SqlSink:
-    return SqlSink(SqliteSinkDialect(config))
-
-
 class SqliteSinkDialect(SqliteDialect):
     max_columns = 1994
     single_writer = True
@@ -45,7 +39,7 @@ class SqliteSinkDialect(SqliteDialect):
     wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
     describe_table = staticmethod(catalog.describe_table)
-    find_tables = staticmethod(catalog.find_tables)
+    tables_sql = "SELECT NULL, name FROM main.sqlite_master WHERE name = {} COLLATE NOCASE"
 
     def exists(self) -> bool:
         return self.path.exists()

@@ -11,22 +11,17 @@ from typing import Any
 import pyarrow as pa
 
 import setu
-from setu_sql.config import SqliteSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Select, quote_text
-from setu_sql.source.source import SqlSource
 from setu_sql.sqlite import catalog, types
 from setu_sql.sqlite.connection import SqliteDialect
 
 _PYTHON_VALUES = 200_000
 
 
-def create(config: SqliteSourceConfig) -> SqlSource:
-    return SqlSource(SqliteSourceDialect(config))
-
-
 class SqliteSourceDialect(SqliteDialect):
     row_values = True
+    refine = catalog.refine
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
     view_query = staticmethod(catalog.view_query)
@@ -40,17 +35,14 @@ class SqliteSourceDialect(SqliteDialect):
             )
         return self.open("rw")  # not ro, which cannot roll back the journal of a killed writer
 
-    def probe(self, connection: Connection) -> None:
-        rows(connection, "SELECT count(*) FROM sqlite_master")
-
-    def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
-        return catalog.refine(self, connection, stream)
+    def configure(self, connection: Connection) -> None:
+        rows(connection, "SELECT count(*) FROM sqlite_master")  # fails unless it is a database
+        connection.create_function("setu_real", 1, float.fromhex, deterministic=True)
+        connection.create_function("setu_text", 1, bytes.decode, deterministic=True)
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         schema = select.schema
         key = [schema.get_field_index(name) for name in select.stream.key if select.ordered]
-        connection.create_function("setu_real", 1, float.fromhex, deterministic=True)
-        connection.create_function("setu_text", 1, bytes.decode, deterministic=True)
         with closing(connection.execute(select.sql)) as cursor:
             while batch := _take(cursor, select):
                 arrays = []

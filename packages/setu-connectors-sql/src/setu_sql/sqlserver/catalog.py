@@ -172,11 +172,6 @@ def encoding(code_page: int | None) -> str:
     return codecs.lookup(f"cp{code_page}").name if code_page else "ascii"
 
 
-def find_tables(session: Session, name: str) -> list[TableName]:
-    sql = f"SELECT SCHEMA_NAME(schema_id), name FROM sys.tables WHERE name = {literal(name)}"
-    return [TableName(*row) for row in session.run(sql)]
-
-
 def may_create_in(session: Session, namespace: str | None) -> bool:
     """In a schema that exists."""
     sql = (

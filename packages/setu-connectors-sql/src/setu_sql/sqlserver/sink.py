@@ -11,12 +11,10 @@ import pyarrow as pa
 
 import setu
 from setu_sql import messages
-from setu_sql.config import SqlserverSinkConfig
 from setu_sql.connection import rows
 from setu_sql.dialect import DataError, Join, Session, assignments
 from setu_sql.locks import Locks, SessionLocks
 from setu_sql.schema import Column, Table, TableName, match, staging_shape
-from setu_sql.sink.sink import SqlSink
 from setu_sql.sqlserver import bulk_copy, catalog, types
 from setu_sql.sqlserver.connection import SqlserverDialect, literal, quote
 
@@ -35,10 +33,6 @@ _REASONS = {
 _PARSED = ("xml", "json", "vector", "hierarchyid", "geometry", "geography")
 
 
-def create(config: SqlserverSinkConfig) -> SqlSink:
-    return SqlSink(SqlserverSinkDialect(config))
-
-
 class SqlserverSinkDialect(SqlserverDialect):
     session_settings = "SET DATEFORMAT ymd;"
     max_columns = 1019
@@ -51,7 +45,7 @@ class SqlserverSinkDialect(SqlserverDialect):
     wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
     describe_table = staticmethod(catalog.describe_table)
-    find_tables = staticmethod(catalog.find_tables)
+    tables_sql = "SELECT SCHEMA_NAME(schema_id), name FROM sys.tables WHERE name = {}"
     may_create = staticmethod(catalog.may_create)
     before_writing = staticmethod(bulk_copy.sweep)
     load = staticmethod(bulk_copy.load)

@@ -15,7 +15,6 @@ from setu_sql.config import SqlserverSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal
 from setu_sql.source import partitions, statements, timestamps
-from setu_sql.source.source import SqlSource
 from setu_sql.sqlserver import catalog, types
 from setu_sql.sqlserver.connection import SqlserverDialect, literal
 
@@ -34,10 +33,6 @@ SELECT DISTINCT d.transaction_id FROM sys.dm_tran_database_transactions d
 JOIN sys.dm_tran_session_transactions s ON s.transaction_id = d.transaction_id
 WHERE d.database_id = DB_ID() AND d.database_transaction_begin_time IS NOT NULL
 """
-
-
-def create(config: SqlserverSourceConfig) -> SqlSource:
-    return SqlSource(SqlserverSourceDialect(config))
 
 
 class SqlserverSourceDialect(SqlserverDialect):

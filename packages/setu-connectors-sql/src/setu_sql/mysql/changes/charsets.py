@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from setu_sql.connection import rows
 from setu_sql.pool import Pool
 
 BINARY = 63
@@ -29,8 +28,7 @@ class Charsets:
 
     @cached_property
     def _collations(self) -> dict[int, tuple[str, int]]:
-        with self._pool.borrow() as connection:
-            return {id: (name, width) for id, name, width in rows(connection, _COLLATIONS)}
+        return {id: (name, width) for id, name, width in self._pool.run(_COLLATIONS)}
 
     def to_utf8(self, collation: int, values: Sequence[bytes | None]) -> Sequence[bytes | None]:
         name, width = self._collations[collation]
@@ -51,6 +49,5 @@ class Charsets:
         texts: list[str] = []
         for start in range(0, len(values), _AT_ONCE):
             some = (f"_{charset} x'{value.hex()}' v" for value in values[start : start + _AT_ONCE])
-            with self._pool.borrow() as connection:
-                texts += rows(connection, f"SELECT {', '.join(some)}")[0]
+            texts += self._pool.run(f"SELECT {', '.join(some)}")[0]
         return texts

@@ -34,9 +34,7 @@ class PostgresChangeSource(SqlSource):
         super().__init__(dialect)
         self._postgres = dialect
         self._readers: dict[str, _Reader] = {}
-        self._replicating = OpenConnections(
-            lambda connection: shut_down_socket(connection.fileno())
-        )
+        self._replicating = OpenConnections(lambda each: shut_down_socket(each.fileno()))
         self._lock = threading.Lock()
 
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
