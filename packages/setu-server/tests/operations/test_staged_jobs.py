@@ -22,10 +22,10 @@ from setu_server.store.jobs import get_job
 from setu_server.store.tables import OPEN, jobs
 from setu_server.worker import execution, leases, queue
 from setu_server.worker.agent import service
-from setu_server.worker.agent.remote import RemoteSource
 from setu_server.worker.agent.tasks import TaskRunner
 from setu_server.worker.endpoints import open_endpoints
 from setu_server.worker.outcomes import Outcome
+from setu_server.worker.staging.staged_source import StagedSource
 
 ME = Actor("me")
 ROWS = "SELECT * FROM t ORDER BY id"
@@ -348,7 +348,7 @@ def test_a_wider_schema_does_not_extract_again(save, run, sql, agent, monkeypatc
 
     def narrow(self, *given):
         found = discovered(self, *given)
-        if not isinstance(self, RemoteSource):
+        if not isinstance(self, StagedSource):
             return found
         return [replace(each, schema=pa.schema([each.schema.field("id")])) for each in found]
 
@@ -399,11 +399,11 @@ def test_an_agent_has_the_capabilities_of_its_source(workspace, save, agent, pos
         agent(["A"], A=postgres_url),
         workspace.registry.source(postgres_url) as direct,
         open_endpoints(workspace, build(workspace, pipeline), job, threading.Event()) as (
-            distant,
+            remote,
             _,
         ),
     ):
-        has = [{p for p in protocols if isinstance(s.plugin, p)} for s in (direct, distant)]
+        has = [{p for p in protocols if s.capability(p)} for s in (direct, remote)]
     assert has[0] - has[1] == set()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,11 +16,11 @@ from setu_server import environment
 from setu_server.access.agent_tokens import require_agent
 from setu_server.governance.settings import policy_of
 from setu_server.store.jobs import Job
-from setu_server.worker.agent.remote import AgentSource, RemoteSource, connection_of
+from setu_server.worker.agent.remote import AgentSource, connection_of
 from setu_server.worker.staging import legacy
 from setu_server.worker.staging.areas import StagingArea, remove
 from setu_server.worker.staging.extraction import extract
-from setu_server.worker.staging.staged_source import Extractor, StagedSource
+from setu_server.worker.staging.staged_source import Extractor, StagedReader, StagedSource
 
 Ends = tuple[setu.ConfiguredSource, setu.ConfiguredSink]
 
@@ -36,23 +36,24 @@ def open_endpoints(
 ) -> Iterator[Ends]:
     registry, root = workspace.registry, environment.staging_url()
 
-    def staging(origin: Any, extractor: Extractor, most_direct: int | None) -> closing[Any]:
+    def staged(
+        origin: setu.ConfiguredSource, label: str, extractor: Extractor, most_direct: int | None
+    ) -> StagedSource:
         area = StagingArea(workspace.database, job.parent or job.id, str(root))
         if job.kind == "backfill" and area.exists():  # the live run may have written since
             remove(area.folder)
-        return closing(
-            StagedSource(
-                registry,
-                origin,
-                extractor,
-                area,
-                cancel,
-                most_direct=most_direct,
-                # A cap stops the load, and should not find the whole source read by then.
-                ahead=not policy_of(pipeline.document).has_caps,
-                unsealed_root=str(legacy_folder(pipeline)),
-            )
+        reader = StagedReader(
+            registry,
+            origin.plugin,
+            extractor,
+            area,
+            cancel,
+            most_direct=most_direct,
+            # A cap stops the load, and should not find the whole source read by then.
+            ahead=not policy_of(pipeline.document).has_caps,
+            legacy_root=str(legacy_folder(pipeline)),
         )
+        return StagedSource(origin.spec, origin.config, reader, origin, label, calls=origin.calls)
 
     @contextmanager
     def through_agent(agent: str, connection: str) -> Iterator[setu.ConfiguredSource]:
@@ -61,27 +62,21 @@ def open_endpoints(
             raise setu.ConfigError(
                 "an agent hands rows over in blob storage; set SETU_STAGING_URL where jobs run"
             )
-        remote = AgentSource(workspace.database, job, agent, connection, cancel)
-        with (
-            staging(remote, remote.extract, None) as plugin,
-            registry.source({"kind": "blob", "path": root}) as blobs,
-        ):
-            spec = replace(
-                blobs.spec, kind=remote.kind, policies=("parts", "cursor"), datasets=True
-            )
-            where = f"{remote.kind} {connection} at {agent}"
-            yield RemoteSource(spec, blobs.config, plugin, where, remote.place)
+        remote: Any = AgentSource(workspace.database, job, agent, connection, cancel)
+        with registry.source({"kind": "blob", "path": root}) as blobs:
+            spec = replace(blobs.spec, kind=remote.kind)
+        origin = setu.ConfiguredSource(spec, blobs.config, remote, lacks=remote.lacks)
+        with staged(origin, f"{spec.kind} {connection} at {agent}", remote.extract, None) as source:
+            yield source
 
-    agent = getattr(pipeline.document, "agent", None)
-    if agent is None:
-        with connect(workspace, pipeline) as (source, sink):
-            if root is None or pipeline.options.cdc:
-                yield source, sink
-                return
-            most = environment.number("SETU_DIRECT_MAX_ROWS")
-            with staging(source.plugin, partial(extract, registry, source), most) as plugin:
-                yield replace(source, plugin=plugin), sink
+    if agent := getattr(pipeline.document, "agent", None):
+        with connect(workspace, pipeline, through_agent(agent, connection_of(pipeline))) as ends:
+            yield ends
         return
-
-    with connect(workspace, pipeline, through_agent(agent, connection_of(pipeline))) as ends:
-        yield ends
+    with connect(workspace, pipeline) as (origin, sink):
+        if root is None or pipeline.options.cdc:
+            yield origin, sink
+            return
+        most = environment.number("SETU_DIRECT_MAX_ROWS")
+        with staged(origin, origin.identity, partial(extract, registry, origin), most) as source:
+            yield source, sink

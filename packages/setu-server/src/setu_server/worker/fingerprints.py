@@ -1,9 +1,9 @@
-"""Proving that each attempt at a job, on whichever machine, makes the same copy."""
+"""Checking that each attempt at a job, on whichever machine, makes the same copy."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import setu
 import setu.host
@@ -13,9 +13,16 @@ Fingerprint = Mapping[str, str | None]
 """Digests of what a system says that it is, and of the location that it was reached at."""
 
 
+@runtime_checkable
+class _Remote(Protocol):
+    """A source on another machine, which takes its own fingerprint."""
+
+    def fingerprint(self) -> Fingerprint: ...
+
+
 def fingerprint_of(end: setu.ConfiguredSource | setu.ConfiguredSink) -> Fingerprint:
-    if own := getattr(end, "place", None):
-        return dict(own)
+    if remote := end.capability(_Remote):
+        return remote.fingerprint()
     system = end.identify()
     return {
         "system": digest(system.name) if system else None,

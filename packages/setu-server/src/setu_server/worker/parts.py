@@ -42,7 +42,7 @@ def delegate(
             "part",
             options,
             request.cancel,
-            patient=lambda s: s < OFFER_SECONDS,
+            keep_waiting=lambda s: s < OFFER_SECONDS,
         )
         if done is None and not request.cancel.is_set():
             run_part(workspace, pipeline, request, part)

@@ -1,4 +1,4 @@
-"""Having a piece of a run done elsewhere, and waiting for it."""
+"""Queueing a part or an agent's call as a sub-job of a run, and waiting for it."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ def run_subjob(
     options: Mapping[str, Any],
     cancel: threading.Event,
     *,
-    patient: Callable[[float], bool],
+    keep_waiting: Callable[[float], bool],
     agent: str | None = None,
 ) -> Mapping[str, Any] | None:
-    """The piece's result, or None if nobody took it in time. Raises what the piece raised.
+    """The sub-job's result, or None if nobody took it in time. Raises what the sub-job raised.
 
-    `patient` is given the seconds that the piece has been on offer.
+    `keep_waiting` is given the seconds that the sub-job has been on offer.
     """
     same = "pipeline", "version", "params", "actor", "permissions", "workload", "priority"
     subjob = Job(
@@ -44,7 +44,7 @@ def run_subjob(
     try:
         while subjob.status in OPEN:
             waited = time.monotonic() - began
-            if subjob.status == "queued" and (cancel.is_set() or not patient(waited)):
+            if subjob.status == "queued" and (cancel.is_set() or not keep_waiting(waited)):
                 if database.change(jobs.delete().where(this, jobs.c.status == "queued")):
                     return None
             elif subjob.lease_until and subjob.lease_until < timestamp():
@@ -61,5 +61,5 @@ def run_subjob(
     if subjob.status == "succeeded":
         return result
     if subjob.status == "cancelled" or result.get("transient"):
-        raise setu.TransientError(subjob.error or f"{subjob.worker or 'a piece'} was stopped")
+        raise setu.TransientError(subjob.error or f"{subjob.worker or 'a sub-job'} was stopped")
     raise (setu.ConfigError if result.get("refused") else setu.FatalError)(subjob.error)

@@ -110,7 +110,7 @@ class _Statement:
         if (namespace, name) in self._seen:
             return
         self._seen.add((namespace, name))
-        source, plugin, text = self._source, self._source.plugin, ""
+        source, text = self._source, ""
         for selector in [f"{namespace}.{name}"] * bool(namespace) + [name]:
             with suppress(setu.ConfigError):
                 stream = stream or source.streams([selector])[0]
@@ -118,7 +118,7 @@ class _Statement:
         again = self._columns.get(name.casefold(), columns) != columns
         self._columns[name.casefold()] = None if again else columns
         self.stored.update(columns or ())
-        if isinstance(plugin, setu.ViewDescriber):
+        if plugin := source.capability(setu.ViewDescriber):
             with source.calling():
                 if (found := plugin.view_query(namespace, name)) is None:
                     return

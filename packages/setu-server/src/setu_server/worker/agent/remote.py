@@ -7,8 +7,6 @@ import re
 import secrets
 import threading
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import setu
@@ -43,16 +41,6 @@ def connection_of(pipeline: Pipeline) -> str:
     return found[1]
 
 
-@dataclass(frozen=True)
-class RemoteSource(setu.ConfiguredSource):
-    where: str
-    place: Fingerprint
-
-    @property
-    def identity(self) -> str:
-        return self.where
-
-
 class AgentSource:
     def __init__(
         self, database: Database, job: Job, agent: str, connection: str, cancel: threading.Event
@@ -63,24 +51,17 @@ class AgentSource:
         self._verbatim: dict[str, list[str] | str] = {}
         self._horizons: dict[str, Mapping[str, Any]] = {}
         self._session = secrets.token_hex(8)
-        self.place: Fingerprint = {}
-        """What every call proves anew, since another process may answer it."""
-        identity = self._ask("identify")
-        self.place, self._system = identity["place"], identity["system"]
-        about = self._ask("describe")
+        self._fingerprint: Fingerprint = {}
+        """Every call checks it again, since another process may answer it."""
+        about = self._ask("identify")
+        self._fingerprint, self._system = about["place"], about["system"]
         self.kind: str = about["kind"]
-        # The runner tells a source's capabilities by its attributes.
-        optional = {
-            "plan_parts": partial(self._about, "parts"),
-            "count_behind": partial(self._about, "count"),
-            "view_query": lambda namespace, name: self._ask("view", namespace=namespace, name=name),
-            "rate_limit": lambda: None,  # the agent keeps to it
-        }
-        vars(self).update({name: optional[name] for name in identity["has"]})
-        if about["incremental"]:
-            self.horizon, self.cursor_candidates = self._horizon, lambda stream: ()
-        if about["verbatim"]:
-            self.verbatim = self._whole_records
+        self.lacks = frozenset(
+            each for n, each in wire.CAPABILITIES.items() if n not in about["has"]
+        )
+
+    def fingerprint(self) -> Fingerprint:
+        return self._fingerprint
 
     def identify(self) -> setu.SystemId | None:
         system: setu.SystemId | None = self._system
@@ -102,16 +83,28 @@ class AgentSource:
             "stage", cancel, stream=self._named(request.stream), parts=parts, hints=_hints(request)
         )
 
-    def _about(self, call: str, request: setu.ReadRequest) -> Any:
-        return self._ask(call, stream=self._named(request.stream), hints=_hints(request))
+    def plan_parts(self, request: setu.ReadRequest) -> Any:
+        return self._ask("parts", stream=self._named(request.stream), hints=_hints(request))
 
-    def _horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> Any:
+    def count_behind(self, request: setu.ReadRequest) -> Any:
+        return self._ask("count", stream=self._named(request.stream), hints=_hints(request))
+
+    def view_query(self, namespace: str | None, name: str) -> Any:
+        return self._ask("view", namespace=namespace, name=name)
+
+    def rate_limit(self) -> None:
+        """The agent keeps to the limit."""
+
+    def cursor_candidates(self, stream: setu.Stream) -> Sequence[tuple[str, str]]:
+        return ()
+
+    def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> Any:
         asked = {"window": window, "memo": memo}
         found = self._ask("horizon", stream=self._named(stream), **asked)
         self._horizons[stream.qualified_name] = asked
         return found
 
-    def _whole_records(self, stream: setu.Stream, columns: Collection[str] | None) -> Any:
+    def verbatim(self, stream: setu.Stream, columns: Collection[str] | None) -> Any:
         self._verbatim[stream.qualified_name] = "all" if columns is None else sorted(columns)
         return self._ask("stream", stream=self._named(stream))
 
@@ -135,22 +128,28 @@ class AgentSource:
             "job": job.parent or job.id,
             "session": self._session,
             "connection": self._connection,
-            "place": self.place,
+            "place": self._fingerprint,
             "call": call,
             "arguments": wire.encode(arguments),
         }
         result = run_subjob(
-            self._database, job, "extract", task, cancel, patient=self._patient, agent=self._agent
+            self._database,
+            job,
+            "extract",
+            task,
+            cancel,
+            keep_waiting=self._keep_waiting,
+            agent=self._agent,
         )
         if result is None:
             stopped = setu.TransientError("the job was stopped")
             raise stopped if cancel.is_set() else AgentOfflineError(self._agent)
         return wire.decode(result["answer"])
 
-    def _patient(self, waited: float) -> bool:
+    def _keep_waiting(self, waited: float) -> bool:
         """An agent that is calling is only busy, and gets to every job in turn."""
-        hopeful = self._job.attempts == 1 and waited < WAIT_SECONDS
-        return hopeful or is_online(self._database, self._agent)
+        early = self._job.attempts == 1 and waited < WAIT_SECONDS
+        return early or is_online(self._database, self._agent)
 
 
 def _hints(request: setu.ReadRequest) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from setu_server.worker.fingerprints import fingerprint_of, is_same_system
 from setu_server.worker.staging.extraction import extract
 
 _CALLS = "describe", "identify", "streams", "stream", "horizon", "parts", "count", "view", "stage"
-_OPTIONAL = "plan_parts", "count_behind", "view_query", "rate_limit"
 
 
 @dataclass(frozen=True)
@@ -59,15 +58,15 @@ class TaskRunner:
     def _answer(self, session: Session, task: Mapping[str, Any], cancel: threading.Event) -> Any:
         source, call, given = session.source, task["call"], wire.decode(task["arguments"])
         plugin: Any = source.plugin
-        if call == "describe":
-            return {
-                "kind": source.spec.kind,
-                "incremental": isinstance(plugin, setu.IncrementalSource),
-                "verbatim": isinstance(plugin, setu.VerbatimSource),
-            }
+        kind, has = (
+            source.spec.kind,
+            [n for n, c in wire.CAPABILITIES.items() if source.capability(c)],
+        )
+        if call == "describe":  # from a server of format 1
+            return {"kind": kind, "incremental": "cursor" in has, "verbatim": "verbatim" in has}
         if call == "identify":
-            has = [name for name in _OPTIONAL if hasattr(plugin, name)]
-            return {"system": source.identify(), "place": fingerprint_of(source), "has": has}
+            place = fingerprint_of(source)
+            return {"kind": kind, "has": has, "system": source.identify(), "place": place}
         if call == "view":
             return plugin.view_query(given["namespace"], given["name"])
         if call == "streams":

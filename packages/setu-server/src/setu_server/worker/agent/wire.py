@@ -25,6 +25,15 @@ _CLASSES: dict[str, Any] = {
     )
 }
 
+CAPABILITIES: dict[str, type] = {
+    "cursor": setu.IncrementalSource,
+    "verbatim": setu.VerbatimSource,
+    "parts": setu.ResumePlanner,
+    "count": setu.RowCounter,
+    "view": setu.ViewDescriber,
+    "rate_limit": setu.RateLimited,
+}
+"""Those that a source may or may not have behind an agent."""
 
 _FORMAT_1 = {
     "Stream": {

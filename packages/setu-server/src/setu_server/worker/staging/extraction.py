@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import setu
 from setu_server.worker.staging.encryption import SCHEMA, BatchCipher
@@ -28,18 +27,19 @@ def extract(
     """Given a folder again, it goes on from its last commit, or has nothing to do."""
     options = setu.Options(name="extract", run_id="extract", mode="overwrite")
     failed = threading.Event()
+    # By any of these, the core tells a source that can be read again from one that cannot.
+    rereadable = setu.ResumePlanner, setu.IncrementalSource, setu.RateLimited
+    lacks = frozenset(() if any(map(source.capability, rereadable)) else rereadable)
 
     def one(folder: str) -> None:
         if failed.is_set():
             return
-        reading: Any = _EncryptedRead(
-            source.plugin, replace(request, position=parts[folder]), BatchCipher(key)
-        )
+        read = _EncryptedRead(source, replace(request, position=parts[folder]), BatchCipher(key))
         try:
             _make_private(folder)
             with registry.sink({"kind": "blob", "path": folder}) as sink:
-                sealed = setu.ConfiguredSource(source.spec, source.config, reading)
-                stats = setu.copy(sealed, sink, options, setu.Host(cancel=cancel))
+                encrypted = setu.ConfiguredSource(source.spec, source.config, read, lacks=lacks)
+                stats = setu.copy(encrypted, sink, options, setu.Host(cancel=cancel))
             _make_private(folder)
             if stats.status == "cancelled":
                 raise setu.TransientError("the extract was stopped")
@@ -51,12 +51,12 @@ def extract(
                 raise setu.TransientError("an earlier extract has not stopped yet") from None
             raise
 
-    with ThreadPoolExecutor(1 if _is_paced(source.plugin) else 2, "setu-extract") as pool:
+    with ThreadPoolExecutor(1 if _rate_limit(source) else 2, "setu-extract") as pool:
         list(pool.map(one, parts))
 
 
-def _is_paced(source: setu.Source) -> bool:
-    return isinstance(source, setu.RateLimited) and source.rate_limit() is not None
+def _rate_limit(source: setu.ConfiguredSource) -> tuple[float, int] | None:
+    return limited.rate_limit() if (limited := source.capability(setu.RateLimited)) else None
 
 
 def _make_private(folder: str) -> None:
@@ -78,13 +78,15 @@ def _make_private(folder: str) -> None:
 
 
 class _EncryptedRead:
-    """A source whose only stream is the sealed answer to `request`."""
+    """A source whose only stream is the encrypted answer to `request`."""
 
-    def __init__(self, source: setu.Source, request: setu.ReadRequest, seal: BatchCipher) -> None:
-        self._source, self._request, self._seal = source, request, seal
-        # By this the runner tells a source that can be read again from one that cannot.
-        if isinstance(source, setu.ResumePlanner | setu.IncrementalSource | setu.RateLimited):
-            self.rate_limit = getattr(source, "rate_limit", lambda: None)
+    def __init__(
+        self, source: setu.ConfiguredSource, request: setu.ReadRequest, cipher: BatchCipher
+    ) -> None:
+        self._source, self._request, self._cipher = source, request, cipher
+
+    def rate_limit(self) -> tuple[float, int] | None:
+        return _rate_limit(self._source)
 
     def test(self) -> None:
         self._source.test()
@@ -93,11 +95,13 @@ class _EncryptedRead:
         return [setu.Stream("rows", SCHEMA, fingerprint=self._request.stream.fingerprint)]
 
     def interrupt(self) -> None:
-        if isinstance(self._source, setu.Interruptible):
-            self._source.interrupt()
+        if plugin := self._source.capability(setu.Interruptible):
+            plugin.interrupt()
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
-        start = self._seal.reveal(request.position) if request.position else self._request.position
+        start = (
+            self._cipher.reveal(request.position) if request.position else self._request.position
+        )
 
         def throttle() -> None:
             request.throttle()
@@ -105,8 +109,7 @@ class _EncryptedRead:
 
         asked = replace(self._request, position=start, throttle=throttle, wire_formats=())
         unwanted = set(asked.stream.schema.names) - set(asked.columns or ())
-        batches = iter(self._source.read(asked))
-        try:
+        with closing(self._batches(asked)) as batches:
             for batch in batches:
                 if asked.columns:  # a source may give more, and no more should leave it
                     kept = [
@@ -115,9 +118,11 @@ class _EncryptedRead:
                         if name in asked.columns or (asked.others and name not in unwanted)
                     ]
                     batch = replace(batch, data=batch.data.select(kept))
-                yield self._seal.pack(batch)
-        finally:
-            getattr(batches, "close", lambda: None)()
+                yield self._cipher.pack(batch)
+
+    def _batches(self, request: setu.ReadRequest) -> Generator[setu.Batch, None, None]:
+        """Closing it closes the source's read, if that is a generator."""
+        yield from self._source.plugin.read(request)
 
     def close(self) -> None:
         pass

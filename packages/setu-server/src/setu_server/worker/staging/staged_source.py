@@ -7,14 +7,13 @@ positions. So staged files are only a cache: whatever is missing is extracted ag
 
 from __future__ import annotations
 
-import inspect
 import json
 import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeVar
 
 import setu
 from setu_pipelines.store import digest
@@ -25,12 +24,30 @@ from setu_server.worker.staging.extraction import Parts
 
 log = logging.getLogger(__name__)
 
+_Capability = TypeVar("_Capability")
 Extractor = Callable[[setu.ReadRequest, Parts, str, threading.Event], None]
 """Fills the parts' folders under a key, and stops when the event is set."""
 
 
-class StagedSource:
-    """Stands in for `origin`. A read of more than `most_direct` rows is staged; if None, any is.
+@dataclass(frozen=True)
+class StagedSource(setu.ConfiguredSource):
+    """`origin` with a `StagedReader` as its plugin, and with the same capabilities."""
+
+    origin: setu.ConfiguredSource
+    label: str
+    """Its identity."""
+
+    @property
+    def identity(self) -> str:
+        return self.label
+
+    def capability(self, protocol: type[_Capability]) -> _Capability | None:
+        found = self.origin.capability(protocol)
+        return found and (super().capability(protocol) or found)
+
+
+class StagedReader:
+    """Stages a read of more than `most_direct` rows; if that is None, any read.
 
     With `ahead`, a stream's parts are all extracted when the first is read, which frees the source.
     """
@@ -45,31 +62,32 @@ class StagedSource:
         *,
         most_direct: int | None,
         ahead: bool,
-        unsealed_root: str,
+        legacy_root: str,
     ) -> None:
         self._registry, self._origin, self._extract, self._area = registry, origin, extract, area
-        self._most_direct, self._ahead, self._unsealed_root = most_direct, ahead, unsealed_root
+        self._most_direct, self._ahead, self._legacy_root = most_direct, ahead, legacy_root
         self._stop = _LinkedEvent(cancel)
         self._remaining: dict[str, int | None] = {}
         self._unstaged: dict[str, list[setu.Position]] = {}
         self._known: dict[str, dict[str, tuple[str, setu.Position | None]]] = defaultdict(dict)
         """By stream, where the source's positions lie in blobs. They outlast a wider schema."""
         self._extracting: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        # The runner tells a source's capabilities by its attributes.
-        for name in dir(origin):
-            if not (name.startswith("_") or hasattr(self, name)) and _is_method(origin, name):
-                setattr(self, name, getattr(origin, name))
-        if hasattr(origin, "horizon"):
-            self.horizon = self._horizon
-        if hasattr(origin, "plan_parts"):
-            self.plan_parts = self._plan_parts
 
-    def _horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
+    def test(self) -> None:
+        self._origin.test()
+
+    def discover(self) -> Sequence[setu.Stream]:
+        return [*self._origin.discover()]
+
+    def cursor_candidates(self, stream: setu.Stream) -> Sequence[tuple[str, str]]:
+        return [*self._origin.cursor_candidates(stream)]
+
+    def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
         found: setu.Horizon = self._origin.horizon(stream, window, memo)
         self._remaining[stream.qualified_name] = found.remaining
         return found
 
-    def _plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
+    def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         self._forget(request.stream)
         starts = [*self._origin.plan_parts(request)]
         self._unstaged[request.stream.qualified_name] = starts if self._ahead else []
@@ -77,7 +95,7 @@ class StagedSource:
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         if request.position and request.position.version == legacy.POSITION:
-            yield from legacy.read(self._registry, self._unsealed_root, request)
+            yield from legacy.read(self._registry, self._legacy_root, request)
             return
         if request.position is None:
             self._forget(request.stream)
@@ -86,12 +104,12 @@ class StagedSource:
             return
         known = self._known[request.stream.qualified_name]
         folder, start = known.get(_text(request.position)) or (self._stage(request), None)
-        seal = BatchCipher(self._area.key)
+        cipher = BatchCipher(self._area.key)
         try:
             with self._registry.source({"kind": "blob", "path": folder}) as blobs:
                 inner = setu.ReadRequest(stream=blobs.discover()[0], position=start, batch_rows=1)
                 for staged in blobs.plugin.read(inner):
-                    batch = seal.unpack(staged.data.to_pylist()[0])
+                    batch = cipher.unpack(staged.data.to_pylist()[0])
                     if batch.position:
                         known[_text(batch.position)] = folder, staged.position
                     yield batch
@@ -156,10 +174,6 @@ class StagedSource:
 
 def _text(position: setu.Position | None) -> str:
     return json.dumps(position and asdict(position))
-
-
-def _is_method(origin: Any, name: str) -> bool:
-    return callable(inspect.getattr_static(origin, name))
 
 
 class _LinkedEvent(threading.Event):
