@@ -14,8 +14,8 @@ from compatibility.folders import sql, thaw
 from setu_pipelines import Workspace
 from setu_pipelines.cli import main
 from setu_pipelines.store import unseal
+from setu_pipelines.store.connections import find_connection
 from setu_server.access.agent_tokens import identify_agent
-from setu_server.access.credentials import find_connection
 from setu_server.access.tokens import identify
 from setu_server.scheduler.ticks import fire
 from setu_server.worker import leases
@@ -89,7 +89,7 @@ def test_tokens_and_sealed_secrets_still_open(opened):
     with Workspace() as workspace:
         assert identify(workspace.database, "setu_example").role == "viewer"
         assert identify_agent(workspace.database, "setu_agent_example") == "branch"
-        options = unseal(workspace.home, find_connection(workspace, "shop").sealed)
+        options = unseal(workspace.home, find_connection(workspace.database, "shop").sealed)
         assert options == {"url": "postgresql://app:example@db.invalid/shop"}
 
 

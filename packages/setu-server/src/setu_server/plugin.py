@@ -72,7 +72,7 @@ def setu_document_keys() -> Mapping[str, Any]:
 def setu_limits(workspace: Workspace) -> Limits:
     from setu_server.access.allowlists import AllowLists
 
-    return AllowLists(workspace)
+    return AllowLists(workspace.store, workspace.environ)
 
 
 @hookimpl
@@ -160,7 +160,7 @@ def setu_wrap_run(
         if pipeline.name and live and any(pipeline.settings(s).cursor for s in pipeline.steps):
             from setu_server.worker.backfill.lock import wait_for_window
 
-            observers.append(wait_for_window(workspace, pipeline.name, request))
+            observers.append(wait_for_window(workspace.store, pipeline.name, request))
         if pipeline.definition.saved_as or pipeline.definition.data.keys() & {"policy", "alerts"}:
             from setu_server.governance.run_monitor import monitored
 

@@ -82,9 +82,9 @@ def test_a_damaged_staged_file_is_caught(workspace, save, run, work, sql, stage,
     )
     save(source="sqlite:///in.db")
     stage(1)
-    staged = staged_source.StagedSource._stage
+    staged = staged_source.StagedReader._stage
     with monkeypatch.context() as patch:
-        patch.setattr(staged_source.StagedSource, "_stage", damaging)
+        patch.setattr(staged_source.StagedReader, "_stage", damaging)
         assert "does not match its checksum" in run().error
     assert sql("out.db", "SELECT id FROM t") == []
     queue.enqueue(workspace, "p", ME, restart=True)

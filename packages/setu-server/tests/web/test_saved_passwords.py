@@ -19,8 +19,8 @@ from setu_pipelines import build
 from setu_pipelines.cli import main
 from setu_pipelines.host import pipeline_of_run, saved_definition
 from setu_pipelines.store import digest, unseal
+from setu_pipelines.store.connections import find_connection
 from setu_pipelines.store.runs import get_run
-from setu_server.access.credentials import find_connection
 from setu_server.governance.alerts import delivery
 from setu_server.governance.policies.clearances import list_clearances
 from setu_server.store import tables
@@ -62,7 +62,7 @@ def test_the_api_keeps_and_gives_no_part_of_any_password(scheme, admin, workspac
             )
             if answer.is_success:
                 saved += 1
-                assert unseal(workspace.home, find_connection(workspace, "a").sealed) == {
+                assert unseal(workspace.home, find_connection(workspace.database, "a").sealed) == {
                     "url": url
                 }
             text = json.dumps({"source": url, "destination": "out.db"})
@@ -169,7 +169,7 @@ def test_passwords_that_were_stored_in_clear_are_sealed(workspace, admin, monkey
     for run_id in "r1", "r2":
         again = pipeline_of_run(workspace, get_run(workspace.database, run_id))
         assert again.endpoints["source"]["url"] == SPACED
-    shop = find_connection(workspace, "shop")
+    shop = find_connection(workspace.database, "shop")
     assert (unseal(workspace.home, shop.sealed), shop.limited) == ({"url": SPACED}, False)
     assert list_clearances(workspace.database) == {"shop": "restricted"}
     sent = []

@@ -14,7 +14,7 @@ from typing import Literal
 from urllib.parse import unquote
 
 import setu
-from setu_pipelines import Workspace
+from setu_pipelines.host import Store
 from setu_server.store import audit
 from setu_server.store.audit import Actor
 from setu_server.store.tables import allowed
@@ -38,17 +38,17 @@ class Allowance:
     value: str
 
 
-def files_folder(workspace: Workspace) -> Path:
+def files_folder(store: Store) -> Path:
     """Always allowed, and where relative paths start."""
-    return workspace.store.folder("files")
+    return store.folder("files")
 
 
-def list_allowed(workspace: Workspace) -> list[Allowance]:
-    rows = workspace.database.rows(allowed.select().order_by(*allowed.c))
+def list_allowed(store: Store) -> list[Allowance]:
+    rows = store.database.rows(allowed.select().order_by(*allowed.c))
     return [Allowance(**row) for row in rows]
 
 
-def allow(workspace: Workspace, kind: Kind, value: str, actor: Actor) -> Allowance:
+def allow(store: Store, kind: Kind, value: str, actor: Actor) -> Allowance:
     if kind == "variable":
         if not re.fullmatch(r"[A-Za-z_]\w*\*?", value) or value.startswith("SETU_"):
             raise setu.ConfigError(
@@ -61,19 +61,19 @@ def allow(workspace: Workspace, kind: Kind, value: str, actor: Actor) -> Allowan
         value = value.rstrip("/")
     elif not os.path.isabs(value):
         raise setu.ConfigError(f"give the whole path, such as /data/exports, and not {value!r}")
-    elif _exposes_state(workspace, value := os.path.normpath(value)):
+    elif _exposes_state(store, value := os.path.normpath(value)):
         raise setu.ConfigError(
             f"{value} would open Setu's own state and keys to pipelines; allow a folder beside it"
         )
-    with workspace.database.write() as connection:
-        connection.execute(workspace.database.upsert(allowed, {"kind": kind, "value": value}))
+    with store.database.write() as connection:
+        connection.execute(store.database.upsert(allowed, {"kind": kind, "value": value}))
         connection.execute(audit.entry(actor, f"{kind}.allow", value))
     return Allowance(kind, value)
 
 
-def disallow(workspace: Workspace, kind: Kind, value: str, actor: Actor) -> None:
+def disallow(store: Store, kind: Kind, value: str, actor: Actor) -> None:
     row = allowed.delete().where(allowed.c.kind == kind, allowed.c.value == value)
-    with workspace.database.write() as connection:
+    with store.database.write() as connection:
         if not connection.execute(row).rowcount:
             raise setu.ConfigError(
                 f"the {kind} {value!r} is not on the list; see `setu allow list`"
@@ -84,9 +84,9 @@ def disallow(workspace: Workspace, kind: Kind, value: str, actor: Actor) -> None
 class AllowLists:
     """The allow-lists as they are now, for `setu_pipelines.hooks.Limits`."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        found = list_allowed(workspace)
+    def __init__(self, store: Store, environ: Mapping[str, str]) -> None:
+        self._store, self._environ = store, environ
+        found = list_allowed(store)
         self._names = [each.value for each in found if each.kind == "variable"]
         self._places = [each.value for each in found if each.kind == "path"]
 
@@ -94,15 +94,15 @@ class AllowLists:
     def environ(self) -> Mapping[str, str]:
         return {
             name: value
-            for name, value in self._workspace.environ.items()
+            for name, value in self._environ.items()
             if any(fnmatchcase(name, each) for each in self._names) and not name.startswith("SETU_")
         }
 
     @cached_property
     def _roots(self) -> list[str]:
         folders = (each for each in self._places if "://" not in each)
-        safe = (each for each in folders if not _exposes_state(self._workspace, each))
-        return [os.path.realpath(each) for each in (str(files_folder(self._workspace)), *safe)]
+        safe = (each for each in folders if not _exposes_state(self._store, each))
+        return [os.path.realpath(each) for each in (str(files_folder(self._store)), *safe)]
 
     def check_path(self, location: str, schemes: Sequence[str] = ()) -> None:
         scheme, is_url, rest = location.partition("://")
@@ -119,7 +119,7 @@ class AllowLists:
         if not fits:
             raise setu.ConfigError(
                 f"{setu.redact(location)} is outside what the server may use; choose a path under "
-                f"{files_folder(self._workspace)}, or have an admin allow it under Settings"
+                f"{files_folder(self._store)}, or have an admin allow it under Settings"
             )
 
     def check_url(self, url: str) -> None:
@@ -192,12 +192,9 @@ def _links_below(folder: str) -> Iterator[str]:
         yield from filter(os.path.islink, (os.path.join(parent, n) for n in (*folders, *files)))
 
 
-def _exposes_state(workspace: Workspace, path: str) -> bool:
-    folder, home = Path(os.path.realpath(path)), workspace.home.resolve()
-    own = [home, *([Path(file).resolve()] if (file := _state_file(workspace)) else [])]
+def _exposes_state(store: Store, path: str) -> bool:
+    folder, home = Path(os.path.realpath(path)), store.home.resolve()
+    file = store.database.is_sqlite and store.database.engine.url.database
+    own = [home, Path(file).resolve()] if file else [home]
     inside = folder.is_relative_to(home) and not folder.is_relative_to(home / "files")
     return inside or any(each.is_relative_to(folder) for each in own)
-
-
-def _state_file(workspace: Workspace) -> str | None:
-    return workspace.database.engine.url.database if workspace.database.is_sqlite else None

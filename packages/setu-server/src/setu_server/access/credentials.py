@@ -19,15 +19,11 @@ from setu_pipelines.host import (
     value_at,
 )
 from setu_pipelines.store import Connection, seal, timestamp, unseal
-from setu_pipelines.store.connections import list_connections, store_connection
+from setu_pipelines.store.connections import find_connection, store_connection
 from setu_server.access.allowlists import files_folder
 
 # For free mappings, such as headers, whose schema cannot mark a secret.
 _SECRET_NAME = re.compile(r"(?i)authorization|cookie|password|secret|token$|[-_i]key$")
-
-
-def find_connection(workspace: Workspace, name: str | None) -> Connection | None:
-    return next((each for each in list_connections(workspace.database) if each.name == name), None)
 
 
 def save_encrypted_connection(
@@ -50,7 +46,7 @@ def with_kept_secrets(
 
     A secret is kept only while kind and addresses stay, or it could be sent somewhere else.
     """
-    whole, saved = deepcopy(dict(options)), find_connection(workspace, name)
+    whole, saved = deepcopy(dict(options)), find_connection(workspace.database, name or "")
     shown = dict(_texts(saved.options)) if saved and saved.sealed else {}
     given = dict(_texts(options))
     moved = any(
@@ -64,7 +60,7 @@ def with_kept_secrets(
         value_at(whole, where[:-1])[where[-1]] = value_at(
             unseal(workspace.home, saved.sealed), where
         )
-    return whole, Path(saved.folder) if saved else files_folder(workspace)
+    return whole, Path(saved.folder) if saved else files_folder(workspace.store)
 
 
 def _masked(options: Mapping[str, Any], known: Mapping[Where, str]) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class NewAllowance(Body):
 
 @router.get("/me")
 def get_me(caller: Viewer) -> Me:
-    return Me(**vars(caller.token), folder=str(allowlists.files_folder(caller.workspace)))
+    return Me(**vars(caller.token), folder=str(allowlists.files_folder(caller.workspace.store)))
 
 
 @router.get("/tokens")
@@ -74,18 +74,20 @@ def revoke_token(caller: Admin, name: str) -> None:
 @router.get("/allowed")
 def list_allowed(caller: Viewer, paging: Paging) -> Page[Allowance]:
     """The paths and variables that pipelines may use through the server."""
-    return paging.of(allowlists.list_allowed(caller.workspace), lambda e: f"{e.kind} {e.value}")
+    return paging.of(
+        allowlists.list_allowed(caller.workspace.store), lambda e: f"{e.kind} {e.value}"
+    )
 
 
 @router.post("/allowed", status_code=201)
 def allow(caller: Admin, new: NewAllowance) -> Allowance:
-    return allowlists.allow(caller.workspace, new.kind, new.value, caller.token.actor)
+    return allowlists.allow(caller.workspace.store, new.kind, new.value, caller.token.actor)
 
 
 @router.delete("/allowed", status_code=204)
 def disallow(caller: Admin, kind: allowlists.Kind, value: str) -> None:
     with refused_as(404):
-        allowlists.disallow(caller.workspace, kind, value, caller.token.actor)
+        allowlists.disallow(caller.workspace.store, kind, value, caller.token.actor)
 
 
 @router.get("/agents")

@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from setu_pipelines.store import Page
-from setu_server.api.dependencies import Operator, Paging, Viewer, WithReason
+from setu_server.api.dependencies import Operator, Paging, Reason, Viewer
 from setu_server.api.errors import refused_as
 from setu_server.governance.metrics.prometheus import CONTENT_TYPE, render_metrics
 from setu_server.store import alerts
@@ -29,8 +29,7 @@ def list_alerts(
 
 
 @router.post("/alerts/{id}/acknowledge")
-def acknowledge_alert(caller: Operator, id: int, why: WithReason | None = None) -> alerts.Alert:
-    reason = why.reason if why else ""
+def acknowledge_alert(caller: Operator, id: int, reason: Reason) -> alerts.Alert:
     with refused_as(404):
         return alerts.acknowledge_alert(caller.database, id, caller.token.actor, reason)
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+import setu
 from setu_pipelines.host import describe_plugin, document_schema
 from setu_pipelines.store import Page
 from setu_server.api.dependencies import Paging, Viewer
@@ -36,12 +37,6 @@ class PluginDetail(Plugin):
     options: dict[str, Any] = Field(description="A JSON Schema, draft 2020-12.")
 
 
-class Template(BaseModel):
-    name: str
-    description: str
-    document: str
-
-
 @router.get("/plugins")
 def list_plugins(caller: Viewer, paging: Paging, role: Role | None = None) -> Page[Plugin]:
     registry = caller.workspace.registry
@@ -58,9 +53,9 @@ def get_plugin(caller: Viewer, role: Role, kind: str) -> PluginDetail:
 
 
 @router.get("/templates")
-def list_templates(caller: Viewer, paging: Paging) -> Page[Template]:
+def list_templates(caller: Viewer, paging: Paging) -> Page[setu.Template]:
     """Pipelines that Domain Packs offer as a start."""
-    found = (Template(**vars(each)) for each, _ in caller.workspace.registry.templates)
+    found = (each for each, _ in caller.workspace.registry.templates)
     return paging.of(found, lambda each: each.name)
 
 

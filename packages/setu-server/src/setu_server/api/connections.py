@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from fastapi import APIRouter, HTTPException
@@ -92,7 +91,7 @@ def list_connections(caller: Viewer, paging: Paging) -> Page[Connection]:
 
 @router.get("/connections/{name}")
 def get_connection(caller: Viewer, name: str) -> Connection:
-    if saved := credentials.find_connection(caller.workspace, name):
+    if saved := connections.find_connection(caller.database, name):
         return _shown(caller, saved, list_clearances(caller.database))
     raise HTTPException(404, f"no connection is named {name!r}")
 
@@ -101,7 +100,7 @@ def get_connection(caller: Viewer, name: str) -> Connection:
 def save_connection(caller: Admin, name: str, edit: ConnectionEdit) -> Connection:
     """Secrets are stored encrypted, and no route returns them. Nothing is contacted."""
     with caller.database.lock(f"connection {name}", wait=True):
-        if not edit.replace and credentials.find_connection(caller.workspace, name):
+        if not edit.replace and connections.find_connection(caller.database, name):
             raise HTTPException(409, f"a connection is already named {name!r}; choose another")
         credentials.save_encrypted_connection(caller.workspace, name, edit.options)
     caller.record("connection.save", name)
@@ -121,7 +120,7 @@ def remove_connection(caller: Admin, name: str) -> None:
 def test_connection(caller: Operator, test: TestRequest) -> TestReply:
     """Reach the system. If that fails, the status is 424."""
     workspace, given = caller.workspace, test.connection
-    folder: Path = files_folder(workspace)
+    folder = files_folder(workspace.store)
     if isinstance(given, dict) and "connection" not in given:
         if test.replaces and not caller.token.has("admin"):
             raise HTTPException(403, "only an admin may try a saved secret with other options")
@@ -133,7 +132,7 @@ def test_connection(caller: Operator, test: TestRequest) -> TestReply:
 @router.post("/discover")
 def discover_streams(caller: Operator, paging: Paging, wanted: DiscoverRequest) -> Page[Stream]:
     """A source's streams, with their columns and advice on cursors."""
-    folder = files_folder(caller.workspace)
+    folder = files_folder(caller.workspace.store)
     found = describe_streams(
         caller.workspace, wanted.connection, wanted.streams, wanted.query, folder
     )

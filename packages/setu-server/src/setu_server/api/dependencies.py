@@ -77,3 +77,11 @@ class Body(BaseModel):
 
 class WithReason(Body):
     reason: str = Field(default="", max_length=1000, description="Why, for the audit log.")
+
+
+def _reason(why: WithReason | None = None) -> str:
+    return why.reason if why else ""
+
+
+Reason = Annotated[str, Depends(_reason)]
+"""From a body that holds nothing else, and may be left out."""

@@ -31,7 +31,7 @@ def saved_pipeline(
 
 def draft_definition(caller: Caller, text: str, name: str | None) -> Definition:
     """The saved pipeline of that name if `text` is just what it says; otherwise a limited one."""
-    folder = files_folder(caller.workspace)
+    folder = files_folder(caller.workspace.store)
     with suppress(setu.ConfigError):
         current = get_version(caller.database, name or "")
         if current.text == text:

@@ -14,7 +14,7 @@ from setu_pipelines import build, host
 from setu_pipelines.host import saved_definition
 from setu_pipelines.store import Page, Run, pipelines
 from setu_server.api import documents
-from setu_server.api.dependencies import Caller, Operator, Paging, Viewer, WithReason
+from setu_server.api.dependencies import Caller, Operator, Paging, Reason, Viewer, WithReason
 from setu_server.api.errors import refused_as
 from setu_server.api.redaction import visible_trials
 from setu_server.governance.rollouts import versions as rollouts
@@ -125,10 +125,10 @@ def list_trials(caller: Viewer, paging: Paging, name: str) -> Page[rollouts.Tria
 
 
 @router.post("/{name}/promote")
-def promote_version(caller: Operator, name: str, why: WithReason | None = None) -> rollouts.Trial:
+def promote_version(caller: Operator, name: str, reason: Reason) -> rollouts.Trial:
     """Put the latest version in force, however its trial went."""
     documents.saved_pipeline(caller, name, latest=True)
-    return rollouts.promote(caller.database, name, caller.token.actor, why.reason if why else "")
+    return rollouts.promote(caller.database, name, caller.token.actor, reason)
 
 
 def _may_change(caller: Caller, name: str) -> None:

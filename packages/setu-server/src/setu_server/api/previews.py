@@ -141,7 +141,7 @@ def _stage(stage: setu.host.StagePreview) -> Stage:
     return Stage(
         stage=stage.stage,
         columns=[
-            PreviewColumn(name=each.name, type=setu.logical_type(each) or str(each.type))
+            PreviewColumn(name=each.name, type=setu.logical_type(each) or setu.type_name(each.type))
             for each in stage.data.schema
         ],
         rows=[row for batch in stage.data.to_batches() for row in setu.text_rows(batch)],

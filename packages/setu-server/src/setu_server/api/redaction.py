@@ -35,13 +35,13 @@ _NO_RUN = "hidden until its run is in the history"
 
 def visible_rejects(caller: Caller, rejects: Sequence[Reject]) -> list[Reject]:
     @cache
-    def judge(run_id: str, pipeline: str | None) -> tuple[list[Run], str | None]:
+    def runs_and_reason(run_id: str, pipeline: str | None) -> tuple[list[Run], str | None]:
         own = [run for run in runs.named_runs(caller.database, run_id) if run.pipeline == pipeline]
         reasons = (_reason_to_hide(caller, run) for run in own)
         return own, next(filter(None, reasons), None) if own else _NO_RUN
 
     def visible(reject: Reject) -> Reject:
-        own, reason = judge(reject.run_id, reject.pipeline)
+        own, reason = runs_and_reason(reject.run_id, reject.pipeline)
         if reason:
             return replace(reject, row=dict.fromkeys(reject.row, setu.MASK), reasons=[reason])
         # An operator can preview the source, but a viewer has no other way to its columns.

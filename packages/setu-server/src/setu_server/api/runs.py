@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
 from setu_pipelines.store import FINISHED, Page, Run, runs
 from setu_server.api import documents
-from setu_server.api.dependencies import Caller, Operator, Paging, Viewer, WithReason
+from setu_server.api.dependencies import Caller, Operator, Paging, Reason, Viewer, WithReason
 from setu_server.store import jobs
 from setu_server.store.jobs import Job
 from setu_server.store.tables import OPEN
@@ -68,8 +66,9 @@ def list_jobs(
     kind: str | None = None,
 ) -> Page[Job]:
     """The queue, newest first. A job's id is its run's."""
-    wanted: dict[str, Any] = {"pipeline": pipeline, "status": status, "kind": kind}
-    return jobs.list_jobs(caller.database, **wanted, **vars(paging))
+    return jobs.list_jobs(
+        caller.database, pipeline=pipeline, status=status, kind=kind, **vars(paging)
+    )
 
 
 @router.get("/runs/{id}")
@@ -85,20 +84,20 @@ def get_run(caller: Viewer, id: str) -> RunStatus:
 
 
 @router.post("/runs/{id}/cancel")
-def cancel_run(caller: Operator, id: str, why: WithReason | None = None) -> RunStatus:
+def cancel_run(caller: Operator, id: str, reason: Reason) -> RunStatus:
     """A run or a backfill stops at its next batch, and can be resumed."""
     _require_job(caller, id, "stop it where it was started")
-    queue.cancel_job(caller.database, id, caller.token.actor, why.reason if why else "")
+    queue.cancel_job(caller.database, id, caller.token.actor, reason)
     return get_run(caller, id)
 
 
 @router.post("/runs/{id}/resume", status_code=202)
-def resume_run(caller: Operator, id: str, why: WithReason | None = None) -> RunStatus:
+def resume_run(caller: Operator, id: str, reason: Reason) -> RunStatus:
     """Go on from its last commit."""
     documents.saved_pipeline(
         caller, _require_job(caller, id, f"give `setu runs resume {id}`").pipeline
     )
-    queue.resume_job(caller.workspace, id, caller.token.actor, why.reason if why else "")
+    queue.resume_job(caller.workspace, id, caller.token.actor, reason)
     return get_run(caller, id)
 
 

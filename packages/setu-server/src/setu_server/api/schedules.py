@@ -9,7 +9,7 @@ from pydantic import Field
 
 from setu_pipelines.store import Page
 from setu_server.api import documents
-from setu_server.api.dependencies import Caller, Operator, Paging, Viewer, WithReason
+from setu_server.api.dependencies import Caller, Operator, Paging, Reason, Viewer, WithReason
 from setu_server.api.errors import refused_as
 from setu_server.scheduler import schedules
 from setu_server.scheduler.schedules import Schedule
@@ -35,19 +35,19 @@ def list_schedules(caller: Viewer, paging: Paging, pipeline: str | None = None) 
 
 
 @router.post("/schedules/{name}/pause")
-def pause_schedule(caller: Operator, name: str, why: WithReason | None = None) -> Schedule:
-    return _change(schedules.pause_schedule, caller, name, why)
+def pause_schedule(caller: Operator, name: str, reason: Reason) -> Schedule:
+    return _change(schedules.pause_schedule, caller, name, reason)
 
 
 @router.post("/schedules/{name}/resume")
-def resume_schedule(caller: Operator, name: str, why: WithReason | None = None) -> Schedule:
-    return _change(schedules.resume_schedule, caller, name, why)
+def resume_schedule(caller: Operator, name: str, reason: Reason) -> Schedule:
+    return _change(schedules.resume_schedule, caller, name, reason)
 
 
 @router.post("/schedules/{name}/reset")
-def reset_breaker(caller: Operator, name: str, why: WithReason | None = None) -> Schedule:
+def reset_breaker(caller: Operator, name: str, reason: Reason) -> Schedule:
     """Let a schedule that repeated failures have stopped fire again."""
-    return _change(schedules.reset_breaker, caller, name, why)
+    return _change(schedules.reset_breaker, caller, name, reason)
 
 
 @router.post("/pipelines/{name}/backfills", status_code=202)
@@ -62,10 +62,8 @@ def list_backfills(caller: Viewer, paging: Paging, pipeline: str | None = None) 
     return list_jobs(caller.database, kind="backfill", pipeline=pipeline, **vars(paging))
 
 
-def _change(
-    change: Callable[..., Schedule], caller: Caller, name: str, why: WithReason | None
-) -> Schedule:
+def _change(change: Callable[..., Schedule], caller: Caller, name: str, reason: str) -> Schedule:
     documents.saved_pipeline(caller, name)
     with refused_as(404):
         schedules.get_schedule(caller.workspace, name)
-    return change(caller.workspace, name, caller.token.actor, why.reason if why else "")
+    return change(caller.workspace, name, caller.token.actor, reason)

@@ -96,7 +96,8 @@ def allow() -> None:
 @click.pass_obj
 def add_allowance(workspace: Workspace, kind: Any, value: str) -> None:
     """Allow a folder, file or s3://BUCKET/PREFIX; or a variable, such as SHOP_URL or 'SHOP_*'."""
-    say(f"allowed {allowlists.allow(workspace, kind, _whole(kind, value), Actor.local()).value}")
+    allowed = allowlists.allow(workspace.store, kind, _whole(kind, value), Actor.local())
+    say(f"allowed {allowed.value}")
 
 
 @allow.command("list")
@@ -104,7 +105,7 @@ def add_allowance(workspace: Workspace, kind: Any, value: str) -> None:
 @click.pass_obj
 def list_allowed(workspace: Workspace, as_json: bool) -> None:
     """List what is allowed, beside the folder SETU_HOME/files."""
-    found = allowlists.list_allowed(workspace)
+    found = allowlists.list_allowed(workspace.store)
     if as_json:
         show_json({"allowed": found})
     else:
@@ -117,7 +118,7 @@ def list_allowed(workspace: Workspace, as_json: bool) -> None:
 @click.pass_obj
 def remove_allowance(workspace: Workspace, kind: Any, value: str) -> None:
     """Take it off the list. Pipelines that use it fail from their next run."""
-    allowlists.disallow(workspace, kind, _whole(kind, value), Actor.local())
+    allowlists.disallow(workspace.store, kind, _whole(kind, value), Actor.local())
     say(f"removed {value}")
 
 

@@ -25,7 +25,18 @@ from setu_server.store import alerts as stored
 from setu_server.store.audit import Actor
 
 
-@click.command("list")
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def alerts(context: click.Context, as_json: bool) -> None:
+    """List alerts, and acknowledge them."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_alerts, as_json=as_json)
+    elif as_json:
+        raise click.UsageError(f"put --json after {context.invoked_subcommand}")
+
+
+@alerts.command("list")
 @click.option("--pipeline", metavar="NAME", help="Only this pipeline's.")
 @click.option(
     "--status",
@@ -54,17 +65,6 @@ def list_alerts(workspace: Workspace, /, as_json: bool, status: str, **wanted: A
         show_more(page.next)
     else:
         say(f"there are no {only + ' ' if only else ''}alerts")
-
-
-@click.group(invoke_without_command=True, commands=[list_alerts])
-@json_option
-@click.pass_context
-def alerts(context: click.Context, as_json: bool) -> None:
-    """List alerts, and acknowledge them."""
-    if context.invoked_subcommand is None:
-        context.invoke(list_alerts, as_json=as_json)
-    elif as_json:
-        raise click.UsageError(f"put --json after {context.invoked_subcommand}")
 
 
 @alerts.command()

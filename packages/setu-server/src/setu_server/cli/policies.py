@@ -66,13 +66,13 @@ def rollouts() -> None:
 @click.pass_obj
 def show_rollout(workspace: Workspace, name: str, as_json: bool) -> None:
     """Show which version is in force, and how each trial went."""
-    latest, standing = get_version(workspace.database, name).version, in_force(workspace, name)
+    latest, current = get_version(workspace.database, name).version, in_force(workspace, name)
     trials = shown_trials(workspace, name)
     if as_json:
-        show_json({"in_force": standing.version, "latest": latest, "trials": trials})
+        show_json({"in_force": current.version, "latest": latest, "trials": trials})
         return
-    show(f"version {standing.version} of {name} is in force")
-    if latest not in (standing.version, *(each.version for each in trials)):
+    show(f"version {current.version} of {name} is in force")
+    if latest not in (current.version, *(each.version for each in trials)):
         show(f"version {latest} is tried by its next run, or by `setu rollouts try {name}`")
     if not trials:
         return

@@ -43,16 +43,16 @@ _PAGES = (
 )
 
 
-def mount_console(api: FastAPI) -> None:
+def mount_console(app: FastAPI) -> None:
     """NiceGUI keeps one application for the whole process, so call this once."""
     for each in _PAGES:
-        each.register(api)
+        each.register(app)
     nicegui.app.add_static_files("/static", _STATIC, max_cache_age=0)
     ui.add_head_html('<link rel="stylesheet" href="/static/console.css">', shared=True)
     ui.add_head_html('<script type="module" src="/static/keys.js"></script>', shared=True)
     ui.run_with(
-        api,
-        root=layout.not_found(api),
+        app,
+        root=layout.not_found(app),
         title="Setu",
         favicon=(_STATIC / "logo.svg").read_text("utf-8"),
         language="en-US",

@@ -36,8 +36,8 @@ def url_path(*parts: object) -> str:
 class ApiClient:
     """One open page. Every call passes the API's checks, so a revoked token stops at once."""
 
-    def __init__(self, api: FastAPI, request: Request) -> None:
-        self._transport = httpx.ASGITransport(api, raise_app_exceptions=False)
+    def __init__(self, app: FastAPI, request: Request) -> None:
+        self._transport = httpx.ASGITransport(app, raise_app_exceptions=False)
         self._cookie = f"{COOKIE}={request.state.secret}"
         self.token: Token = request.state.token
         self.given = {**request.query_params, **request.path_params}

@@ -232,7 +232,7 @@ def form_dialog(
     value: Any = None,
     context: Context | None = None,
 ) -> None:
-    """A dialog that stays open, as typed, for as long as `submit` raises a `Refusal`."""
+    """A dialog that stays open, as typed, for as long as `submit` raises an `ApiError`."""
 
     async def send() -> None:
         try:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 from nicegui import ui
 
+from setu_pipelines.cli import counted
 from setu_server.console.client import Json, reference, url_path
 from setu_server.console.widgets import (
     Action,
     box,
     card,
-    counted,
     duration,
     relative_time,
     text,
@@ -30,7 +30,7 @@ def run_charts(runs: Sequence[Json]) -> None:
         _bars("Duration", runs[::-1], "seconds", duration)
 
 
-def _bars(title: str, runs: Sequence[Json], key: str, spell: Callable[[float], str]) -> None:
+def _bars(title: str, runs: Sequence[Json], key: str, show: Callable[[float], str]) -> None:
     top = max(1, *(run[key] for run in runs))
     about = (
         f"The last {len(runs)} runs; red failed, amber is partial"
@@ -39,14 +39,14 @@ def _bars(title: str, runs: Sequence[Json], key: str, spell: Callable[[float], s
     )
     with card(title, about), box("chart"):
         with box("scale"):
-            text(spell(top))
+            text(show(top))
             text("0")
         with box("bars"):
             for run in runs:
                 bar = ui.link(target=url_path("runs", reference(run))).classes(
                     _TONES.get(run["status"], "busy")
                 )
-                about = f"{run['pipeline'] or 'copy'}: {spell(run[key])}, {run['status']}"
+                about = f"{run['pipeline'] or 'copy'}: {show(run[key])}, {run['status']}"
                 bar.style(f"height: {run[key] / top:.1%}").props.update(title=about, tabindex=-1)
         with box("span").style(f"max-width: {31 * len(runs)}px"):
             for run in (runs[0], runs[-1]) if len(runs) >= 5 else runs[:1]:

@@ -37,25 +37,25 @@ class Page:
     draw: Callable[[ApiClient], Awaitable[None]]
     role: Role = "viewer"
 
-    def register(self, api: FastAPI) -> None:
+    def register(self, app: FastAPI) -> None:
         @ui.page(self.path, title=f"{self.section} · Setu", response_timeout=30)
         async def page(request: Request) -> None:
-            await self.show(api, request)
+            await self.show(app, request)
 
-    async def show(self, api: FastAPI, request: Request) -> None:
-        visit = ApiClient(api, request)
+    async def show(self, app: FastAPI, request: Request) -> None:
+        api = ApiClient(app, request)
         ui.dark_mode({"true": True, "false": False}.get(request.cookies.get("setu_dark", "")))
         ui.link("Skip to content", "#content").classes("skip")
         with box("shell"):
             with box("side"):
-                _navigation(visit, self.section)
+                _navigation(api, self.section)
             main = box("stack")
         with main:
             box(tag="a").props("name=content tabindex=-1").style("position: absolute")
             try:
-                if not visit.may(self.role):
+                if not api.may(self.role):
                     raise ApiError(403, f"it needs the {self.role} role; ask an admin")
-                await self.draw(visit)
+                await self.draw(api)
             except ApiError as refusal:
                 ui.status_code(refusal.status)
                 main.clear()
@@ -66,33 +66,33 @@ class Page:
                     link_button("Back to pipelines", "/")
 
 
-def not_found(api: FastAPI) -> Callable[[Request], Awaitable[Response | None]]:
+def not_found(app: FastAPI) -> Callable[[Request], Awaitable[Response | None]]:
     """The page for an address that no other has."""
 
-    async def refuse(visit: ApiClient) -> None:
+    async def refuse(api: ApiClient) -> None:
         raise ApiError(404, "there is nothing at this address")
 
     async def page(request: Request) -> Response | None:
         if request.url.path.startswith("/api/"):
             return reply(404, "no route has this method and path; /openapi.json lists them")
-        await Page("", "", refuse).show(api, request)
+        await Page("", "", refuse).show(app, request)
         return None
 
     return page
 
 
-def _navigation(visit: ApiClient, section: str) -> None:
+def _navigation(api: ApiClient, section: str) -> None:
     with box(tag="nav"):
         text("Setu", "brand")
         for name, path, icon, role in _SECTIONS:
-            if visit.may(role):
+            if api.may(role):
                 with ui.link(target=path).props("aria-current=page" * (name == section)):
                     ui.icon(f"o_{icon}")
                     text(name)
         with box("line who", "form").props("method=post action=/signout"):
             with box("grow"):
-                text(visit.token.name, "strong ellipsis")
-                text(visit.token.role.capitalize(), "muted small")
+                text(api.token.name, "strong ellipsis")
+                text(api.token.role.capitalize(), "muted small")
             icon_button("dark_mode", "Switch between light and dark").on(
                 "click", js_handler=_SWITCH_THEME
             )

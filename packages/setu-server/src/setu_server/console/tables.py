@@ -60,13 +60,13 @@ class Listing:
 
     def __init__(
         self,
-        visit: ApiClient,
+        api: ApiClient,
         path: str,
         columns: Columns | Callable[[list[Json]], None],
         nothing: Callable[[], object],
         **query: Any,
     ) -> None:
-        self._visit, self._path, self._columns, self._nothing = visit, path, columns, nothing
+        self._api, self._path, self._columns, self._nothing = api, path, columns, nothing
         self._query = query
         self._marks: list[str | None] = [None]
         self._place = box("stack")
@@ -78,7 +78,7 @@ class Listing:
 
     async def load(self) -> None:
         asked = self._query
-        page = await self._visit.get(self._path, **asked, limit=_PAGE, after=self._marks[-1])
+        page = await self._api.get(self._path, **asked, limit=_PAGE, after=self._marks[-1])
         if asked is not self._query:  # a later search has overtaken this one
             return
         self.items = page["items"]

@@ -40,10 +40,6 @@ def sentence(message: object) -> str:
     return (first.capitalize() if plain or first in ("there", "it") else first) + space + rest
 
 
-def counted(number: int, noun: str = "row") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def duration(seconds: float, precise: int = 1) -> str:
     for size, unit in (86400, "d"), (3600, "h"), (60, "min"):
         if seconds >= size:
@@ -71,18 +67,16 @@ def note(message: object, tone: str = "bad") -> ui.element:
     return text(sentence(message), f"note {tone}").props("role=alert")
 
 
-@contextmanager
-def heading(title: str, about: str = "", state: str = "") -> Iterator[None]:
-    """What is made inside becomes the page's actions."""
-    with box("line", "header"):
-        with box("grow"):
-            with box("line"):
-                text(title, tag="h1")
-                if state:
-                    status(state)
-            if about:
-                text(about, "muted", "p")
-        yield
+def heading(title: str, about: str = "", state: str = "") -> ui.element:
+    """What is made inside it becomes the page's actions."""
+    with box("line", "header") as made, box("grow"):
+        with box("line"):
+            text(title, tag="h1")
+            if state:
+                status(state)
+        if about:
+            text(about, "muted", "p")
+    return made
 
 
 def card(title: str = "", about: str = "") -> ui.element:
@@ -163,11 +157,10 @@ def dialog(title: str, about: str = "") -> Iterator[ui.dialog]:
         yield made
 
 
-@contextmanager
-def dialog_buttons(opened: ui.dialog) -> Iterator[None]:
-    with box("line justify-end foot"):
+def dialog_buttons(opened: ui.dialog) -> ui.element:
+    with box("line justify-end foot") as made:
         button("Cancel", opened.close, look="quiet")
-        yield
+    return made
 
 
 def confirm(title: str, about: str, label: str, action: Callable[[], Awaitable[Any]]) -> None:
@@ -207,5 +200,4 @@ def palette(title: str, plugins: Sequence[Json], choose: Callable[[Json], Any]) 
                             b.props["title"] = each["description"]
                             text(each["display_name"], "strong")
                             text(each["description"], "muted small")
-        with dialog_buttons(opened):
-            pass
+        dialog_buttons(opened)

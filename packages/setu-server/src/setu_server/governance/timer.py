@@ -1,4 +1,4 @@
-"""Looking at a run on a timer, since a run that is stuck or waiting sends no events."""
+"""A timer beside a run, since a run that is stuck or waiting sends no events."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def periodically(look: Callable[[], object], seconds: float) -> Iterator[None]:
+def periodically(action: Callable[[], object], seconds: float) -> Iterator[None]:
     over = threading.Event()
 
     def repeat() -> None:
         while not over.wait(seconds):
-            look()
+            action()
 
-    thread = threading.Thread(target=repeat, name="setu-watch", daemon=True)
+    thread = threading.Thread(target=repeat, name="setu-timer", daemon=True)
     thread.start()
     try:
         yield

@@ -50,7 +50,7 @@ def schedule_problems(workspace: Workspace, pipeline: Pipeline) -> list[str]:
     for path in trigger.paths() if definition.limited else ():
         whole = path if "://" in path else str(definition.folder / os.path.expanduser(path))
         try:
-            AllowLists(workspace).check_path(whole)
+            AllowLists(workspace.store, workspace.environ).check_path(whole)
         except setu.ConfigError as error:
             found.append(f"schedule: {error}")
     found += trigger.problems(workspace, pipeline.name or "")

@@ -49,10 +49,10 @@ def apply_verdicts(
     run_id: str | None,
 ) -> list[int]:
     """Raise and resolve, and return the new alerts. `notify` is None for the default notifiers."""
-    standing = sa.and_(alerts.c.pipeline == pipeline, UNRESOLVED)
+    unresolved = sa.and_(alerts.c.pipeline == pipeline, UNRESOLVED)
 
     def changes() -> Verdicts:
-        raised = {row["rule"] for row in database.rows(sa.select(alerts.c.rule).where(standing))}
+        raised = {row["rule"] for row in database.rows(sa.select(alerts.c.rule).where(unresolved))}
         return {rule: each for rule, each in verdicts.items() if bool(each) != (rule in raised)}
 
     if not verdicts or not changes():
@@ -63,7 +63,7 @@ def apply_verdicts(
     with database.lock(f"alerts of {pipeline}", wait=True):
         for rule, message in changes().items():
             if message is None:
-                ended = alerts.update().where(standing, alerts.c.rule == rule)
+                ended = alerts.update().where(unresolved, alerts.c.rule == rule)
                 database.change(ended.values(status="resolved", resolved_at=now))
                 continue
             raising = alerts.insert().values(

@@ -9,14 +9,15 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import setu
 from setu_pipelines import Workspace
 from setu_server import environment
+from setu_server.governance.timer import periodically
 from setu_server.logs import start_logging
 from setu_server.store.jobs import Job
 from setu_server.worker import leases
@@ -43,8 +44,7 @@ def run_ready_jobs(
     while not stopping.is_set() and (job := leases.claim(workspace.database, worker, classes)):
         log.info("started", extra={"job": job.id, "pipeline": job.pipeline, "kind": job.kind})
         try:
-            with _renewing(workspace, job) as lease:
-                outcome = _supervise(workspace, job, lease, stopping, spread)
+            outcome = _supervise(workspace, job, stopping, spread)
         except (OSError, EOFError) as error:
             outcome = Outcome("retry", f"its process could not start: {error}")
         while True:
@@ -56,54 +56,36 @@ def run_ready_jobs(
                     return
 
 
-@contextmanager
-def _renewing(workspace: Workspace, job: Job) -> Iterator[Callable[[], str]]:
-    """Gives how the lease stands. It has a thread, since starting a process can take long."""
-    over, lease = threading.Event(), "held"
+def _supervise(workspace: Workspace, job: Job, stopping: threading.Event, spread: bool) -> Outcome:
+    lease, kill_at = "held", None
 
     def renew() -> None:
         nonlocal lease
-        while not over.wait(environment.renewal_seconds()):
-            with suppress(setu.SetuError):  # the run may go on while the store is away
-                lease = leases.renew(workspace.database, job)
+        with suppress(setu.SetuError):  # the run may go on while the store is away
+            lease = leases.renew(workspace.database, job)
 
-    threading.Thread(target=renew, daemon=True).start()
-    try:
-        yield lambda: lease
-    finally:
-        over.set()
-
-
-def _supervise(
-    workspace: Workspace,
-    job: Job,
-    lease: Callable[[], str],
-    stopping: threading.Event,
-    spread: bool,
-) -> Outcome:
     ours, theirs = _CONTEXT.Pipe()
     place = workspace.home, workspace.state_url, dict(os.environ), dict(workspace.environ)
     process = _CONTEXT.Process(target=_child, args=(theirs, job, spread, *place), name=job.id)
-    with theirs:
-        process.start()
-    kill_at = None
-    try:
-        while not ours.poll(0.1):
-            if kill_at is None and (lease() == "cancelling" or stopping.is_set()):
-                kill_at = time.monotonic() + _GRACE_SECONDS
-                ours.send("stop")
-            if lease() == "lost" or (kill_at and time.monotonic() > kill_at):
-                return Outcome("postponed")
-        outcome: Outcome = ours.recv()
-        process.join(5)
-    except (EOFError, ConnectionError):
-        process.join()
-        return Outcome("retry", f"its process died with exit status {process.exitcode}")
-    finally:
-        process.kill()
-        process.join()
-        process.close()
-        ours.close()
+    with periodically(renew, environment.renewal_seconds()), ours:  # a start can take long
+        with theirs:
+            process.start()
+        try:
+            while not ours.poll(0.1):
+                if kill_at is None and (lease == "cancelling" or stopping.is_set()):
+                    kill_at = time.monotonic() + _GRACE_SECONDS
+                    ours.send("stop")
+                if lease == "lost" or (kill_at and time.monotonic() > kill_at):
+                    return Outcome("postponed")
+            outcome: Outcome = ours.recv()
+            process.join(5)
+        except (EOFError, ConnectionError):
+            process.join()
+            return Outcome("retry", f"its process died with exit status {process.exitcode}")
+        finally:
+            process.kill()
+            process.join()
+            process.close()
     return Outcome("postponed") if kill_at and outcome.status == "cancelled" else outcome
 
 

@@ -23,7 +23,7 @@ class Draft:
 
     @cached_property
     def data(self) -> Json:
-        """Raises `Refusal` if the text is not a document."""
+        """Raises `ApiError` if the text is not a document."""
         try:
             return dict(parse_definition(self.text).data) if self.text.strip() else {}
         except setu.ConfigError as error:

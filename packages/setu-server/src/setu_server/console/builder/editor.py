@@ -15,7 +15,7 @@ _PAUSE = 0.3
 
 
 async def document_editor(
-    visit: ApiClient, written: str, name: Callable[[], str | None], changed: Callable[[str], None]
+    api: ApiClient, written: str, name: Callable[[], str | None], changed: Callable[[str], None]
 ) -> None:
     async def typed() -> None:
         changed(now := editor.value)
@@ -26,7 +26,7 @@ async def document_editor(
     async def check() -> None:
         now, problems = editor.value, []
         try:
-            await visit.post("/validate", text=now, name=name(), offline=True)
+            await api.post("/validate", text=now, name=name(), offline=True)
         except ApiError as refusal:
             line = re.search(r", line (\d+): ", str(refusal))
             whole = {

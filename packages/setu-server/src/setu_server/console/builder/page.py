@@ -46,23 +46,23 @@ _MODES = "append", "overwrite", "upsert", "merge", "scd2"
 _NAME_RULE = "Give it a name: letters, digits, spaces, dots and dashes"
 
 
-async def new_pipeline(visit: ApiClient) -> None:
-    templates = {each["name"]: each for each in await visit.every("/templates")}
-    chosen = templates.get(visit.given.get("template", ""), {})
-    builder = _Builder(visit, chosen.get("name", ""), 0, chosen.get("document", ""))
+async def new_pipeline(api: ApiClient) -> None:
+    templates = {each["name"]: each for each in await api.every("/templates")}
+    chosen = templates.get(api.given.get("template", ""), {})
+    builder = _Builder(api, chosen.get("name", ""), 0, chosen.get("document", ""))
     await builder.open([] if chosen else list(templates.values()))
 
 
-async def edit_pipeline(visit: ApiClient) -> None:
-    found = written = await visit.get(url_path("pipelines", visit.given["name"]))
-    if version := visit.given.get("version"):
-        written = await visit.get(url_path("pipelines", found["name"], "versions", version))
-    await _Builder(visit, found["name"], found["version"], written["text"]).open([])
+async def edit_pipeline(api: ApiClient) -> None:
+    found = written = await api.get(url_path("pipelines", api.given["name"]))
+    if version := api.given.get("version"):
+        written = await api.get(url_path("pipelines", found["name"], "versions", version))
+    await _Builder(api, found["name"], found["version"], written["text"]).open([])
 
 
 class _Builder:
-    def __init__(self, visit: ApiClient, name: str, base: int, written: str) -> None:
-        self.visit, self._base, self._given_name = visit, base, name
+    def __init__(self, api: ApiClient, name: str, base: int, written: str) -> None:
+        self.api, self._base, self._given_name = api, base, name
         self._draft, self._client = Draft(written), ui.context.client
         self.connections: Sequence[str] = ()
         self._kinds: dict[str, str] = {}
@@ -105,9 +105,7 @@ class _Builder:
         ui.timer(0, with_error_notice(partial(self._show, "Builder")), once=True)
 
     async def _read_connections(self) -> None:
-        self._kinds = {
-            each["name"]: each["kind"] for each in await self.visit.every("/connections")
-        }
+        self._kinds = {each["name"]: each["kind"] for each in await self.api.every("/connections")}
         self.connections = list(self._kinds)
 
     async def _show(self, view: str) -> None:
@@ -117,7 +115,7 @@ class _Builder:
         with self._place:
             if view == "Document":
                 await document_editor(
-                    self.visit,
+                    self.api,
                     self.draft.text,
                     lambda: self.request(self.draft)["name"],
                     lambda typed: setattr(self, "draft", Draft(typed)),
@@ -150,8 +148,8 @@ class _Builder:
             styled(control, "A connection; or a path or URL with no secret.")
             control.props("readonly" * (shown != value))
             control.on_value_change(with_error_notice(lambda: use(control.value)))
-            if self.visit.may("admin"):
-                add = partial(add_connection, self.visit, added)
+            if self.api.may("admin"):
+                add = partial(add_connection, self.api, added)
                 icon_button("add", f"New connection as the {key}", add)
 
     async def _show_streams(self) -> None:
@@ -165,7 +163,7 @@ class _Builder:
             waiting = text("Asking the source for its streams…", "muted")
         found, refusal = [], None
         try:
-            found = await self.visit.every("/discover", {"connection": source})
+            found = await self.api.every("/discover", {"connection": source})
         except ApiError as error:
             refusal = error
         if waiting.is_deleted:
@@ -204,12 +202,12 @@ class _Builder:
         end = self.draft.data.get("destination")
         kind = end.get("kind") if isinstance(end, dict) else self._kinds.get(str(end))
         with suppress(ApiError):
-            return list((await self.visit.get(url_path("plugins", "sink", kind)))["modes"])
+            return list((await self.api.get(url_path("plugins", "sink", kind)))["modes"])
         return _MODES
 
     async def _settings(self, only: str | None) -> None:
         """The form of one top-level key, or of those that have no other place."""
-        root, data = await self.visit.get("/schema"), self.draft.data
+        root, data = await self.api.get("/schema"), self.draft.data
         context = Context(root, self.connections)
         keys = {key: form for key, form in root["properties"].items() if key not in _ELSEWHERE}
         keys["rejects"] = {"x-setu-connection": True, "description": keys["rejects"]["description"]}
@@ -219,7 +217,7 @@ class _Builder:
             changes = {only: values or None} if only else dict.fromkeys(keys) | values
             draft = self.draft.with_keys(changes)
             try:
-                await self.visit.post("/validate", **self.request(draft), offline=True)
+                await self.api.post("/validate", **self.request(draft), offline=True)
             except ApiError as refusal:
                 own = [each for each in refusal.problems if set(each["where"][:1]) & changes.keys()]
                 if own:
@@ -241,7 +239,7 @@ class _Builder:
 
     async def _check(self) -> None:
         try:
-            plans = (await self.visit.post("/validate", **self.request(self.draft)))["streams"]
+            plans = (await self.api.post("/validate", **self.request(self.draft)))["streams"]
         except ApiError as refusal:
             self._tell(refusal)
             return
@@ -257,7 +255,7 @@ class _Builder:
             return
         edit = {"text": self.draft.text, "base": self._base if base is None else base}
         try:
-            await self.visit.call("PUT", url_path("pipelines", name), edit)
+            await self.api.call("PUT", url_path("pipelines", name), edit)
         except ApiError as refusal:
             if refusal.status != 409:
                 self._tell(refusal)
@@ -270,7 +268,7 @@ class _Builder:
         ui.navigate.to(url_path("pipelines", name))
 
     async def _conflict(self, name: str) -> None:
-        theirs = await self.visit.get(url_path("pipelines", name))
+        theirs = await self.api.get(url_path("pipelines", name))
         version = theirs["version"]
         self._tell(f"Someone else has saved version {version}. Your edit is still here.", "warn")
         with self._outcome:

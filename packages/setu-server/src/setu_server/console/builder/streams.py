@@ -37,7 +37,7 @@ _MODES = {
 
 
 class Editing(Protocol):
-    visit: ApiClient
+    api: ApiClient
     draft: Draft
     connections: Sequence[str]
 
@@ -66,7 +66,7 @@ class StreamPanel:
     async def _try(self, draft: Draft) -> tuple[list[Json], ApiError | None]:
         asked = self._editing.request(draft) | {"rows": _ROWS, "streams": [self._name]}
         try:
-            found = await self._editing.visit.post("/preview", **asked)
+            found = await self._editing.api.post("/preview", **asked)
         except ApiError as refusal:
             return [], refusal
         return found["streams"][0]["stages"], None
@@ -156,7 +156,7 @@ class StreamPanel:
             return rearrange(lambda steps: steps.insert(to, steps.pop(index)), to)
 
         async def add() -> None:
-            plugins = await self._editing.visit.every("/plugins", role="operator")
+            plugins = await self._editing.api.every("/plugins", role="operator")
             where = max(index + 1, 0)
             palette(
                 "Add a step", plugins, lambda each: self._form(each["kind"], None, where, first)
@@ -176,7 +176,7 @@ class StreamPanel:
     async def _form(self, kind: str, options: Json | None, index: int, first: int) -> None:
         """With no `options`, a new step goes in at `index`."""
         editing = self._editing
-        plugin = await editing.visit.get(url_path("plugins", "operator", kind))
+        plugin = await editing.api.get(url_path("plugins", "operator", kind))
         shape = self._stages[first + index - 1] if self._stages else self._known
         columns = [each["name"] for each in shape.get("columns", ())]
 

@@ -30,21 +30,20 @@ def _message(alert: Json) -> None:
         text(f"Not sent: {alert['error']}", "reason")
 
 
-async def alerts(visit: ApiClient) -> None:
+async def alerts(api: ApiClient) -> None:
     async def acknowledge(id: int) -> None:
-        await visit.post(url_path("alerts", id, "acknowledge"))
+        await api.post(url_path("alerts", id, "acknowledge"))
         await listing.load()
 
     def action(alert: Json) -> None:
         with box("line"):
-            if alert["status"] == "open" and visit.may("operator"):
+            if alert["status"] == "open" and api.may("operator"):
                 button("Acknowledge", partial(acknowledge, alert["id"]))
             elif alert["acknowledged_by"]:
                 text(f"Seen by {alert['acknowledged_by']}", "muted small")
 
-    wanted = visit.given.get("status", "open")
-    with heading("Alerts", "Failures, and pipelines that are slow, stale or reject too much."):
-        pass
+    wanted = api.given.get("status", "open")
+    heading("Alerts", "Failures, and pipelines that are slow, stale or reject too much.")
     words = "open", "acknowledged", "resolved"
     tabs({word.capitalize(): f"/alerts?status={word}" for word in words}, wanted.capitalize())
     columns: Columns = {
@@ -58,5 +57,5 @@ async def alerts(visit: ApiClient) -> None:
     about = "A pipeline's rules are under Settings in its builder. An alert resolves by itself."
     nothing = partial(empty, "notifications", f"No {wanted} alerts", about)
     with card():
-        listing = Listing(visit, "/alerts", columns, nothing, status=wanted)
+        listing = Listing(api, "/alerts", columns, nothing, status=wanted)
     await listing.load()

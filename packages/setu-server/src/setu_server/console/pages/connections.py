@@ -33,18 +33,18 @@ Saved = Callable[[str], Awaitable[object]]
 _NAME_RULE = "Letters, digits, dashes and underscores, starting with a letter"
 
 
-async def connections(visit: ApiClient) -> None:
-    names = {each["kind"]: each["display_name"] for each in await visit.every("/plugins")}
+async def connections(api: ApiClient) -> None:
+    names = {each["kind"]: each["display_name"] for each in await api.every("/plugins")}
 
     async def reload(name: str) -> None:
         await listing.load()
 
     async def test(name: str) -> None:
-        await visit.post("/test", connection={"connection": name})
+        await api.post("/test", connection={"connection": name})
         ui.notify(f"{name} works", color="green-9")
 
     async def remove(name: str) -> None:
-        await visit.call("DELETE", url_path("connections", name))
+        await api.call("DELETE", url_path("connections", name))
         await listing.load()
 
     def named(each: Json) -> None:
@@ -54,18 +54,16 @@ async def connections(visit: ApiClient) -> None:
     def actions(each: Json) -> None:
         name, warning = each["name"], "Pipelines that use it will fail, and its secrets are lost."
         with box("line"):
-            if visit.may("operator"):
+            if api.may("operator"):
                 button("Test", partial(test, name))
-            if visit.may("admin"):
-                icon_button(
-                    "edit", f"Edit {name}", partial(_edit, visit, each["kind"], reload, each)
-                )
+            if api.may("admin"):
+                icon_button("edit", f"Edit {name}", partial(_edit, api, each["kind"], reload, each))
                 asking = f"Remove {name}?", warning, "Remove", partial(remove, name)
                 icon_button("delete", f"Remove {name}", partial(confirm, *asking))
 
-    add = partial(add_connection, visit, reload)
+    add = partial(add_connection, api, reload)
     with heading("Connections", "Databases, files and APIs. Their secrets are never shown again."):
-        if visit.may("admin"):
+        if api.may("admin"):
             button("Add connection", add, "add", "primary")
     columns = {
         "Name": named,
@@ -77,29 +75,29 @@ async def connections(visit: ApiClient) -> None:
     about = "An admin adds a connection once, and pipelines then use it by name."
     with card():
         listing = Listing(
-            visit, "/connections", columns, lambda: empty("cable", "No connections yet", about)
+            api, "/connections", columns, lambda: empty("cable", "No connections yet", about)
         )
     await listing.load()
-    if "add" in visit.given and visit.may("admin"):
+    if "add" in api.given and api.may("admin"):
         await add()
 
 
-async def add_connection(visit: ApiClient, saved: Saved) -> None:
-    plugins = [each for each in await visit.every("/plugins") if each["role"] != "operator"]
+async def add_connection(api: ApiClient, saved: Saved) -> None:
+    plugins = [each for each in await api.every("/plugins") if each["role"] != "operator"]
     kinds = {each["kind"]: each for each in plugins}  # a source, which sorts last, stands for both
-    palette("Add a connection", [*kinds.values()], lambda each: _edit(visit, each["kind"], saved))
+    palette("Add a connection", [*kinds.values()], lambda each: _edit(api, each["kind"], saved))
 
 
-async def _edit(visit: ApiClient, kind: str, saved: Saved, old: Json | None = None) -> None:
+async def _edit(api: ApiClient, kind: str, saved: Saved, old: Json | None = None) -> None:
     plugins = {
-        each["role"]: await visit.get(url_path("plugins", each["role"], each["kind"]))
-        for each in reversed(await visit.every("/plugins"))
+        each["role"]: await api.get(url_path("plugins", each["role"], each["kind"]))
+        for each in reversed(await api.every("/plugins"))
         if each["kind"] == kind and each["role"] != "operator"
     }
     if not plugins:
         raise ApiError(404, "its connector is not installed here, so it has no form")
-    folder = (await visit.get("/me"))["folder"]
-    others = [each["name"] for each in await visit.every("/connections")]
+    folder = (await api.get("/me"))["folder"]
+    others = [each["name"] for each in await api.every("/connections")]
     first = next(iter(plugins.values()))
     given = {key: value for key, value in (old or {}).get("options", {}).items() if key != "kind"}
     if "url" in given and first["location"]:
@@ -117,7 +115,7 @@ async def _edit(visit: ApiClient, kind: str, saved: Saved, old: Json | None = No
     async def test() -> None:
         options, kept = {"kind": kind, **forms[0].read()}, old and old["name"]
         try:
-            await visit.post("/test", connection=options, side=side.value, replaces=kept)
+            await api.post("/test", connection=options, side=side.value, replaces=kept)
         except ApiError as refusal:
             forms[0].refuse(refusal, first["location"])
         else:
@@ -130,7 +128,7 @@ async def _edit(visit: ApiClient, kind: str, saved: Saved, old: Json | None = No
         edit: Json = {"options": {"kind": kind, **forms[0].read()}, "replace": bool(old)}
         edit["clearance"] = level.value or "public"
         try:
-            await visit.call("PUT", url_path("connections", name.value), edit)
+            await api.call("PUT", url_path("connections", name.value), edit)
         except ApiError as refusal:
             if refusal.status == 409:
                 name.error = sentence(refusal)

@@ -49,13 +49,13 @@ _COLUMNS: Columns = {
 }
 
 
-async def overview(visit: ApiClient) -> None:
-    totals = await visit.get("/overview")
+async def overview(api: ApiClient) -> None:
+    totals = await api.get("/overview")
     with heading("Pipelines", "What is copied where, and how it is going."):
-        if visit.may("operator") and totals["pipelines"]:
+        if api.may("operator") and totals["pipelines"]:
             link_button("New pipeline", "/new", "add", "primary")
     if not totals["pipelines"]:
-        _first_steps(visit, totals["connections"])
+        _first_steps(api, totals["connections"])
         return
     failing = totals["failing"]
     with box("columns narrow"):
@@ -65,14 +65,14 @@ async def overview(visit: ApiClient) -> None:
         tile("Rows in quarantine", totals["rejects"], "warn", "/rejects")
     _named("The last run failed:", failing, "bad")
     _named("The last run left rows set aside:", totals["partial"], "warn")
-    if runs := (await visit.get("/runs", limit=40))["items"]:
+    if runs := (await api.get("/runs", limit=40))["items"]:
         run_charts(runs)
     with card():
         with box("line"):
             text("All pipelines", "grow", "h2")
             search = styled(ui.input(placeholder="Search (press /)")).classes("search")
         listing = Listing(
-            visit,
+            api,
             "/pipelines",
             _COLUMNS,
             lambda: empty("search", "No pipeline matches", "Names and descriptions are searched."),
@@ -91,13 +91,13 @@ def _named(words: str, names: list[str], tone: str) -> None:
             text(f"and {len(names) - _NAMED:,} more" * (len(names) > _NAMED))
 
 
-def _first_steps(visit: ApiClient, connections: int) -> None:
+def _first_steps(api: ApiClient, connections: int) -> None:
     about = (
         "A pipeline copies tables or files from one connection to another, with steps on the way. "
     )
     about += "Build your first one." if connections else "Start by connecting a database."
     with card(), empty("account_tree", "No pipelines yet", about), box("line"):
-        if visit.may("admin") and not connections:
+        if api.may("admin") and not connections:
             link_button("Add a connection", "/connections?add=1", "cable", "primary")
-        if visit.may("operator"):
+        if api.may("operator"):
             link_button("New pipeline", "/new", "add", "primary" if connections else "")

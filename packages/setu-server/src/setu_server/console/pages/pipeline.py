@@ -41,62 +41,61 @@ _STOPPED = {
 }
 
 
-async def pipeline(visit: ApiClient) -> None:
-    name = visit.given["name"]
+async def pipeline(api: ApiClient) -> None:
+    name = api.given["name"]
     try:
-        found = await visit.get(url_path("pipelines", name))
+        found = await api.get(url_path("pipelines", name))
     except ApiError as refusal:
-        if refusal.status != 404 or not await _has_history(visit, name):
+        if refusal.status != 404 or not await _has_history(api, name):
             raise
-        with heading(name, "It is not saved here: it ran from the command line, or was removed."):
-            pass
-        await _tabs(visit, {"name": name}, "Runs", "Quarantine", "Verify")
+        heading(name, "It is not saved here: it ran from the command line, or was removed.")
+        await _tabs(api, {"name": name}, "Runs", "Quarantine", "Verify")
         return
     about = " · ".join(filter(None, (found["description"], f"Version {found['version']}")))
     with heading(found["name"], about, health(found)):
-        if visit.may("operator"):
-            _actions(visit, found)
+        if api.may("operator"):
+            _actions(api, found)
     if (last := found["last_run"]) and last["error"]:
         with box("note bad"):
             text(f"{last['error']}. ", tag="span")
             ui.link("Open the run", url_path("runs", reference(last)))
-    for schedule in (await visit.get("/schedules", pipeline=name))["items"]:
+    for schedule in (await api.get("/schedules", pipeline=name))["items"]:
         if why := _STOPPED.get(schedule["status"]):
             with box("note warn line"):
                 text(why)
                 ui.link("Open schedules", "/schedules")
     if found["in_force"] != found["version"]:
-        await _held_back(visit, found)
-    await _tabs(visit, found, "Runs", "Quarantine", "Lineage", "Verify", "Versions")
+        await _held_back(api, found)
+    await _tabs(api, found, "Runs", "Quarantine", "Lineage", "Verify", "Versions")
 
 
-async def _has_history(visit: ApiClient, name: str) -> bool:
-    pages = [await visit.get(path, pipeline=name, limit=1) for path in ("/runs", "/verifications")]
+async def _has_history(api: ApiClient, name: str) -> bool:
+    pages = [await api.get(path, pipeline=name, limit=1) for path in ("/runs", "/verifications")]
     return any(page["items"] for page in pages)
 
 
-async def _tabs(visit: ApiClient, found: Json, *names: str) -> None:
+async def _tabs(api: ApiClient, found: Json, *names: str) -> None:
     parts = {
         "Runs": _runs,
-        "Quarantine": lambda visit, found: rejected_rows(visit, pipeline=found["name"]),
+        "Quarantine": lambda api, found: rejected_rows(api, pipeline=found["name"]),
         "Lineage": _lineage,
-        "Verify": lambda visit, found: results(visit, found["name"]),
+        "Verify": lambda api, found: results(api, found["name"]),
         "Versions": _versions,
     }
-    current = tab if (tab := visit.given.get("tab", "")) in names else "Runs"
+    current = tab if (tab := api.given.get("tab", "")) in names else "Runs"
     tabs({name: f"{url_path('pipelines', found['name'])}?tab={name}" for name in names}, current)
-    await parts[current](visit, found)
+    await parts[current](api, found)
 
 
-def _actions(visit: ApiClient, found: Json) -> None:
+def _actions(api: ApiClient, found: Json) -> None:
     name = found["name"]
 
     async def start(values: Json) -> None:
-        started = await visit.post(url_path("pipelines", name, "runs"), **values)
+        started = await api.post(url_path("pipelines", name, "runs"), **values)
         ui.navigate.to(url_path("runs", started["id"]))
 
     async def remove() -> None:
-        await visit.call("DELETE", url_path("pipelines", name))
+        await api.call("DELETE", url_path("pipelines", name))
         ui.navigate.to("/")
 
     params = found["params"]
@@ -106,10 +105,10 @@ def _actions(visit: ApiClient, found: Json) -> None:
         ui.menu_item("Run with options", with_error_notice(with_options))
         ui.menu_item(
             "Backfill",
-            with_error_notice(partial(ask_backfill, visit, name, _form(Backfill, params))),
+            with_error_notice(partial(ask_backfill, api, name, _form(Backfill, params))),
         )
         ui.menu_item("Remove", partial(confirm, f"Remove {name}?", warning, "Remove", remove))
-    button("Verify", partial(verify, visit, name), "verified")
+    button("Verify", partial(verify, api, name), "verified")
     link_button("Edit", url_path("edit", name), "edit")
     button("Run", with_options if params else partial(start, {}), "play_arrow", "primary")
 
@@ -125,41 +124,41 @@ def _form(model: type[BaseModel], params: Json) -> Json:
     return schema
 
 
-async def _held_back(visit: ApiClient, found: Json) -> None:
+async def _held_back(api: ApiClient, found: Json) -> None:
     async def promote() -> None:
-        await visit.post(f"{path}/promote")
+        await api.post(f"{path}/promote")
         ui.navigate.reload()
 
     path = url_path("pipelines", found["name"])
-    trials = (await visit.get(f"{path}/trials", limit=1))["items"]
+    trials = (await api.get(f"{path}/trials", limit=1))["items"]
     tried = [each["summary"] for each in trials if each["version"] == found["version"]]
     outcome = f": {tried[0]}" if tried else " is tried with the next run."
     with box("note warn line"):
         text(f"Version {found['in_force']} runs. Version {found['version']}{outcome}", "grow")
-        if tried and visit.may("operator"):
+        if tried and api.may("operator"):
             button("Promote", promote)
 
 
-async def _runs(visit: ApiClient, found: Json) -> None:
+async def _runs(api: ApiClient, found: Json) -> None:
     charts = box("stack")
     with card():
-        listing = Listing(visit, "/runs", RUN_COLUMNS, no_runs, pipeline=found["name"])
+        listing = Listing(api, "/runs", RUN_COLUMNS, no_runs, pipeline=found["name"])
     await listing.load()
     if listing.items:
         with charts:
             run_charts(listing.items)
 
 
-async def _lineage(visit: ApiClient, found: Json) -> None:
+async def _lineage(api: ApiClient, found: Json) -> None:
     """From the pipeline as it is now; for one who may not ask its source, from its last run."""
     streams = []
-    if visit.may("operator"):
+    if api.may("operator"):
         try:
-            streams = (await visit.get(url_path("pipelines", found["name"], "lineage")))["streams"]
+            streams = (await api.get(url_path("pipelines", found["name"], "lineage")))["streams"]
         except ApiError as refusal:
             note(refusal, "warn")
     if not streams and found["last_run"]:
-        streams = (await visit.get(url_path("runs", reference(found["last_run"]), "lineage")))[
+        streams = (await api.get(url_path("runs", reference(found["last_run"]), "lineage")))[
             "streams"
         ]
     for stream in streams:
@@ -169,14 +168,14 @@ async def _lineage(visit: ApiClient, found: Json) -> None:
             empty("device_hub", "No lineage yet", "Each run records where its columns come from.")
 
 
-async def _versions(visit: ApiClient, found: Json) -> None:
+async def _versions(api: ApiClient, found: Json) -> None:
     def draw(versions: list[Json]) -> None:
         for each, older in zip(versions, [*versions[1:], None], strict=True):
             with card():
                 with box("line"):
                     text(f"Version {each['version']}", "grow", "h2")
                     relative_time(each["saved_at"])
-                    if visit.may("operator") and each["version"] != found["version"]:
+                    if api.may("operator") and each["version"] != found["version"]:
                         target = f"{url_path('edit', each['name'])}?version={each['version']}"
                         link_button("Edit from here", target)
                 lines = each["text"].splitlines()
@@ -184,9 +183,7 @@ async def _versions(visit: ApiClient, found: Json) -> None:
                     for line in _changes(older["text"].splitlines() if older else lines, lines):
                         text(line, {"+": "good toned", "-": "bad toned"}.get(line[0], ""))
 
-    await Listing(
-        visit, url_path("pipelines", found["name"], "versions"), draw, lambda: None
-    ).load()
+    await Listing(api, url_path("pipelines", found["name"], "versions"), draw, lambda: None).load()
 
 
 def _changes(old: list[str], new: list[str]) -> list[str]:

@@ -7,6 +7,7 @@ from functools import partial
 
 from nicegui import ui
 
+from setu_pipelines.cli import counted
 from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.tables import Columns, Listing, data_table, pipeline_link
 from setu_server.console.widgets import (
@@ -14,7 +15,6 @@ from setu_server.console.widgets import (
     button,
     card,
     confirm,
-    counted,
     empty,
     heading,
     link_button,
@@ -28,13 +28,12 @@ def _nothing() -> None:
     empty("task_alt", "No rows in quarantine", about)
 
 
-async def quarantine(visit: ApiClient) -> None:
-    run_id = visit.given.get("run_id")
+async def quarantine(api: ApiClient) -> None:
+    run_id = api.given.get("run_id")
     about = f"The open rejects of run {run_id}." if run_id else "Rows that could not be delivered."
-    with heading("Quarantine", about):
-        pass
+    heading("Quarantine", about)
     if run_id:
-        await rejected_rows(visit, run_id=run_id)
+        await rejected_rows(api, run_id=run_id)
         return
 
     def review(each: Json) -> None:
@@ -51,14 +50,14 @@ async def quarantine(visit: ApiClient) -> None:
         "": review,
     }
     with card():
-        await Listing(visit, "/rejects/counts", columns, _nothing).load()
+        await Listing(api, "/rejects/counts", columns, _nothing).load()
 
 
-async def rejected_rows(visit: ApiClient, **whose: str) -> None:
+async def rejected_rows(api: ApiClient, **whose: str) -> None:
     async def replay() -> None:
         outcome.clear()
         try:
-            done = await visit.post("/rejects/replay", **whose)
+            done = await api.post("/rejects/replay", **whose)
         except ApiError as refusal:
             with outcome:
                 note(refusal)
@@ -73,26 +72,24 @@ async def rejected_rows(visit: ApiClient, **whose: str) -> None:
         await listing.search()
 
     async def discard() -> None:
-        await visit.post("/rejects/discard", **whose)
+        await api.post("/rejects/discard", **whose)
         await listing.search()
 
     outcome = box("stack")
     with card():
-        listing = Listing(
-            visit, "/rejects", partial(_rows, visit, replay, discard), _nothing, **whose
-        )
+        listing = Listing(api, "/rejects", partial(_rows, api, replay, discard), _nothing, **whose)
     await listing.load()
 
 
 def _rows(
-    visit: ApiClient,
+    api: ApiClient,
     replay: Callable[[], Awaitable[None]],
     discard: Callable[[], Awaitable[None]],
     rejects: list[Json],
 ) -> None:
     with box("line"):
         text("Mend the row at its source, or the pipeline, and then replay.", "muted grow")
-        if visit.may("operator"):
+        if api.may("operator"):
             warning = "They are closed, on every page, and will not reach the destination."
             button("Discard", partial(confirm, "Discard these rows?", warning, "Discard", discard))
             button("Replay", replay, "replay", "primary")

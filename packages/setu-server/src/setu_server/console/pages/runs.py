@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from nicegui import ui
 
+from setu_pipelines.cli import counted
 from setu_server.console.client import ApiClient, Json, reference, url_path
 from setu_server.console.graphs import node
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
@@ -14,7 +15,6 @@ from setu_server.console.widgets import (
     box,
     button,
     card,
-    counted,
     duration,
     empty,
     heading,
@@ -28,8 +28,8 @@ from setu_server.console.widgets import (
     tile,
     with_error_notice,
 )
+from setu_server.store.tables import OPEN
 
-_LIVE = "queued", "running"
 _GRAPHS = 20
 
 
@@ -51,10 +51,9 @@ def no_runs() -> None:
     empty("play_circle", "No runs to show", "Press Run on a pipeline, or give it a schedule.")
 
 
-async def runs(visit: ApiClient) -> None:
-    wanted = visit.given.get("status", "")
-    with heading("Runs", "Every copy, from the server or the command line."):
-        pass
+async def runs(api: ApiClient) -> None:
+    wanted = api.given.get("status", "")
+    heading("Runs", "Every copy, from the server or the command line.")
     words = "queued", "running", "failed", "partial", "succeeded", "cancelled", "interrupted"
     links = {word.capitalize(): f"/runs?status={word}" for word in words}
     tabs({"All": "/runs"} | links, wanted.capitalize() or "All")
@@ -70,35 +69,33 @@ async def runs(visit: ApiClient) -> None:
             },
         )
     with card():
-        listing = Listing(
-            visit, path, {"Pipeline": pipeline_link, **columns}, no_runs, status=wanted
-        )
+        listing = Listing(api, path, {"Pipeline": pipeline_link, **columns}, no_runs, status=wanted)
     await listing.load()
 
 
-async def run(visit: ApiClient) -> None:
-    path = url_path("runs", visit.given["id"])
+async def run(api: ApiClient) -> None:
+    path = url_path("runs", api.given["id"])
     head, body = box("stack"), box("stack")
     shown: dict[str, Any] = {}
 
     async def act(verb: str) -> None:
-        await visit.post(f"{path}/{verb}")
+        await api.post(f"{path}/{verb}")
         await refresh()
 
     async def refresh() -> None:
-        found = await visit.get(path)
+        found = await api.get(path)
         job = found["job"] or {}
         state = (
-            "cancelling" if found["status"] in _LIVE and job.get("cancelling") else found["status"]
+            "cancelling" if found["status"] in OPEN and job.get("cancelling") else found["status"]
         )
         if state != shown.get("state"):  # apart, so that a button stays put while counts move
             head.clear()
             with head, heading(found["pipeline"] or "A one-off copy", _about(found), state):
                 if found["pipeline"]:
                     link_button("Open pipeline", url_path("pipelines", found["pipeline"]))
-                if job and visit.may("operator") and state in _LIVE:
+                if job and api.may("operator") and state in OPEN:
                     button("Cancel", lambda: act("cancel"), "stop_circle")
-                if job and visit.may("operator") and state in ("failed", "cancelled"):
+                if job and api.may("operator") and state in ("failed", "cancelled"):
                     button("Resume", lambda: act("resume"), "play_arrow", "primary")
         if found != shown.get("found"):
             body.clear()
@@ -107,7 +104,7 @@ async def run(visit: ApiClient) -> None:
         shown.update(state=state, found=found)
 
     await refresh()
-    ui.timer(0.5, with_error_notice(lambda: shown["found"]["status"] in _LIVE and refresh()))
+    ui.timer(0.5, with_error_notice(lambda: shown["found"]["status"] in OPEN and refresh()))
 
 
 def _about(found: Json) -> str:
@@ -131,7 +128,7 @@ def _progress(found: Json) -> None:
         span = "From {start} to {end}, in windows of {window}".format(**job["options"]["span"])
         with card(span, f"{done:,} of {windows:,} done. Each is a run of the pipeline."):
             box(tag="progress").props.update(value=done, max=windows)
-    elif not run and found["status"] in _LIVE:
+    elif not run and found["status"] in OPEN:
         with card():
             empty("hourglass_top", "Waiting to start", "This page follows the run by itself.")
     if not run or not run["streams"]:

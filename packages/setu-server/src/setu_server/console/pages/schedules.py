@@ -34,19 +34,18 @@ def _state(schedule: Json) -> None:
         text(schedule["error"], "reason")
 
 
-async def schedules(visit: ApiClient) -> None:
+async def schedules(api: ApiClient) -> None:
     async def change(name: str, verb: str) -> None:
-        await visit.post(url_path("schedules", name, verb))
+        await api.post(url_path("schedules", name, verb))
         await listing.load()
 
     def action(each: Json) -> None:
-        if visit.may("operator") and each["status"] in _ACTIONS:
+        if api.may("operator") and each["status"] in _ACTIONS:
             label, verb = _ACTIONS[each["status"]]
             with box("line"):
                 button(label, partial(change, each["pipeline"], verb))
 
-    with heading("Schedules", "Repeated failures trip a schedule's breaker, which stops it."):
-        pass
+    heading("Schedules", "Repeated failures trip a schedule's breaker, which stops it.")
     columns: Columns = {
         "Pipeline": pipeline_link,
         "When": lambda each: text(each["when"], "mono"),
@@ -59,7 +58,7 @@ async def schedules(visit: ApiClient) -> None:
     about = "Edit a pipeline and press Schedule, to run it by the clock or after another."
     with card():
         listing = Listing(
-            visit, "/schedules", columns, lambda: empty("schedule", "No schedules yet", about)
+            api, "/schedules", columns, lambda: empty("schedule", "No schedules yet", about)
         )
     await listing.load()
     columns = {
@@ -71,12 +70,12 @@ async def schedules(visit: ApiClient) -> None:
     }
     none = partial(text, "None yet. Start one from a pipeline's page.", "muted")
     with card("Backfills", "A past range of a cursor, copied window by window."):
-        await Listing(visit, "/backfills", columns, none).load()
+        await Listing(api, "/backfills", columns, none).load()
 
 
-def ask_backfill(visit: ApiClient, name: str, schema: Json) -> None:
+def ask_backfill(api: ApiClient, name: str, schema: Json) -> None:
     async def start(values: Json) -> None:
-        job = await visit.post(url_path("pipelines", name, "backfills"), **values)
+        job = await api.post(url_path("pipelines", name, "backfills"), **values)
         ui.navigate.to(url_path("runs", job["id"]))
 
     about = "Copies a range of the cursor again, and leaves the live watermark alone."

@@ -36,12 +36,11 @@ def _state(each: Json) -> None:
     status("revoked" if each["revoked_at"] else "active")
 
 
-async def settings(visit: ApiClient) -> None:
-    with heading("Settings", "Who may use this server, and what it may reach."):
-        pass
+async def settings(api: ApiClient) -> None:
+    heading("Settings", "Who may use this server, and what it may reach.")
     about = "Viewers look, operators build and run, and admins manage connections and this page."
     await _section(
-        visit,
+        api,
         "Tokens",
         about,
         "/tokens",
@@ -56,11 +55,11 @@ async def settings(visit: ApiClient) -> None:
         },
     )
     about = (
-        f"Pipelines saved here may use {(await visit.get('/me'))['folder']}, and these. "
+        f"Pipelines saved here may use {(await api.get('/me'))['folder']}, and these. "
         "An operator can read any variable that you allow."
     )
     await _section(
-        visit,
+        api,
         "Allowed paths and variables",
         about,
         "/allowed",
@@ -73,7 +72,7 @@ async def settings(visit: ApiClient) -> None:
     )
     about = "An agent reads inside a private network, and only dials out."
     await _section(
-        visit,
+        api,
         "Agents",
         about,
         "/agents",
@@ -90,7 +89,7 @@ async def settings(visit: ApiClient) -> None:
 
 
 async def _section(
-    visit: ApiClient,
+    api: ApiClient,
     title: str,
     about: str,
     path: str,
@@ -99,13 +98,13 @@ async def _section(
     columns: Columns,
 ) -> None:
     async def add(values: Json) -> None:
-        made = await visit.post(path, **values)
+        made = await api.post(path, **values)
         await listing.load()
         if "token" in made:
             _show_once(made, _USES[path])
 
     async def delete(target: str, **query: Any) -> None:
-        await visit.call("DELETE", target, **query)
+        await api.call("DELETE", target, **query)
         await listing.load()
 
     def end(each: Json) -> None:
@@ -113,7 +112,7 @@ async def _section(
             verb, name, act = "Remove", each["value"], partial(delete, path, **each)
         elif each["revoked_at"]:
             return
-        elif path == "/tokens" and each["name"] == visit.token.name:
+        elif path == "/tokens" and each["name"] == api.token.name:
             with box("line"):
                 text("You use this one", "muted small")
             return
@@ -131,7 +130,7 @@ async def _section(
             button(
                 label, partial(form_dialog, label, "", model.model_json_schema(), "Add", add), "add"
             )
-        listing = Listing(visit, path, {**columns, "": end}, lambda: text("None yet.", "muted"))
+        listing = Listing(api, path, {**columns, "": end}, lambda: text("None yet.", "muted"))
     await listing.load()
 
 
@@ -148,7 +147,7 @@ def _show_once(made: Json, use: str) -> None:
             button("Done", opened.close, look="primary")
 
 
-async def audit(visit: ApiClient) -> None:
+async def audit(api: ApiClient) -> None:
     def details(entry: Json) -> None:
         text(entry["reason"])
         given = (
@@ -156,8 +155,7 @@ async def audit(visit: ApiClient) -> None:
         )
         text(" ".join(given), "mono muted")
 
-    with heading("Audit log", "Who changed, started or reset what, and why."):
-        pass
+    heading("Audit log", "Who changed, started or reset what, and why.")
     columns: Columns = {
         "When": lambda each: relative_time(each["at"]),
         "Who": lambda each: each["actor"],
@@ -167,4 +165,4 @@ async def audit(visit: ApiClient) -> None:
     }
     nothing = partial(empty, "history", "Nothing yet", "Every change is recorded here.")
     with card():
-        await Listing(visit, "/audit", columns, nothing).load()
+        await Listing(api, "/audit", columns, nothing).load()

@@ -6,6 +6,7 @@ from functools import partial
 
 from nicegui import ui
 
+from setu_pipelines.cli import counted
 from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
 from setu_server.console.widgets import (
@@ -13,7 +14,6 @@ from setu_server.console.widgets import (
     button,
     card,
     confirm,
-    counted,
     duration,
     empty,
     heading,
@@ -38,36 +38,35 @@ _COLUMNS: Columns = {
 }
 
 
-async def verify(visit: ApiClient, name: str, repair: bool = False) -> None:
-    found = await visit.post(url_path("pipelines", name, "verify"), repair=repair)
+async def verify(api: ApiClient, name: str, repair: bool = False) -> None:
+    found = await api.post(url_path("pipelines", name, "verify"), repair=repair)
     ui.navigate.to(url_path("verifications", found["id"]))
 
 
-async def results(visit: ApiClient, pipeline: str | None = None) -> None:
+async def results(api: ApiClient, pipeline: str | None = None) -> None:
     about = "Press Verify on a pipeline to compare its source and destination, value by value."
     columns = _COLUMNS if pipeline else {"Pipeline": pipeline_link, **_COLUMNS}
     nothing = partial(empty, "verified", "Nothing verified yet", about)
     with card():
-        await Listing(visit, "/verifications", columns, nothing, pipeline=pipeline).load()
+        await Listing(api, "/verifications", columns, nothing, pipeline=pipeline).load()
 
 
-async def verifications(visit: ApiClient) -> None:
-    with heading("Verify", "Proof that each copy matches its source."):
-        pass
-    await results(visit)
+async def verifications(api: ApiClient) -> None:
+    heading("Verify", "Proof that each copy matches its source.")
+    await results(api)
 
 
-async def verification(visit: ApiClient) -> None:
-    found = await visit.get(url_path("verifications", visit.given["id"]))
+async def verification(api: ApiClient) -> None:
+    found = await api.get(url_path("verifications", api.given["id"]))
     name, about = found["pipeline"], f"Check {found['id']} · {duration(found['seconds'])}"
     with heading(name or "A one-off copy", about, found["status"]):
-        if name and visit.may("operator"):
-            button("Verify again", partial(verify, visit, name))
+        if name and api.may("operator"):
+            button("Verify again", partial(verify, api, name))
             if found["status"] == "different":
                 warning = "Missing and different rows are rewritten, and extra rows are deleted."
                 warning += " It uses the parameters of the last run." * bool(found["params"])
                 asking = "Repair the destination?", warning, "Repair"
-                repair = partial(confirm, *asking, partial(verify, visit, name, True))
+                repair = partial(confirm, *asking, partial(verify, api, name, True))
                 button("Repair", repair, "build", "primary")
     if found["error"]:
         note(found["error"])

@@ -43,7 +43,7 @@ def capped(policy: Policy, cancel: threading.Event) -> Iterator[Callable[[setu.E
                 return f"it cost {cost:.6g}, over its budget of {budget.limit:g}"
         return None
 
-    def look() -> None:
+    def check() -> None:
         nonlocal breached_at
         if cancel.is_set() or not (found := breach()):
             return
@@ -59,9 +59,9 @@ def capped(policy: Policy, cancel: threading.Event) -> Iterator[Callable[[setu.E
         elif isinstance(event, setu.Committed):
             advanced = True
         elif isinstance(event, setu.Progress):
-            look()
+            check()
 
-    with periodically(look, 0.05):
+    with periodically(check, 0.05):
         yield observe
     if breaches and stats.status == "cancelled":
         advice = "Run it again to go on from its last commit"

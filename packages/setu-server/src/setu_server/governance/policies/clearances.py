@@ -9,7 +9,7 @@ from typing import get_args
 import setu
 from setu_pipelines import Pipeline, Problem
 from setu_pipelines.store import Connection, Database, digest
-from setu_pipelines.store.connections import list_connections
+from setu_pipelines.store.connections import find_connection, list_connections, unknown_connection
 from setu_server.governance.settings import Level, policy_of
 from setu_server.store import audit
 from setu_server.store.audit import Actor
@@ -30,12 +30,11 @@ def list_clearances(database: Database) -> dict[str, str]:
 def set_clearance(
     database: Database, name: str, level: str, actor: Actor, reason: str = ""
 ) -> None:
-    saved = {each.name: each for each in list_connections(database)}
-    if name not in saved:
-        raise setu.ConfigError(f"no connection is named {name!r}; {setu.suggest(name, saved)}")
+    if (saved := find_connection(database, name)) is None:
+        raise unknown_connection(database, name)
     if (level := level.strip().lower()) not in LEVELS:
         raise setu.ConfigError(f"there is no level {level!r}; {setu.suggest(level, LEVELS)}")
-    row = {"connection": name, "level": level, "address": _address(saved[name])}
+    row = {"connection": name, "level": level, "address": _address(saved)}
     with database.write() as connection:
         connection.execute(database.upsert(clearances, row))
         connection.execute(audit.entry(actor, "connection.clear", name, reason, level=level))

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 import setu
 import setu.host
 from setu_pipelines import Pipeline, Workspace
 from setu_pipelines.host import connect, locate_errors
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 Plans = Mapping[str, setu.host.StreamPlan]
 """By source stream."""
@@ -50,4 +48,4 @@ def additions(old: Plans, new: Plans) -> list[str]:
 
 
 def _type(field: pa.Field) -> str:
-    return str(setu.logical_type(field) or field.type).replace("large_", "")
+    return setu.logical_type(field) or setu.type_name(field.type)

@@ -55,7 +55,7 @@ def scratch_target(
 
 
 def for_scratch(
-    workspace: Workspace,
+    registry: setu.Registry,
     pipeline: Pipeline,
     plans: Plans,
     scratch: Mapping[str, object],
@@ -67,14 +67,14 @@ def for_scratch(
 
     What the `other` version's plans hold sensitive is hidden here too.
     """
-    head = [] if rows is None else [workspace.registry.step("limit", rows=rows)]
+    head = [] if rows is None else [registry.step("limit", rows=rows)]
     streams = {}
     for name, plan in plans.items():
         settings = pipeline.settings_of(plan.source)
         table = re.sub(r"\W", "_", plan.source.name, flags=re.ASCII)[:30]
         hidden = _hidden(plan, other[name]) if other and name in other else []
         # A sample is only counted, so it can do without the values that the other version masks.
-        masks = _masks(workspace, plan, hidden) if rows is not None else []
+        masks = _masks(registry, plan, hidden) if rows is not None else []
         streams[name] = replace(
             settings,
             to=f"setu_trial_{table}_{digest(pipeline.name, trial, name)[:8]}",
@@ -107,10 +107,12 @@ def _hidden(plan: setu.host.StreamPlan, other: setu.host.StreamPlan) -> list[str
     return sorted((found | other.sensitive) & set(plan.source.schema.names) - plan.sensitive)
 
 
-def _masks(workspace: Workspace, plan: setu.host.StreamPlan, hidden: list[str]) -> list[setu.Step]:
+def _masks(
+    registry: setu.Registry, plan: setu.host.StreamPlan, hidden: list[str]
+) -> list[setu.Step]:
     columns = {name: "hash" for name, of in plan.lineage.items() if set(hidden) & set(of.sources)}
     key = secrets.token_hex(16)
-    return [workspace.registry.step("mask", columns=columns, key=key)] if columns else []
+    return [registry.step("mask", columns=columns, key=key)] if columns else []
 
 
 def count_rows(workspace: Workspace, pipeline: Pipeline, cancel: threading.Event) -> dict[str, int]:

@@ -72,15 +72,15 @@ def choose_version(
 ) -> Definition:
     """The version for a new run, after trying the latest if that is due and the actor may."""
     name, database = latest.saved_as or "", workspace.database
-    if (standing := in_force(workspace, name, latest.version)).version == latest.version:
+    if (current := in_force(workspace, name, latest.version)).version == latest.version:
         return latest
     pipeline = build(workspace, latest, params)
     if not pipeline.document.enabled:
         return latest  # so that it is refused, and says why
-    versions = pipeline, build(workspace, standing, params)
+    versions = pipeline, build(workspace, current, params)
     if not all(permits(workspace.database, each, actor) for each in versions):
-        tell(f"{actor.name} may not try version {latest.version}; version {standing.version} runs")
-        return standing
+        tell(f"{actor.name} may not try version {latest.version}; version {current.version} runs")
+        return current
     with database.lock(f"trial of {name}", wait=True):
         if (trial := find_trial(database, name, latest.version)) is None:
             try:
@@ -109,12 +109,12 @@ def try_version(
 ) -> Trial:
     """Try it and keep the outcome. Trouble that is not the version's own is raised instead."""
     name, version = latest.saved_as or "", latest.version or 1
-    pipeline, standing = build(workspace, latest, params), in_force(workspace, name, version)
+    pipeline, current = build(workspace, latest, params), in_force(workspace, name, version)
     if pipeline.problems:
         raise PipelineError(pipeline.problems)
-    if standing.version == version or not (rollout := rollout_of(pipeline.document)):
+    if current.version == version or not (rollout := rollout_of(pipeline.document)):
         raise setu.ConfigError(f"version {version} of {name} is in force, so it needs no trial")
-    previous = build(workspace, standing, params)
+    previous = build(workspace, current, params)
     previous = replace(previous, problems=[each for each in previous.problems if each.where])
     try:
         outcome = _Comparison(workspace, previous, pipeline, rollout, params, cancel).outcome()
@@ -124,10 +124,10 @@ def try_version(
         raise
     except setu.SetuError as error:
         outcome = "failed", workspace.explain(error), {}
-    trial = Trial(name, version, outcome[0], outcome[1], {"against": standing.version} | outcome[2])
+    trial = Trial(name, version, outcome[0], outcome[1], {"against": current.version} | outcome[2])
     store_trial(workspace.database, trial, actor)
     if not trial.accepted:
-        message = f"{_describe(trial)}; version {standing.version} stays in force"
+        message = f"{_describe(trial)}; version {current.version} stays in force"
         update_alerts(
             workspace, name, {"rollout": message}, (alerts_of(pipeline.document) or Alerts()).notify
         )
@@ -177,7 +177,7 @@ class _Comparison:
         def sample(pipeline: Pipeline, plans: Plans) -> Pipeline:
             trial, rows = f"canary of version {pipeline.definition.version}", self.rollout.sample
             return for_scratch(
-                self.workspace, pipeline, plans, scratch, trial, rows, self.new_plans
+                self.workspace.registry, pipeline, plans, scratch, trial, rows, self.new_plans
             )
 
         def sampled(pipeline: Pipeline, plans: Plans) -> setu.Stats:
@@ -227,7 +227,7 @@ class _Comparison:
         old, new, workspace = self.old_plans, self.new_plans, self.workspace
         trial = f"shadow of version {self.new.definition.version}"
         stats = run_scratch(
-            workspace, for_scratch(workspace, self.new, new, scratch, trial), self.cancel
+            workspace, for_scratch(workspace.registry, self.new, new, scratch, trial), self.cancel
         )
         columns = [*breaking_changes(old, new), *additions(old, new)]
         streams = []
@@ -237,7 +237,7 @@ class _Comparison:
                 columns.append(f"{name} has no key in common, so its rows were not compared")
                 continue
             expected = for_scratch(
-                workspace, self.old, {name: old[name]}, scratch, trial, other=new
+                workspace.registry, self.old, {name: old[name]}, scratch, trial, other=new
             )
             request = VerifyRequest(ignore=sorted(gone), settle_seconds=0, cancel=self.cancel)
             found = verify_pipeline(workspace, expected, request)

@@ -42,18 +42,18 @@ def client(server: str, token: str, authority: Path | None = None) -> httpx.Clie
 
 
 def run_agent(
-    server: httpx.Client, grant: TaskRunner, stopping: threading.Event, slots: int = 4
+    server: httpx.Client, runner: TaskRunner, stopping: threading.Event, slots: int = 4
 ) -> None:
     """Until `stopping` is set. Raises `ConfigError` if the server refuses it or is not trusted."""
-    for name in grant.connections:
-        grant.source(name).close()
+    for name in runner.connections:
+        runner.source(name).close()
     busy: set[Future[None]] = set()
     active_at, reached = 0.0, None
     with _private_files(), ThreadPoolExecutor(slots, "setu-agent") as pool:
         try:
             while not stopping.is_set():
                 job = None
-                grant.sessions.close_idle()
+                runner.sessions.close_idle()
                 if busy := {each for each in busy if not each.done()}:
                     active_at = time.monotonic()
                 try:
@@ -66,14 +66,14 @@ def run_agent(
                         log.warning("%s; trying on", error)
                     reached = False
                 if job:
-                    busy.add(pool.submit(_work, server, grant, job, stopping))
+                    busy.add(pool.submit(_work, server, runner, job, stopping))
                     active_at = time.monotonic()
                 else:  # a run asks several things in a row
                     stopping.wait(min(0.05 + (time.monotonic() - active_at) / 5, _IDLE_SECONDS))
         finally:
             stopping.set()
             pool.shutdown()
-            grant.sessions.close_idle(0)
+            runner.sessions.close_idle(0)
 
 
 @contextmanager
@@ -86,11 +86,11 @@ def _private_files() -> Iterator[None]:
 
 
 def _work(
-    server: httpx.Client, grant: TaskRunner, job: dict[str, Any], stopping: threading.Event
+    server: httpx.Client, runner: TaskRunner, job: dict[str, Any], stopping: threading.Event
 ) -> None:
     cancel, held = threading.Event(), {"id": job["id"]}
     with ThreadPoolExecutor(1) as pool:
-        doing = pool.submit(_outcome, grant, job["task"], cancel)
+        doing = pool.submit(_outcome, runner, job["task"], cancel)
         while not doing.done():
             with suppress(TimeoutError):
                 doing.result(job["renew_seconds"])
@@ -119,11 +119,11 @@ def _work(
             return
 
 
-def _outcome(grant: TaskRunner, task: dict[str, Any], cancel: threading.Event) -> Outcome:
+def _outcome(runner: TaskRunner, task: dict[str, Any], cancel: threading.Event) -> Outcome:
     try:
-        return Outcome("succeeded", result={"answer": grant.perform(task, cancel)})
+        return Outcome("succeeded", result={"answer": runner.perform(task, cancel)})
     except Exception as error:
-        return failure(grant.workspace, error)
+        return failure(runner.workspace, error)
 
 
 def _post(server: httpx.Client, route: str, body: dict[str, Any] | None = None) -> Any:

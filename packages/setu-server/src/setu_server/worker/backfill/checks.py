@@ -12,34 +12,31 @@ import pyarrow as pa
 
 import setu
 import setu.host
-from setu_pipelines import Pipeline, RunRequest, Workspace
+from setu_pipelines import Pipeline, RunRequest
 from setu_pipelines.host import TargetReader
 from setu_pipelines.store import FINISHED, Run
 from setu_server.worker.backfill.ranges import Bound, CursorRange, for_window, parse_bound
-
-Connector = Callable[
-    [Pipeline], AbstractContextManager[tuple[setu.ConfiguredSource, setu.ConfiguredSink]]
-]
+from setu_server.worker.endpoints import Ends
 
 
 def check_target(
-    workspace: Workspace,
+    registry: setu.Registry,
     pipeline: Pipeline,
     plans: list[setu.host.StreamPlan],
     span: CursorRange,
     runs: Sequence[Run | None],
     live: list[setu.host.StreamState],
-    connect: Connector,
+    connect: Callable[[Pipeline], AbstractContextManager[Ends]],
     request: RunRequest,
 ) -> None:
     """`runs` has each window's earlier run, if it has one."""
     windows = span.windows()
 
-    def look(which: list[tuple[Bound, Bound]], among: set[str]) -> Mapping[str, bool | None]:
+    def occupancy(which: list[tuple[Bound, Bound]], among: set[str]) -> Mapping[str, bool | None]:
         chosen = [plan for plan in plans if plan.source.qualified_name in among]
-        narrow = for_window(workspace, pipeline, chosen, (which[0][0], which[-1][1]))
+        narrow = for_window(registry, pipeline, chosen, (which[0][0], which[-1][1]))
         with connect(pipeline) as (source, sink):
-            return _occupied(workspace, narrow, source, sink, request)
+            return _occupied(registry, narrow, source, sink, request)
 
     done = [(w, r) for w, r in zip(windows, runs, strict=True) if r and r.status in FINISHED]
     filled = {each["stream"] for _, r in done for each in r.streams if each["rows_written"]}
@@ -47,12 +44,12 @@ def check_target(
         p.source.qualified_name for p in plans if not pipeline.settings_of(p.source).landing_table
     }
     if filled:
-        _require_kept(look([window for window, _ in done], filled))
+        _require_kept(occupancy([window for window, _ in done], filled))
     # A window that failed before it had streams has written nothing.
     rest = [w for w, r in zip(windows, runs, strict=True) if not (r and r.streams)]
     appending = {plan.source.qualified_name for plan in plans if plan.mode == "append"}
     if rest and appending and not span.allow_repeats:
-        _require_new(look(rest, appending), live, rest[-1][1])
+        _require_new(occupancy(rest, appending), live, rest[-1][1])
 
 
 def _require_kept(occupancy: Mapping[str, bool | None]) -> None:
@@ -98,7 +95,7 @@ def require_same_masks(live: list[setu.host.StreamState]) -> None:
 
 
 def _occupied(
-    workspace: Workspace,
+    registry: setu.Registry,
     narrow: Pipeline,
     source: setu.ConfiguredSource,
     sink: setu.ConfiguredSink,
@@ -109,7 +106,7 @@ def _occupied(
     found = {each.plan.source.qualified_name: None if each.exists else False for each in every}
     watch = partial(setu.host.watch_calls, tell=request.observe, stopped=request.cancel.is_set)
     try:
-        targets = TargetReader(workspace.registry, narrow.endpoints["destination"], sink, watch)
+        targets = TargetReader(registry, narrow.endpoints["destination"], sink, watch)
     except setu.ConfigError:
         return found
     with targets:
@@ -117,8 +114,8 @@ def _occupied(
         return found | {e.plan.source.qualified_name: _has_rows(targets, e) for e in existing}
 
 
-def _has_rows(targets: TargetReader, rehearsal: setu.host.ExpectedRows) -> bool | None:
-    plan, target = rehearsal.plan, targets.open(rehearsal, True)
+def _has_rows(targets: TargetReader, expected: setu.host.ExpectedRows) -> bool | None:
+    plan, target = expected.plan, targets.open(expected, True)
     if target.source is None or not len(target.stream.schema):
         return False
     carried = (n for n, of in plan.lineage.items() if of.unchanged and of.sources == (plan.cursor,))
@@ -126,7 +123,7 @@ def _has_rows(targets: TargetReader, rehearsal: setu.host.ExpectedRows) -> bool 
     if name is None:
         return None
     field = plan.source.schema.field(plan.cursor).with_nullable(True)
-    within = rehearsal.options.steps[0].make()
+    within = expected.options.steps[0].make()
     prepared = within.prepare(setu.Stream(plan.source.name, pa.schema([field])))
     alike = target.stream.schema.field(name).type == field.type
     where = tuple(setu.Comparison(name, c.op, c.value) for c in prepared.where if alike)

@@ -11,31 +11,31 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import setu
-from setu_pipelines import RunRequest, Workspace, store
+from setu_pipelines import RunRequest
+from setu_pipelines import store as stored
+from setu_pipelines.host import Store
 
 
 @contextmanager
-def lock_out_runs(workspace: Workspace, name: str) -> Iterator[bool]:
+def lock_out_runs(store: Store, name: str) -> Iterator[bool]:
     """Gives whether the pipeline's runs are kept out for as long as this is entered."""
-    with workspace.store.lock(f"backfill of {name}") as held:
+    with store.lock(f"backfill of {name}") as held:
         if (
             held
-            and not store.runs.list_runs(workspace.database, pipeline=name, status="running").items
+            and not stored.runs.list_runs(store.database, pipeline=name, status="running").items
         ):
             yield True
             return
     yield False
 
 
-def wait_for_window(
-    workspace: Workspace, name: str, request: RunRequest
-) -> Callable[[setu.Event], None]:
-    """An observer that holds a run at its start while a window is alone."""
+def wait_for_window(store: Store, name: str, request: RunRequest) -> Callable[[setu.Event], None]:
+    """An observer that holds a run at its start while a window holds the lock."""
 
     def observe(event: setu.Event) -> None:
         looks = 0
         while isinstance(event, setu.Started) and not request.cancel.is_set():
-            with workspace.store.lock(f"backfill of {name}") as free:
+            with store.lock(f"backfill of {name}") as free:
                 if free:
                     return
             if (looks := looks + 1) == 2:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import setu
 import setu.host
-from setu_pipelines import Pipeline, Workspace
+from setu_pipelines import Pipeline
 from setu_pipelines.host import parse_duration
 
 MAX_WINDOWS = 10_000
@@ -63,7 +63,7 @@ def parse_bound(text: str) -> Bound:
 
 
 def for_window(
-    workspace: Workspace,
+    registry: setu.Registry,
     pipeline: Pipeline,
     plans: list[setu.host.StreamPlan],
     window: tuple[Bound, Bound],
@@ -73,7 +73,7 @@ def for_window(
         field = plan.source.schema.field(plan.cursor)
         column = '"' + field.name.replace('"', '""') + '"'
         low, high = (_literal(bound, field, plan.source) for bound in window)
-        within = workspace.registry.step("filter", where=f"{column} >= {low} AND {column} < {high}")
+        within = registry.step("filter", where=f"{column} >= {low} AND {column} < {high}")
         settings = pipeline.settings_of(plan.source)
         streams[plan.source.qualified_name] = replace(settings, steps=[within, *settings.steps])
     options = replace(
@@ -96,6 +96,6 @@ def _literal(bound: Bound, field: pa.Field, stream: setu.Stream) -> str:
     wanted = "numbers" if setu.is_number(kind) else "times"
     wanted = "whole days" if pa.types.is_date(kind) or setu.is_text(kind) else wanted
     raise setu.ConfigError(
-        f"{stream.qualified_name}: the cursor {field.name} is {kind}; "
+        f"{stream.qualified_name}: the cursor {field.name} is {setu.type_name(kind)}; "
         f"give the range and the window in {wanted}"
     )

@@ -13,7 +13,7 @@ import setu
 import setu.host
 from setu_pipelines import Pipeline, RunRequest, Workspace, run_pipeline
 from setu_pipelines.host import connect, locate_errors
-from setu_pipelines.store import digest
+from setu_pipelines.store import Database, digest
 from setu_pipelines.store.runs import find_run
 from setu_server.governance.rollouts.versions import in_force
 from setu_server.store import audit
@@ -74,18 +74,18 @@ def run_backfill(
         host = setu.Host(checkpoints=workspace.store.checkpoints())
         live = setu.read_state(source, sink, pipeline.options, host)
         require_same_masks(live)
-        name = request.run_id or _name(workspace, pipeline, windows, source, sink)
+        name = request.run_id or _backfill_id(workspace.database, pipeline, windows, source, sink)
     pipeline = replace(pipeline, options=replace(options, name=f"{pipeline.name} {name}"))
     dry_run = RunRequest(dry_run=True, cancel=request.cancel, connect=opener)
     check_plans(plans := run_pipeline(workspace, pipeline, dry_run).plans)
     runs = [find_run(workspace.database, f"{name}-{n}") for n in range(1, len(windows) + 1)]
 
-    check_target(workspace, pipeline, plans, span, runs, live, opener, request)
+    check_target(workspace.registry, pipeline, plans, span, runs, live, opener, request)
     for number, (window, earlier) in enumerate(zip(windows, runs, strict=True), 1):
         run_id, stats = f"{name}-{number}", None
         if not (earlier and earlier.status == "succeeded"):
-            narrow = for_window(workspace, pipeline, plans, window)
-            with lock_out_runs(workspace, pipeline.name or "") as is_alone:
+            narrow = for_window(workspace.registry, pipeline, plans, window)
+            with lock_out_runs(workspace.store, pipeline.name or "") as is_alone:
                 narrow = replace(narrow, options=replace(narrow.options, keep_newer=not is_alone))
                 own = replace(request, run_id=run_id, track_state=False)
                 stats = run_pipeline(workspace, narrow, own)
@@ -94,20 +94,20 @@ def run_backfill(
         yield window, stats
 
 
-def _name(
-    workspace: Workspace,
+def _backfill_id(
+    database: Database,
     pipeline: Pipeline,
     windows: list[tuple[Bound, Bound]],
     source: setu.ConfiguredSource,
     sink: setu.ConfiguredSink,
 ) -> str:
-    """By what the systems are; or by their URLs, if it was begun under such a name."""
+    """From the identities of both systems; or from their URLs, if Setu 0.1.0 began it."""
     about = pipeline.name, windows, sorted(pipeline.storable_params.items())
     ends = [pipeline.endpoints.get(key, {}) for key in ("source", "destination")]
     urls = [setu.redact(str(end.get("url") or end.get("path"))) for end in ends]
-    spelled = f"backfill-{digest(about, urls)[:12]}"
-    if find_run(workspace.database, f"{spelled}-1"):
-        return spelled
+    by_urls = f"backfill-{digest(about, urls)[:12]}"
+    if find_run(database, f"{by_urls}-1"):
+        return by_urls
     systems = [
         each["system"] or each["location"]
         for each in (fingerprint_of(source), fingerprint_of(sink))
@@ -119,10 +119,9 @@ def _cursor_selectors(pipeline: Pipeline) -> list[str | None]:
     found = [selector for selector in pipeline.steps if pipeline.settings(selector).cursor]
     if not found:
         raise setu.ConfigError(f"{pipeline.name} has no stream with a cursor to backfill over")
-    for mode in {pipeline.settings(selector).mode for selector in found} - {
-        None,
-        "append",
-        "upsert",
-    }:
-        raise setu.ConfigError(f"a backfill appends or upserts, and cannot write in mode {mode}")
+    for mode in (pipeline.settings(selector).mode for selector in found):
+        if mode not in (None, "append", "upsert"):
+            raise setu.ConfigError(
+                f"a backfill appends or upserts, and cannot write in mode {mode}"
+            )
     return found
