@@ -124,7 +124,7 @@ def test_compatibility_refuses_a_dropped_or_retyped_column_but_not_a_new_one(sav
     safely = {"rollout": {"compatibility": True}}
     save(**safely)
     assert "people.email is dropped" in save(NO_EMAIL, code=2, **safely)
-    assert "people.amount changes from int64 to string" in save(AS_TEXT, code=2, **safely)
+    assert "people.amount changes from bigint to text" in save(AS_TEXT, code=2, **safely)
     assert "people is no longer written" in save(code=2, prefix="new_", **safely)
     assert "version 2" in save(ONE_MORE, **safely)
     assert "version 2 runs" in setu_("run p")

@@ -12,8 +12,7 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines.store import Database, timestamp
 from setu_server.access.tokens import digest_of
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import agents, jobs
 
 _SEEN_AT_EVERY, _OFFLINE_AFTER = 2, 8
@@ -36,12 +35,11 @@ def add_agent(database: Database, name: str, actor: Actor, reason: str = "") -> 
     token = f"setu_agent_{secrets.token_urlsafe(32)}"
     row = vars(Agent(name, timestamp(), None, None)) | {"digest": digest_of(token)}
     adding = database.upsert(agents, row, agents.c.revoked_at.is_not(None))
-    with database.write() as connection:
+    with audited(database, actor, "agent.add", name, reason) as connection:
         if connection.scalar(adding.returning(agents.c.name)) is None:
             raise setu.ConfigError(
                 f"an agent is already named {name}; for a new token, `setu agents revoke` it first"
             )
-        connection.execute(audit.entry(actor, "agent.add", name, reason))
     return token
 
 
@@ -59,10 +57,9 @@ def require_agent(database: Database, name: str) -> None:
 
 def revoke_agent(database: Database, name: str, actor: Actor, reason: str = "") -> None:
     require_agent(database, name)
-    with database.write() as connection:
+    with audited(database, actor, "agent.revoke", name, reason) as connection:
         revoking = agents.update().where(agents.c.name == name).values(revoked_at=timestamp())
         connection.execute(revoking)
-        connection.execute(audit.entry(actor, "agent.revoke", name, reason))
 
 
 def identify_agent(database: Database, token: str) -> str | None:

@@ -15,8 +15,7 @@ from urllib.parse import unquote
 
 import setu
 from setu_pipelines.host import Store
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import allowed
 
 Kind = Literal["path", "variable"]
@@ -65,20 +64,18 @@ def allow(store: Store, kind: Kind, value: str, actor: Actor) -> Allowance:
         raise setu.ConfigError(
             f"{value} would open Setu's own state and keys to pipelines; allow a folder beside it"
         )
-    with store.database.write() as connection:
+    with audited(store.database, actor, f"{kind}.allow", value) as connection:
         connection.execute(store.database.upsert(allowed, {"kind": kind, "value": value}))
-        connection.execute(audit.entry(actor, f"{kind}.allow", value))
     return Allowance(kind, value)
 
 
 def disallow(store: Store, kind: Kind, value: str, actor: Actor) -> None:
     row = allowed.delete().where(allowed.c.kind == kind, allowed.c.value == value)
-    with store.database.write() as connection:
+    with audited(store.database, actor, f"{kind}.disallow", value) as connection:
         if not connection.execute(row).rowcount:
             raise setu.ConfigError(
                 f"the {kind} {value!r} is not on the list; see `setu allow list`"
             )
-        connection.execute(audit.entry(actor, f"{kind}.disallow", value))
 
 
 class AllowLists:

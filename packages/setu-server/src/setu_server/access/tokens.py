@@ -15,8 +15,7 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines.host import NAME
 from setu_pipelines.store import ConflictError, Database, timestamp
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import links, sessions, tokens
 
 Role = Literal["viewer", "operator", "admin"]
@@ -56,11 +55,11 @@ def add_token(
     secret = f"setu_{secrets.token_urlsafe(32)}"
     row = vars(Token(name, role, sorted(set(permissions)), timestamp()))
     statement = database.upsert(tokens, row | {"digest": digest_of(secret)}, ~_LIVE)
-    with database.write() as connection:
+    with audited(
+        database, actor, "token.add", name, role=role, permissions=row["permissions"]
+    ) as connection:
         if connection.scalar(statement.returning(tokens.c.name)) is None:
             raise ConflictError(f"a token is already named {name!r}; revoke it, or choose another")
-        details = {key: row[key] for key in ("role", "permissions")}
-        connection.execute(audit.entry(actor, "token.add", name, **details))
     return secret
 
 
@@ -79,7 +78,7 @@ def first_link(database: Database) -> str | None:
 def add_link(database: Database, name: str, actor: Actor) -> str:
     """The code of a link that signs in once, as that token. It ends the token's earlier links."""
     code, until = secrets.token_urlsafe(32), timestamp(datetime.now(UTC) + LINK)
-    with database.write() as connection:
+    with audited(database, actor, "token.link", name) as connection:
         token = connection.scalar(sa.select(tokens.c.digest).where(tokens.c.name == name, _LIVE))
         if token is None:
             raise setu.ConfigError(
@@ -89,7 +88,6 @@ def add_link(database: Database, name: str, actor: Actor) -> str:
         connection.execute(links.delete().where(links.c.token == token))
         row = {"digest": digest_of(code), "token": token, "expires_at": until}
         connection.execute(links.insert().values(row))
-        connection.execute(audit.entry(actor, "token.link", name))
     return code
 
 
@@ -104,10 +102,9 @@ def list_tokens(database: Database) -> list[Token]:
 def revoke_token(database: Database, name: str, actor: Actor, reason: str = "") -> None:
     """Its sessions end with it."""
     change = tokens.update().where(tokens.c.name == name, _LIVE).values(revoked_at=timestamp())
-    with database.write() as connection:
+    with audited(database, actor, "token.revoke", name, reason) as connection:
         if not connection.execute(change).rowcount:
             raise setu.ConfigError(f"no live token is named {name!r}; see `setu tokens list`")
-        connection.execute(audit.entry(actor, "token.revoke", name, reason))
 
 
 def identify(database: Database, secret: str) -> Token | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from fastapi import APIRouter
 from pydantic import Field
 
@@ -36,18 +34,18 @@ def list_schedules(caller: Viewer, paging: Paging, pipeline: str | None = None) 
 
 @router.post("/schedules/{name}/pause")
 def pause_schedule(caller: Operator, name: str, reason: Reason) -> Schedule:
-    return _change(schedules.pause_schedule, caller, name, reason)
+    return _change("pause", caller, name, reason)
 
 
 @router.post("/schedules/{name}/resume")
 def resume_schedule(caller: Operator, name: str, reason: Reason) -> Schedule:
-    return _change(schedules.resume_schedule, caller, name, reason)
+    return _change("resume", caller, name, reason)
 
 
 @router.post("/schedules/{name}/reset")
 def reset_breaker(caller: Operator, name: str, reason: Reason) -> Schedule:
     """Let a schedule that repeated failures have stopped fire again."""
-    return _change(schedules.reset_breaker, caller, name, reason)
+    return _change("reset", caller, name, reason)
 
 
 @router.post("/pipelines/{name}/backfills", status_code=202)
@@ -62,8 +60,8 @@ def list_backfills(caller: Viewer, paging: Paging, pipeline: str | None = None) 
     return list_jobs(caller.database, kind="backfill", pipeline=pipeline, **vars(paging))
 
 
-def _change(change: Callable[..., Schedule], caller: Caller, name: str, reason: str) -> Schedule:
+def _change(change: schedules.Change, caller: Caller, name: str, reason: str) -> Schedule:
     documents.saved_pipeline(caller, name)
     with refused_as(404):
         schedules.get_schedule(caller.workspace, name)
-    return change(caller.workspace, name, caller.token.actor, reason)
+    return schedules.change_schedule(caller.workspace, name, change, caller.token.actor, reason)

@@ -64,13 +64,8 @@ def list_tokens(workspace: Workspace, as_json: bool) -> None:
         show_json({"tokens": found})
         return
     rows = (
-        (
-            each.name,
-            each.role,
-            ", ".join(each.permissions),
-            "revoked" if each.revoked_at else "live",
-        )
-        for each in found
+        (t.name, t.role, ", ".join(t.permissions), "revoked" if t.revoked_at else "live")
+        for t in found
     )
     show_table(("name", "role", "permissions", "status"), rows)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -55,23 +55,23 @@ def list_schedules(workspace: Workspace, /, as_json: bool, **wanted: Any) -> Non
         say("there are no schedules; save a pipeline that has one with `setu pipelines add FILE`")
 
 
-def _change(name: str, about: str, operation: Callable[..., stored.Schedule]) -> None:
+def _change(name: stored.Change, about: str) -> None:
     @schedules.command(name, help=about)
     @click.argument("pipeline")
     @reason_option
     @json_option
     @click.pass_obj
     def command(workspace: Workspace, pipeline: str, reason: str, as_json: bool) -> None:
-        found = operation(workspace, pipeline, Actor.local(), reason)
+        found = stored.change_schedule(workspace, pipeline, name, Actor.local(), reason)
         hint = "; `setu schedules reset` closes its breaker" if found.status == "tripped" else ""
         say(f"the schedule of {pipeline} is {found.status}{hint}")
         if as_json:
             show_json(found)
 
 
-_change("pause", "Stop a schedule from firing.", stored.pause_schedule)
-_change("resume", "Let a paused schedule fire again.", stored.resume_schedule)
-_change("reset", "Let a schedule that its failures stopped fire again.", stored.reset_breaker)
+_change("pause", "Stop a schedule from firing.")
+_change("resume", "Let a paused schedule fire again.")
+_change("reset", "Let a schedule that its failures stopped fire again.")
 
 
 @click.group()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -15,9 +15,15 @@ from setu_pipelines.store.pipelines import get_version
 from setu_pipelines.store.tables import pipelines
 from setu_server.scheduler.settings import trigger_of
 from setu_server.scheduler.ticks import sync
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import schedules
+
+Change = Literal["pause", "resume", "reset"]
+_CHANGES: dict[Change, tuple[str, dict[str, Any]]] = {
+    "pause": ("schedule.pause", {"paused": True}),
+    "resume": ("schedule.resume", {"paused": False}),
+    "reset": ("breaker.reset", {"failures": 0, "tripped_at": None}),
+}
 
 
 @dataclass(frozen=True)
@@ -74,24 +80,12 @@ def get_schedule(workspace: Workspace, name: str) -> Schedule:
     raise setu.ConfigError(f"{name} has no schedule; add `schedule:` to it and save it again")
 
 
-def pause_schedule(workspace: Workspace, name: str, actor: Actor, reason: str = "") -> Schedule:
-    """Runs that are queued or going on are left alone."""
-    return _set(workspace, name, audit.entry(actor, "schedule.pause", name, reason), paused=True)
-
-
-def resume_schedule(workspace: Workspace, name: str, actor: Actor, reason: str = "") -> Schedule:
-    """The ticks that passed meanwhile count as missed."""
-    return _set(workspace, name, audit.entry(actor, "schedule.resume", name, reason), paused=False)
-
-
-def reset_breaker(workspace: Workspace, name: str, actor: Actor, reason: str = "") -> Schedule:
-    entry = audit.entry(actor, "breaker.reset", name, reason)
-    return _set(workspace, name, entry, failures=0, tripped_at=None)
-
-
-def _set(workspace: Workspace, name: str, entry: sa.Insert, **values: Any) -> Schedule:
+def change_schedule(
+    workspace: Workspace, name: str, change: Change, actor: Actor, reason: str = ""
+) -> Schedule:
+    """Queued and running jobs are left alone. Ticks that pass during a pause count as missed."""
     get_schedule(workspace, name)
-    with workspace.database.write() as connection:
+    action, values = _CHANGES[change]
+    with audited(workspace.database, actor, action, name, reason) as connection:
         connection.execute(schedules.update().where(schedules.c.pipeline == name).values(values))
-        connection.execute(entry)
     return get_schedule(workspace, name)

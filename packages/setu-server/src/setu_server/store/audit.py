@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import getpass
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,16 @@ def entry(actor: Actor, action: str, subject: str, reason: str = "", **details: 
         reason=setu.redact(reason),
         details=details,
     )
+
+
+@contextmanager
+def audited(
+    database: Database, actor: Actor, action: str, subject: str, reason: str = "", **details: Any
+) -> Iterator[sa.Connection]:
+    """A transaction that records the action, unless it fails."""
+    with database.write() as connection:
+        yield connection
+        connection.execute(entry(actor, action, subject, reason, **details))
 
 
 def record(

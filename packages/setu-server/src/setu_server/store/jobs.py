@@ -11,8 +11,7 @@ import sqlalchemy as sa
 
 import setu
 from setu_pipelines.store import Database, Page, digest, having, newest_first, timestamp
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import OPEN, jobs, workloads
 
 ENDED = "succeeded", "partial", "failed", "cancelled"
@@ -141,6 +140,5 @@ def limit_workload(
     database: Database, name: str, concurrency: int | None, actor: Actor, reason: str = ""
 ) -> None:
     """Let at most this many of the class's runs go on at once, over all workers."""
-    with database.write() as connection:
+    with audited(database, actor, "workload.limit", name, reason, limit=concurrency) as connection:
         connection.execute(database.upsert(workloads, {"name": name, "concurrency": concurrency}))
-        connection.execute(audit.entry(actor, "workload.limit", name, reason, limit=concurrency))

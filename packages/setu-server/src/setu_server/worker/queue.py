@@ -15,8 +15,7 @@ from setu_pipelines.store.runs import find_run
 from setu_server.governance.placement import placement
 from setu_server.governance.policies.permissions import check_actor, with_permissions
 from setu_server.governance.rollouts.versions import in_force
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.jobs import Job, JobStateError, cancel_open_jobs, get_job
 from setu_server.store.tables import jobs
 from setu_server.worker.staging.areas import discard_staged
@@ -74,21 +73,19 @@ def enqueue(
     options = {"full_refresh": full_refresh, "restart": restart, "follow": follow}
     actor = with_permissions(workspace.database, actor)
     job = new_job(pipeline, actor, params=params, priority=priority, options=options)
-    with workspace.database.write() as connection:
+    with audited(
+        workspace.database, actor, "run.start", name, reason, job=job.id, params=params, **options
+    ) as connection:
         connection.execute(jobs.insert().values(vars(job)))
-        connection.execute(
-            audit.entry(actor, "run.start", name, reason, job=job.id, params=params, **options)
-        )
     return job
 
 
 def cancel_job(database: Database, job_id: str, actor: Actor, reason: str = "") -> Job:
     """A queued job ends at once; a running one stops at its next batch, and can be resumed."""
     job = get_job(database, job_id)
-    with database.write() as connection:
+    with audited(database, actor, "run.cancel", job.pipeline, reason, job=job_id) as connection:
         if not cancel_open_jobs(connection, jobs.c.id == job_id):
             raise JobStateError(f"{job_id} has ended already, so there is nothing to cancel")
-        connection.execute(audit.entry(actor, "run.cancel", job.pipeline, reason, job=job_id))
     discard_staged(database, job_id)
     return get_job(database, job_id)
 
@@ -115,8 +112,7 @@ def resume_job(workspace: Workspace, job_id: str, actor: Actor, reason: str = ""
         held = with_permissions(workspace.database, actor).permissions
         again = again.values(permissions=None if held is None else sorted(held))
     discard_staged(database, job_id)
-    with database.write() as connection:
+    with audited(database, actor, "run.resume", job.pipeline, reason, job=job_id) as connection:
         if not connection.execute(again).rowcount:
             raise JobStateError(f"only a failed or cancelled job resumes; this one is {job.status}")
-        connection.execute(audit.entry(actor, "run.resume", job.pipeline, reason, job=job_id))
     return get_job(database, job_id)

@@ -15,9 +15,8 @@ from setu_pipelines import Workspace
 from setu_pipelines.host import LITERAL_SECRET_ERROR, REFERENCE, check_name, expand_references
 from setu_pipelines.store import Database, timestamp, unseal
 from setu_server.hooks import Notifier, server_hooks
-from setu_server.store import audit
 from setu_server.store.alerts import SELECT_ALERTS, Alert, Verdicts, apply_verdicts
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import alerts, notifiers
 
 MAX_TRIES = 10
@@ -52,16 +51,14 @@ def save_notifier(workspace: Workspace, notifier: SavedNotifier, actor: Actor) -
     url, unset = _expanded(workspace, notifier.url)
     if url or not unset:
         _kind(url)
-    with workspace.database.write() as connection:
+    with audited(workspace.database, actor, "notifier.save", notifier.name) as connection:
         connection.execute(workspace.database.upsert(notifiers, vars(notifier)))
-        connection.execute(audit.entry(actor, "notifier.save", notifier.name))
 
 
 def remove_notifier(database: Database, name: str, actor: Actor) -> None:
     find_notifier(database, name)
-    with database.write() as connection:
+    with audited(database, actor, "notifier.remove", name) as connection:
         connection.execute(notifiers.delete().where(notifiers.c.name == name))
-        connection.execute(audit.entry(actor, "notifier.remove", name))
 
 
 def find_notifier(database: Database, name: str) -> SavedNotifier:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 
 import sqlalchemy as sa
-from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -57,9 +57,7 @@ _COUNTS = {
 
 
 def render_metrics(database: Database) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Stored(database))
-    return generate_latest(registry)
+    return generate_latest(_Stored(database))
 
 
 class _Stored(Collector):

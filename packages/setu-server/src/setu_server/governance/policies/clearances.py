@@ -11,8 +11,7 @@ from setu_pipelines import Pipeline, Problem
 from setu_pipelines.store import Connection, Database, digest
 from setu_pipelines.store.connections import find_connection, list_connections, unknown_connection
 from setu_server.governance.settings import Level, policy_of
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import clearances
 
 LEVELS: tuple[str, ...] = get_args(Level)
@@ -35,9 +34,8 @@ def set_clearance(
     if (level := level.strip().lower()) not in LEVELS:
         raise setu.ConfigError(f"there is no level {level!r}; {setu.suggest(level, LEVELS)}")
     row = {"connection": name, "level": level, "address": _address(saved)}
-    with database.write() as connection:
+    with audited(database, actor, "connection.clear", name, reason, level=level) as connection:
         connection.execute(database.upsert(clearances, row))
-        connection.execute(audit.entry(actor, "connection.clear", name, reason, level=level))
 
 
 def _address(connection: Connection) -> str:

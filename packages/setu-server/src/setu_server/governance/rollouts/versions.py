@@ -11,9 +11,8 @@ from setu_pipelines.host import saved_definition
 from setu_pipelines.store import Database, timestamp
 from setu_pipelines.store.pipelines import get_version
 from setu_server.governance.settings import rollout_of
-from setu_server.store import audit
 from setu_server.store.alerts import apply_verdicts
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import schedules, trials
 
 
@@ -45,9 +44,8 @@ def find_trial(database: Database, name: str, version: int | None) -> Trial | No
 def store_trial(database: Database, trial: Trial, actor: Actor, reason: str = "") -> None:
     action = "rollout.promote" if trial.status == "promoted" else "rollout.try"
     about = {"version": trial.version, "status": trial.status}
-    with database.write() as connection:
+    with audited(database, actor, action, trial.pipeline, reason, **about) as connection:
         connection.execute(database.upsert(trials, vars(trial)))
-        connection.execute(audit.entry(actor, action, trial.pipeline, reason, **about))
         if trial.accepted:  # its tier and workload now place the schedule's jobs
             stale = schedules.update().where(schedules.c.pipeline == trial.pipeline)
             connection.execute(stale.values(version=0))

@@ -16,8 +16,7 @@ from setu_pipelines.host import connect, locate_errors
 from setu_pipelines.store import Database, digest
 from setu_pipelines.store.runs import find_run
 from setu_server.governance.rollouts.versions import in_force
-from setu_server.store import audit
-from setu_server.store.audit import Actor
+from setu_server.store.audit import Actor, audited
 from setu_server.store.jobs import Job
 from setu_server.store.tables import jobs
 from setu_server.worker.backfill.checks import check_target, require_same_masks
@@ -46,11 +45,10 @@ def queue_backfill(
     options = {"span": vars(span)}
     job = new_job(pipeline, actor, kind="backfill", params=params, options=options, result=result)
     job = replace(job, priority=job.priority - 1, version=pipeline.definition.version)
-    with workspace.database.write() as connection:
+    with audited(
+        workspace.database, actor, "backfill.start", name, reason, job=job.id, **vars(span)
+    ) as connection:
         connection.execute(jobs.insert().values(vars(job)))
-        connection.execute(
-            audit.entry(actor, "backfill.start", name, reason, job=job.id, **vars(span))
-        )
     return job
 
 
