@@ -99,3 +99,10 @@ def test_a_small_table_costs_few_statements_and_commits(per_table, modes, statem
     spent = per_table(*({"mode": mode} for mode in modes))
     assert 0 < spent[0] <= statements, spent
     assert 0 < spent[1] <= commits, spent
+
+
+def test_a_rerun_by_cursor_has_a_bounded_cost(per_table):
+    """It saves its window before it reads, and finalizes apart, since a second pass may follow."""
+    statements, commits = per_table(*[{"mode": None, "cursor": "v"}] * 2)
+    assert 0 < statements <= 35
+    assert 0 < commits <= 4

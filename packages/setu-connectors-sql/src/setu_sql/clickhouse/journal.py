@@ -24,8 +24,8 @@ from setu_sql.clickhouse.connection import Client, literal, quote
 from setu_sql.dialect import Dialect
 from setu_sql.locks import Locks
 from setu_sql.schema import TableName
-from setu_sql.sink.evidence.keeping import ENTRY, STAGED
 from setu_sql.sink.layout import staging_name
+from setu_sql.sink.samples.tracking import ENTRY, STAGED
 
 FORMAT = "Setu's checkpoints (v1)"
 

@@ -9,7 +9,7 @@ from setu_sql.clickhouse import types
 from setu_sql.clickhouse.catalog import table_sql
 from setu_sql.clickhouse.connection import quote
 from setu_sql.schema import Column, Table, match
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, TargetLayout
 
 ORDER = Column("_setu_token", "UInt64", nullable=False), Column("_setu_row", "UInt64", False)
 """Together they put staged rows in the order of their arrival."""
@@ -18,11 +18,11 @@ KIND = Column("_setu_kind", "UInt8", nullable=False)
 ROW, PARENT, REFUSED = range(3)
 
 
-def own_columns(layout: Layout) -> list[Column]:
+def own_columns(layout: TargetLayout) -> list[Column]:
     return [*ORDER, KIND] if layout.target.parent_key else list(ORDER)
 
 
-def orphans(layout: Layout, table: Table, staging: Table) -> str:
+def orphans(layout: TargetLayout, table: Table, staging: Table) -> str:
     """A condition for the rows that their parents no longer have."""
     if not layout.target.parent_key:
         return "0"
@@ -34,7 +34,7 @@ def orphans(layout: Layout, table: Table, staging: Table) -> str:
     return f"(({parents}) IN ({marks}) AND ({keys}) NOT IN ({kept}))"
 
 
-def _staged(layout: Layout, table: Table, staging: Table, also: int = ROW) -> str:
+def _staged(layout: TargetLayout, table: Table, staging: Table, also: int = ROW) -> str:
     """Of a parent that came twice, only the later rows count."""
     name = table_sql(staging.name)
     if not layout.target.parent_key:
@@ -55,7 +55,7 @@ def _names(names: Sequence[str], table: Table) -> str:
 
 
 def selects(
-    layout: Layout, table: Table, staging: Table, spared: str | None
+    layout: TargetLayout, table: Table, staging: Table, spared: str | None
 ) -> Iterator[tuple[Sequence[str], str]]:
     """Column names, each time with a SELECT for them. `spared` is a table of keys.
 

@@ -11,7 +11,7 @@ from functools import partial
 
 import setu
 from setu_sql import messages
-from setu_sql.clickhouse import catalog, evidence, keyed, types
+from setu_sql.clickhouse import catalog, keyed, samples, types
 from setu_sql.clickhouse.catalog import table_sql
 from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote, settings
 from setu_sql.clickhouse.journal import Journal, Step, work_name
@@ -21,11 +21,11 @@ from setu_sql.dialect import Dialect, Session
 from setu_sql.locks import MachineLocks
 from setu_sql.schema import Column, Table, TableName, match
 from setu_sql.sink import values
-from setu_sql.sink.evidence import keeping
-from setu_sql.sink.evidence.lookups import Finder, blank
-from setu_sql.sink.evidence.samples import decode
-from setu_sql.sink.layout import Layout, difference, staging_name
-from setu_sql.sink.planning import plan_targets
+from setu_sql.sink.layout import TargetLayout, difference, staging_name
+from setu_sql.sink.plan import plan_targets
+from setu_sql.sink.samples import tracking
+from setu_sql.sink.samples.finder import SampleFinder, empty_samples
+from setu_sql.sink.samples.model import decode
 
 _ONE_SERVER = re.compile(r"(?!Replicated|Shared)\w*MergeTree")
 
@@ -38,7 +38,7 @@ class ClickhouseSink:
         self._own = config.checkpoint_schema or self._namespace
         locks = MachineLocks(f"clickhouse {where['host']} {where['port']} {self._own}")
         self._journal = Journal(self._dialect, TableName(self._own, "_setu_checkpoints"), locks)
-        self._sound: set[str] = set()
+        self._verified: set[str] = set()
         """The scopes whose samples this run has found to hold, or has begun anew."""
 
     def test(self) -> None:
@@ -71,19 +71,21 @@ class ClickhouseSink:
         return replace(planned, guarantee="at-least-once") if weaker else planned
 
     def check_target(self, target: setu.Target) -> str | None:
-        self._sound.discard(target.scope)
+        self._verified.discard(target.scope)
         if self._config.checkpoints == "local":
             return None
         layout, loss = self._layout(target), None
         with self._connected() as client:
-            samples = decode(self._journal.own_entries(target.scope).get(keeping.ENTRY))
+            sampled = decode(self._journal.own_entries(target.scope).get(tracking.ENTRY))
             if target.replace and catalog.describe(client, layout.staging):
-                samples = None  # they are of rows that are yet to be replaced
-            if samples and samples.commits and self._journal.is_applied(target.scope):
+                sampled = None  # they are of rows that are yet to be replaced
+            if sampled and sampled.commits and self._journal.is_applied(target.scope):
                 table = catalog.describe(client, layout.name)
-                loss = self._finder(client, table).loss(samples, layout) if table else "was dropped"
+                if table is None:
+                    return "was dropped"
+                loss = SampleFinder(Session(self._dialect, client), table).loss(sampled, layout)
         if loss is None:
-            self._sound.add(target.scope)
+            self._verified.add(target.scope)
         return loss
 
     def create_or_migrate_schema(self, target: setu.Target) -> None:
@@ -96,11 +98,11 @@ class ClickhouseSink:
                 catalog.drop(client, layout.staging)
             table = catalog.describe(client, layout.name)
             if target.token is not None and not target.resume:
-                sound = table is not None and target.scope in self._sound
-                entries = keeping.begin(layout, self._journal.own_entries(target.scope), sound)
+                verified = table is not None and target.scope in self._verified
+                entries = tracking.begin(layout, self._journal.own_entries(target.scope), verified)
                 if entries:
                     self._journal.save(setu.Checkpoint(target.scope, target.token, entries))
-            self._sound.add(target.scope)
+            self._verified.add(target.scope)
             if table is None:
                 new = [Column(f.name, types.column_type(f), f.nullable) for f in layout.fields]
                 catalog.create(client, layout.name, new, target.stream.key)
@@ -118,8 +120,8 @@ class ClickhouseSink:
         with connected() as client:
             table = _existing(client, layout.staging if _is_staged(layout) else layout.name)
             empty = None
-            if keeping.is_sampled(layout) and evidence.keeps_rows(client, layout.name):
-                empty = blank(self._dialect, layout, _existing(client, layout.name))
+            if tracking.is_sampled(layout) and samples.keeps_rows(client, layout.name):
+                empty = empty_samples(self._dialect, layout, _existing(client, layout.name))
         return ClickhouseWriter(connected, self._journal, self._dialect, layout, table, empty)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:
@@ -143,7 +145,7 @@ class ClickhouseSink:
             return self._journal.claim(scopes)
 
     def release(self, scopes: Sequence[str]) -> None:
-        self._sound.difference_update(scopes)
+        self._verified.difference_update(scopes)
         self._journal.release(scopes)
 
     def load(self, scopes: Sequence[str]) -> Mapping[str, Mapping[str, bytes]]:
@@ -162,11 +164,11 @@ class ClickhouseSink:
     def close(self) -> None:
         self._journal.close()
 
-    def _layout(self, target: setu.Target) -> Layout:
+    def _layout(self, target: setu.Target) -> TargetLayout:
         name = TableName(self._namespace, target.stream.name)
-        return Layout(target, name, TableName(self._own, staging_name(target.scope)))
+        return TargetLayout(target, name, TableName(self._own, staging_name(target.scope)))
 
-    def _delete_orphans(self, client: Client, layout: Layout) -> None:
+    def _delete_orphans(self, client: Client, layout: TargetLayout) -> None:
         """Ahead of the commit: the source has lost them, whether or not this run ends."""
         target = layout.target
         if target.parent_key and not (
@@ -188,16 +190,17 @@ class ClickhouseSink:
                 )
             catalog.drop(client, orphans)
 
-    def _finder(self, client: Client, table: Table) -> Finder:
-        return Finder(self._dialect, Session(self._dialect, client), table)
-
     def _with_samples(
-        self, client: Client, layout: Layout, checkpoint: setu.Checkpoint, work: TableName | None
+        self,
+        client: Client,
+        layout: TargetLayout,
+        checkpoint: setu.Checkpoint,
+        work: TableName | None,
     ) -> setu.Checkpoint:
         if not (stored := self._journal.own_entries(checkpoint.scope)):
             return checkpoint
-        finder = self._finder(client, _existing(client, layout.name))
-        entries = evidence.finish(finder, layout, stored, work)
+        finder = SampleFinder(Session(self._dialect, client), _existing(client, layout.name))
+        entries = samples.finish(finder, layout, stored, work)
         return replace(checkpoint, entries={**checkpoint.entries, **entries})
 
     def _why_no_moves(self, client: Client, name: TableName) -> str | None:
@@ -229,7 +232,7 @@ class ClickhouseSink:
             raise
 
 
-def _is_staged(layout: Layout) -> bool:
+def _is_staged(layout: TargetLayout) -> bool:
     return layout.is_keyed or layout.target.replace
 
 
@@ -240,7 +243,7 @@ def _existing(client: Client, name: TableName) -> Table:
     return table
 
 
-def _stage(client: Client, layout: Layout) -> None:
+def _stage(client: Client, layout: TargetLayout) -> None:
     """An overwrite's staging is the target's twin. A keyed mode's has the stream's columns."""
     table, staging = _existing(client, layout.name), catalog.describe(client, layout.staging)
     matched = match(layout.target.stream.schema.names, table)[0].values()
@@ -258,7 +261,11 @@ def _stage(client: Client, layout: Layout) -> None:
 
 
 def _build_result(
-    dialect: Dialect, client: Client, layout: Layout, work: TableName, request: setu.FinalizeRequest
+    dialect: Dialect,
+    client: Client,
+    layout: TargetLayout,
+    work: TableName,
+    request: setu.FinalizeRequest,
 ) -> Step:
     """Fill a work table with a run's result. Staging stays whole until that is committed."""
     target, table = layout.target, _existing(client, layout.name)

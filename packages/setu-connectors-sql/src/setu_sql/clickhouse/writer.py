@@ -18,10 +18,10 @@ from setu_sql.clickhouse.journal import Journal, Step, work_name
 from setu_sql.dialect import Dialect
 from setu_sql.schema import Table, TableName, match
 from setu_sql.sink import values
-from setu_sql.sink.evidence.keeping import ENTRY, STAGED, alike
-from setu_sql.sink.evidence.samples import Evidence
-from setu_sql.sink.evidence.sampling import Sampler
-from setu_sql.sink.layout import Layout
+from setu_sql.sink.layout import TargetLayout
+from setu_sql.sink.samples.model import SampleSet
+from setu_sql.sink.samples.sampler import Sampler
+from setu_sql.sink.samples.tracking import ENTRY, STAGED, stored_samples
 
 _VIOLATED_CONSTRAINT = 469
 
@@ -33,16 +33,16 @@ def claim_of(target: setu.Target, checkpoint: setu.Checkpoint | None) -> setu.Ch
 
 
 class ClickhouseWriter:
-    """`table` is where the rows go: the target, or its staging. `blank` is for their samples."""
+    """`table` is where the rows go: the target, or its staging. `empty` is for their samples."""
 
     def __init__(
         self,
         connected: Callable[[], AbstractContextManager[Client]],
         journal: Journal,
         dialect: Dialect,
-        layout: Layout,
+        layout: TargetLayout,
         table: Table,
-        blank: Evidence | None,
+        empty: SampleSet | None,
     ) -> None:
         self._connected, self._journal, self._dialect = connected, journal, dialect
         self._layout, self._table = layout, table
@@ -50,7 +50,7 @@ class ClickhouseWriter:
         self._work: tuple[TableName, str] | None = None
         self._slot = secrets.token_hex(6)
         self._next_row = time.time_ns()
-        self._blank, self._sampler = blank, blank and Sampler(layout, blank, self._columns)
+        self._empty, self._sampler = empty, empty and Sampler(layout, empty, self._columns)
 
     def write(self, batch: setu.Batch) -> setu.Written:
         token = self._layout.target.token
@@ -114,10 +114,10 @@ class ClickhouseWriter:
         return marks
 
     def _with_samples(self, checkpoint: setu.Checkpoint) -> setu.Checkpoint:
-        if not (self._blank and self._sampler):
+        if not (self._empty and self._sampler):
             return checkpoint
         entry = STAGED if self._layout.is_keyed or self._layout.target.replace else ENTRY
-        stored = alike(self._journal.own_entries(checkpoint.scope).get(entry), self._blank)
+        stored = stored_samples(self._journal.own_entries(checkpoint.scope).get(entry), self._empty)
         content = self._sampler.commit(stored, None).encode()
         return replace(checkpoint, entries={**checkpoint.entries, entry: content})
 

@@ -14,9 +14,9 @@ import setu
 from setu_sql.dialect import Dialect, Session
 from setu_sql.pool import Pool
 from setu_sql.schema import Column, TableName, as_key
-from setu_sql.sink.evidence.keeping import ENTRY, STAGED, Entries
 from setu_sql.sink.layout import chunks, staging_name
 from setu_sql.sink.migration import drop
+from setu_sql.sink.samples.tracking import ENTRY, STAGED, Entries
 
 VERSION = 1
 _OWN = ENTRY, STAGED
@@ -28,7 +28,7 @@ _SCOPES = pa.schema([_SCOPE, *((name, pa.int64()) for name in ("version", "token
 _ENTRIES = pa.schema([_SCOPE, _ENTRY, ("content", pa.binary())])
 
 
-class Checkpoints:
+class CheckpointTables:
     def __init__(self, dialect: Dialect, pool: Pool, namespace: str | None) -> None:
         self._dialect, self._pool = dialect, pool
         self._scopes = TableName(namespace, "_setu_scopes")
@@ -71,7 +71,7 @@ class Checkpoints:
                 # The row locks make this wait for any commit that has passed its fence.
                 session.run(
                     f"UPDATE {self._scopes_sql} SET token = token + 1, saved_ms = {_now()}"
-                    f" WHERE {self._among('scope', scopes)}"
+                    f" WHERE {self._in('scope', scopes)}"
                 )
                 tokens = self._tokens(session, scopes)
                 if new := [scope for scope in scopes if scope not in tokens]:
@@ -97,14 +97,14 @@ class Checkpoints:
     def load(self, scopes: Sequence[str]) -> dict[str, dict[str, bytes]]:
         found: dict[str, dict[str, bytes]] = {}
         with self._mutex:
-            self._hold_on()
+            self._relock()
             own: dict[str, dict[str, bytes]] = {s: {} for s in self._held.intersection(scopes)}
         with self._pool.session() as session:
             if scopes and self._exist(session):
                 for scope, entry, content, version in session.run(
                     f"SELECT e.scope, entry, content, version FROM {self._entries_sql} e"
                     f" JOIN {self._scopes_sql} s ON s.scope = e.scope"
-                    f" WHERE {self._among('e.scope', scopes)}"
+                    f" WHERE {self._in('e.scope', scopes)}"
                 ):
                     self._check(version)
                     into = found.setdefault(scope, {}) if entry not in _OWN else own.get(scope, {})
@@ -118,7 +118,7 @@ class Checkpoints:
         if stored is None and self._exist(session):
             found = session.run(
                 f"SELECT entry, content FROM {self._entries_sql}"
-                f" WHERE {self._among('scope', [scope])} AND {self._among('entry', _OWN)}"
+                f" WHERE {self._in('scope', [scope])} AND {self._in('entry', _OWN)}"
             )
             stored = {entry: bytes(content) for entry, content in found}
         return updated(stored or {}, self._deferred.get(scope, {}))
@@ -138,7 +138,7 @@ class Checkpoints:
         idle = (
             f"SELECT scope FROM {self._scopes_sql} s WHERE saved_ms < {before.timestamp() * 1000}"
             f" AND NOT EXISTS (SELECT 1 FROM {self._entries_sql} e"
-            f" WHERE e.scope = s.scope AND {self._among('entry', [unless])})"
+            f" WHERE e.scope = s.scope AND {self._in('entry', [unless])})"
         )
         purged = 0
         with self._pool.session() as session:
@@ -146,7 +146,7 @@ class Checkpoints:
                 if not self._take([scope]):
                     continue
                 try:
-                    this = self._among("scope", [scope])
+                    this = self._in("scope", [scope])
                     if session.run(f"{idle} AND {this}"):  # it may have run since the first look
                         self._forget(session, scope, this)
                         purged += 1
@@ -165,7 +165,7 @@ class Checkpoints:
     def fence(self, session: Session, tokens: Mapping[str, int]) -> None:
         """Fail unless each token is the latest, and keep it so until this transaction ends."""
         for scopes in chunks(list(tokens)):
-            each = (f"({self._among('scope', [s])} AND token = {tokens[s]:d})" for s in scopes)
+            each = (f"({self._in('scope', [s])} AND token = {tokens[s]:d})" for s in scopes)
             sql = f"UPDATE {self._scopes_sql} SET saved_ms = {_now()} WHERE {' OR '.join(each)}"
             if session.change(sql) < len(scopes):
                 raise setu.FencedError
@@ -177,8 +177,7 @@ class Checkpoints:
         entries = {s: self._deferred.pop(s, {}) | each for s, each in entries.items()}
         for scopes in chunks([scope for scope in entries if entries[scope]]):
             each = (
-                f"({self._among('scope', [s])} AND {self._among('entry', entries[s])})"
-                for s in scopes
+                f"({self._in('scope', [s])} AND {self._in('entry', entries[s])})" for s in scopes
             )
             kept = [(s, *entry) for s in scopes for entry in updated({}, entries[s]).items()]
             columns, arrays = self._columns(_ENTRIES), _arrays(_ENTRIES, kept)
@@ -201,12 +200,12 @@ class Checkpoints:
 
     def _take(self, scopes: Sequence[str]) -> list[str]:
         with self._mutex, self._dialect.errors():
-            self._hold_on()
+            self._relock()
             taken = self._locks.take([scope for scope in scopes if scope not in self._held])
             self._held.update(taken)
             return taken
 
-    def _hold_on(self) -> None:
+    def _relock(self) -> None:
         """Lock our scopes again after a lost connection. The tokens stay as they were."""
         with self._dialect.errors():
             if self._locks.are_lost() and self._held:
@@ -229,7 +228,7 @@ class Checkpoints:
     def _tokens(self, session: Session, scopes: Sequence[str]) -> dict[str, int]:
         found = session.run(
             f"SELECT scope, token, version FROM {self._scopes_sql}"
-            f" WHERE {self._among('scope', scopes)}"
+            f" WHERE {self._in('scope', scopes)}"
         )
         self._check(max((version for *_, version in found), default=VERSION))
         return {scope: token for scope, token, _ in found}
@@ -264,7 +263,7 @@ class Checkpoints:
             for field in schema
         ]
 
-    def _among(self, column: str, values: Iterable[str]) -> str:
+    def _in(self, column: str, values: Iterable[str]) -> str:
         lists = map(", ".join, chunks(list(map(self._dialect.literal, values)), _MAX_IN))
         return f"({' OR '.join(f'{column} IN ({each})' for each in lists)})"
 

@@ -9,31 +9,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.dialect import Dialect, Session
+from setu_sql.dialect import Session
 from setu_sql.schema import Column, Table, match
 from setu_sql.sink import values
-from setu_sql.sink.incoming import Incoming
-from setu_sql.sink.keyed import SINCE, History, Keyed
-from setu_sql.sink.layout import VALID_FROM, Layout
+from setu_sql.sink.batch_table import BatchTable
+from setu_sql.sink.keyed import SINCE, History, KeyedStatements
+from setu_sql.sink.layout import VALID_FROM, TargetLayout
 
 
 class Children:
-    def __init__(self, dialect: Dialect, session: Session, layout: Layout, table: Table) -> None:
-        self._dialect, self._session, self._table = dialect, session, table
+    def __init__(self, session: Session, layout: TargetLayout, table: Table) -> None:
+        self._dialect, self._session, self._table = session.dialect, session, table
         target = layout.target
         matched = match([field.name for field in layout.fields], table)[0]
         self._parent = {name: matched[name] for name in target.parent_key}
         self._key = {name: matched[name] for name in target.stream.key}
         self._start = matched[VALID_FROM.name] if target.mode == "scd2" else None
         since = [Column(SINCE, self._start.plain_type)] if self._start else []
-        self.parents = Incoming(dialect, session, [*self._parent.values(), *since])
+        self.parents = BatchTable(session, [*self._parent.values(), *since])
 
     def remove_others(
         self,
         batch: setu.Batch,
         now: datetime,
-        incoming: Incoming,
-        keyed: Keyed,
+        incoming: BatchTable,
+        keyed: KeyedStatements,
         history: History | None,
     ) -> None:
         """After the batch's rows are written. The key of a refused row counts as present."""

@@ -9,7 +9,7 @@ from typing import Literal
 import setu
 from setu_sql.dialect import Dialect, Join
 from setu_sql.schema import Column
-from setu_sql.sink.evidence.sampling import Change
+from setu_sql.sink.samples.sampler import Change
 
 ROW, OPERATION = "_setu_row", "_setu_operation"
 SINCE, UNTIL, FIRST = "_setu_since", "_setu_until", "_setu_first"
@@ -33,7 +33,7 @@ class History:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Keyed:
+class KeyedStatements:
     """`incoming` is a table with `columns`, `ROW` and `OPERATION`."""
 
     dialect: Dialect
@@ -73,7 +73,7 @@ class Keyed:
         row = self._quote(ROW)
         chosen = " OR ".join([f"{row} > {after:d}", *(f"{row} = {n:d}" for n in others)])
         join = replace(self, incoming=f"(SELECT * FROM {self.incoming} c WHERE {chosen})")._join()
-        current = self._often(f"t.{history.valid_to} IS NULL") if history else "1 = 1"
+        current = self._unestimated(f"t.{history.valid_to} IS NULL") if history else "1 = 1"
         absent, differs = f"t.{join.key[0]} IS NULL", self._differs(self.columns)
         return (
             f"SELECT {self._hint}s.{row},"
@@ -94,12 +94,12 @@ class Keyed:
         yield dialect.update(
             replace(every, table=self.incoming, source=self.table, indexed=indexed),
             {since: f"s.{start}", first: "1"},
-            f"{self._often(f's.{end} IS NULL')} AND t.{since} <= s.{start}",
+            f"{self._unestimated(f's.{end} IS NULL')} AND t.{since} <= s.{start}",
         )
         yield f"DELETE FROM {self.incoming} WHERE {until} <= {since}"
         heads = replace(every, source=f"(SELECT * FROM {self.incoming} h WHERE {first} = 1)")
         yield from self._add_versions(heads, replace(history, now=f"s.{since}"), deletes, True)
-        current = self._often(f"t.{end} IS NULL")
+        current = self._unestimated(f"t.{end} IS NULL")
         yield dialect.update(heads, {end: f"s.{until}"}, f"{current} AND s.{until} IS NOT NULL")
         yield dialect.insert(
             self.into,
@@ -117,7 +117,7 @@ class Keyed:
         keys, stays = ", ".join(key), self._quote("_setu_stays")
         current, time, no_time, latest = "1 = 1", "", "", ""
         if history:
-            current = self._often(f"t.{history.valid_to} IS NULL")
+            current = self._unestimated(f"t.{history.valid_to} IS NULL")
             time, no_time, latest = f", s.{since}", ", NULL", f", MAX({since}) AS {since}"
         # By grouping, as a join with the incoming keys would have no index.
         others = (
@@ -131,7 +131,7 @@ class Keyed:
             yield dialect.delete(join, "1 = 1", "1 = 1")
             return
         start, end = history.valid_from, history.valid_to
-        only = self._often(f"{end} IS NULL")
+        only = self._unestimated(f"{end} IS NULL")
         yield dialect.delete(join, only, f"{current} AND t.{start} >= s.{since}")
         yield dialect.update(join, {end: f"s.{since}"}, current)
 
@@ -139,25 +139,25 @@ class Keyed:
         """Between two rows of one key."""
         return column.loose or column not in self.key
 
-    def _often(self, condition: str) -> str:
+    def _unestimated(self, condition: str) -> str:
         return self.dialect.unestimated(condition) if self.many else condition
 
     def _add_versions(
         self, join: Join, history: History, deletes: bool, again: bool
     ) -> Iterator[str]:
         dialect, start, end, now = self.dialect, history.valid_from, history.valid_to, history.now
-        current = self._often(f"t.{end} IS NULL")
+        current = self._unestimated(f"t.{end} IS NULL")
         if again:
             # Undo what this run or commit did to a key earlier: only its net change is a version.
-            new = self._often(f"t.{end} IS NULL AND t.{start} = {now}") + f" AND {self._wins}"
-            yield dialect.delete(join, self._often(f"{end} IS NULL"), new)
+            new = self._unestimated(f"t.{end} IS NULL AND t.{start} = {now}") + f" AND {self._wins}"
+            yield dialect.delete(join, self._unestimated(f"{end} IS NULL"), new)
             without_current = (
                 f"(SELECT {self._hint}s.* FROM {join.source} s"
                 f" LEFT JOIN {self.table} t ON {join.on} AND {current}"
                 f" WHERE t.{join.key[0]} IS NULL)"
             )
             reopened = replace(join, source=without_current)
-            yield dialect.update(reopened, {end: "NULL"}, self._often(f"t.{end} = {now}"))
+            yield dialect.update(reopened, {end: "NULL"}, self._unestimated(f"t.{end} = {now}"))
         changed = self._differs(list(filter(self._may_differ, self.columns)))
         if deletes:
             changed = f"(s.{self._is_delete} OR {changed})"

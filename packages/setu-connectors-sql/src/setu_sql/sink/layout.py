@@ -18,7 +18,7 @@ VALID_TO = pa.field("valid_to", pa.timestamp("us", "UTC"))
 
 T = TypeVar("T")
 
-_BLIND = re.compile(r"(?i)citext|COLLATE \w+_ci(_\w+)?\b|COLLATE (?!\w+0900)\w+_bin\b")
+_CASE_FOLDING = re.compile(r"(?i)citext|COLLATE \w+_ci(_\w+)?\b|COLLATE (?!\w+0900)\w+_bin\b")
 
 
 def staging_name(scope: str) -> str:
@@ -31,11 +31,11 @@ def chunks(items: Sequence[T], size: int = 200) -> Iterator[Sequence[T]]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TargetLayout:
     target: setu.Target
     name: TableName
     staging: TableName
-    """Holds the new rows with `replace`, or else the keys seen: see `notes_keys`."""
+    """Holds the new rows with `replace`, or else the keys seen: see `stages_keys`."""
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -52,14 +52,14 @@ class Layout:
     def tracks_keys(self) -> bool:
         return self.is_keyed and self.target.delete_missing and not self.target.replace
 
-    def confuses_keys(self, table: Table) -> bool:
+    def may_collide(self, table: Table) -> bool:
         """Whether the table may take two of the stream's keys for one."""
         stream = self.target.stream
         key = match(stream.key, table)[0] if self.is_keyed else {}
         return any(
             column.loose
-            and _is_words(field := stream.schema.field(name))
-            and not ((own := _blindness(field)) and own in column.plain_type)
+            and _is_string(field := stream.schema.field(name))
+            and not ((own := _case_folding(field)) and own in column.plain_type)
             for name, column in key.items()
         )
 
@@ -67,17 +67,17 @@ class Layout:
         """Whether a stored key may still be in the source, when another spelling of it comes."""
         target, schema = self.target, self.target.stream.schema
         partial = target.changes or target.recency is not None
-        blind = any(_blindness(schema.field(name)) for name in target.stream.key)
+        blind = any(_case_folding(schema.field(name)) for name in target.stream.key)
         return target.replace or (partial and not blind)
 
-    def notes_keys(self, table: Table) -> bool:
+    def stages_keys(self, table: Table) -> bool:
         """Whether staging holds the keys that the run has written."""
         own_run = not (self.target.changes or self.trusts_stored_keys())
-        return self.tracks_keys or (own_run and self.confuses_keys(table))
+        return self.tracks_keys or (own_run and self.may_collide(table))
 
     def needs_staging(self, table: Table | None = None) -> bool:
         """Without the table, whether it does so whatever the table is like."""
-        return self.target.replace or self.tracks_keys or bool(table and self.notes_keys(table))
+        return self.target.replace or self.tracks_keys or bool(table and self.stages_keys(table))
 
     @property
     def never_repeats(self) -> bool:
@@ -91,14 +91,14 @@ class Layout:
         return plain or not self.is_keyed
 
 
-def _is_words(field: pa.Field) -> bool:
+def _is_string(field: pa.Field) -> bool:
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     return (setu.is_text(kind) or setu.is_bytes(kind)) and setu.logical_type(field) is None
 
 
-def _blindness(field: pa.Field) -> str | None:
+def _case_folding(field: pa.Field) -> str | None:
     """The part of its native type by which the source itself ignores letter case or padding."""
-    found = _BLIND.search(setu.native_type(field) or "")
+    found = _CASE_FOLDING.search(setu.native_type(field) or "")
     return found[0] if found else None
 
 

@@ -15,11 +15,9 @@ import setu
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Table, TableName, match
 from setu_sql.sink import values
+from setu_sql.sink.batch_table import BatchTable
 from setu_sql.sink.children import Children
-from setu_sql.sink.evidence.keeping import Entries, Keeper, Load, is_sampled
-from setu_sql.sink.evidence.lookups import Finder
-from setu_sql.sink.evidence.sampling import Change
-from setu_sql.sink.incoming import Incoming
+from setu_sql.sink.key_collisions import KeyCollisions
 from setu_sql.sink.keyed import (
     CHANGES,
     FIRST,
@@ -28,12 +26,14 @@ from setu_sql.sink.keyed import (
     SINCE,
     UNTIL,
     History,
-    Keyed,
+    KeyedStatements,
 )
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, TargetLayout
 from setu_sql.sink.migration import existing, key_columns
-from setu_sql.sink.refusals import Refusals, among, without
-from setu_sql.sink.spellings import Spellings
+from setu_sql.sink.row_errors import RowErrors, among, without
+from setu_sql.sink.samples.finder import SampleFinder
+from setu_sql.sink.samples.sampler import Change
+from setu_sql.sink.samples.tracking import Entries, ReadEntries, SampleTracker, is_sampled
 from setu_sql.sink.timeline import TICKS, timeline
 from setu_sql.values import failing
 
@@ -52,23 +52,23 @@ class Loader:
     def __init__(
         self,
         session: Session,
-        layout: Layout,
+        layout: TargetLayout,
         tables: tuple[Table, Table | None] | None,
-        load: Load,
+        load: ReadEntries,
     ) -> None:
         """`tables` are the target and its staging, if they have just been described."""
         dialect, target = session.dialect, layout.target
         self._dialect, self._session, self.layout = dialect, session, layout
         table, staging = tables or (None, None)
         name = layout.staging if target.replace else layout.name
-        self.table = (staging if target.replace else table) or existing(dialect, session, name)
+        self.table = (staging if target.replace else table) or existing(session, name)
         self._quoted = session.rows_of(self.table)
         self._matched = match(target.stream.schema.names, self.table)[0]
         self._columns = [column for column in self._matched.values() if not column.computed]
         self._key = key_columns(layout, self.table)
         self._direct = layout.loads_directly(self.table)
-        self._notes_keys = layout.tracks_keys or (
-            layout.notes_keys(self.table)
+        self._stages_keys = layout.tracks_keys or (
+            layout.stages_keys(self.table)
             and bool(staging or dialect.describe_table(session, layout.staging))
         )
         number = dialect.column_type(pa.field(ROW, pa.int64()))
@@ -78,18 +78,18 @@ class Loader:
             self._since = match([VALID_FROM.name], self.table)[0][VALID_FROM.name]
             time = self._since.plain_type
             extra += [Column(SINCE, time), Column(UNTIL, time), Column(FIRST, number)]
-        self._incoming = Incoming(dialect, session, [*self._columns, *extra])
-        self._refusals = Refusals(dialect, session, self.table, self._incoming)
-        self._spellings = Spellings(
-            dialect, session, layout, self.table, self._incoming, self._refusals, self._notes_keys
+        self._incoming = BatchTable(session, [*self._columns, *extra])
+        self._row_errors = RowErrors(session, self.table, self._incoming)
+        self._collisions = KeyCollisions(
+            session, layout, self.table, self._incoming, self._row_errors, self._stages_keys
         )
         self._children: Children | None = None
         if target.parent_key and not self._direct:
-            self._children = Children(dialect, session, layout, self.table)
-        self._keeper: Keeper | None = None
+            self._children = Children(session, layout, self.table)
+        self._tracker: SampleTracker | None = None
         if is_sampled(layout):
-            finder = Finder(dialect, session, self.table)
-            self._keeper = Keeper(finder, layout, load, appends=self._direct)
+            finder = SampleFinder(session, self.table)
+            self._tracker = SampleTracker(finder, layout, load, appends=self._direct)
         self._wires: deque[setu.Wire] = deque(maxlen=2)
         if dialect.temporary_commits and not self._direct:
             self._incoming.make()
@@ -121,32 +121,32 @@ class Loader:
 
     @property
     def is_watching(self) -> bool:
-        return bool(self._keeper and self._keeper.is_active)
+        return bool(self._tracker and self._tracker.is_active)
 
     def watch(self) -> bool:
         """Before a transaction's first write. False if there was nothing to do."""
-        if self._keeper is None or self._keeper.is_active:
+        if self._tracker is None or self._tracker.is_active:
             return False
         if not self._direct:
-            self._steer()
-        self._keeper.watch()
+            self._tune_joins()
+        self._tracker.watch()
         return True
 
     def samples(self) -> Entries:
         """The entries to commit with the rows."""
-        assert self._keeper
+        assert self._tracker
         while self._wires:
             last = self._dialect.last_of_wire(
-                self._session, self._in_order, self._wires.popleft(), self._keeper.columns
+                self._session, self._in_order, self._wires.popleft(), self._tracker.columns
             )
-            self._keeper.sampler.note("insert", last)
+            self._tracker.sampler.note("insert", last)
         if not self._direct:
-            self._steer()
-        return self._keeper.entries()
+            self._tune_joins()
+        return self._tracker.entries()
 
     def wire_formats(self) -> Sequence[str]:
         schema = self.layout.target.stream.schema
-        if not self._direct or self._notes_keys or len(self._columns) < len(schema):
+        if not self._direct or self._stages_keys or len(self._columns) < len(schema):
             return ()
         return self._dialect.wire_formats(schema, self._in_order)
 
@@ -154,9 +154,9 @@ class Loader:
         """After False, the transaction can only be rolled back."""
         load = self._dialect.load_wire
         assert batch.wire
-        if self._keeper:
+        if self._tracker:
             self._wires.append(batch.wire)
-            self._keeper.appended += len(batch)
+            self._tracker.appended += len(batch)
         try:
             return load(self._session, self.table.name, self._in_order, batch.wire) == len(batch)
         except Exception as error:
@@ -173,7 +173,7 @@ class Loader:
     def _in_order(self) -> list[Column]:
         return [self._matched[name] for name in self.layout.target.stream.schema.names]
 
-    def _steer(self) -> None:
+    def _tune_joins(self) -> None:
         self._session.tune_joins(self.table.is_indexed([column.name for column in self._key]))
 
     def _truncate(self, now: datetime) -> None:
@@ -208,18 +208,18 @@ class Loader:
             arrays |= {SINCE: since, TICKS: times.view(pa.int64())}
         rows = without(pa.RecordBatch.from_pydict(arrays), list(reasons))
         if self._direct:
-            self._refusals.land(rows, self._insert, reasons, self._insert_each, inserts=True)
+            self._row_errors.write(rows, self._insert, reasons, self._insert_each, inserts=True)
             return reasons
         self._incoming.make()
         versions = self._history(now)
         each = None if TICKS in arrays else partial(self._apply_each, versions)
-        for turn in self._spellings.turns(rows, reasons, versions):
-            self._refusals.land(turn, partial(self._apply, versions), reasons, each)
+        for turn in self._collisions.turns(rows, reasons, versions):
+            self._row_errors.write(turn, partial(self._apply, versions), reasons, each)
         return reasons
 
     def _insert(self, rows: pa.RecordBatch) -> None:
         self._load(self.table.name, self._columns, rows)
-        self._landed(rows, None)
+        self._record(rows, None)
 
     def _insert_each(self, rows: pa.RecordBatch, reasons: values.Reasons) -> None:
         into = self._session.table(self.table.name)
@@ -228,7 +228,7 @@ class Loader:
         def insert(source: str) -> list[str]:
             return [self._dialect.insert(into, names, f"SELECT {names} FROM {source} s")]
 
-        self._landed(self._refusals.in_turn(rows, insert, reasons, atomic=True), None)
+        self._record(self._row_errors.one_by_one(rows, insert, reasons, atomic=True), None)
 
     def _apply(self, versions: History | None, rows: pa.RecordBatch) -> None:
         keyed, key = self._keyed(rows.num_rows), [column.name for column in self._key]
@@ -240,18 +240,18 @@ class Loader:
             # Much cheaper than in SQL. Only the database knows which keys of other types are equal.
             rows, distinct = _last_of_each(rows, key), True
         self._incoming.fill(rows)
-        self._steer()
+        self._tune_joins()
         keyed = replace(keyed, distinct=distinct)
         changes, deletes = self._changes(keyed, versions, rows), _has_deletes(rows)
         add = keyed.add_timeline if timed else keyed.add_versions
         for sql in add(versions, deletes) if versions else keyed.upsert(deletes):
             self._session.run(sql)
-        self._landed(rows, changes)
+        self._record(rows, changes)
 
     def _apply_each(
         self, versions: History | None, rows: pa.RecordBatch, reasons: values.Reasons
     ) -> None:
-        self._steer()
+        self._tune_joins()
         keyed, deletes = self._keyed(rows.num_rows), _has_deletes(rows)
         changes = self._changes(keyed, versions, rows)
 
@@ -259,23 +259,25 @@ class Loader:
             one = replace(keyed, incoming=source, distinct=True, many=False)
             return list(one.add_versions(versions, deletes) if versions else one.upsert(deletes))
 
-        self._landed(self._refusals.in_turn(rows, apply, reasons, atomic=not versions), changes)
+        self._record(
+            self._row_errors.one_by_one(rows, apply, reasons, atomic=not versions), changes
+        )
 
-    def _landed(self, rows: pa.RecordBatch, changes: Mapping[Change, list[int]] | None) -> None:
+    def _record(self, rows: pa.RecordBatch, changes: Mapping[Change, list[int]] | None) -> None:
         """Without `changes`, all were inserted."""
-        if self._notes_keys and rows.num_rows:
+        if self._stages_keys and rows.num_rows:
             self._load(self.layout.staging, self._key, rows)
-        if self._keeper and changes is None:
-            self._keeper.sampler.note("insert", rows)
-            self._keeper.appended += rows.num_rows
-        elif self._keeper and changes:
+        if self._tracker and changes is None:
+            self._tracker.sampler.note("insert", rows)
+            self._tracker.appended += rows.num_rows
+        elif self._tracker and changes:
             for change, places in changes.items():
-                self._keeper.sampler.note(change, among(rows, places))
+                self._tracker.sampler.note(change, among(rows, places))
 
-    def _keyed(self, rows: int) -> Keyed:
+    def _keyed(self, rows: int) -> KeyedStatements:
         target = self.layout.target
         cursor = None if target.changes else self._matched.get(target.cursor or "")
-        return Keyed(
+        return KeyedStatements(
             dialect=self._dialect,
             table=self._quoted,
             into=self._session.table(self.table.name),
@@ -289,12 +291,12 @@ class Loader:
         )
 
     def _changes(
-        self, keyed: Keyed, versions: History | None, rows: pa.RecordBatch
+        self, keyed: KeyedStatements, versions: History | None, rows: pa.RecordBatch
     ) -> dict[Change, list[int]]:
         """What the last and the newest of the staged rows are about to do."""
         changes = defaultdict(list)
-        if self._keeper:
-            newest = (rows[ROW][at].as_py() for at in self._keeper.sampler.newest(rows).values())
+        if self._tracker:
+            newest = (rows[ROW][at].as_py() for at in self._tracker.sampler.newest(rows).values())
             query = keyed.changes(pc.max(rows[ROW]).as_py() - _SAMPLED, list(newest), versions)
             for row, change in self._session.run(query):
                 changes[CHANGES[int(change)]].append(int(row))

@@ -11,12 +11,12 @@ import pyarrow as pa
 import setu
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Index, Table, TableName, bare, match
-from setu_sql.sink.layout import VALID_TO, Layout, difference
+from setu_sql.sink.layout import VALID_TO, TargetLayout, difference
 
 _MANY_ROWS = 100_000
 
 
-def new_fields(dialect: Dialect, layout: Layout, table: Table | None) -> list[pa.Field]:
+def new_fields(dialect: Dialect, layout: TargetLayout, table: Table | None) -> list[pa.Field]:
     """The fields whose columns are to be added or changed."""
     if table is None:
         return layout.fields
@@ -28,7 +28,7 @@ def new_fields(dialect: Dialect, layout: Layout, table: Table | None) -> list[pa
 
 def migrate(
     session: Session,
-    layout: Layout,
+    layout: TargetLayout,
     table: Table | None,
     staging: Table | None,
     fence: Callable[[], object],
@@ -45,28 +45,28 @@ def migrate(
         drop(session, layout.staging)
         staging = None
     if table is None:
-        table = _create(dialect, session, layout)
+        table = _create(session, layout)
     else:
         goes_on = target.resume and layout.never_repeats and not target.replace
         if table.first_load and not (goes_on and table.first_load == target.scope):
             fence()
-            table = end_first_load(dialect, session, layout, table)
+            table = end_first_load(session, layout, table)
         gap = difference(dialect, layout.fields, table)
         if target.evolve and (gap.missing or gap.altered):
             fence()
             added = [Column(field.name, dialect.column_type(field)) for field in gap.missing]
-            table = _change(dialect, session, table, added, gap.altered)
+            table = _change(session, table, added, gap.altered)
     if layout.needs_staging(table):
         fence()
-        staging = _stage(dialect, session, layout, table, staging)
+        staging = _stage(session, layout, table, staging)
     loaded = staging if staging and target.replace else table
     if (table.ours or target.replace) and (indexes := lacking_indexes(layout, loaded)):
         fence()
-        loaded = add_indexes(dialect, session, loaded, indexes)
+        loaded = add_indexes(session, loaded, indexes)
     return (table, loaded) if target.replace else (loaded, staging)
 
 
-def lacking_indexes(layout: Layout, table: Table) -> list[list[Column]]:
+def lacking_indexes(layout: TargetLayout, table: Table) -> list[list[Column]]:
     """Without them, every batch would scan the table."""
     if layout.loads_directly(table):
         return []
@@ -82,46 +82,44 @@ def lacking_indexes(layout: Layout, table: Table) -> list[list[Column]]:
     return [parent] if parent and not table.is_indexed([c.name for c in parent]) else []
 
 
-def is_worth_indexing(layout: Layout, table: Table) -> bool:
+def is_worth_indexing(layout: TargetLayout, table: Table) -> bool:
     """For a table of the user's. A few batches cost less than an index, even if each scans."""
     target = layout.target
     few = (target.stream.estimated_rows or _MANY_ROWS) < _MANY_ROWS and not target.changes
     return target.evolve and not (table.ours or target.replace or few)
 
 
-def add_indexes(
-    dialect: Dialect, session: Session, table: Table, indexes: Sequence[Sequence[Column]]
-) -> Table:
+def add_indexes(session: Session, table: Table, indexes: Sequence[Sequence[Column]]) -> Table:
     for columns in indexes:
-        _add_index(dialect, session, table.name, columns)
-    return existing(dialect, session, table.name)
+        _add_index(session, table.name, columns)
+    return existing(session, table.name)
 
 
-def existing(dialect: Dialect, session: Session, name: TableName) -> Table:
-    table = dialect.describe_table(session, name)
+def existing(session: Session, name: TableName) -> Table:
+    table = session.dialect.describe_table(session, name)
     if table is None:
         raise setu.FatalError(f"{name} was dropped during the run; run again with --restart")
     return table
 
 
-def key_columns(layout: Layout, table: Table) -> list[Column]:
+def key_columns(layout: TargetLayout, table: Table) -> list[Column]:
     matched, _ = match(layout.target.stream.schema.names, table)
     return [matched[name] for name in layout.target.stream.key if name in matched]
 
 
-def end_first_load(dialect: Dialect, session: Session, layout: Layout, table: Table) -> Table:
+def end_first_load(session: Session, layout: TargetLayout, table: Table) -> Table:
     key = () if table.primary_key else tuple(c.name for c in key_columns(layout, table))
-    dialect.add_primary_key(session, table, key)
+    session.dialect.add_primary_key(session, table, key)
     added = [Index(key, unique=True, primary=True)] if key else []
     return replace(table, first_load=None, indexes=(*table.indexes, *added))
 
 
-def _add_index(
-    dialect: Dialect, session: Session, table: TableName, columns: Sequence[Column]
-) -> None:
+def _add_index(session: Session, table: TableName, columns: Sequence[Column]) -> None:
     quote = session.dialect.quote
     name = quote(f"_setu_{secrets.token_hex(8)}")
-    names = ", ".join(quote(column.name) + dialect.index_suffix(column) for column in columns)
+    names = ", ".join(
+        quote(column.name) + session.dialect.index_suffix(column) for column in columns
+    )
     session.run(f"CREATE INDEX {name} ON {session.table(table)} ({names})")
 
 
@@ -129,19 +127,19 @@ def drop(session: Session, table: TableName) -> None:
     session.run(session.dialect.drop(session.table(table)))
 
 
-def _create(dialect: Dialect, session: Session, layout: Layout) -> Table:
+def _create(session: Session, layout: TargetLayout) -> Table:
     target = layout.target
-    columns = [Column(f.name, dialect.column_type(f), f.nullable) for f in layout.fields]
+    columns = [Column(f.name, session.dialect.column_type(f), f.nullable) for f in layout.fields]
     key = () if target.mode == "scd2" else target.stream.key
-    later = bool(key and dialect.defers_primary_key and layout.never_repeats and not target.replace)
-    body = dialect.definitions(columns, () if later else key)
-    dialect.create_table(session, layout.name, body, target.scope if later else None)
-    return existing(dialect, session, layout.name)
+    later = bool(
+        key and session.dialect.defers_primary_key and layout.never_repeats and not target.replace
+    )
+    body = session.dialect.definitions(columns, () if later else key)
+    session.dialect.create_table(session, layout.name, body, target.scope if later else None)
+    return existing(session, layout.name)
 
 
-def _stage(
-    dialect: Dialect, session: Session, layout: Layout, table: Table, staging: Table | None
-) -> Table:
+def _stage(session: Session, layout: TargetLayout, table: Table, staging: Table | None) -> Table:
     """Staging follows the target's columns, so that it takes the same rows."""
     key = key_columns(layout, table)
     wanted = table.columns if layout.target.replace else tuple(map(bare, key))
@@ -149,25 +147,25 @@ def _stage(
         have = {column.name: (column.type, column.nullable) for column in staging.columns}
         added = [replace(column, nullable=True) for column in wanted if column.name not in have]
         altered = [c for c in wanted if c.name in have and have[c.name] != (c.type, c.nullable)]
-        return _change(dialect, session, staging, added, altered)
+        return _change(session, staging, added, altered)
     if layout.target.replace:
         names = tuple(column.name for column in key)
         only_the_key = all(index.primary and index.columns == names for index in table.indexes)
         indexes = not (layout.never_repeats and only_the_key)
-        dialect.create_like(session, table, layout.staging, indexes)
+        session.dialect.create_like(session, table, layout.staging, indexes)
     else:
-        dialect.create_table(session, layout.staging, dialect.definitions(wanted), None)
-        if not dialect.hash_joins or layout.confuses_keys(table):
-            _add_index(dialect, session, layout.staging, wanted)
-    return existing(dialect, session, layout.staging)
+        session.dialect.create_table(
+            session, layout.staging, session.dialect.definitions(wanted), None
+        )
+        if not session.dialect.hash_joins or layout.may_collide(table):
+            _add_index(session, layout.staging, wanted)
+    return existing(session, layout.staging)
 
 
-def _change(
-    dialect: Dialect, session: Session, table: Table, added: list[Column], altered: list[Column]
-) -> Table:
+def _change(session: Session, table: Table, added: list[Column], altered: list[Column]) -> Table:
     if altered:
-        dialect.alter_columns(session, table, altered)
+        session.dialect.alter_columns(session, table, altered)
     for column in added:
-        spelling = dialect.definition(column)
+        spelling = session.dialect.definition(column)
         session.run(f"ALTER TABLE {session.table(table.name)} ADD {spelling}")
-    return existing(dialect, session, table.name) if added or altered else table
+    return existing(session, table.name) if added or altered else table

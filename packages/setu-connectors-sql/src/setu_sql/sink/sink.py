@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import cache, cached_property
@@ -14,12 +14,9 @@ from setu_sql.config import SchemaSinkConfig, SinkConfig
 from setu_sql.dialect import Dialect, Session
 from setu_sql.pool import Pool
 from setu_sql.schema import Table, TableName
-from setu_sql.sink.checkpoints import Checkpoints, tokens_of
-from setu_sql.sink.evidence import keeping
-from setu_sql.sink.evidence.lookups import Finder
-from setu_sql.sink.evidence.samples import decode
-from setu_sql.sink.finalizing import finalize
-from setu_sql.sink.layout import Layout, staging_name
+from setu_sql.sink.checkpoints import CheckpointTables, tokens_of
+from setu_sql.sink.finalize import finalize
+from setu_sql.sink.layout import TargetLayout, staging_name
 from setu_sql.sink.migration import (
     add_indexes,
     is_worth_indexing,
@@ -27,7 +24,10 @@ from setu_sql.sink.migration import (
     migrate,
     new_fields,
 )
-from setu_sql.sink.planning import plan_name, plan_targets, with_rows
+from setu_sql.sink.plan import plan_name, plan_targets, with_rows
+from setu_sql.sink.samples import tracking
+from setu_sql.sink.samples.finder import SampleFinder
+from setu_sql.sink.samples.model import decode
 from setu_sql.sink.writer import SqlWriter
 
 
@@ -86,18 +86,18 @@ class SqlSink:
         layout, checkpoints, loss = self._layout(target), self._checkpoints, None
         checkpoints.verified.discard(target.scope)
         with self._pool.session() as session:
-            evidence = decode(checkpoints.own_entries(session, target.scope).get(keeping.ENTRY))
+            sampled = decode(checkpoints.own_entries(session, target.scope).get(tracking.ENTRY))
             if target.replace and self._dialect.describe_table(session, layout.staging):
-                evidence = None  # it is about rows that are yet to be replaced
-            if evidence and (evidence.commits or evidence.rows is not None):
+                sampled = None  # they are of rows that are yet to be replaced
+            if sampled and (sampled.commits or sampled.rows is not None):
                 table = self._dialect.describe_table(session, layout.name)
                 if table is None:
                     return "was dropped"
-                indexed = table.is_indexed([term.name for term in evidence.locator])
+                indexed = table.is_indexed([term.name for term in sampled.locator])
                 if steer := self._dialect.join_settings(indexed):
                     session.begin()
                     session.tune_joins(indexed)
-                loss = Finder(self._dialect, session, table).loss(evidence, layout)
+                loss = SampleFinder(session, table).loss(sampled, layout)
                 if steer:
                     session.connection.rollback()
         if loss is None:
@@ -113,7 +113,7 @@ class SqlSink:
             if target.token is not None and not (target.resume or target.changes):
                 stored = checkpoints.own_entries(session, scope)
                 verified = found is not None and scope in checkpoints.verified
-                checkpoints.defer(scope, keeping.begin(layout, stored, verified))
+                checkpoints.defer(scope, tracking.begin(layout, stored, verified))
             if self._define_schemas_and_types(session, layout, found) and found:
                 found = dialect.describe_table(session, layout.name)  # for its new enum labels
             transaction = checkpoints.transaction(session, tokens_of(target))
@@ -124,8 +124,12 @@ class SqlSink:
             has_rows = filled or bool(found and with_rows(session, [table]))
         if is_worth_indexing(layout, table) and (indexes := lacking_indexes(layout, table)):
             # This user may not be allowed to, and the copy is then only slower.
-            with suppress(setu.FatalError), self._transaction(target) as session:
-                table = add_indexes(dialect, session, table, indexes)
+            with (
+                suppress(setu.FatalError),
+                self._pool.session() as session,
+                checkpoints.transaction(session, tokens_of(target)),
+            ):
+                table = add_indexes(session, table, indexes)
         self._migrated[scope] = table, staging
         return setu.TargetPlan(
             name=name,
@@ -175,22 +179,22 @@ class SqlSink:
             return session.dialect.default_namespace(session.connection)
 
     @property
-    def _checkpoints(self) -> Checkpoints:
+    def _checkpoints(self) -> CheckpointTables:
         with self._mutex:  # two of them would not know each other's claims
             return self._first_checkpoints
 
     @cached_property
-    def _first_checkpoints(self) -> Checkpoints:
+    def _first_checkpoints(self) -> CheckpointTables:
         namespace = self._own_namespace or self._default_namespace
-        checkpoints = Checkpoints(self._dialect, self._pool, namespace)
+        checkpoints = CheckpointTables(self._dialect, self._pool, namespace)
         self._closing.callback(checkpoints.close)
         return checkpoints
 
-    def _layout(self, target: setu.Target) -> Layout:
+    def _layout(self, target: setu.Target) -> TargetLayout:
         default = self._default_namespace
         namespace = default and (target.stream.namespace or default)
         staging = TableName(self._own_namespace or namespace, staging_name(target.scope))
-        return Layout(target, TableName(namespace, target.stream.name), staging)
+        return TargetLayout(target, TableName(namespace, target.stream.name), staging)
 
     def _open_for_writing(self) -> None:
         with self._mutex:
@@ -201,7 +205,7 @@ class SqlSink:
                 self._opened = True
 
     def _define_schemas_and_types(
-        self, session: Session, layout: Layout, table: Table | None
+        self, session: Session, layout: TargetLayout, table: Table | None
     ) -> bool:
         """In a commit of their own, as other streams may wait for them. False if none was new."""
         dialect = self._dialect
@@ -216,9 +220,3 @@ class SqlSink:
                 dialect.create_types(session, list(types.values()))
             self._defined.update(namespaces, types)
         return bool(types)
-
-    @contextmanager
-    def _transaction(self, target: setu.Target) -> Iterator[Session]:
-        checkpoints = self._checkpoints
-        with self._pool.session() as session, checkpoints.transaction(session, tokens_of(target)):
-            yield session

@@ -11,9 +11,9 @@ from functools import partial
 import setu
 from setu_sql.pool import Pool
 from setu_sql.schema import Table
-from setu_sql.sink.checkpoints import Checkpoints, tokens_of
-from setu_sql.sink.finalizing import finalize
-from setu_sql.sink.layout import Layout
+from setu_sql.sink.checkpoints import CheckpointTables, tokens_of
+from setu_sql.sink.finalize import finalize
+from setu_sql.sink.layout import TargetLayout
 from setu_sql.sink.loader import Loader
 
 
@@ -23,8 +23,8 @@ class SqlWriter:
     def __init__(
         self,
         pool: Pool,
-        checkpoints: Checkpoints,
-        targets: Sequence[tuple[Layout, tuple[Table, Table | None] | None]],
+        checkpoints: CheckpointTables,
+        targets: Sequence[tuple[TargetLayout, tuple[Table, Table | None] | None]],
     ) -> None:
         self._checkpoints = checkpoints
         self._tokens = tokens_of(*(layout.target for layout, _ in targets))

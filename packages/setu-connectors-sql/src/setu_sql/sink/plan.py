@@ -11,7 +11,7 @@ import setu
 from setu_sql import messages
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Table, TableName, match
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, Layout, chunks, difference
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, Difference, TargetLayout, chunks, difference
 
 _PLAIN_TEXT = re.compile(
     r"(?i)(n?(var)?char2?|character( varying)?|(tiny|medium|long|ci|n)?text|n?clob)( ?\([\w ]+\))?"
@@ -20,7 +20,7 @@ _PLAIN_TEXT = re.compile(
 
 
 def plan_targets(
-    dialect: Dialect, session: Session | None, layouts: Sequence[Layout]
+    dialect: Dialect, session: Session | None, layouts: Sequence[TargetLayout]
 ) -> list[setu.TargetPlan]:
     """`session` is None for a database that does not exist yet."""
     names = [each.name for each in layouts if "\0" not in str(each.name)]
@@ -57,7 +57,7 @@ def with_rows(session: Session, tables: Sequence[Table]) -> set[TableName]:
 def _problems(
     dialect: Dialect,
     session: Session | None,
-    layout: Layout,
+    layout: TargetLayout,
     table: Table | None,
     may_create: Callable[[str | None], bool],
 ) -> Iterator[str]:
@@ -75,7 +75,7 @@ def _problems(
 
 def _plan(
     dialect: Dialect,
-    layout: Layout,
+    layout: TargetLayout,
     table: Table | None,
     filled: set[TableName],
     has_staging: bool,
@@ -87,10 +87,10 @@ def _plan(
         gap = difference(dialect, layout.fields, table)
         problems = list(_table_problems(layout, table, gap, has_rows))
     kind = dialect.kind
-    ordered = table and not target.stream.key and _minds_order(table, gap)
+    ordered = table and not target.stream.key and _order_matters(table, gap)
     # Writers in a keyed mode read each other's sample rows.
     ordered = ordered or (layout.is_keyed and bool(dialect.no_lock_hint))
-    ordered = ordered or (table and not problems and layout.confuses_keys(table))
+    ordered = ordered or (table and not problems and layout.may_collide(table))
     return setu.TargetPlan(
         name=plan_name(dialect, layout.name),
         identity=table.identity if table else None,
@@ -125,7 +125,7 @@ def is_plain_text(column: Column) -> bool:
     return bool(_PLAIN_TEXT.fullmatch(column.plain_type))
 
 
-def _minds_order(table: Table, gap: Difference) -> bool:
+def _order_matters(table: Table, gap: Difference) -> bool:
     """Whether the order of rows decides which of two is refused, or which number each gets."""
     unwritten = set(table.columns) - set(gap.matched.values())
     return any(index.unique for index in table.indexes) or any(c.has_default for c in unwritten)
@@ -140,7 +140,7 @@ def _widenings(table: Table, gap: Difference) -> Iterator[str]:
         yield f"{name}: {types[name]} gains {', '.join(map(repr, labels))}"
 
 
-def _name_problems(dialect: Dialect, layout: Layout) -> Iterator[str]:
+def _name_problems(dialect: Dialect, layout: TargetLayout) -> Iterator[str]:
     kind, limit = dialect.kind, dialect.max_name_bytes
     names = layout.target.stream.schema.names
 
@@ -176,7 +176,7 @@ def _name_problems(dialect: Dialect, layout: Layout) -> Iterator[str]:
         first.setdefault(dialect.fold(name), repr(name))
 
 
-def _type_problems(dialect: Dialect, layout: Layout) -> Iterator[str]:
+def _type_problems(dialect: Dialect, layout: TargetLayout) -> Iterator[str]:
     for field in layout.fields:
         try:
             dialect.column_type(field)
@@ -184,7 +184,9 @@ def _type_problems(dialect: Dialect, layout: Layout) -> Iterator[str]:
             yield f"{field.name}: {error}; add a cast step, or leave it out with --select"
 
 
-def _table_problems(layout: Layout, table: Table, gap: Difference, has_rows: bool) -> Iterator[str]:
+def _table_problems(
+    layout: TargetLayout, table: Table, gap: Difference, has_rows: bool
+) -> Iterator[str]:
     target, name = layout.target, table.name
     if table.is_view:
         yield f"{name} is not a table; give the target another name with --to"

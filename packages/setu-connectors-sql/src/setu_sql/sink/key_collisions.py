@@ -12,11 +12,11 @@ import pyarrow as pa
 import setu
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Table
-from setu_sql.sink.incoming import Incoming
+from setu_sql.sink.batch_table import BatchTable
 from setu_sql.sink.keyed import OPERATION, ROW, History
-from setu_sql.sink.layout import Layout
+from setu_sql.sink.layout import TargetLayout
 from setu_sql.sink.migration import key_columns
-from setu_sql.sink.refusals import Refusals, among, without
+from setu_sql.sink.row_errors import RowErrors, among, without
 from setu_sql.sink.timeline import TICKS
 from setu_sql.sink.values import Reasons
 
@@ -25,7 +25,7 @@ _OTHER = object()
 
 
 @dataclass
-class _Sorted:
+class _Classified:
     refused: list[int] = field(default_factory=list)
     """The rows that would overwrite the row of another key."""
     later: dict[int, int] = field(default_factory=dict)
@@ -35,14 +35,13 @@ class _Sorted:
 
 
 @dataclass(frozen=True)
-class Spellings:
-    dialect: Dialect
+class KeyCollisions:
     session: Session
-    layout: Layout
+    layout: TargetLayout
     table: Table
-    incoming: Incoming
-    refusals: Refusals
-    notes_keys: bool
+    incoming: BatchTable
+    row_errors: RowErrors
+    stages_keys: bool
 
     def turns(
         self, rows: pa.RecordBatch, reasons: Reasons, versions: History | None
@@ -52,7 +51,7 @@ class Spellings:
         A timeline tells keys apart by their bytes, so it gets one spelling of each at a time.
         """
         layout, session, key = self.layout, self.session, key_columns(self.layout, self.table)
-        distinct, names = layout.confuses_keys(self.table), [column.name for column in key]
+        distinct, names = layout.may_collide(self.table), [column.name for column in key]
         timed = TICKS in rows.schema.names and any(column.loose for column in key)
         if not (rows.num_rows and (distinct or timed)):
             return [rows]
@@ -61,16 +60,16 @@ class Spellings:
             stored = session.rows_of(self.table)
             if versions:
                 stored = f"(SELECT * FROM {stored} v WHERE {versions.valid_to} IS NULL)"
-        elif distinct and self.notes_keys:
+        elif distinct and self.stages_keys:
             stored = session.table(layout.staging)
         keys = rows.select([*names, ROW])
-        if self.refusals.attempt(partial(self.incoming.fill, keys)):
-            self.refusals.land(keys, self.incoming.fill, reasons)  # refuses the unreadable ones
+        if self.row_errors.attempt(partial(self.incoming.fill, keys)):
+            self.row_errors.write(keys, self.incoming.fill, reasons)  # refuses the unreadable ones
             rows = without(rows, list(reasons))
             self.incoming.fill(rows.select([*names, ROW]))
-        session.tune_joins(self.notes_keys or self.table.is_indexed(names))
-        alike = session.run(_alike(self.dialect, self.incoming.quoted, key, stored))
-        found = _sort_out(rows, key, alike, distinct)
+        session.tune_joins(self.stages_keys or self.table.is_indexed(names))
+        alike = session.run(_collisions_sql(session.dialect, self.incoming.quoted, key, stored))
+        found = _classify(rows, key, alike, distinct)
         for row in found.refused:
             reasons[row].append(
                 f"{', '.join(names)}: the target takes this key for another that is spelled "
@@ -85,9 +84,9 @@ class Spellings:
         return [first, *(among(rows, turns[turn]) for turn in sorted(turns))]
 
 
-def _sort_out(
+def _classify(
     rows: pa.RecordBatch, key: Sequence[Column], found: Sequence[Sequence[int]], distinct: bool
-) -> _Sorted:
+) -> _Classified:
     """Unless spellings are `distinct` keys in the source, each replaces the one before."""
     groups, holder = defaultdict(set), dict[int, object]()
     chosen = among(rows, [int(row[0]) for row in found])
@@ -101,7 +100,7 @@ def _sort_out(
             holder[group] = spelling[row]
         elif standing:
             holder.setdefault(group, _OTHER)
-    result = _Sorted()
+    result = _Classified()
     for group, members in groups.items():
         held, last, turn = holder.get(group), None, 0
         for row in sorted(members):
@@ -116,7 +115,9 @@ def _sort_out(
     return result
 
 
-def _alike(dialect: Dialect, incoming: str, key: Sequence[Column], stored: str | None) -> str:
+def _collisions_sql(
+    dialect: Dialect, incoming: str, key: Sequence[Column], stored: str | None
+) -> str:
     """Each row that meets another, the first of them, and 1 or 2 for a same or other stored key."""
     names, row = [dialect.quote(column.name) for column in key], dialect.quote(ROW)
     standing, join = "0", ""

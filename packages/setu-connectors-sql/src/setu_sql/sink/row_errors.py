@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.dialect import DataError, Dialect, Session
+from setu_sql.dialect import DataError, Session
 from setu_sql.schema import Table
-from setu_sql.sink.incoming import Incoming
+from setu_sql.sink.batch_table import BatchTable
 from setu_sql.sink.keyed import ROW, repeated_keys
 from setu_sql.sink.values import Reasons
 
@@ -24,17 +24,15 @@ Put = Callable[[pa.RecordBatch], None]
 Each = Callable[[pa.RecordBatch, Reasons], None]
 
 
-class Refusals:
+class RowErrors:
     """Works inside a transaction. Rows are prepared, and have `ROW`."""
 
-    def __init__(
-        self, dialect: Dialect, session: Session, table: Table, incoming: Incoming
-    ) -> None:
-        self._dialect, self._session = dialect, session
+    def __init__(self, session: Session, table: Table, incoming: BatchTable) -> None:
+        self._dialect, self._session = session.dialect, session
         self._table, self._incoming = table, incoming
         self._may_stage: bool | None = None
 
-    def land(
+    def write(
         self,
         rows: pa.RecordBatch,
         put: Put,
@@ -53,15 +51,15 @@ class Refusals:
             return
         pieces = []
         if error.duplicate and inserts and size > _PIECES:
-            pieces = self._sift(rows, reasons)
+            pieces = self._refuse_duplicates(rows, reasons)
         if not pieces and each and _FEW < size <= _ONE_BY_ONE and self._can_stage():
             if not (error := self.attempt(partial(self._incoming.fill, rows))):
                 each(rows, reasons)
                 return
-            pieces = self._parsed(rows, reasons, error)
+            pieces = self._refuse_unparsable(rows, reasons, error)
         step = -(-size // _PIECES)
         for piece in pieces or (rows.slice(start, step) for start in range(0, size, step)):
-            self.land(piece, put, reasons, each, inserts=inserts)
+            self.write(piece, put, reasons, each, inserts=inserts)
 
     def attempt(self, action: Callable[[], object]) -> DataError | None:
         """Undo the action if a row is at fault."""
@@ -77,7 +75,7 @@ class Refusals:
             return error
         return None
 
-    def in_turn(
+    def one_by_one(
         self,
         rows: pa.RecordBatch,
         statements: Callable[[str], Sequence[str]],
@@ -132,7 +130,7 @@ class Refusals:
                 self._session.rollback_to_savepoint()
         return bool(self._may_stage)
 
-    def _parsed(
+    def _refuse_unparsable(
         self, rows: pa.RecordBatch, reasons: Reasons, error: DataError
     ) -> list[pa.RecordBatch]:
         """Refuse at once the rows with a text that the database cannot parse."""
@@ -143,7 +141,7 @@ class Refusals:
         reasons.update(refused)
         return [without(rows, list(refused))] if refused else []
 
-    def _sift(self, rows: pa.RecordBatch, reasons: Reasons) -> list[pa.RecordBatch]:
+    def _refuse_duplicates(self, rows: pa.RecordBatch, reasons: Reasons) -> list[pa.RecordBatch]:
         """Refuse at once all rows whose unique key is taken.
 
         Returns the other rows: first those with a new key, then those that repeat one of them.

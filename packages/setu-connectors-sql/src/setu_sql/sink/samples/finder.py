@@ -13,9 +13,9 @@ import pyarrow as pa
 import setu
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Table, match
-from setu_sql.sink.evidence.samples import Address, Evidence, Found, Term, Value
-from setu_sql.sink.layout import VALID_FROM, VALID_TO, Layout
-from setu_sql.sink.planning import is_plain_text
+from setu_sql.sink.layout import VALID_FROM, VALID_TO, TargetLayout
+from setu_sql.sink.plan import is_plain_text
+from setu_sql.sink.samples.model import Address, Found, SampleSet, Term, Value
 
 _MODULUS, _HASH_DIGITS = 32749, 8
 _LONGEST_KEY = 1000
@@ -23,8 +23,8 @@ _MOST_COLUMNS = 700
 """With one more for each sample, a select list that every database takes."""
 
 
-def blank(dialect: Dialect, layout: Layout, table: Table) -> Evidence:
-    """Evidence with no samples yet. Its locator is empty if no column can find a row."""
+def empty_samples(dialect: Dialect, layout: TargetLayout, table: Table) -> SampleSet:
+    """A set with no samples yet. Its locator is empty if no column can find a row."""
     target, schema = layout.target, layout.target.stream.schema
     names = [field.name for field in layout.fields]
     matched = {name: c for name, c in match(names, table)[0].items() if not c.computed}
@@ -35,7 +35,7 @@ def blank(dialect: Dialect, layout: Layout, table: Table) -> Evidence:
     valid_to = matched.pop(VALID_TO.name, None) if target.mode == "scd2" else None
     covered = sorted(matched.values(), key=lambda column: column.name != VALID_FROM.name)
     columns = tuple((c.name, c.type) for c in covered[:_MOST_COLUMNS] if layout.is_keyed)
-    return Evidence(tuple(terms), layout.is_keyed, valid_to.name if valid_to else None, columns)
+    return SampleSet(tuple(terms), layout.is_keyed, valid_to.name if valid_to else None, columns)
 
 
 def _without_key(
@@ -61,10 +61,10 @@ def _term(column: Column, by: Literal["value", "remainder", "hash"]) -> Term:
     return Term(column.name, column.type, by)
 
 
-def addresses(evidence: Evidence, rows: pa.RecordBatch) -> list[Address | None]:
+def addresses(sampled: SampleSet, rows: pa.RecordBatch) -> list[Address | None]:
     """Of prepared rows. None where a row could not be found again."""
-    columns = [[_value(t, each) for each in _plain(rows[t.name])] for t in evidence.locator]
-    enough = all if evidence.keyed else any
+    columns = [[_value(t, each) for each in _plain(rows[t.name])] for t in sampled.locator]
+    enough = all if sampled.keyed else any
     return [at if enough(v is not None for v in at) else None for at in zip(*columns, strict=True)]
 
 
@@ -95,114 +95,107 @@ def _value(term: Term, value: object) -> Value:
 
 
 @dataclass(frozen=True)
-class Finder:
-    dialect: Dialect
+class SampleFinder:
     session: Session
     table: Table
 
-    def loss(self, evidence: Evidence, layout: Layout) -> str | None:
-        if not self.fits(evidence):
+    def loss(self, sampled: SampleSet, layout: TargetLayout) -> str | None:
+        if not self.fits(sampled):
             return None
-        if layout.target.replace and evidence.rows is not None and evidence.rows != self._count():
+        if layout.target.replace and sampled.rows is not None and sampled.rows != self._count():
             return "has other rows than those that replaced its old ones"
         now = {column.name: column for column in self.table.columns}
         fields = {f.name.casefold(): f for f in layout.fields}
-        for name, type in evidence.columns:
+        for name, type in sampled.columns:
             field, column = fields.get(name.casefold()), now.get(name)
             if field is None or (column and column.type == type):
                 continue
             widened = column and self.table.ours and self.dialect.wider_type(column, field)
             if column is None or widened == type:
                 return f"no longer has the column {name} as it was written"
-        comparable = self.is_comparable(evidence)
-        plain = evidence if comparable else replace(evidence, columns=())
-        if not evidence.keyed:  # nothing changes appended rows, so the latest tell all
-            evidence = replace(evidence, commits=evidence.commits[:1])
-        found = self.read(plain, evidence.addresses)
+        comparable = self.is_comparable(sampled)
+        plain = sampled if comparable else replace(sampled, columns=())
+        if not sampled.keyed:  # nothing changes appended rows, so the latest tell all
+            sampled = replace(sampled, commits=sampled.commits[:1])
+        found = self.read(plain, sampled.addresses)
         # A cursor is known to grow. Another key may have its highest value in an old row.
-        least = 1 if layout.target.recency in [t.name for t in evidence.locator[:1]] else 2
-        if not evidence.keyed and evidence.lacks_highest(found, least):
-            found = self._present(evidence, evidence.addresses, "", "1 = 1")
-        repeated = {s.at: s.copies for c in evidence.commits for s in c.samples if s.copies > 1}
-        short = {at for at, n in self.counts(evidence, list(repeated)).items() if n < repeated[at]}
+        least = 1 if layout.target.recency in [t.name for t in sampled.locator[:1]] else 2
+        if not sampled.keyed and sampled.lacks_highest(found, least):
+            found = self._present(sampled, sampled.addresses)
+        repeated = {s.at: s.copies for c in sampled.commits for s in c.samples if s.copies > 1}
+        short = {at for at, n in self.counts(sampled, list(repeated)).items() if n < repeated[at]}
         found = {at: digest for at, digest in found.items() if at not in short}
-        if evidence.lacks_highest(found, least):
+        if sampled.lacks_highest(found, least):
             return "lacks the newest rows that were written to it"
-        return evidence.loss(found, comparable)
+        return sampled.loss(found, comparable)
 
-    def was_emptied(self, layout: Layout, request: setu.FinalizeRequest) -> bool:
+    def was_emptied(self, layout: TargetLayout, request: setu.FinalizeRequest) -> bool:
         """During the load. Its rows are counted only if nothing cheaper rules that out."""
         rows, first = request.min_rows, request.first_row
         if not rows or (first is not None and self._has_key(layout, first)):
             return False
         if self.dialect.never_emptied(self.session, self.table):
             return False
-        table, limit = self.session.rows_of(self.table), self.dialect.first_rows(rows)
-        first = f"SELECT 1 AS n FROM {table} {limit}"
-        return int(self.session.run(f"SELECT COUNT(*) FROM ({first}) f")[0][0]) < rows
+        return self._count(self.dialect.first_rows(rows)) < rows
 
-    def _has_key(self, layout: Layout, row: pa.RecordBatch) -> bool:
-        evidence, key = blank(self.dialect, layout, self.table), layout.target.stream.key
+    def _has_key(self, layout: TargetLayout, row: pa.RecordBatch) -> bool:
+        sampled, key = empty_samples(self.dialect, layout, self.table), layout.target.stream.key
         matched, arrays = match(list(key), self.table)[0], {}
         names = [column.name for column in matched.values()]
-        if not (layout.target.unique and evidence.locator and self.table.is_indexed(names)):
+        if not (layout.target.unique and sampled.locator and self.table.is_indexed(names)):
             return False
         for name, column in matched.items():
             arrays[column.name], _ = self.dialect.prepare(row.field(name), row[name], column)
-        wanted = [at for at in addresses(evidence, pa.RecordBatch.from_pydict(arrays)) if at]
-        return bool(wanted and self._present(evidence, wanted, "", "1 = 1"))
+        wanted = [at for at in addresses(sampled, pa.RecordBatch.from_pydict(arrays)) if at]
+        return bool(self._present(sampled, wanted))
 
-    def _count(self) -> int:
-        return int(
-            self.session.run(f"SELECT COUNT(*) FROM {self.session.rows_of(self.table)}")[0][0]
-        )
+    def _count(self, limit: str = "") -> int:
+        some = f"SELECT 1 AS n FROM {self.session.rows_of(self.table)} {limit}"
+        return int(self.session.run(f"SELECT COUNT(*) FROM ({some}) f")[0][0])
 
-    def fits(self, evidence: Evidence) -> bool:
+    def fits(self, sampled: SampleSet) -> bool:
         """Whether the table still has the columns that find the samples."""
         types = {column.name: column.type for column in self.table.columns}
-        located = all(types.get(term.name) == term.type for term in evidence.locator)
-        return located and evidence.valid_to in (None, *types)
+        located = all(types.get(term.name) == term.type for term in sampled.locator)
+        return located and sampled.valid_to in (None, *types)
 
-    def is_comparable(self, evidence: Evidence) -> bool:
-        return {(column.name, column.type) for column in self.table.columns} >= {*evidence.columns}
+    def is_comparable(self, sampled: SampleSet) -> bool:
+        return {(column.name, column.type) for column in self.table.columns} >= {*sampled.columns}
 
-    def read(self, evidence: Evidence, wanted: Sequence[Address], hint: str = "") -> Found:
+    def read(self, sampled: SampleSet, wanted: Sequence[Address], hint: str = "") -> Found:
         """Of appended rows it may give only some, since one is enough."""
         if not wanted:
             return {}
-        if evidence.columns:
-            return self._digests(evidence, wanted)
-        key = [term.name for term in evidence.locator if term.by == "value"]
-        if not (evidence.keyed or (key and self.table.is_indexed(key))):
+        if sampled.columns:
+            return self._digests(sampled, wanted)
+        key = [term.name for term in sampled.locator if term.by == "value"]
+        if not (sampled.keyed or (key and self.table.is_indexed(key))):
             tail = self.dialect.last_rows_filter(self.session, self.table)
-            if tail and (found := self._present(evidence, wanted, hint, tail)):
+            if tail and (found := self._present(sampled, wanted, hint, tail)):
                 return found
-        return self._present(evidence, wanted, hint, "1 = 1")
+        return self._present(sampled, wanted, hint)
 
     def _present(
-        self, evidence: Evidence, wanted: Sequence[Address], hint: str, within: str
+        self, sampled: SampleSet, wanted: Sequence[Address], hint: str = "", within: str = "1 = 1"
     ) -> Found:
-        flags, where = self._search(evidence, wanted)
-        [row] = self.session.run(
-            f"SELECT {', '.join(f'MAX({flag})' for flag in flags)}"
-            f" FROM {self.session.rows_of(self.table)}{hint} WHERE {within} AND {where}"
-        )
-        return {at: "" for at, flag in zip(wanted, row, strict=True) if flag}
+        return {at: "" for at, n in self.counts(sampled, wanted, hint, within).items() if n}
 
-    def counts(self, evidence: Evidence, wanted: Sequence[Address]) -> dict[Address, int]:
+    def counts(
+        self, sampled: SampleSet, wanted: Sequence[Address], hint: str = "", within: str = "1 = 1"
+    ) -> dict[Address, int]:
         if not wanted:
             return {}
-        flags, where = self._search(evidence, wanted)
+        flags, where = self._search(sampled, wanted)
         [row] = self.session.run(
             f"SELECT {', '.join(f'SUM({flag})' for flag in flags)}"
-            f" FROM {self.session.rows_of(self.table)} WHERE {where}"
+            f" FROM {self.session.rows_of(self.table)}{hint} WHERE {within} AND {where}"
         )
         return {at: int(count or 0) for at, count in zip(wanted, row, strict=True)}
 
-    def _digests(self, evidence: Evidence, wanted: Sequence[Address]) -> Found:
-        flags, where = self._search(evidence, wanted)
-        columns, quote = self._columns, self.session.dialect.quote
-        shown = [self.dialect.digest(quote(n), columns[n]) for n, _ in evidence.columns]
+    def _digests(self, sampled: SampleSet, wanted: Sequence[Address]) -> Found:
+        flags, where = self._search(sampled, wanted)
+        columns, quote = self._columns, self.dialect.quote
+        shown = [self.dialect.digest(quote(n), columns[n]) for n, _ in sampled.columns]
         rows = defaultdict(list)
         for row in self.session.run(
             f"SELECT {', '.join([*flags, *shown])} FROM {self.session.rows_of(self.table)}"
@@ -212,16 +205,16 @@ class Finder:
                 rows[at].append(repr(tuple(row)[len(flags) :]))
         return {at: sha256("".join(sorted(r)).encode()).hexdigest()[:16] for at, r in rows.items()}
 
-    def _search(self, evidence: Evidence, wanted: Sequence[Address]) -> tuple[list[str], str]:
+    def _search(self, sampled: SampleSet, wanted: Sequence[Address]) -> tuple[list[str], str]:
         """For each address an expression that is 1 in its rows, and a condition for them all."""
         each, columns = [], self._columns
         for at in wanted:
-            pairs = zip(evidence.locator, at, strict=True)
+            pairs = zip(sampled.locator, at, strict=True)
             terms = [self._equals(t, columns[t.name], v) for t, v in pairs if v is not None]
             each.append(f"({' AND '.join(terms)})")
         where = f"({' OR '.join(each)})"
-        if evidence.valid_to:
-            where += f" AND {self.session.dialect.quote(evidence.valid_to)} IS NULL"
+        if sampled.valid_to:
+            where += f" AND {self.dialect.quote(sampled.valid_to)} IS NULL"
         return [f"CASE WHEN {condition} THEN 1 ELSE 0 END" for condition in each], where
 
     def _equals(self, term: Term, column: Column, value: int | str) -> str:
@@ -237,6 +230,10 @@ class Finder:
         if value.startswith("x"):
             return f"{name} = {dialect.binary_literal(bytes.fromhex(value[1:]).hex())}"
         return f"{name} = {dialect.typed_literal(dialect.literal(value[1:]), column)}"
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.session.dialect
 
     @property
     def _columns(self) -> dict[str, Column]:

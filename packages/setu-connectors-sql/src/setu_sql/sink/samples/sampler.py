@@ -11,23 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu_sql.schema import Column
-from setu_sql.sink.evidence.lookups import addresses
-from setu_sql.sink.evidence.samples import Address, Commit, Evidence, Found, Sample
-from setu_sql.sink.layout import Layout
+from setu_sql.sink.layout import TargetLayout
+from setu_sql.sink.samples.finder import addresses
+from setu_sql.sink.samples.model import Address, Commit, Found, Sample, SampleSet
 
 Change = Literal["insert", "update", "delete", "none"]
 _KEPT: Mapping[Change, int] = {"insert": 5, "update": 4, "delete": 4, "none": 3}
 
 
-def run_of(layout: Layout) -> str:
+def run_of(layout: TargetLayout) -> str:
     return "" if layout.target.changes else layout.target.started_at.isoformat()
 
 
 class Sampler:
     """Takes a commit's last rows, and its newest by each column that could tell a row's age."""
 
-    def __init__(self, layout: Layout, blank: Evidence, matched: Mapping[str, Column]) -> None:
-        self._layout, self._blank = layout, blank
+    def __init__(
+        self, layout: TargetLayout, empty: SampleSet, matched: Mapping[str, Column]
+    ) -> None:
+        self._layout, self._empty = layout, empty
         schema = layout.target.stream.schema
         times = [f.name for f in schema if pa.types.is_temporal(f.type)]
         ages = dict.fromkeys([layout.target.recency or "", *times])
@@ -58,14 +60,14 @@ class Sampler:
 
     def note(self, change: Change, rows: pa.RecordBatch) -> None:
         """`rows` are prepared, and the target took them."""
-        if not (rows.num_rows and self._blank.locator):
+        if not (rows.num_rows and self._empty.locator):
             return
         count, newest = _KEPT[change], self.newest(rows) if change == "insert" else {}
         step = max(1, rows.num_rows // count)
         places = [*range(rows.num_rows - 1, -1, -step)[:count], *newest.values()]
-        names = dict.fromkeys([*(term.name for term in self._blank.locator), *newest])
+        names = dict.fromkeys([*(term.name for term in self._empty.locator), *newest])
         chosen = rows.select(list(names)).take(places)
-        found = addresses(self._blank, chosen)
+        found = addresses(self._empty, chosen)
         self._repeated.update(set(self.addresses).intersection(found))
         last = [*filter(None, found[: len(places) - len(newest)]), *self._last.get(change, ())]
         self._last[change] = list(dict.fromkeys(last))[:count]
@@ -74,7 +76,7 @@ class Sampler:
             if at and _is_newer(value, self._newest.get(name)):
                 self._newest[name] = value, at
 
-    def commit(self, evidence: Evidence, found: Found | None) -> Evidence:
+    def commit(self, sampled: SampleSet, found: Found | None) -> SampleSet:
         """Add what was noted since the last call. `found` is None if it was not read back."""
         newest = [at for _, at in self._newest.values()]
         inserts = [*newest, *self._last.get("insert", ())]
@@ -83,18 +85,18 @@ class Sampler:
         def add(noted: Iterable[Address], new: bool) -> None:
             for at in noted:
                 digest = "" if found is None else found.get(at)
-                again = evidence.keyed and at in self._repeated
+                again = sampled.keyed and at in self._repeated
                 samples.setdefault(at, Sample(at, digest, new, again, at in newest))
 
         add(inserts, new=True)
         add([*self._last.get("update", ()), *self._last.get("delete", ())], new=False)
         if found is not None:
-            evidence = evidence.standing_on(self._last.get("none", ()), found)
+            sampled = sampled.with_unchanged(self._last.get("none", ()), found)
         commit = Commit(secrets.token_hex(4), run_of(self._layout), tuple(samples.values()))
         if samples and not self._layout.target.changes:
-            evidence = replace(evidence, commits=self._outdating(commit, evidence.commits))
+            sampled = replace(sampled, commits=self._outdating(commit, sampled.commits))
         self._last, self._newest, self._repeated = {}, {}, set()
-        return evidence.adding(commit)
+        return sampled.adding(commit)
 
     def _outdating(self, commit: Commit, earlier: Sequence[Commit]) -> tuple[Commit, ...]:
         """Of its own commits, a writer keeps the last and those with its newest rows."""

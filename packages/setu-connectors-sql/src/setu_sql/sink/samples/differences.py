@@ -7,23 +7,18 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from setu_sql.dialect import Dialect, Join, Session
+from setu_sql.dialect import Join, Session
 from setu_sql.schema import Column, Table
-from setu_sql.sink.evidence.lookups import addresses, blank
-from setu_sql.sink.evidence.samples import Sample
-from setu_sql.sink.layout import Layout
+from setu_sql.sink.layout import TargetLayout
 from setu_sql.sink.migration import key_columns
+from setu_sql.sink.samples.finder import addresses, empty_samples
+from setu_sql.sink.samples.model import Sample
 
 _KEPT = 4
 
 
 def replaced(
-    dialect: Dialect,
-    session: Session,
-    layout: Layout,
-    table: Table,
-    staging: Table,
-    written: Sequence[Column],
+    session: Session, layout: TargetLayout, table: Table, staging: Table, written: Sequence[Column]
 ) -> list[Sample]:
     """Of the rows that staging will insert, change and delete."""
     key = tuple(session.dialect.quote(column.name) for column in key_columns(layout, table))
@@ -32,16 +27,16 @@ def replaced(
     session.tune_joins(False)
     kinds = (
         ("s", f"{new} s LEFT JOIN {old} t ON {on} WHERE t.{key[0]} IS NULL"),
-        ("s", f"{new} s JOIN {old} t ON {on} WHERE {dialect.differs(written)}"),
+        ("s", f"{new} s JOIN {old} t ON {on} WHERE {session.dialect.differs(written)}"),
         ("t", f"{old} t LEFT JOIN {new} s ON {on} WHERE s.{key[0]} IS NULL"),
     )
-    found = (highest_keys(dialect, session, layout, table, *kind) or () for kind in kinds)
+    found = (highest_keys(session, layout, table, *kind) or () for kind in kinds)
     inserted, changed, deleted = found
     return [*(Sample(s.at, "", True, True) for s in inserted), *changed, *deleted]
 
 
 def highest_keys(
-    dialect: Dialect, session: Session, layout: Layout, table: Table, side: str, rows: str
+    session: Session, layout: TargetLayout, table: Table, side: str, rows: str
 ) -> list[Sample] | None:
     """Of the table that is `side` in the clause `rows`. None if that has no rows at all."""
     key, quote = key_columns(layout, table), session.dialect.quote
@@ -49,7 +44,7 @@ def highest_keys(
     order = ", ".join(f"{side}.{quote(column.name)} DESC" for column in key)
     ranked = f"SELECT {chosen}, ROW_NUMBER() OVER (ORDER BY {order}) AS n FROM {rows}"
     # Python has no value for some keys, such as an infinite date, and Arrow none for others.
-    with suppress(pa.ArrowException, OverflowError, TypeError, *dialect.decode_errors):
+    with suppress(pa.ArrowException, OverflowError, TypeError, *session.dialect.decode_errors):
         found = session.run(f"SELECT * FROM ({ranked}) r WHERE n <= {_KEPT}")
         if not found:
             return None
@@ -57,9 +52,11 @@ def highest_keys(
         for place, column in enumerate(key):
             array = pa.array([row[place] for row in found])
             field = pa.field(column.name, array.type)
-            arrays[column.name], misfits = dialect.prepare(field, array, column)
+            arrays[column.name], misfits = session.dialect.prepare(field, array, column)
             if misfits:
                 return []
-        known = addresses(blank(dialect, layout, table), pa.RecordBatch.from_pydict(arrays))
+        known = addresses(
+            empty_samples(session.dialect, layout, table), pa.RecordBatch.from_pydict(arrays)
+        )
         return [Sample(at, "", again=True) for at in known if at]
     return []

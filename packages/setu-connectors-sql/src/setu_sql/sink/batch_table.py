@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from setu_sql.dialect import Dialect, Session
+from setu_sql.dialect import Session
 from setu_sql.schema import Column, TableName, bare
 from setu_sql.sink.migration import drop
 
 
-class Incoming:
-    def __init__(self, dialect: Dialect, session: Session, columns: Sequence[Column]) -> None:
-        self._dialect, self._session, self._columns = dialect, session, columns
+class BatchTable:
+    def __init__(self, session: Session, columns: Sequence[Column]) -> None:
+        self._dialect, self._session, self._columns = session.dialect, session, columns
         self._name = TableName(None, f"_setu_incoming_{id(self):x}")
         self.quoted = session.table(self._name)
         self._made = self._used = False

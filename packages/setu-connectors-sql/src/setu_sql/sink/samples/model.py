@@ -59,7 +59,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SampleSet:
     locator: tuple[Term, ...]
     keyed: bool
     """Whether later commits may change the rows."""
@@ -82,7 +82,7 @@ class Evidence:
     def addresses(self) -> list[Address]:
         return list(dict.fromkeys(s.at for commit in self.commits for s in commit.samples))
 
-    def is_like(self, other: Evidence) -> bool:
+    def is_like(self, other: SampleSet) -> bool:
         mine, theirs = ((e.locator, e.keyed, e.valid_to) for e in (self, other))
         return mine == theirs
 
@@ -113,7 +113,7 @@ class Evidence:
             return False
         return len(gone) >= least and min(gone) > max(left)
 
-    def following(self, read: Sequence[Address], before: Found, after: Found) -> Evidence:
+    def updated(self, read: Sequence[Address], before: Found, after: Found) -> SampleSet:
         """After a transaction that took the rows at the addresses `read` from one to the other."""
         known = set(read)
 
@@ -130,7 +130,7 @@ class Evidence:
         )
         return replace(self, commits=tuple(commit for commit in commits if commit.samples))
 
-    def adding(self, commit: Commit) -> Evidence:
+    def adding(self, commit: Commit) -> SampleSet:
         known = set(self.addresses)
         samples = tuple(
             replace(each, again=each.again or bool(self.retired) or each.at in known)
@@ -140,7 +140,7 @@ class Evidence:
             return self
         return replace(self, commits=_latest([replace(commit, samples=samples), *self.commits]))
 
-    def standing_on(self, unchanged: Sequence[Address], found: Found) -> Evidence:
+    def with_unchanged(self, unchanged: Sequence[Address], found: Found) -> SampleSet:
         """A copy made again may insert nothing. Its last rows must be there all the same."""
         samples = tuple(Sample(at, found[at], True, True) for at in unchanged if at in found)
         if not (samples and self.retired):
@@ -148,7 +148,7 @@ class Evidence:
         others = (commit for commit in self.commits if commit.id != _UNCHANGED)
         return replace(self, commits=(*others, Commit(_UNCHANGED, "", samples)))
 
-    def renewing(self) -> Evidence:
+    def renewing(self) -> SampleSet:
         """Take the retired commits back, to be read afresh.
 
         The old copy may hold every row that this run wrote, so that those prove nothing.
@@ -161,13 +161,13 @@ class Evidence:
         commits.sort(key=lambda commit: commit.id == _UNCHANGED)
         return replace(self, commits=tuple(commits), retired=())
 
-    def retiring(self) -> Evidence:
+    def retiring(self) -> SampleSet:
         """Where a table was wrong once, the same old copy would show again: so those are kept."""
         retired = _latest([*self.commits, *self.retired]) if self.keyed else ()
         earlier = () if self.keyed else tuple(self.addresses) or self.earlier
         return replace(self, commits=(), retired=retired, earlier=earlier)
 
-    def closing(self, run: str) -> Evidence:
+    def closing(self, run: str) -> SampleSet:
         """Make one commit of a run's, since its last part need not have had the newest rows."""
         own = [commit for commit in self.commits if commit.run == run]
         if len(own) < 2:
@@ -180,7 +180,7 @@ class Evidence:
         return json.dumps([FORMAT, *astuple(self)], separators=(",", ":")).encode()
 
 
-def decode(content: bytes | None) -> Evidence | None:
+def decode(content: bytes | None) -> SampleSet | None:
     if not content:
         return None
     version, *fields = json.loads(content)
@@ -197,7 +197,7 @@ def decode(content: bytes | None) -> Evidence | None:
     terms = tuple(Term(*term) for term in locator)
     covered = tuple(map(tuple, columns))
     before = tuple(map(tuple, earlier))
-    return Evidence(terms, keyed, valid_to, covered, commits, retired, findable, rows, before)
+    return SampleSet(terms, keyed, valid_to, covered, commits, retired, findable, rows, before)
 
 
 def _latest(commits: Sequence[Commit]) -> tuple[Commit, ...]:
