@@ -145,7 +145,7 @@ def _widened(content: Content, array: pa.Array, field: pa.Field) -> pa.Array:
     fitted, misfits = setu.fit(array, field.type)
     if misfits:
         raise content.error(
-            f"a value of {field.name} does not fit {field.type}, which the other files need; "
-            "copy this file by itself"
+            f"a value of {field.name} does not fit {setu.type_name(field.type)}, which the other "
+            "files need; copy this file by itself"
         )
     return fitted
