@@ -113,7 +113,7 @@ class StandIn:
         if self.existing and name.name.lower() == "t":
             return self.real_describe(session, name)
         columns = self.made.get(session.table(name))
-        return columns and Table(name=name, columns=columns, identity="1", ours=True)
+        return columns and Table(name=name, columns=columns, identity="1", managed=True)
 
     def copy(self, registry, values, **options):
         data = pa.record_batch({"id": pa.array(range(len(values)), pa.int32()), "v": values})

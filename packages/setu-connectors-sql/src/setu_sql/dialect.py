@@ -134,7 +134,7 @@ class Session:
 
     def rows_of(self, table: Table) -> str:
         """The table without those that inherit from it, for any statement but an INSERT."""
-        return f"{'ONLY ' * table.has_heirs}{self.table(table.name)}"
+        return f"{'ONLY ' * table.has_children}{self.table(table.name)}"
 
 
 def quote_name(name: str) -> str:
@@ -456,7 +456,7 @@ class Dialect:
     def create_table(
         self, session: Session, name: TableName, body: str, first_load: str | None = None
     ) -> None:
-        """Create it from column definitions, marked so that `describe_table` finds it `ours`."""
+        """Create it from column definitions, marked so that `describe_table` finds it `managed`."""
         session.run(f"CREATE TABLE {self.table(*name)} ({body})")
         session.run(f"COMMENT ON TABLE {self.table(*name)} IS '{new_mark()}'")
 

@@ -68,12 +68,12 @@ class Table:
     columns: tuple[Column, ...]
     identity: str
     """Changes when the table is dropped and made again, but not when Setu swaps it."""
-    ours: bool = False
+    managed: bool = False
     """Setu created it, and so may widen its columns."""
     keeps_rows: bool | None = None
     """No trigger, rule or policy can divert or hide a row that is written. None if unknown."""
     is_view: bool = False
-    has_heirs: bool = False
+    has_children: bool = False
     """Other tables inherit from it, and their rows are not its own."""
     indexes: tuple[Index, ...] = ()
     """Those that cover every row, on plain columns."""

@@ -54,7 +54,7 @@ def describe(client: Client, name: TableName) -> Table | None:
             for column, type, remark, default, in_key in columns
         ),
         identity=mark[1] if mark else "unmarked",
-        ours=mark is not None,
+        managed=mark is not None,
         is_view=engine.endswith("View") or engine == "Dictionary",
     )
 

@@ -163,7 +163,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
             )
         ),
         identity=mark[1] if mark else "unmarked",
-        ours=mark is not None,
+        managed=mark is not None,
         keeps_rows=kind == "BASE TABLE",  # a trigger can refuse a row here, but not drop it
         is_view=kind != "BASE TABLE",
         indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),

@@ -191,7 +191,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
             )
         ),
         identity=str(identity),
-        ours=comment == TABLE_COMMENT,
+        managed=comment == TABLE_COMMENT,
         is_view=kind != "TABLE",
         indexes=tuple(Index(tuple(k), one or main, main) for (_, one, main), k in keys.items()),
         constraints={index: key for (index, *_), key in keys.items()},

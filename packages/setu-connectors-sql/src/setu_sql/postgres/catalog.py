@@ -227,7 +227,9 @@ def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table 
 
 
 def _table(name: TableName, row: Sequence[Any]) -> Table:
-    oid, is_table, comment, columns, indexes, constraints, foreign, denied, has_heirs, keeps = row
+    oid, is_table, comment, columns, indexes, constraints, foreign, denied, has_children, keeps = (
+        row
+    )
     mark = _MARK.search(comment or "")
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
     linked = dict.fromkeys((parent, TableName(*other)) for parent, *other in foreign or ())
@@ -235,10 +237,10 @@ def _table(name: TableName, row: Sequence[Any]) -> Table:
         name=name,
         columns=tuple(_column(Column(*each[:-5]), *each[-5:]) for each in columns or ()),
         identity=mark[1] if mark else str(oid),
-        ours=mark is not None,
+        managed=mark is not None,
         keeps_rows=keeps,
         is_view=not is_table,
-        has_heirs=has_heirs,
+        has_children=has_children,
         indexes=tuple(Index(named[index], *flags) for index, _, *flags in indexes or ()),
         first_load=mark[2] if mark else None,
         constraints={i.rpartition(".")[2]: key for i, key in named.items()} | (constraints or {}),

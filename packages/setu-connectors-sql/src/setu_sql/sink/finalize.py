@@ -37,7 +37,7 @@ def finalize(
         table = end_first_load(session, layout, table)
     changed = [] if request.discard else _apply(session, layout, table, written, request)
     finder = SampleFinder(session, table)
-    keeps_rows = table.ours if table.keeps_rows is None else table.keeps_rows
+    keeps_rows = table.managed if table.keeps_rows is None else table.keeps_rows
     if keeps_rows and finder.was_emptied(layout, request):
         raise setu.LostRowsError(
             f"{layout.name} lost rows while they were being loaded; add --full-refresh to "
@@ -84,7 +84,7 @@ def _apply(
 
 
 def _same_columns(table: Table, staging: Table) -> bool:
-    return table.ours and table.columns == staging.columns
+    return table.managed and table.columns == staging.columns
 
 
 def _remove_missing(

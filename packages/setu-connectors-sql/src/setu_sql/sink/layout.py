@@ -116,7 +116,7 @@ class Difference:
 def difference(dialect: Dialect, fields: Sequence[pa.Field], table: Table) -> Difference:
     matched, _ = match([field.name for field in fields], table)
     missing = [field for field in fields if field.name not in matched]
-    if not table.ours:
+    if not table.managed:
         return Difference(matched, missing, [], {})
     given = {matched[field.name].name: field for field in fields if field.name in matched}
     altered, labels = [], {}

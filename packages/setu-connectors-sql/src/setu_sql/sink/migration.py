@@ -60,7 +60,7 @@ def migrate(
         fence()
         staging = _stage(session, layout, table, staging)
     loaded = staging if staging and target.replace else table
-    if (table.ours or target.replace) and (indexes := lacking_indexes(layout, loaded)):
+    if (table.managed or target.replace) and (indexes := lacking_indexes(layout, loaded)):
         fence()
         loaded = add_indexes(session, loaded, indexes)
     return (table, loaded) if target.replace else (loaded, staging)
@@ -86,7 +86,7 @@ def is_worth_indexing(layout: TargetLayout, table: Table) -> bool:
     """For a table of the user's. A few batches cost less than an index, even if each scans."""
     target = layout.target
     few = (target.stream.estimated_rows or _MANY_ROWS) < _MANY_ROWS and not target.changes
-    return target.evolve and not (table.ours or target.replace or few)
+    return target.evolve and not (table.managed or target.replace or few)
 
 
 def add_indexes(session: Session, table: Table, indexes: Sequence[Sequence[Column]]) -> Table:

@@ -111,7 +111,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
             for _, _, column, nullable, default, *type in columns
         ),
         identity=mark[1] if mark else created,
-        ours=mark is not None,
+        managed=mark is not None,
         is_view=kind != "BASE TABLE",
         indexes=(Index(()),),  # there are none, and no key needs one
     )

@@ -105,7 +105,7 @@ class SnowflakeSinkDialect(SnowflakeDialect):
                 f"{lost[0].lower()}; change the table yourself, or add a cast step"
             )
         values = ", ".join(f"CAST({self.quote(c.name)} AS {_bare(c)})" for c in columns)
-        mark = f" COMMENT = '{new_mark(table.identity)}'" if table.ours else ""
+        mark = f" COMMENT = '{new_mark(table.identity)}'" if table.managed else ""
         session.run(
             f"CREATE OR REPLACE TABLE {name} ({self.definitions(columns)}) COPY GRANTS{mark}"
             f" AS SELECT {values} FROM {name}"

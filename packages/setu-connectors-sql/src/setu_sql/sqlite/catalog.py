@@ -192,7 +192,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
             for column, type, required, default, in_key, hidden in described
         ),
         identity=mark[1] if mark else "unmarked",
-        ours=mark is not None,
+        managed=mark is not None,
         keeps_rows=is_table and not (_RESOLVES.search(sql) or session.run(_TRIGGERS, stored)),
         is_view=not is_table,
         indexes=tuple(indexes),

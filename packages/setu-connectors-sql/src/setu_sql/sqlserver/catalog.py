@@ -153,7 +153,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
             )
         ),
         identity=f"{number} {created}",
-        ours=bool(marks),
+        managed=bool(marks),
         is_view=kind != "U",
         indexes=tuple(Index(tuple(key), *flags) for (_, *flags), key in keys.items()),
         constraints={index: tuple(key) for (index, *_), key in keys.items()},

@@ -110,7 +110,7 @@ class SampleFinder:
             field, column = fields.get(name.casefold()), now.get(name)
             if field is None or (column and column.type == type):
                 continue
-            widened = column and self.table.ours and self.dialect.wider_type(column, field)
+            widened = column and self.table.managed and self.dialect.wider_type(column, field)
             if column is None or widened == type:
                 return f"no longer has the column {name} as it was written"
         comparable = self.is_comparable(sampled)

@@ -94,7 +94,7 @@ def _counting_repeats(finder: SampleFinder, sampled: SampleSet, run: str) -> Sam
 
 def _may_differ(finder: SampleFinder, layout: TargetLayout, sampled: SampleSet) -> bool:
     """Whether it is worth a scan to see that appended rows are stored as they were sent."""
-    plain = finder.table.ours and not layout.target.recency
+    plain = finder.table.managed and not layout.target.recency
     return not (plain or sampled.keyed or layout.target.mode == "overwrite")
 
 
