@@ -17,13 +17,6 @@ def describe_plugin(registry: setu.Registry, spec: setu.PluginSpec) -> dict[str,
     return {"role": spec.role, **declared, **vars(registry.origin(spec))}
 
 
-def plugins_of_kind(registry: setu.Registry, kind: str) -> list[setu.PluginSpec]:
-    if found := [spec for spec in registry.specs() if spec.kind == kind.lower()]:
-        return found
-    hint = setu.suggest(kind, (spec.kind for spec in registry.specs()))
-    raise setu.ConfigError(f"no plugin is of kind {kind!r}; {hint}")
-
-
 def abilities(spec: setu.PluginSpec) -> dict[str, str]:
     """What a spec declares, as a reader would have it."""
     names = "schemes", "suffixes", "policies", "modes"

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 import setu
-from setu_pipelines.catalog import abilities, describe_plugin, option_rows, plugins_of_kind
+from setu_pipelines.catalog import abilities, describe_plugin, option_rows
 from setu_pipelines.cli.options import json_option
 from setu_pipelines.cli.output import say, show, show_json, show_table
 from setu_pipelines.scaffold import new_pack, next_steps
@@ -44,7 +44,9 @@ def list_(workspace: Workspace, as_json: bool) -> None:
 def show_(workspace: Workspace, kind: str, as_json: bool) -> None:
     """Show what a connector or step can do, and its options."""
     registry = workspace.registry
-    specs = plugins_of_kind(registry, kind)
+    if not (specs := [spec for spec in registry.specs() if spec.kind == kind.lower()]):
+        hint = setu.suggest(kind, (spec.kind for spec in registry.specs()))
+        raise setu.ConfigError(f"no plugin is of kind {kind!r}; {hint}")
     if as_json:
         found = [describe_plugin(registry, s) | {"schema": s.json_schema()} for s in specs]
         show_json({"plugins": found})

@@ -17,10 +17,6 @@ from setu_pipelines.redaction import scrubbed
 ENDPOINTS: dict[str, Side] = {"source": "source", "destination": "sink", "rejects": "sink"}
 
 
-def read_keys(model: type[Document], raw: Mapping[str, Any], resolver: Resolver) -> Document:
-    return _validated(model, _expanded(raw, (), resolver), resolver)
-
-
 def _expanded(value: Any, where: Where, resolver: Resolver) -> Any:
     """The document's own keys with their references resolved. Plugins' options come later."""
     top = where[0] if len(where) == 1 else None
@@ -44,9 +40,9 @@ def _expanded(value: Any, where: Where, resolver: Resolver) -> Any:
     return text
 
 
-def _validated(model: type[Document], data: dict[str, Any], resolver: Resolver) -> Document:
+def read_keys(model: type[Document], raw: Mapping[str, Any], resolver: Resolver) -> Document:
     """Report each wrong value and leave it out, so that the rest can be checked too."""
-    data.setdefault("source", None)
+    data = {"source": None} | _expanded(raw, (), resolver)
     reported: list[Where] = []
     while True:
         try:

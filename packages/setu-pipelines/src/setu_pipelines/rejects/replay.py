@@ -138,21 +138,21 @@ def _replay(
             )
         # Taken before the source is read, so that no run writes a newer row in between.
         claim = _claim(stack, expected, host, any_source="source" in replay.locations)
-        keyed = mode in setu.KEYED_MODES
+        keyed, key = mode in setu.KEYED_MODES, _source_key(preview, settings, replay.key)
         # A file or a query may show other rows from day to day; a table loses only deleted ones.
         table = stream.type == "table" and not stream.definition
         rows, superseded, left = find_rows(
             source,
             stream,
             found,
-            key=_source_key(preview, settings, replay.key),
+            key=key,
             needed=_needed(preview, settings, expected.plan.target.key if keyed else ()),
             hidden=recorded["sensitive"],
             cursor=settings.cursor,
             mirrors=mode in _MIRRORS or (table and (keyed or expected.plan.mirrors)),
             upserts=keyed,
             logged=options.cdc and mode == "scd2",
-            one_per_key=keyed and _is_by_key(preview, settings, replay.key),
+            one_per_key=keyed and set(key) == set(_source_key(preview, settings, ())),
         )
         if mode == "append" and settings.cursor and not group["replay"]:
             for reject in _pending(expected, stream, found, rows):
@@ -235,14 +235,6 @@ def _pending(
     pending = expected.pending(late=False)
     batches = _batches(list(present.values()), stream.schema)
     return list(compress(present, (due for b in batches for due in pending(b.data).to_pylist())))
-
-
-def _is_by_key(
-    preview: setu.host.Preview, settings: setu.StreamOptions, given: Sequence[str]
-) -> bool:
-    """Whether source rows with one key make one row in the target."""
-    own = _source_key(preview, settings, ())
-    return not given or set(_source_key(preview, settings, given)) == set(own)
 
 
 def _source_key(

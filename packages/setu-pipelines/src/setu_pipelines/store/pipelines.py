@@ -84,7 +84,7 @@ def store_pipeline(
 
 
 def list_versions(database: Database, name: str) -> list[Version]:
-    return [_version(row) for row in database.rows(_newest_first(name))]
+    return [Version(**row) for row in database.rows(_newest_first(name))]
 
 
 def get_version(database: Database, name: str, version: int | None = None) -> Version:
@@ -92,7 +92,7 @@ def get_version(database: Database, name: str, version: int | None = None) -> Ve
     wanted = pipelines.c.version if version is None else version
     query = _newest_first(name).join(pipelines, pipelines.c.name == versions.c.name)
     for row in database.rows(query.where(versions.c.version == wanted)):
-        return _version(row)
+        return Version(**row)
     if version is not None:
         latest = get_version(database, name).version
         raise setu.ConfigError(f"{name} has no version {version}; its latest is {latest}")
@@ -108,10 +108,6 @@ def text_with_secrets(database: Database, version: Version) -> str:
 
             return str(unseal(database.home, sealed))
     return version.text
-
-
-def _version(row: dict[str, Any]) -> Version:
-    return Version(**{key: value for key, value in row.items() if key != "sealed"})
 
 
 def unknown_pipeline(database: Database, name: str) -> setu.ConfigError:
@@ -166,4 +162,5 @@ def remove_pipeline(database: Database, name: str) -> None:
 
 
 def _newest_first(name: str) -> sa.Select:  # type: ignore[type-arg]
-    return versions.select().where(versions.c.name == name).order_by(versions.c.version.desc())
+    shown = sa.select(*(each for each in versions.c if each.name != "sealed"))
+    return shown.where(versions.c.name == name).order_by(versions.c.version.desc())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import pyarrow as pa
@@ -212,31 +212,16 @@ def _borrowed_key(ours: setu.Stream, theirs: setu.Stream) -> tuple[str, ...]:
 
 
 def _interleaved(*sides: _Tables) -> Iterator[pa.Table]:
-    """Each side is read on a thread of its own, and the one that is behind goes next."""
+    """Each side is read ahead on a thread of its own, and the one that is behind goes next."""
     with ExitStack() as stack:
-        readers = dict(enumerate(stack.enter_context(_prefetched(side)) for side in sides))
-        rows = dict.fromkeys(readers, 0)
-        while readers:
-            side = min(readers, key=rows.__getitem__)
-            if (item := next(readers[side], None)) is None:
-                del readers[side]
-            else:
+        pools = {side: stack.enter_context(ThreadPoolExecutor(1, "setu-verify")) for side in sides}
+        coming = {side: pools[side].submit(next, side, None) for side in sides}
+        rows = dict.fromkeys(sides, 0)
+        for side in sides:
+            stack.callback(pools[side].submit, side.close)
+        while coming:
+            side = min(coming, key=rows.__getitem__)
+            if (item := coming.pop(side).result()) is not None:
+                coming[side] = pools[side].submit(next, side, None)
                 rows[side] += item[0]
                 yield item[1]
-
-
-@contextmanager
-def _prefetched(side: _Tables) -> Iterator[_Tables]:
-    with ThreadPoolExecutor(1, "setu-verify") as pool:
-        first = pool.submit(lambda: next(side, None))
-
-        def items() -> _Tables:
-            coming = first
-            while (item := coming.result()) is not None:
-                coming = pool.submit(lambda: next(side, None))
-                yield item
-
-        try:
-            yield items()
-        finally:
-            pool.submit(side.close)
