@@ -1,13 +1,11 @@
 import json
 import shlex
-import shutil
 import threading
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
-from setu_pipelines import Workspace
 from setu_pipelines.cli import main
 from setu_server.store.audit import Actor
 from setu_server.worker import leases
@@ -27,27 +25,6 @@ def _people(tmp_path, monkeypatch, sql):
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100) "
         "INSERT INTO people SELECT i, 'p' || i || '@example.org', iif(i % 10, i, -i) FROM n",
     )
-
-
-@pytest.fixture(scope="session")
-def _loaded(tmp_path_factory):
-    with Workspace(tmp_path_factory.mktemp("empty")) as workspace:
-        workspace.store.state_url = None
-        workspace.database.engine.dispose()
-        return workspace
-
-
-@pytest.fixture
-def new_workspace(_loaded, setu_home):
-    """Spares each command the loading of plugins, and each test the migrations."""
-    shutil.copy(_loaded.home / "state.db", setu_home)
-
-    def new():
-        workspace = Workspace(registry=_loaded.registry)
-        workspace.extensions, workspace.document_model = _loaded.extensions, _loaded.document_model
-        return workspace
-
-    return new
 
 
 @pytest.fixture

@@ -27,13 +27,13 @@ from setu_server.worker.execution import execute
 
 
 @pytest.fixture
-def workspace(tmp_path, monkeypatch, request):
+def workspace(tmp_path, monkeypatch, request, new_workspace):
     """With the parameter "postgres", its state is kept there."""
     monkeypatch.chdir(tmp_path)
     if getattr(request, "param", None) == "postgres":
         monkeypatch.setenv("SETU_STATE_URL", request.getfixturevalue("new_postgres")())
     (tmp_path / "in.csv").write_text("id,name\n1,a\n2,b\n")
-    with Workspace() as opened:
+    with new_workspace() as opened:
         yield opened
 
 
@@ -64,9 +64,11 @@ def work(workspace):
 
 
 @pytest.fixture
-def cli(workspace):
+def cli(workspace, new_workspace):
     def invoke(line, code=0):
-        result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+        result = CliRunner().invoke(
+            main, shlex.split(line), obj=new_workspace(), catch_exceptions=False
+        )
         assert result.exit_code == code, result.output
         return json.loads(result.stdout) if "--json" in line else result.output
 

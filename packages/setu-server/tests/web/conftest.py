@@ -23,7 +23,7 @@ def shared_app(tmp_path_factory):
 
 
 @pytest.fixture
-def workspace(shared_app, setu_home, registry):
+def workspace(shared_app, setu_home, registry, new_workspace):
     app, shared = shared_app
     extensions = shared.extensions
     shared.__init__(setu_home, environ=os.environ, registry=registry)

@@ -172,7 +172,9 @@ def test_the_document_completes_shows_errors_and_keeps_an_edit_through_a_conflic
     page.keyboard.press("Control+End")
     page.keyboard.insert_text("    lim")
     page.keyboard.press("Control+Space")
-    page.get_by_role("option", name="limit").click()
+    # While the list is asked for again, the earlier one stays in sight and takes no click.
+    ready = page.locator(".cm-tooltip-autocomplete:not(.cm-tooltip-autocomplete-disabled)")
+    ready.get_by_role("option", name="limit").click()
     page.keyboard.insert_text("many")
     expect(page.locator(".cm-line.wrong")).to_contain_text("limit: many")
     page.keyboard.press("Control+Backspace")
@@ -268,3 +270,18 @@ def test_an_unknown_address_gets_the_consoles_page_or_the_apis_error(page):
         reply = page.request.get(path)
         assert (reply.status, "Back to pipelines" in reply.text()) == (404, True)
     assert page.request.get("/api/none").json()["error"]["code"] == "not_found"
+
+
+def test_a_backfill_can_be_told_to_append_rows_again(page):
+    text = "source: a.csv\ndestination: again.db\ndefaults: {mode: append, cursor: id}"
+    assert page.request.put("/api/pipelines/again", data={"text": text}).ok
+    visit(page, "/pipelines/again")
+    press(page, "More actions")
+    page.get_by_text("Backfill").click()
+    for label, value in ("Start *", "1"), ("End *", "2"), ("Window *", "1"):
+        page.get_by_label(label).fill(value)
+    choose(page, "Allow repeats", "true")
+    press(page, "Start")
+    page.wait_for_url("**/runs/*")
+    [job] = page.request.get("/api/backfills?pipeline=again").json()["items"]
+    assert job["options"]["span"]["allow_repeats"] is True

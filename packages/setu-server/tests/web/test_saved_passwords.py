@@ -116,6 +116,7 @@ def run_of(run_id, home):
 @pytest.fixture(params=["sqlite", "postgres"])
 def old_store(request, workspace, monkeypatch):
     """A store of the first schema, with passwords wherever one could be left in clear."""
+    (workspace.home / "state.db").unlink()
     home, url = workspace.home, f"sqlite:///{workspace.home}/state.db"
     if request.param == "postgres":
         workspace.store.state_url = request.getfixturevalue("postgres_url")
