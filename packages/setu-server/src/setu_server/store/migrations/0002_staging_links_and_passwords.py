@@ -1,4 +1,4 @@
-"""Sign-in links; and no password or masked value in clear in what the server keeps."""
+"""Staged folders and sign-in links; and no stored password or masked value in clear."""
 
 from typing import Any
 
@@ -7,12 +7,21 @@ from alembic import context, op
 
 from setu_pipelines.store import rewrite, scrub, scrubbed, seal
 
-revision = "0003"
-down_revision = "0002"
+revision = "0002"
+down_revision = "0001"
 Row = dict[str, Any]
 
 
 def upgrade() -> None:
+    op.create_table(
+        "setu_staging",
+        sa.Column("folder", sa.Text(), nullable=False),
+        sa.Column("job", sa.Text()),
+        sa.Column("key", sa.Text()),
+        sa.Column("look_at", sa.Text()),
+        sa.PrimaryKeyConstraint("folder"),
+    )
+    op.create_index("setu_staging_by_job", "setu_staging", ["job"])
     op.create_table(
         "setu_links",
         sa.Column("digest", sa.Text(), nullable=False),
