@@ -21,7 +21,9 @@ pytestmark = pytest.mark.timeout(300)
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("console")
+    made = tmp_path_factory.mktemp("console")
+    (made / "files").mkdir()
+    return made
 
 
 @pytest.fixture(scope="module")
