@@ -403,6 +403,11 @@ class Dialect:
         "SELECT table_schema, table_name FROM information_schema.tables WHERE table_name = {}"
     )
     """A query for the schema and name of each table whose name fills `{}`."""
+    cascades_sql = ""
+    """A query for the ON DELETE CASCADE keys to the table `{namespace}`.`{name}`, which are text.
+
+    A row has the child's schema and name, the constraint, a child's column and the parent's.
+    """
     defers_primary_key = False
     """Whether it has `add_primary_key`. If not, a table is created with its key."""
     creates_atomically = False

@@ -73,6 +73,13 @@ SELECT DISTINCT referenced_table_name FROM information_schema.referential_constr
 WHERE constraint_schema = coalesce(%s, DATABASE()) AND table_name = %s
     AND unique_constraint_schema = constraint_schema
 """
+CASCADES = """
+SELECT k.table_schema, k.table_name, constraint_name, column_name, referenced_column_name
+FROM information_schema.referential_constraints r
+JOIN information_schema.key_column_usage k USING (constraint_schema, constraint_name)
+WHERE delete_rule = 'CASCADE' AND referenced_table_schema = coalesce({namespace}, DATABASE())
+    AND k.referenced_table_name = {name}
+"""
 _VIEW = """
 SELECT v.view_definition FROM information_schema.tables t
 LEFT JOIN information_schema.views v USING (table_schema, table_name)

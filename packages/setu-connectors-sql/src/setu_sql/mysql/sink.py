@@ -31,6 +31,7 @@ class MysqlSinkDialect(MysqlDialect):
     wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
     describe_table = staticmethod(catalog.describe_table)
+    cascades_sql = catalog.CASCADES
     load = staticmethod(load_data.load)
     data_error = staticmethod(load_data.data_error)
     try_each_row = staticmethod(load_data.try_each_row)

@@ -104,6 +104,15 @@ SELECT DISTINCT NULLIF(k.owner, f.owner), k.table_name FROM all_constraints f
 JOIN all_constraints k ON k.owner = f.r_owner AND k.constraint_name = f.r_constraint_name
 WHERE f.owner = {owner} AND f.table_name = {name} AND f.status = 'ENABLED'
 """
+CASCADES = """
+SELECT f.owner, f.table_name, f.constraint_name, own.column_name, theirs.column_name
+FROM all_constraints f
+JOIN all_cons_columns own ON own.owner = f.owner AND own.constraint_name = f.constraint_name
+JOIN all_cons_columns theirs ON theirs.owner = f.r_owner
+    AND theirs.constraint_name = f.r_constraint_name AND theirs.position = own.position
+WHERE f.delete_rule = 'CASCADE' AND f.status = 'ENABLED' AND theirs.table_name = {name}
+    AND theirs.owner = COALESCE({namespace}, SYS_CONTEXT('USERENV', 'CURRENT_SCHEMA'))
+"""
 _ALWAYS_GENERATED = """
 SELECT column_name FROM all_tab_identity_cols
 WHERE owner = {owner} AND table_name = {name} AND generation_type = 'ALWAYS'

@@ -61,6 +61,7 @@ class OracleSinkDialect(OracleDialect):
     savepoint = "SAVEPOINT setu_rows", "ROLLBACK TO SAVEPOINT setu_rows", None
     unquoted = staticmethod(str.upper)
     describe_table = staticmethod(catalog.describe_table)
+    cascades_sql = catalog.CASCADES
     tables_sql = "SELECT owner, table_name FROM all_tables WHERE table_name = {}"
 
     def column_type(self, field: pa.Field) -> str:

@@ -81,6 +81,17 @@ FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = atttypid
 WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
 """
 
+CASCADES = """
+SELECT n.nspname, c.relname, k.conname, own.attname, theirs.attname FROM pg_catalog.pg_constraint k
+JOIN pg_catalog.pg_class c ON c.oid = conrelid
+JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_catalog.pg_attribute own ON own.attrelid = conrelid AND own.attnum = ANY(conkey)
+JOIN pg_catalog.pg_attribute theirs ON theirs.attrelid = confrelid
+    AND theirs.attnum = confkey[pg_catalog.array_position(conkey, own.attnum)]
+WHERE confdeltype = 'c' AND confrelid
+    = (pg_catalog.quote_ident({namespace}) || '.' || pg_catalog.quote_ident({name}))::regclass
+"""
+
 # A table's comment says that Setu made it. The id outlives a swap, as the oid would not.
 _MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
 _LOOSE = re.compile(r"(.*\.)?citext|numeric|bpchar|real|double precision|interval.*|jsonb")
@@ -125,8 +136,7 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
     SELECT json_agg(json_build_array(conrelid = c.oid, nspname, o.relname)) FROM pg_constraint
     JOIN pg_class o ON o.oid = CASE conrelid WHEN c.oid THEN confrelid ELSE conrelid END
     JOIN pg_namespace n ON n.oid = o.relnamespace
-    WHERE contype = 'f' AND conrelid <> confrelid
-        AND (conrelid = c.oid OR confrelid = c.oid AND conparentid = 0)
+    WHERE contype = 'f' AND (conrelid = c.oid OR confrelid = c.oid AND conparentid = 0)
 ), ARRAY(
     SELECT privilege FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege
     WHERE NOT has_table_privilege(c.oid, privilege)

@@ -79,6 +79,7 @@ WHERE seqincrement > 0 AND pg_catalog.has_sequence_privilege(name, 'UPDATE')
 class PostgresSinkDialect(PostgresDialect):
     max_name_bytes = 63
     tables_sql = "SELECT schemaname, tablename FROM pg_catalog.pg_tables WHERE tablename = {}"
+    cascades_sql = catalog.CASCADES
     max_columns = 1595
     accepts_text_fallback = True
     defers_primary_key = True

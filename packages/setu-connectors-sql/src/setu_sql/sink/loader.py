@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +16,7 @@ from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Table, TableName, match
 from setu_sql.sink import values
 from setu_sql.sink.batch_table import BatchTable
+from setu_sql.sink.cascades import Cascades
 from setu_sql.sink.children import Children
 from setu_sql.sink.key_collisions import KeyCollisions
 from setu_sql.sink.keyed import (
@@ -55,10 +56,15 @@ class Loader:
         layout: TargetLayout,
         tables: tuple[Table, Table | None] | None,
         load: ReadEntries,
+        targets: Collection[TableName],
     ) -> None:
-        """`tables` are the target and its staging, if they have just been described."""
+        """`tables` are the target and its staging, if they have just been described.
+
+        `targets` are all that its writer has.
+        """
         dialect, target = session.dialect, layout.target
         self._dialect, self._session, self.layout = dialect, session, layout
+        self._targets = targets
         table, staging = tables or (None, None)
         name = layout.staging if target.replace else layout.name
         self.table = (staging if target.replace else table) or existing(session, name)
@@ -169,6 +175,10 @@ class Loader:
         if self._children:
             self._children.parents.close()
 
+    @cached_property
+    def _cascades(self) -> Cascades:
+        return Cascades(self._session, self.table, self._targets)
+
     @property
     def _in_order(self) -> list[Column]:
         return [self._matched[name] for name in self.layout.target.stream.schema.names]
@@ -212,6 +222,11 @@ class Loader:
             return reasons
         self._incoming.make()
         versions = self._history(now)
+        if not versions and _has_deletes(rows) and self._cascades:
+            self._incoming.fill(rows.filter(pc.equal(rows[OPERATION], setu.Operation.DELETE.value)))
+            for row, reason in self._cascades.refusals(self._incoming.quoted, self._key).items():
+                reasons[row].append(reason)
+            rows = without(rows, list(reasons))
         each = None if TICKS in arrays else partial(self._apply_each, versions)
         for turn in self._collisions.turns(rows, reasons, versions):
             self._row_errors.write(turn, partial(self._apply, versions), reasons, each)

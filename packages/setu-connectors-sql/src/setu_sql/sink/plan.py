@@ -116,9 +116,7 @@ def _parents(dialect: Dialect, own: TableName, table: Table) -> Iterator[str]:
     for namespace, name in table.references:
         lower = [name.lower()] if dialect.unquoted(name.lower()) == name != name.lower() else []
         for each in name, *lower:
-            parent = plan_name(dialect, TableName(namespace or own.namespace, each))
-            if parent != plan_name(dialect, own):
-                yield parent
+            yield plan_name(dialect, TableName(namespace or own.namespace, each))
 
 
 def is_plain_text(column: Column) -> bool:

@@ -30,12 +30,13 @@ class SqlWriter:
         self._tokens = tokens_of(*(layout.target for layout, _ in targets))
         self._began: datetime | None = None
         self._loaders: dict[str, Loader] = {}
+        names = [layout.name for layout, _ in targets]
         with ExitStack() as stack:
             session = self._session = stack.enter_context(pool.session())
             for layout, tables in targets:
                 load = partial(checkpoints.own_entries, session, layout.target.scope)
                 name = layout.target.stream.qualified_name
-                self._loaders[name] = Loader(session, layout, tables, load)
+                self._loaders[name] = Loader(session, layout, tables, load, names)
             self._borrowed: ExitStack | None = stack.pop_all()
 
     def write(self, batch: setu.Batch) -> setu.Written:

@@ -71,6 +71,14 @@ _PARENTS = """
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id)
 FROM sys.foreign_keys WHERE parent_object_id = {:d} AND is_disabled = 0
 """
+CASCADES = """
+SELECT OBJECT_SCHEMA_NAME(k.parent_object_id), OBJECT_NAME(k.parent_object_id), k.name,
+    COL_NAME(c.parent_object_id, c.parent_column_id),
+    COL_NAME(c.referenced_object_id, c.referenced_column_id)
+FROM sys.foreign_keys k JOIN sys.foreign_key_columns c ON c.constraint_object_id = k.object_id
+WHERE k.delete_referential_action = 1 AND k.is_disabled = 0
+    AND k.referenced_object_id = OBJECT_ID(QUOTENAME({namespace}) + '.' + QUOTENAME({name}))
+"""
 _REFERRERS = """
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys
 WHERE referenced_object_id = {:d} AND parent_object_id <> referenced_object_id AND is_disabled = 0

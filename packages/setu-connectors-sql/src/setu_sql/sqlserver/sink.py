@@ -45,6 +45,7 @@ class SqlserverSinkDialect(SqlserverDialect):
     wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
     describe_table = staticmethod(catalog.describe_table)
+    cascades_sql = catalog.CASCADES
     tables_sql = "SELECT SCHEMA_NAME(schema_id), name FROM sys.tables WHERE name = {}"
     may_create = staticmethod(catalog.may_create)
     before_writing = staticmethod(bulk_copy.sweep)

@@ -14,7 +14,7 @@ from setu.extract.reader import read_once
 from setu.incremental.ledger import Ledger
 from setu.options import Claim, Host, Options
 from setu.plan.dropped_columns import COLUMNS, with_dropped_columns
-from setu.plan.job import holds_state, locate_state
+from setu.plan.job import holds_state, in_dependency_order, locate_state
 from setu.plan.model import CopyPlan, JobPlan
 from setu.plan.planner import Planner
 from setu.plan.provenance import PROVENANCE, Provenance, is_landing_table, provenance
@@ -37,11 +37,12 @@ _ROW = "_setu_row"
 def expected_rows(
     source: ConfiguredSource, sink: ConfiguredSink, options: Options, host: Host | None = None
 ) -> list[ExpectedRows]:
-    """Plan each stream, and read its checkpoint. It touches nothing, and needs no right to."""
+    """Plan each stream, and read its checkpoint. It touches nothing, and parents come first."""
     planner, problems = Planner(source, sink, options, writes=False), list[str]()
     plans = planner.plan_all(select_streams(source, options), problems)
     if problems:
         raise ConfigError(*problems)
+    plans = in_dependency_order(plans)
     try:
         job = _locate(planner, plans, host or Host())
         states = job.states()

@@ -110,6 +110,12 @@ class Capture:
                     reasons[plan.scope] = reason
         if problems:
             raise ConfigError(*problems)
+        again = {plan.existing.name for plan in plans if plan.scope in reasons}
+        for plan in joined:  # parents come first, and their deletes may cascade
+            parents = again.intersection(plan.existing.depends_on) - {plan.existing.name}
+            if parents and not is_history(plan):
+                reasons.setdefault(plan.scope, f"it has a foreign key to {min(parents)}")
+                again.add(plan.existing.name)
         return reasons
 
     def _outdated(self, plan: CopyPlan, state: State) -> str | None:

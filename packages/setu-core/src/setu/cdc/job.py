@@ -170,7 +170,8 @@ class CaptureRun:
 
     def _run_snapshots(self, capture: Capture, starts: Sequence[Start]) -> None:
         session = self._session
-        alone = any(plan.existing.max_writers == "one" for plan in capture.plans.values())
+        targets = [plan.existing for plan in capture.plans.values()]
+        alone = any(each.max_writers == "one" or each.depends_on for each in targets)
         others = any(not member["fresh"] for member in capture.log.streams.values())
         if alone or not (self._following and others and capture.marker):
             self._run.copy_streams(starts)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu.cdc.capture import Capture, change_key, changes_target
+from setu.cdc.ordering import LogItem, in_foreign_key_order
 from setu.cdc.parents import by_parent, changed_parents
 from setu.execute.session import Session
 from setu.plan.model import CopyPlan
@@ -50,7 +51,8 @@ class LogReader:
         with (
             ExitStack() as stack,
             self._session.source.calling("read"),
-            closing(self._timed()) as items,
+            closing(self._timed()) as log,
+            closing(in_foreign_key_order(log, list(self._plans.values()))) as items,
         ):
             for item in items:
                 if isinstance(item, Boundary):
@@ -84,7 +86,7 @@ class LogReader:
                 rows = push_changes(transformer, None, piece, whole)
                 yield Changes(plan, piece, rows, changed_parents(plan, parent_key, piece, rows))
 
-    def _timed(self) -> Generator[Batch | Boundary | Resnapshot, None, None]:
+    def _timed(self) -> Generator[LogItem, None, None]:
         self._asked_at = time.monotonic()
         with closing(self._changes()) as items:
             for item in items:
@@ -92,7 +94,7 @@ class LogReader:
                 yield item
                 self._asked_at = time.monotonic()
 
-    def _changes(self) -> Generator[Batch | Boundary | Resnapshot, None, None]:
+    def _changes(self) -> Generator[LogItem, None, None]:
         yield from self._source.read_changes(self._request)
 
     def is_silent_for(self, seconds: float) -> bool:

@@ -44,7 +44,7 @@ def plan_job(
     if problems:
         raise ConfigError(*problems)
     store = store or _open_store(sink, options, host, copies)
-    job = locate_state(source, sink, options, _in_dependency_order(copies), store)
+    job = locate_state(source, sink, options, in_dependency_order(copies), store)
     return replace(job, copies=tuple(add_dropped_columns(job, job.copies)))
 
 
@@ -139,15 +139,15 @@ def _is_one_system(source: ConfiguredSource, sink: ConfiguredSink) -> bool:
     return bool(sink.spec.location) and source.identity == sink.identity
 
 
-def _in_dependency_order(copies: Sequence[CopyPlan]) -> list[CopyPlan]:
-    plans = {plan.existing.name: plan for plan in copies}
+def in_dependency_order(copies: Sequence[CopyPlan]) -> list[CopyPlan]:
+    places = {plan.existing.name: place for place, plan in enumerate(copies)}
     parents = {
-        name: {parent: None for parent in plan.existing.depends_on if parent in plans}
-        for name, plan in plans.items()
+        place: {places[name] for name in plan.existing.depends_on if name in places} - {place}
+        for place, plan in enumerate(copies)
     }
     while True:
         try:
-            return [plans[name] for name in TopologicalSorter(parents).static_order()]
+            return [copies[place] for place in TopologicalSorter(parents).static_order()]
         except CycleError as cycle:
             parent, child, *_ = cycle.args[1]
-            del parents[child][parent]
+            parents[child].remove(parent)

@@ -120,7 +120,7 @@ class Batch:
     Reading from `position` gives exactly the rows that follow; None means that the source cannot
     resume here. `rejected` holds what the source could not make into rows. Changes carry an
     `Operation` per row (int8), the qualified name of their `stream`, and for each row its place in
-    the log (text that sorts in each stream's order) and its commit time (microseconds, UTC).
+    the log (text that sorts in the log's order) and its commit time (microseconds, UTC).
     With `wire`, the rows are there, and `data` has no columns and only counts them.
     `parents` has values of `Target.parent_key`: each one's rows are all in `data`, which may have
     none, and the writer deletes (in `scd2`, closes) the target's other rows of that parent.

@@ -99,7 +99,10 @@ class TargetPlan:
     widenings: tuple[str, ...] = ()
     """A line for each column whose type `evolve` would change."""
     depends_on: tuple[str, ...] = ()
-    """The `name`s of targets to finish first, if they are in the job. A cycle is cut anywhere."""
+    """The `name`s of the targets that its foreign keys point at, its own included.
+
+    Those in the job are finished first, and a cycle is cut anywhere.
+    """
     problems: tuple[str, ...] = ()
     """Reasons that the copy cannot start, each with its remedy."""
 
