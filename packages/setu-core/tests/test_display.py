@@ -36,7 +36,7 @@ def test_a_type_is_named_as_in_sql(kind, name):
     ],
 )
 def test_a_value_is_shown_as_in_sql(value, shown):
-    assert setu.show_value(value) == shown
+    assert setu.show_values(pa.repeat(value, 1)) == [shown]
 
 
 def test_a_misfit_names_its_type_as_in_sql():

@@ -1,6 +1,12 @@
+from datetime import timedelta
+from types import SimpleNamespace
+
 import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import setu
 from setu_pipelines.rejects import replay
 from setu_pipelines.store import rejects
 
@@ -190,3 +196,15 @@ def test_a_masked_row_that_cannot_be_found_again_stays_open(cli, write, sql):
     assert "give --key" in cli("rejects replay", code=1).stderr
     cli("rejects replay --key id")
     assert sql("out.db", "SELECT id, n FROM a") == [(1, 1), (2, 2)]
+
+
+@pytest.mark.parametrize(("sensitive", "shown"), [([], "09:30:00"), (["at"], "***")])
+def test_a_reason_shows_a_duration_as_a_clock_does(folder, sql, postgres_url, sensitive, shown):
+    pq.write_table(pa.table({"at": [timedelta(seconds=34200), None]}), folder / "t.parquet")
+    sql(postgres_url, "CREATE TABLE t (at date)")
+    registry, logs = setu.Registry.discover(), []
+    host = setu.Host(quarantine=SimpleNamespace(keep=logs.append))
+    with registry.source(str(folder / "t.parquet")) as source, registry.sink(postgres_url) as sink:
+        setu.copy(source, sink, setu.Options(sensitive=sensitive), host)
+    [reject] = logs[0].rejects
+    assert reject.reasons[0].startswith(f"at: {shown} does not fit date")

@@ -249,6 +249,38 @@ def test_a_reader_of_the_target_alone_can_verify_it(items, cli, verify, postgres
         assert verify(f"in.db {reader}", 1).found == (1, 0, 0)
 
 
+def linked(sql, place, action):
+    sql(place, "CREATE TABLE users (id bigint PRIMARY KEY, up bigint)")
+    for parent, child in ("users", "orders"), ("orders", "items"):
+        key = f"up bigint REFERENCES {parent} {action}"
+        sql(place, f"CREATE TABLE {child} (id bigint PRIMARY KEY, {key})")
+
+
+@pytest.mark.parametrize(
+    ("flag", "status", "change"),
+    [
+        ("--mode merge", None, "UPDATE orders SET up = 2; DELETE FROM users WHERE id = 1"),
+        ("--cdc", 3, "UPDATE users SET id = 7 WHERE id = 2"),
+    ],
+)
+def test_a_repair_leaves_tables_right_whose_deletes_cascade(
+    cli, verify, sql, new_postgres, flag, status, change
+):
+    source, target, tables = new_postgres(), new_postgres(), ("users", "orders", "items")
+    linked(sql, source, "ON UPDATE CASCADE")
+    linked(sql, target, "ON DELETE CASCADE")
+    sql(source, *(f"INSERT INTO {table} VALUES (1, 1), (2, 2)" for table in tables))
+    cli(copy := f"copy {source} {target} {flag}")
+    sql(source, change)
+    if status:
+        cli(copy, code=status)
+    assert verify(f"{source} {target} {flag} --repair").json["status"] == "repaired"
+    for rows in (f"SELECT * FROM {table} ORDER BY id" for table in tables):
+        assert sql(target, rows) == sql(source, rows)
+    cli(copy)
+    cli(f"cdc remove {source} {target}")
+
+
 def test_a_collection_is_repaired_by_the_key_of_its_copy(items, cli, verify, sql, mongodb_url):
     cli(f"copy in.db {mongodb_url} --mode upsert")
     sql("in.db", "UPDATE items SET amount = 0 WHERE id = 7")

@@ -20,7 +20,7 @@ from setu.record.columns import (
     native_type,
     text_fallback,
 )
-from setu.record.display import show_value, type_name
+from setu.record.display import show_values, type_name
 from setu.record.fit import fit, fit_batch, kept_rows
 from setu.record.model import Batch, Operation, Position, Refusal, Rejected, Stream, Wire
 from setu.record.rows import dump_json, from_rows
@@ -224,7 +224,7 @@ __all__ = [
     "secrets_of",
     "select",
     "set_watermark",
-    "show_value",
+    "show_values",
     "suggest",
     "text_fallback",
     "text_rows",

@@ -37,7 +37,7 @@ def prepare(
             refuse(array.is_valid(), f"{field.name}: no such target column")
         elif not column.computed:
             arrays[column.name], misfits = dialect.prepare(field, array, column)
-            shown = setu.to_text(array.take(list(misfits))).to_pylist() if misfits else []
+            shown = setu.show_values(array.take(list(misfits))) if misfits else []
             for index, value in zip(misfits, shown, strict=True):
                 reasons[index].append(
                     f"{field.name}: {_show(value, field)} does not fit "

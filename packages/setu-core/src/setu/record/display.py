@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 
 from setu.record.columns import is_bytes, is_list, is_text
-from setu.record.text import UNIT_DIGITS, to_text
+from setu.record.text import UNIT_DIGITS, map_values, to_text
 
 _NAMES = {
     pa.null(): "null",
@@ -58,18 +58,21 @@ def type_name(type: pa.DataType) -> str:
     return str(type)
 
 
-def show_value(value: pa.Scalar) -> str:
+def show_values(array: pa.Array) -> list[str]:
     """Such as `09:30:00` for a duration. For people: `to_text` gives the form that reads back."""
-    if not value.is_valid:
-        return "NULL"
-    if pa.types.is_duration(value.type):
-        return _clock(value.value, UNIT_DIGITS[value.type.unit])
-    if pa.types.is_interval(value.type):
-        months, days, nanoseconds = value.as_py()
-        counts = (months, "month"), (days, "day")
-        words = [f"{n} {unit}{'s' * (abs(n) != 1)}" for n, unit in counts if n]
-        return " ".join([*words, _clock(nanoseconds, 9)] if nanoseconds or not words else words)
-    return str(to_text(pa.repeat(value, 1))[0].as_py())
+    if pa.types.is_duration(array.type):
+        digits = UNIT_DIGITS[array.type.unit]
+        shown = map_values(array.cast(pa.int64()), lambda ticks: _clock(ticks, digits))
+    else:
+        shown = map_values(array, _interval) if pa.types.is_interval(array.type) else to_text(array)
+    return list(shown.fill_null("NULL").to_pylist())
+
+
+def _interval(value: tuple[int, int, int]) -> str:
+    months, days, nanoseconds = value
+    counts = (months, "month"), (days, "day")
+    words = [f"{n} {unit}{'s' * (abs(n) != 1)}" for n, unit in counts if n]
+    return " ".join([*words, _clock(nanoseconds, 9)] if nanoseconds or not words else words)
 
 
 def _clock(ticks: int, digits: int) -> str:

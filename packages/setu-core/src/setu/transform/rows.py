@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu.record.columns import is_text_fallback
+from setu.record.display import show_values
 from setu.record.fit import fit_batch, kept_rows
 from setu.record.model import Batch, Refusal, Rejected, Stream
 from setu.record.text import text_rows
@@ -80,11 +81,14 @@ class Rows:
             return
         indices = pa.array([refusal.index for refusal in refused], pa.int64())
         raw, origins = self.source is None, self.origins().take(indices)
-        rows = text_rows((self.data if self.source is None else self.source).take(origins))
-        for refusal, origin, row in zip(refused, origins.to_pylist(), rows, strict=True):
+        taken = (self.data if self.source is None else self.source).take(origins)
+        shown = [show_values(taken[name]) for name in self.hidden if name in taken.schema.names]
+        rows = zip(refused, origins.to_pylist(), text_rows(taken), *shown, strict=True)
+        for refusal, origin, row, *forms in rows:
             hidden = {*self.hidden, *(self.chain.revealing([row]) if self.chain else ())}
             secrets = {name: value for name in hidden if (value := row.get(name))}
-            reasons = tuple(redact(reason, secrets.values()) for reason in refusal.reasons)
+            quoted = {*forms} - {"NULL"} | {*secrets.values()}
+            reasons = tuple(redact(reason, quoted) for reason in refusal.reasons)
             reject = Rejected(row | dict.fromkeys(secrets, MASK), reasons, stage, raw)
             if raw:
                 self.untraced.append(reject)
