@@ -38,7 +38,11 @@ DOCUMENT = "source: a.csv\ndestination: a.db\nschedule: {cron: '0 0 1 1 *'}\n"
 def fill(home: Path) -> None:
     """One real run is the pattern for all, so that the rows are of a true size."""
     with Workspace(home) as workspace:
-        folder, database, now = workspace.folder("files"), workspace.database, datetime.now(UTC)
+        folder, database, now = (
+            workspace.store.folder("files"),
+            workspace.database,
+            datetime.now(UTC),
+        )
         (folder / "a.csv").write_text("id,name,price\n1,a,2.50\n")
         heads = [
             {"name": f"p{n:04}", "version": 1, "saved_at": timestamp()} for n in range(PIPELINES)

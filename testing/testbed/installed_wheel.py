@@ -74,7 +74,7 @@ def import_all(package: str) -> None:
     """With every extra, no module needs a library that the wheel does not declare."""
     assert resources.files(package).joinpath("py.typed").is_file()
     for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
-        if not module.name.endswith("__main__"):
+        if not module.name.endswith(("__main__", "migrations.env")):  # these run when imported
             import_module(module.name)
 
 

@@ -10,7 +10,7 @@ from bson.raw_bson import RawBSONDocument
 
 import setu
 
-OID = ObjectId()
+OID = ObjectId("6b35ca59d655a2ea412d4112")
 VALUES = [
     *(1, Int64(1), 1.0, -0.0, float("nan"), Int64(2**60 + 1), True, None, "word", "1", str(OID)),
     *map(Decimal128, ("1.5", "1.50", "1E+3", "NaN")),
