@@ -183,3 +183,26 @@ def test_a_checkpoint_from_a_newer_release_is_refused(world):
     entries["run"] = entries["run"].replace(b'"format":2', b'"format":3')
     with pytest.raises(setu.FatalError, match="newer Setu"):
         world.copy()
+
+
+def test_a_killed_append_is_not_repeated_under_another_filter(world, steps):
+    even = [steps.keep(lambda row: row["id"] % 2 == 0)]
+    world.fail("after commit", 1)
+    with pytest.raises(setu.FatalError, match="crash"):
+        world.copy(mode="append")
+    with pytest.raises(setu.ConfigError, match="appended 4 rows to t under another filter"):
+        world.copy(mode="append", steps=even)
+    assert (world.ids(), world.sink.held) == ([0, 1, 2, 3], set())
+    world.copy(mode="append", steps=even, full_refresh=True)
+    assert world.ids() == list(range(0, 25, 2))
+
+
+def test_appends_under_two_filters_may_run_at_the_same_time(world, steps):
+    def meanwhile(step):
+        if step == "before finalize":
+            world.sink.at = lambda step: None
+            world.copy(mode="append", steps=[steps.keep(lambda row: row["id"] == 7)])
+
+    world.sink.at = meanwhile
+    assert world.copy(mode="append").status == "succeeded"
+    assert world.ids() == sorted([*range(25), 7])

@@ -3,6 +3,7 @@
 import pytest
 
 from setu_conformance.model.rig import MODES
+from setu_conformance.model.sequences import Scenario
 from soak.model.rigs import SOURCES, Stores, setups
 from soak.stores import KINDS
 
@@ -21,3 +22,15 @@ def test_after_exit_0_the_target_is_right_and_verify_agrees(model, mode):
     for number in range(SEQUENCES):
         scenario, error = model.draw(setups(SOURCES, KINDS, [mode]), f"short {mode} {number}")
         assert not error, f"{error}\nrepeat it with: nox -s soak -- --sequence '{scenario}'"
+
+
+@pytest.mark.parametrize(
+    "sequence",
+    [
+        "append,mongodb,mysql,document kill:1 filter:1",
+        "cursor-upsert,sqlite,postgres,document,named kill:1 refuse:1 kill_refresh:1 run restore:2",
+    ],
+    ids=["a killed append gets a filter", "a resumed refresh has a reject"],
+)
+def test_a_rarely_drawn_sequence_leaves_the_target_right(model, sequence):
+    assert model.play(Scenario.parse(sequence)) is None

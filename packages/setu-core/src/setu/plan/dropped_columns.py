@@ -82,7 +82,7 @@ def add_dropped_columns(job: JobPlan, plans: Collection[CopyPlan]) -> list[CopyP
     states = defaultdict(State, job.store.load([plan.scope for plan in keyed]))
     new = [plan for plan in keyed if not states[plan.scope].entries]
     for scope, siblings in sibling_states(job, new).items():  # a filter may have been edited
-        names = dict.fromkeys(name for each in siblings for name in _names(each))
+        names = dict.fromkeys(name for each in siblings.values() for name in _names(each))
         states[scope] = State({COLUMNS: encode(_Written(list(names)))})
     planner = Planner(job.source, job.sink, job.options)
     return [with_dropped_columns(planner, plan, states[plan.scope]) for plan in plans]

@@ -59,7 +59,7 @@ def was_dropped(identity: str | None, found: TargetPlan) -> bool:
     return identity is not None and (found.identity is None or remade)
 
 
-def _decide(job: JobPlan, start: Start, run: Run | None, siblings: list[State]) -> None:
+def _decide(job: JobPlan, start: Start, run: Run | None, siblings: Mapping[str, State]) -> None:
     """Fill in `start`, given the unfinished run if there is one, or raise."""
     plan, state, found, options = start.plan, start.state, start.plan.existing, job.options
     closed = [] if run or not state.run else [state.run.id]
@@ -83,8 +83,8 @@ def _decide(job: JobPlan, start: Start, run: Run | None, siblings: list[State]) 
         start.notices.append(f"{found.name} was dropped since the last run, so it starts afresh")
         return
     check_masks(job, plan, state)
-    for sibling in siblings:
-        _check_sibling(job, plan, sibling)
+    for scope, sibling in siblings.items():
+        _check_sibling(job, plan, scope, sibling)
     if mark and cursor and not options.full_refresh and not (run and _refreshes(run)):
         if mark.column != cursor:
             raise ConfigError(
@@ -106,7 +106,7 @@ def _decide(job: JobPlan, start: Start, run: Run | None, siblings: list[State]) 
         raise ConfigError(f"{found.name} already has rows; give --mode append, overwrite or upsert")
 
 
-def _check_sibling(job: JobPlan, plan: CopyPlan, state: State) -> None:
+def _check_sibling(job: JobPlan, plan: CopyPlan, scope: str, state: State) -> None:
     check_masks(job, plan, state)
     had_cursor = state.watermark or (state.run and state.run.signature["cursor"])
     appends = plan.target.mode == "append" and plan.options.cursor and had_cursor
@@ -115,6 +115,17 @@ def _check_sibling(job: JobPlan, plan: CopyPlan, state: State) -> None:
             f"{plan.existing.name} has rows from this source under another filter or query; "
             "add --full-refresh to copy everything again, "
             "or give this copy a --name if its rows are others"
+        )
+    run, written = state.run, state.count("written")
+    asked = job.options.restart or job.options.dry_run or plan.target.replace
+    if asked or not (run and written and run.signature["mode"] == plan.target.mode == "append"):
+        return
+    landed = run.status == "finished" or (run.status == "open" and not run.staged)
+    if landed and not job.store.is_running(scope):
+        raise ConfigError(
+            f"run {run.id} is unfinished, and appended {written:,} rows to {plan.existing.name} "
+            "under another filter or query; give its command to finish it, add --full-refresh to "
+            "replace the target's rows, or give this copy a --name if its rows are others"
         )
 
 

@@ -20,8 +20,8 @@ def _family(job: JobPlan, plan: CopyPlan, address: Address) -> tuple[str, str]:
     return whole, digest(["siblings", whole])
 
 
-def sibling_states(job: JobPlan, plans: Sequence[CopyPlan]) -> defaultdict[str, list[State]]:
-    """By scope, for copies that have no state yet."""
+def sibling_states(job: JobPlan, plans: Sequence[CopyPlan]) -> defaultdict[str, dict[str, State]]:
+    """For copies that have no state yet: by their scopes, and then by the siblings'."""
     families = [
         (plan.scope, *_family(job, plan, address))
         for plan in plans
@@ -34,10 +34,13 @@ def sibling_states(job: JobPlan, plans: Sequence[CopyPlan]) -> defaultdict[str, 
         for scope, whole, index in families
         for sibling in (whole, *read_index(indexes[index].entries))
     ]
-    stored, found = job.store.load([sibling for _, sibling in pairs]), defaultdict(list)
+    stored, found = (
+        job.store.load([sibling for _, sibling in pairs]),
+        defaultdict[str, dict[str, State]](dict),
+    )
     for scope, sibling in pairs:
         if stored[sibling].entries:
-            found[scope].append(stored[sibling])
+            found[scope][sibling] = stored[sibling]
     return found
 
 

@@ -10,7 +10,7 @@ from datetime import datetime
 
 from setu.options import Claim
 from setu.registry.configured import ConfiguredSink
-from setu.spi.errors import SetuError
+from setu.spi.errors import AlreadyRunningError, SetuError
 from setu.spi.sink import Checkpoint, Target, Transactional
 from setu.state.records import Entries, State
 
@@ -42,6 +42,15 @@ class StateStore:
             self.backend.release(scopes)
         for scope in scopes:
             del self.tokens[scope]
+
+    def is_running(self, scope: str) -> bool:
+        """Whether a live run holds another copy's scope."""
+        try:
+            self.claim([scope])
+        except AlreadyRunningError:
+            return True
+        self.release([scope])
+        return False
 
     def claim_again(self, scope: str) -> None:
         """Take a higher token, which fences everyone who borrowed the old one."""

@@ -37,6 +37,8 @@ class StoredQuarantine:
         self._outbox: str | None = None
         self._send_at = 0.0
         self._unsent = False
+        self._passed: set[str] = set()
+        """Streams that have finished once. A full refresh holds for no later pass over them."""
         self._open_keys: dict[str, OpenRejectKeys | None] = {}
 
     def keep(self, log: setu.RejectLog) -> None:
@@ -138,7 +140,8 @@ class StoredQuarantine:
     def _finish(self, stream: str, state: setu.host.StreamState | None) -> None:
         """With no `state`, an earlier attempt finished the stream, and may have died just then."""
         plan = self._plan(stream)
-        key = self._key(plan)
+        key, refreshed = self._key(plan), self._request.full_refresh and stream not in self._passed
+        self._passed.add(stream)
         if not self._has_rejects(key):
             return
         database, load = self._store.database, None
@@ -149,7 +152,7 @@ class StoredQuarantine:
         changes = self._pipeline.options.cdc and state is not None and state.cursor is not None
         if state is not None and not changes:
             full = plan.cursor is None and not self._request.replay_of
-            replaced = self._request.full_refresh or (full and plan.mode in ("overwrite", "merge"))
+            replaced = refreshed or (full and plan.mode in ("overwrite", "merge"))
             # Readers often move files away, so an absent file is no sign of a new start.
             kept = self._sink.spec.category != "file" and not self._is_landing_table(plan)
             replaced |= full and kept and plan.target_rows == "absent"
