@@ -117,7 +117,7 @@ def _check_sibling(job: JobPlan, plan: CopyPlan, scope: str, state: State) -> No
             "or give this copy a --name if its rows are others"
         )
     run, written = state.run, state.count("written")
-    asked = job.options.restart or job.options.dry_run or plan.target.replace
+    asked = job.options.restart or job.options.dry_run or plan.full_refresh
     if asked or not (run and written and run.signature["mode"] == plan.target.mode == "append"):
         return
     landed = run.status == "finished" or (run.status == "open" and not run.staged)
