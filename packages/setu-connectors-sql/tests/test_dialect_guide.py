@@ -13,6 +13,7 @@ GUIDE = Path(__file__).parents[3] / "docs/sql-dialects.md"
 BLOCKS = re.findall(r"^```(?:python|toml)\n# (.*?)\n(.*?)^```", GUIDE.read_text(), re.M | re.S)
 
 
+@pytest.mark.slow_kit
 @pytest.mark.timeout(400)
 def test_the_guide_passes_the_kit(pytester):
     project = tomllib.loads(dict(BLOCKS)["pyproject.toml"])["project"]
