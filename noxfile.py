@@ -105,6 +105,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def slow(session: nox.Session) -> None:
+    """Run the tests marked `slow`, for which `tests` has no time."""
+    install_workspace(session, "tests")
+    session.run("pytest", "-m", "slow", "--timeout=1200", *(session.posargs or IN_PARALLEL))
+
+
+@nox.session
 def kits(session: nox.Session) -> None:
     """Run the whole ClickHouse and Snowflake kits, of which `tests` has time for only a part."""
     install_workspace(session, "tests")
