@@ -1,0 +1,1 @@
+"""The hooks of `setu migrate`. `setu --help` imports this, so it imports little."""
