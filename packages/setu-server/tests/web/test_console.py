@@ -66,8 +66,12 @@ def press(page, name):
 
 
 def choose(page, label, option):
-    page.get_by_role("combobox", name=label, exact=True).last.click()
-    page.get_by_role("option", name=option, exact=True).click()
+    """From the field's own list: that of the last field may still be fading, with like options."""
+    field = page.get_by_role("combobox", name=label, exact=True).last
+    field.click()
+    expect(field).to_have_attribute("aria-expanded", "true")
+    options = page.locator(f"[id='{field.get_attribute('aria-controls')}']")
+    options.get_by_role("option", name=option, exact=True).click()
 
 
 def add_connection(page, name, url):
