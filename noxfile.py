@@ -112,6 +112,13 @@ def slow(session: nox.Session) -> None:
 
 
 @nox.session
+def servers(session: nox.Session) -> None:
+    """Run the tests marked `servers`: old versions, a pooler, TLS, few privileges, emulators."""
+    install_workspace(session, "tests")
+    session.run("pytest", "-m", "servers", "--timeout=1200", *(session.posargs or IN_PARALLEL))
+
+
+@nox.session
 def kits(session: nox.Session) -> None:
     """Run the whole ClickHouse and Snowflake kits, of which `tests` has time for only a part."""
     install_workspace(session, "tests")

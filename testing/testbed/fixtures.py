@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from testbed.rented import Rented
+
 if TYPE_CHECKING:
     from testbed.s3 import Bucket
 
@@ -54,8 +56,33 @@ def setu_home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.Monk
 
 
 @pytest.fixture(scope="session")
-def postgres_server() -> Iterator[str]:
-    yield from _server_url("postgres")
+def rented() -> Iterator[Rented]:
+    with closing(Rented()) as servers:
+        yield servers
+
+
+@pytest.fixture
+def new_database(rented: Rented) -> Iterator[Callable[[str], str]]:
+    """Gives the URL of a new database on a server of `testbed.rented`, such as `mysql-8.4`."""
+    with ExitStack() as stack:
+        yield lambda name: stack.enter_context(rented.database(name))
+
+
+@pytest.fixture
+def as_owner() -> Iterator[Callable[..., str]]:
+    """Gives a database's URL for a new user who is no superuser: see `owner` of each server."""
+    with ExitStack() as stack:
+
+        def owner(url: str, extra: str = "") -> str:
+            module = import_module(f"testbed.{'mysql' if url.startswith('mysql') else 'postgres'}")
+            return str(stack.enter_context(module.owner(url, extra)))
+
+        yield owner
+
+
+@pytest.fixture(scope="session")
+def postgres_server(rented: Rented) -> str:
+    return rented.url(os.environ.get("SETU_TEST_POSTGRES", "postgres"))
 
 
 @pytest.fixture
@@ -69,8 +96,8 @@ def postgres_url(new_postgres: NewDatabase) -> str:
 
 
 @pytest.fixture(scope="session")
-def mysql_server() -> Iterator[str]:
-    yield from _server_url("mysql")
+def mysql_server(rented: Rented) -> str:
+    return rented.url(os.environ.get("SETU_TEST_MYSQL", "mysql"))
 
 
 @pytest.fixture

@@ -11,8 +11,13 @@ from testbed import server
 from testbed.programs import programs
 from testbed.server import HOST, PASSWORD, Server
 
+# The documented grants of a destination.
+WRITE_GRANTS = "SELECT, INSERT, UPDATE, DELETE, CREATE, DROP, ALTER, INDEX, CREATE TEMPORARY TABLES"
 
-def bin_folder() -> Path:
+
+def bin_folder(version: str | None = None) -> Path:
+    if version:
+        return programs(f"mysql-server={version}")
     return programs("mysql-server", "mysql-client")
 
 
@@ -31,10 +36,10 @@ def connect(url: str) -> "pymysql.Connection[pymysql.cursors.Cursor]":
 
 
 @contextmanager
-def serve(*, durable: bool = False) -> Iterator[Server]:
-    """`durable` keeps the default of flushing every commit to disk."""
+def serve(version: str | None = None, *settings: str, durable: bool = False) -> Iterator[Server]:
+    """The newest version by default. `durable` flushes every commit to disk, as a default does."""
     with server.data_folder("mysql") as folder:
-        mysqld = [str(bin_folder() / "mysqld"), "--no-defaults", f"--datadir={folder}/data"]
+        mysqld = [str(bin_folder(version) / "mysqld"), "--no-defaults", f"--datadir={folder}/data"]
         if not durable:
             mysqld += ["--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"]
             mysqld += ["--innodb-doublewrite=OFF", "--innodb-flush-method=nosync"]
@@ -47,6 +52,7 @@ def serve(*, durable: bool = False) -> Iterator[Server]:
             *("--mysqlx=OFF", "--local-infile=1", "--binlog-row-metadata=FULL"),
             "--max-connections=300",
             f"--init-file={server.write_file(folder / 'login.sql', login)}",
+            *settings,
         ]
         url = f"mysql://root:{PASSWORD}@{HOST}:{port}/mysql"
         with Server(url, folder, command, lambda url: connect(url).close()) as running:
@@ -65,6 +71,25 @@ def database(url: str) -> Iterator[str]:
         end_sessions(server.with_database(url, name))  # an open transaction would block the drop
         with connect(url) as admin, admin.cursor() as cursor:
             cursor.execute(f"DROP DATABASE IF EXISTS {name}")
+
+
+@contextmanager
+def owner(url: str, on_server: str = "") -> Iterator[str]:
+    """The URL of a new user with only the documented grants to write in this database.
+
+    `on_server` are grants on `*.*`, such as `REPLICATION SLAVE, REPLICATION CLIENT`.
+    """
+    name = server.fresh_name()
+    with connect(url) as admin, admin.cursor() as cursor:
+        cursor.execute(f"CREATE USER {name} IDENTIFIED BY '{PASSWORD}'")
+        cursor.execute(f"GRANT {WRITE_GRANTS} ON {urlsplit(url).path[1:]}.* TO {name}")
+        if on_server:
+            cursor.execute(f"GRANT {on_server} ON *.* TO {name}")
+    try:
+        yield server.with_user(url, name)
+    finally:
+        with connect(server.with_database(url, "")) as admin, admin.cursor() as cursor:
+            cursor.execute(f"DROP USER {name}")
 
 
 def end_sessions(url: str) -> None:

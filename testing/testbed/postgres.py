@@ -1,6 +1,7 @@
 """PostgreSQL, with password login and logical replication."""
 
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,18 +13,18 @@ from testbed.programs import programs
 from testbed.server import HOST, PASSWORD, Server
 
 
-def bin_folder() -> Path:
-    return programs("postgresql")
+def bin_folder(version: str | None = None) -> Path:
+    return programs(f"postgresql={version}" if version else "postgresql")
 
 
 @contextmanager
-def serve(*, durable: bool = False) -> Iterator[Server]:
-    """`durable` keeps the default of flushing every commit to disk."""
+def serve(version: str | None = None, *, durable: bool = False) -> Iterator[Server]:
+    """The newest version by default. `durable` flushes every commit to disk, as a default does."""
     with server.data_folder("postgres") as folder:
         password = server.write_file(folder / "password", PASSWORD)
         server.initialize(
             [
-                bin_folder() / "initdb",
+                bin_folder(version) / "initdb",
                 *("--pgdata=data", "--username=postgres", f"--pwfile={password}"),
                 *("--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"),
             ],
@@ -42,7 +43,7 @@ def serve(*, durable: bool = False) -> Iterator[Server]:
         }
         if not durable:
             settings |= {"fsync": "off", "full_page_writes": "off"}
-        command = [str(bin_folder() / "postgres"), "-D", "data"]
+        command = [str(bin_folder(version) / "postgres"), "-D", "data"]
         command += [f"--{name}={value}" for name, value in settings.items()]
         url = f"postgresql://postgres:{PASSWORD}@{HOST}:{port}/postgres"
         # SIGKILL would orphan the backends; SIGQUIT ends them all, with recovery at the next start.
@@ -60,12 +61,29 @@ def database(url: str, template: str = "template0") -> Iterator[str]:
         yield server.with_database(url, name)
     finally:
         with psycopg.connect(url, autocommit=True) as admin:
-            admin.execute(
-                "SELECT pg_terminate_backend(active_pid, 5000) FROM pg_replication_slots"
+            while admin.execute(
+                "SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots"
                 " WHERE database = %s AND active",
                 [name],
-            )
+            ).rowcount:
+                time.sleep(0.01)
             admin.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+
+@contextmanager
+def owner(url: str, attributes: str = "") -> Iterator[str]:
+    """The URL of a new user with only the documented grants to write in this database.
+
+    `attributes` are those of `CREATE ROLE`, such as `REPLICATION`.
+    """
+    name = server.fresh_name()
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(
+            f"CREATE ROLE {name} LOGIN {attributes} PASSWORD '{PASSWORD}';"
+            f" GRANT CREATE, TEMPORARY ON DATABASE {admin.info.dbname} TO {name};"
+            f" GRANT USAGE, CREATE ON SCHEMA public TO {name}"
+        )
+    yield server.with_user(url, name)  # it cannot be dropped before its tables, and harms nothing
 
 
 def _probe(url: str) -> None:

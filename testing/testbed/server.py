@@ -107,6 +107,11 @@ def with_database(url: str, name: str) -> str:
     return urlsplit(url)._replace(path=f"/{name}").geturl()
 
 
+def with_user(url: str, name: str) -> str:
+    parts = urlsplit(url)
+    return parts._replace(netloc=f"{name}:{PASSWORD}@{parts.hostname}:{parts.port}").geturl()
+
+
 def _spawn(command: Command, folder: Path) -> subprocess.Popen[bytes]:
     nobody = pwd.getpwnam("nobody") if AS_ROOT else None
     with open(folder / "server.log", "ab") as log:

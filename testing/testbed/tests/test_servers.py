@@ -2,6 +2,7 @@ import socket
 from urllib.parse import urlsplit
 
 import psycopg
+import pymysql
 import pytest
 
 from testbed import mongodb, mysql, postgres
@@ -54,3 +55,22 @@ def test_valkey_answers(valkey_url):
     with socket.create_connection((parts.hostname, parts.port)) as connection:
         connection.sendall(b"PING\r\n")
         assert connection.recv(16) == b"+PONG\r\n"
+
+
+@pytest.mark.servers
+@pytest.mark.parametrize("name", ["mysql-8.0-managed", "mysql-8.4"])
+def test_mysql_of_an_older_version_has_a_user_who_is_no_superuser(name, new_database, as_owner):
+    with mysql.connect(as_owner(new_database(name))) as user, user.cursor() as cursor:
+        cursor.execute("CREATE TABLE t (id int PRIMARY KEY) SELECT 1 AS id")
+        cursor.execute("SELECT left(version(), 3), @@sql_require_primary_key")
+        assert cursor.fetchone() == (name[6:9], "managed" in name)
+        with pytest.raises(pymysql.OperationalError, match="denied"):
+            cursor.execute("SELECT * FROM mysql.user")
+
+
+@pytest.mark.servers
+def test_postgres_13_has_a_user_who_is_no_superuser(new_database, as_owner):
+    with psycopg.connect(as_owner(new_database("postgres-13"))) as user:
+        user.execute("CREATE TABLE t (id int)")
+        assert user.info.server_version // 10000 == 13
+        assert user.info.parameter_status("is_superuser") == "off"
