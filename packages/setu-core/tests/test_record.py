@@ -112,3 +112,33 @@ def test_rows_keep_big_numbers_mixed_types_and_late_keys():
         {"n": "1", "mixed": "a", "late": '{"x":0.10}'},
     ]
     assert [setu.logical_type(field) for field in data.schema] == ["decimal", None, "json"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "ticks", "spelled"),
+    [
+        (pa.timestamp("s"), 1_700_000_000_000, "55840-11-08 22:13:20"),
+        (pa.timestamp("ms", "UTC"), 2**63 - 1, "292278994-08-17 07:12:55.807Z"),
+        (pa.timestamp("us"), -(2**63), "-290308-12-21 19:59:05.224192"),
+        (pa.date32(), 2**31 - 1, "5881580-07-11"),
+        (pa.date32(), -800_000, "-0221-09-04"),
+    ],
+)
+def test_a_far_year_is_written_out_and_reads_back(kind, ticks, spelled):
+    array = pa.array([None, ticks, 0], kind)
+    assert setu.to_text(array).to_pylist()[:2] == [None, spelled]
+    assert setu.fit(setu.to_text(array), kind) == (array, [])
+
+
+@quick
+@given(st.sampled_from(["s", "ms", "us"]), st.lists(integers(pa.int64()), max_size=4))
+def test_every_timestamp_reads_back_from_its_text(unit, ticks):
+    array = pa.array(ticks, pa.timestamp(unit))
+    assert setu.fit(setu.to_text(array), array.type) == (array, [])
+
+
+def test_a_time_past_the_day_is_written_out_and_a_far_year_fits_no_finer_type():
+    times = pa.array([86_400, -1], pa.int32()).view(pa.time32("s"))
+    assert setu.to_text(times).to_pylist() == ["24:00:00", "-00:00:01"]
+    texts = pa.array(["55840-11-08 22:13:20", "55841-02-29 00:00:00", "2020-01-01 00:00:00"])
+    assert setu.fit(texts, pa.timestamp("ns"))[1] == [0, 1]

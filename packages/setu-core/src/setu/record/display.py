@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyarrow as pa
 
 from setu.record.columns import is_bytes, is_list, is_text
-from setu.record.text import UNIT_DIGITS, map_values, to_text
+from setu.record.text import UNIT_DIGITS, clock, map_values, to_text
 
 _NAMES = {
     pa.null(): "null",
@@ -76,8 +76,4 @@ def _interval(value: tuple[int, int, int]) -> str:
 
 
 def _clock(ticks: int, digits: int) -> str:
-    seconds, fraction = divmod(abs(ticks), 10**digits)
-    tail = f".{fraction:0{digits}}".rstrip("0") if fraction else ""
-    return (
-        f"{'-' * (ticks < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{tail}"
-    )
+    return clock(ticks, digits).rstrip("0").rstrip(".") if digits else clock(ticks, 0)

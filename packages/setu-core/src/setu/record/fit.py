@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 from setu.record.columns import is_bytes, is_list, is_text, is_text_fallback, remedy_of
 from setu.record.display import type_name
 from setu.record.model import Refusal
-from setu.record.text import UNIT_DIGITS, map_values, to_text
+from setu.record.text import ERA_DAYS, UNIT_DIGITS, map_values, ticks_a_day, to_text
 
 _NUMBER = r"(?i)^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?$|^[+-]?(nan|inf|infinity)$"
 _INTERVAL = re.compile(r"P(?:(-?\d+)M(-?\d+)D)?T(-?[\d.]+)S")
+_FAR_YEAR = r"^(-\d{4,}|[1-9]\d{4,})(-.*)$"
 _ODD = ", which lacks such values as NaN, infinity and zero dates; mend it in the source, or "
 _MISFIT = (pa.ArrowException, ArithmeticError, TypeError, ValueError)
 
@@ -123,6 +124,9 @@ def _parse(text: pa.Array, to: pa.DataType) -> pa.Array:
     if types.is_time(to):
         moments = pc.binary_join_element_wise("1970-01-01", text, " ")
         return moments.cast(pa.timestamp("ns")).view(pa.time64("ns")).cast(to)
+    dated = types.is_timestamp(to) or types.is_date(to)
+    if dated and pc.any(pc.match_substring_regex(text, _FAR_YEAR)).as_py():
+        return map_values(text, lambda value: _parse_far(value, to), to)
     if types.is_duration(to) or types.is_interval(to):
         return map_values(text, lambda value: _parse_interval(value, to), to)
     if to == pa.uuid():
@@ -161,6 +165,15 @@ def _plain_digits(value: str, to: pa.DataType) -> str:
     fraction = fraction.rstrip("0")
     _require(len(whole.lstrip("-0")) <= to.precision - to.scale and len(fraction) <= to.scale)
     return f"{whole}.{fraction}" if fraction else whole
+
+
+def _parse_far(value: str, to: pa.DataType) -> int:
+    """Arrow reads only years of four digits, so it is given the same day of a nearer era."""
+    eras = 0
+    if match := re.match(_FAR_YEAR, value):
+        eras, year = divmod(int(match[1]) - 1800, 400)
+        value = f"{1800 + year}{match[2]}"
+    return int(pa.scalar(value).cast(to).value) + eras * ERA_DAYS * ticks_a_day(to)
 
 
 def _parse_interval(value: str, to: pa.DataType) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Callable
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +15,8 @@ import pyarrow.compute as pc
 from setu.record.columns import is_bytes, is_list, is_number
 
 UNIT_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+ERA_DAYS = 146_097
+"""The calendar repeats after these 400 years."""
 _NOT_FINITE = {"nan": "NaN", "-nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
@@ -40,8 +43,12 @@ def to_text(array: pa.Array) -> pa.Array:
     if pa.types.is_interval(kind):
         return map_values(array, lambda v: f"P{v[0]}M{v[1]}DT{Decimal(v[2]).scaleb(-9):f}S")
     if pa.types.is_timestamp(kind) and kind.tz:
-        return _wrap("", array.view(pa.timestamp(kind.unit)).cast(pa.string()), "Z")
+        return _wrap("", to_text(array.view(pa.timestamp(kind.unit))), "Z")
     text = array.cast(pa.string())
+    if pa.types.is_temporal(kind) and pc.any(far := pc.starts_with(text, "<")).as_py():
+        far = far.fill_null(False)  # Arrow wrote "<value out of range>"
+        ticks = array.filter(far).view(pa.int64() if kind.bit_width == 64 else pa.int32())
+        return pc.replace_with_mask(text, far, map_values(ticks, lambda n: _far_text(n, kind)))
     if pa.types.is_floating(kind):
         return _respell(text, pc.invert(pc.is_finite(array)), _NOT_FINITE.__getitem__)
     if pa.types.is_decimal(kind) and not 0 <= kind.scale <= 6:  # Arrow writes 1E-7 from there on
@@ -90,6 +97,30 @@ def map_values(
 ) -> pa.Array:
     values = [None if value is None else convert(value) for value in array.to_pylist()]
     return pa.array(values, type or pa.string())
+
+
+def ticks_a_day(kind: pa.DataType) -> int:
+    return (
+        1 if kind == pa.date32() else 86_400 * int(10 ** UNIT_DIGITS[getattr(kind, "unit", "ms")])
+    )
+
+
+def clock(ticks: int, digits: int) -> str:
+    """Such as `-26:30:00.250`, from a count of 10 ** -digits seconds."""
+    seconds, fraction = divmod(abs(ticks), 10**digits)
+    whole = f"{'-' * (ticks < 0)}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{whole}.{fraction:0{digits}}" if digits else whole
+
+
+def _far_text(ticks: int, kind: pa.DataType) -> str:
+    """A year past 32767 either way, or a time that is not within a day."""
+    if pa.types.is_time(kind):
+        return clock(ticks, UNIT_DIGITS[kind.unit])
+    days, ticks = divmod(ticks, ticks_a_day(kind))
+    eras, days = divmod(days, ERA_DAYS)
+    near = date(1970, 1, 1) + timedelta(days)
+    day = f"{near.year + 400 * eras}-{near:%m-%d}"
+    return day if pa.types.is_date(kind) else f"{day} {clock(ticks, UNIT_DIGITS[kind.unit])}"
 
 
 def _wrap(before: str, text: pa.Array, after: str) -> pa.Array:
