@@ -168,7 +168,7 @@ def _name_problems(dialect: Dialect, layout: TargetLayout) -> Iterator[str]:
     first = {dialect.fold(name): f"scd2's own {name!r}" for name in history}
     for name in names:
         if why := fault(name):
-            yield f"the column name {name!r} {why}; {rename(name)}"
+            yield f"the column name {name!r} {why}; give --names snake, or {rename(name)}"
         elif other := first.get(dialect.fold(name)):
             yield f"the column {name!r} would collide with {other} in {kind}; {rename(name)}"
         first.setdefault(dialect.fold(name), repr(name))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import pyarrow as pa
 from pydantic import Field
 
 import setu
 from setu_operators.columns import value_columns, with_schema
 from setu_operators.problems import Problems
+from setu_operators.snake_case import snake_case
 
 
 class SelectConfig(setu.Config):
@@ -16,6 +19,9 @@ class SelectConfig(setu.Config):
     )
     drop: list[str] = Field([], description="The columns to leave out.")
     rename: dict[str, str] = Field({}, description="Old names, each with its new name.")
+    names: Literal["snake"] | None = Field(
+        None, description="Tidy the other names: `Order ID` becomes `order_id`."
+    )
 
 
 class Select:
@@ -28,8 +34,17 @@ class Select:
         problems.check_exist(named, stream.schema)
         chosen = value_columns(stream.schema) if config.columns is None else config.columns
         self._kept = [name for name in chosen if name not in config.drop]
-        self._names = [config.rename.get(name, name) for name in self._kept]
-        problems.check_distinct(self._names)
+        tidy = snake_case if config.names else str
+        self._names = [config.rename.get(name, tidy(name)) for name in self._kept]
+        first: dict[str, str] = {}
+        merged = [
+            f"{first[new]!r} and {old!r} would both be named {new!r}; leave one out with --select, "
+            f"or in place of --names add `select: {{names: snake, rename: {{{old!r}: {new}_2}}}}`"
+            for old, new in zip(self._kept, self._names, strict=True)
+            if config.names and first.setdefault(new, old) != old
+        ]
+        problems.extend(merged)
+        problems.check_distinct([] if merged else self._names)
         problems.extend(
             f"{name!r} is renamed but not kept; keep it under its old name"
             for name in config.rename

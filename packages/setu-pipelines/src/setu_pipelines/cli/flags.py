@@ -69,6 +69,11 @@ selection_options = together(
     option("--prefix", help="Text to put before each target's name."),
     key_option,
     option("--select", multiple=True, metavar="COLS", callback=commas, help="Columns to keep."),
+    option(
+        "--names",
+        type=click.Choice(["snake"], case_sensitive=False),
+        help="Tidy the columns' names: `Order ID` becomes `order_id`.",
+    ),
     option("--where", metavar="EXPR", help="Keep the rows for which this SQL is true."),
     option("--limit", type=int, metavar="N", help="Take at most this many rows of each stream."),
     source_option,

@@ -93,8 +93,11 @@ class StreamSettings(_Keys):
     where: str | None = Field(default=None, description="Keep the rows for which this SQL is true.")
     limit: int | None = Field(default=None, ge=0, description="Copy at most this many rows.")
     select: Names = Field(default=[], description="The source columns to keep.")
+    names: Annotated[Literal["snake"] | None, ANY_CASE] = Field(
+        default=None, description="Tidy the columns' names: `Order ID` becomes `order_id`."
+    )
     steps: Annotated[list[Any], BeforeValidator(_listed)] = Field(
-        default=[], description="Steps, applied in order after where, limit and select."
+        default=[], description="Steps, applied in order after where, limit, select and names."
     )
     on_schema_change: Annotated[Literal["evolve", "freeze", "quarantine"], ANY_CASE] = Field(
         default="evolve", description="What to do with new columns and wider types."

@@ -34,6 +34,7 @@ def leading_steps(
         ("where", "filter", "where", given.where),
         ("limit", "limit", "rows", given.limit),
         ("select", "select", "columns", given.select or None),
+        ("names", "select", "names", given.names),
     ]
     return [
         _step(resolver, kind, {option: value}, own.get(key, ("defaults", key)))
