@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from testbed.rented import Rented
+from testbed.rented import Rented, module_for
 
 if TYPE_CHECKING:
     from testbed.s3 import Bucket
@@ -72,12 +72,7 @@ def new_database(rented: Rented) -> Iterator[Callable[[str], str]]:
 def as_owner() -> Iterator[Callable[..., str]]:
     """Gives a database's URL for a new user who is no superuser: see `owner` of each server."""
     with ExitStack() as stack:
-
-        def owner(url: str, extra: str = "") -> str:
-            module = import_module(f"testbed.{'mysql' if url.startswith('mysql') else 'postgres'}")
-            return str(stack.enter_context(module.owner(url, extra)))
-
-        yield owner
+        yield lambda url, extra="": stack.enter_context(module_for(url).owner(url, extra))
 
 
 @pytest.fixture(scope="session")

@@ -36,8 +36,13 @@ def connect(url: str) -> "pymysql.Connection[pymysql.cursors.Cursor]":
 
 
 @contextmanager
-def serve(version: str | None = None, *settings: str, durable: bool = False) -> Iterator[Server]:
-    """The newest version by default. `durable` flushes every commit to disk, as a default does."""
+def serve(
+    version: str | None = None, *settings: str, durable: bool = False, tls: Path | None = None
+) -> Iterator[Server]:
+    """The newest version by default. `durable` flushes every commit to disk, as a default does.
+
+    With `tls`, a folder of `certificates.issue`, it takes no other logins, and the URL verifies it.
+    """
     with server.data_folder("mysql") as folder:
         mysqld = [str(bin_folder(version) / "mysqld"), "--no-defaults", f"--datadir={folder}/data"]
         if not durable:
@@ -55,6 +60,10 @@ def serve(version: str | None = None, *settings: str, durable: bool = False) -> 
             *settings,
         ]
         url = f"mysql://root:{PASSWORD}@{HOST}:{port}/mysql"
+        if tls:
+            command += ["--require-secure-transport=ON", f"--ssl-ca={tls}/ca.crt"]
+            command += [f"--ssl-cert={tls}/server.crt", f"--ssl-key={tls}/server.key"]
+            url += f"?ssl-mode=VERIFY_IDENTITY&ssl-ca={tls}/ca.crt"
         with Server(url, folder, command, lambda url: connect(url).close()) as running:
             yield running
 

@@ -18,8 +18,13 @@ def bin_folder(version: str | None = None) -> Path:
 
 
 @contextmanager
-def serve(version: str | None = None, *, durable: bool = False) -> Iterator[Server]:
-    """The newest version by default. `durable` flushes every commit to disk, as a default does."""
+def serve(
+    version: str | None = None, *, durable: bool = False, tls: Path | None = None
+) -> Iterator[Server]:
+    """The newest version by default. `durable` flushes every commit to disk, as a default does.
+
+    With `tls`, a folder of `certificates.issue`, it takes no other logins, and the URL verifies it.
+    """
     with server.data_folder("postgres") as folder:
         password = server.write_file(folder / "password", PASSWORD)
         server.initialize(
@@ -43,10 +48,29 @@ def serve(version: str | None = None, *, durable: bool = False) -> Iterator[Serv
         }
         if not durable:
             settings |= {"fsync": "off", "full_page_writes": "off"}
+        if tls:
+            server.write_file(folder / "data/pg_hba.conf", "hostssl all all all scram-sha-256")
+            settings |= {"ssl": "on", "ssl_ca_file": tls / "ca.crt"}
+            settings |= {"ssl_cert_file": tls / "server.crt", "ssl_key_file": tls / "server.key"}
         command = [str(bin_folder(version) / "postgres"), "-D", "data"]
         command += [f"--{name}={value}" for name, value in settings.items()]
         url = f"postgresql://postgres:{PASSWORD}@{HOST}:{port}/postgres"
+        url += f"?sslmode=verify-full&sslrootcert={tls}/ca.crt" if tls else ""
         # SIGKILL would orphan the backends; SIGQUIT ends them all, with recovery at the next start.
+        with Server(url, folder, command, _probe, signal.SIGQUIT) as running:
+            yield running
+
+
+@contextmanager
+def standby(primary: Server, version: str | None = None) -> Iterator[Server]:
+    """A hot standby that starts from the primary as it is now, and follows it."""
+    with server.data_folder("standby") as folder:
+        backup = "--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"
+        server.initialize(
+            [bin_folder(version) / "pg_basebackup", "-d", primary.url, *backup], folder
+        )
+        [port] = server.free_ports(1)
+        url, command = server.with_port(primary.url, port), [*primary.command, f"--port={port}"]
         with Server(url, folder, command, _probe, signal.SIGQUIT) as running:
             yield running
 
