@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import click
 
     import setu
-    from setu_pipelines.documents.definition import Definition, Problem
+    from setu_pipelines.documents.definition import Definition, Problem, Where
     from setu_pipelines.documents.model import Document
     from setu_pipelines.documents.pipeline import Pipeline
     from setu_pipelines.runs.request import RunRequest
@@ -59,6 +59,10 @@ class Hooks(Protocol):
         They become attributes of `Pipeline.document`, None where not given. A type that
         is given as the text "module:name" is imported only if a document has an added key.
         """
+
+    @hookspec
+    def setu_check_document(self, definition: Definition) -> Sequence[tuple[Where, str]]:
+        """Return what is wrong with the keys as they are written, each with its place."""
 
     @hookspec
     def setu_check_pipeline(self, workspace: Any, pipeline: Pipeline) -> Sequence[str]:
@@ -101,6 +105,19 @@ class Hooks(Protocol):
 
         `request` is given if `setu run` is about to run it, and None if it is only looked up.
         """
+
+    @hookspec(firstresult=True)
+    def setu_run(
+        self, workspace: Any, pipeline: Pipeline, request: RunRequest
+    ) -> setu.Stats | None:
+        """Run a pipeline that your key makes more than a copy; for any other, return None.
+
+        `setu_pipelines.host.copy_pipeline` runs a copy without coming back here.
+        """
+
+    @hookspec(firstresult=True)
+    def setu_as_copy(self, workspace: Any, pipeline: Pipeline) -> Pipeline | None:
+        """Return the copy that `setu_run` makes of a pipeline, to verify or to replay rejects."""
 
     @hookspec
     def setu_wrap_run(

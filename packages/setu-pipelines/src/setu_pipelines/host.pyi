@@ -13,6 +13,7 @@ from .api.pipelines import with_last_params as with_last_params
 from .api.rejects import pipelines_with_rejects as pipelines_with_rejects
 from .api.rejects import replay_rejects as replay_rejects
 from .api.runs import connect as connect
+from .api.runs import copy_pipeline as copy_pipeline
 from .api.runs import pipeline_lineage as pipeline_lineage
 from .api.runs import preview_pipeline as preview_pipeline
 from .api.runs import run_part as run_part

@@ -85,6 +85,7 @@ class Workspace:
             last_steps=lambda document: self.hook.setu_last_steps(
                 workspace=self, document=document
             ),
+            check=lambda definition: self.hook.setu_check_document(definition=definition),
             connection=self._connection,
         )
 

@@ -51,6 +51,10 @@ class SqlSink:
         self._migrated: dict[str, tuple[Table, Table | None]] = {}
         """By scope, a target and its staging, for the writer that is opened next."""
 
+    @property
+    def dialect(self) -> Dialect:
+        return self._dialect
+
     def test(self) -> None:
         if self._dialect.exists():
             with self._pool.session() as session:

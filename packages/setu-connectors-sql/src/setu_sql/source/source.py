@@ -59,6 +59,10 @@ class SqlSource:
         self._pool = Pool(dialect)
         self._snapshots = Snapshots(dialect)
 
+    @property
+    def dialect(self) -> Dialect:
+        return self._dialect
+
     def test(self) -> None:
         self._pool.run(f"SELECT 1{self._dialect.no_table}")
 

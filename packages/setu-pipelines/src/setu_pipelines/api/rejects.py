@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import setu
 from setu_pipelines.api.pipelines import pipeline_of_run
-from setu_pipelines.api.runs import runner
+from setu_pipelines.api.runs import as_copy, runner
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.rejects.replay import Replay, Replayed, replay_open_rejects
 from setu_pipelines.runs.request import RunRequest
@@ -19,7 +19,8 @@ def replay_rejects(
 
     def pipeline_of(run: Run) -> Pipeline:
         current = replay.definition or True
-        return pipeline_of_run(workspace, run, replay.params, replay.locations, current=current)
+        found = pipeline_of_run(workspace, run, replay.params, replay.locations, current=current)
+        return as_copy(workspace, found)
 
     return replay_open_rejects(runner(workspace), pipeline_of, replay, request or RunRequest())
 

@@ -46,7 +46,19 @@ def run_pipeline(
     workspace: Workspace, pipeline: Pipeline, request: RunRequest | None = None
 ) -> setu.Stats:
     """Copy, with history, quarantine and lineage. Returns and raises as `setu.copy` does."""
-    return runner(workspace).run(pipeline, request or RunRequest())
+    request = request or RunRequest()
+    taken = workspace.hook.setu_run(workspace=workspace, pipeline=pipeline, request=request)
+    return taken or copy_pipeline(workspace, pipeline, request)
+
+
+def copy_pipeline(workspace: Workspace, pipeline: Pipeline, request: RunRequest) -> setu.Stats:
+    """As `run_pipeline`, but no extension can make it more than a copy."""
+    return runner(workspace).run(pipeline, request)
+
+
+def as_copy(workspace: Workspace, pipeline: Pipeline) -> Pipeline:
+    """The pipeline, with the streams and targets that a run of it copies."""
+    return workspace.hook.setu_as_copy(workspace=workspace, pipeline=pipeline) or pipeline
 
 
 def run_part(

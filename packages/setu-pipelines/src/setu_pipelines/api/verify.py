@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from setu_pipelines.api.pipelines import with_last_params
-from setu_pipelines.api.runs import runner
+from setu_pipelines.api.runs import as_copy, runner
 from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.verify.results import Verification, VerifyRequest
 from setu_pipelines.verify.verifier import verify
@@ -18,5 +18,5 @@ def verify_pipeline(
     A parameter that the pipeline was not given has the value of its last run.
     Differences are a result and not an error. A `ConfigError` means that nothing was touched.
     """
-    pipeline = with_last_params(workspace, pipeline)
+    pipeline = as_copy(workspace, with_last_params(workspace, pipeline))
     return verify(runner(workspace), pipeline, request or VerifyRequest())

@@ -1,9 +1,12 @@
+from . import flags as flags
 from .copy import EXIT_STATUS as EXIT_STATUS
+from .copy import set_aside as set_aside
 from .copy import with_progress as with_progress
 from .group import LazyCommand as LazyCommand
 from .group import main as main
 from .options import json_option as json_option
 from .options import paged as paged
+from .options import pairs_option as pairs_option
 from .options import param_option as param_option
 from .options import reason_option as reason_option
 from .output import counted as counted
@@ -12,3 +15,5 @@ from .output import show as show
 from .output import show_json as show_json
 from .output import show_more as show_more
 from .output import show_table as show_table
+from .verify import stream_lines as stream_lines
+from .verify import verdict as verdict

@@ -55,7 +55,7 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
     """
 
     def observe(result: StreamResult) -> None:
-        for line in _lines(asdict(result) | {"repaired": result.repaired}):
+        for line in stream_lines(asdict(result) | {"repaired": result.repaired}):
             say(line)
 
     try:
@@ -75,7 +75,7 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
         if as_json:
             show_json({"status": "failed", "error": workspace.explain(error)})
         raise
-    say(_verdict(found.summary()))
+    say(verdict(found.summary()))
     if found.total("set_aside") and found.status == "different":
         say("mend what sets rows aside; then `setu rejects replay` or --repair lands them")
     if found.total("remaining") > found.total("set_aside") and not request.repair:
@@ -96,13 +96,13 @@ def _counts(each: Mapping[str, Any]) -> str:
     return f"{counted(each['rows_source'])}; {', '.join(found)}"
 
 
-def _verdict(found: Mapping[str, Any]) -> str:
+def verdict(found: Mapping[str, Any]) -> str:
     head = f"verification {found['id']} {found['status']} in {found['seconds']:.1f} s"
     params = ", ".join(f"{name}={value}" for name, value in found.get("params", {}).items())
     return f"{head}: {_counts(found)}" + (params and f"; with {params}")
 
 
-def _lines(stream: Mapping[str, Any]) -> list[str]:
+def stream_lines(stream: Mapping[str, Any]) -> list[str]:
     def value(text: str | None) -> str:
         return "NULL" if text is None else repr(text)
 
@@ -155,6 +155,6 @@ def show_(workspace: Workspace, id: str, as_json: bool) -> None:
     if as_json:
         show_json(found)
         return
-    lines = [line for stream in found["streams"] for line in _lines(stream)]
+    lines = [line for stream in found["streams"] for line in stream_lines(stream)]
     error = [f"error: {found['error']}"] if found["error"] else []
-    show("\n".join([*lines, *error, _verdict(found)]))
+    show("\n".join([*lines, *error, verdict(found)]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import setu
-from setu_pipelines.documents.definition import Definition
+from setu_pipelines.documents.definition import Definition, Where
 from setu_pipelines.documents.model import Document
 from setu_pipelines.limits import Limits
 
@@ -21,5 +21,7 @@ class BuildContext:
     limits: Callable[[], Limits | None]
     last_steps: Callable[[Document], Sequence[Sequence[setu.Step]]]
     """From each extension, the steps to put after every stream's own."""
+    check: Callable[[Definition], Sequence[Sequence[tuple[Where, str]]]]
+    """From each extension, the problems that it finds."""
     connection: Callable[[str, bool], Definition | None]
     """The saved connection of that name. If it is required, raises in place of giving None."""

@@ -125,6 +125,7 @@ def build_pipeline(
     }
     resolver = Resolver(context, definition.folder, defaults | params, limited=definition.limited)
     resolver.problems += definition.flaws
+    resolver.problems += (each for some in context.check(definition) for each in some)
     document = read_keys(model, raw, resolver)
 
     endpoints = {}
