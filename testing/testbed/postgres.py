@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import psycopg
 
@@ -108,6 +109,17 @@ def owner(url: str, attributes: str = "") -> Iterator[str]:
             f" GRANT USAGE, CREATE ON SCHEMA public TO {name}"
         )
     yield server.with_user(url, name)  # it cannot be dropped before its tables, and harms nothing
+
+
+def end_sessions(connection: psycopg.Connection[Any]) -> None:
+    """End this user's other sessions in its database, and wait until they have gone."""
+    others = (
+        "SELECT pid, pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = current_user"
+        " AND datname = current_database() AND pid <> pg_backend_pid()"
+    )
+    ended = [pid for pid, _ in connection.execute(others)]
+    while connection.execute("SELECT FROM pg_stat_activity WHERE pid = ANY(%s)", [ended]).rowcount:
+        time.sleep(0.01)
 
 
 def _probe(url: str) -> None:

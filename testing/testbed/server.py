@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from testbed.programs import AS_ROOT
 
@@ -105,6 +105,12 @@ def fresh_name() -> str:
 
 def with_database(url: str, name: str) -> str:
     return urlsplit(url)._replace(path=f"/{name}").geturl()
+
+
+def with_parameters(url: str, **parameters: object) -> str:
+    parts = urlsplit(url)
+    query = urlencode(dict(parse_qsl(parts.query)) | parameters, safe="/", quote_via=quote)
+    return parts._replace(query=query).geturl()
 
 
 def with_port(url: str, port: int) -> str:

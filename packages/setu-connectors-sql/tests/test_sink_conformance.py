@@ -1,5 +1,6 @@
 """The conformance kit against the Postgres and SQLite sinks."""
 
+import os
 import sqlite3
 from contextlib import closing
 from typing import ClassVar
@@ -14,12 +15,6 @@ from setu_conformance import KINDS, SinkTests
 from testbed import postgres
 
 
-@pytest.fixture(scope="module")
-def database(postgres_server):
-    with postgres.database(postgres_server) as url, psycopg.connect(url, autocommit=True) as native:
-        yield url, native
-
-
 def linked_tables(parent, child):
     columns = "id BIGINT PRIMARY KEY, label TEXT, seq BIGINT"
     return (
@@ -30,10 +25,16 @@ def linked_tables(parent, child):
 class TestPostgres(SinkTests):
     kind = "postgres"
     as_text = ()
+    server = os.environ.get("SETU_TEST_POSTGRES", "postgres")
 
-    @pytest.fixture(autouse=True)
-    def _database(self, database):
-        self.url, self.native = database
+    @pytest.fixture(autouse=True, scope="class")
+    @classmethod
+    def database(cls, rented):
+        with (
+            rented.owned_database(cls.server) as cls.url,
+            psycopg.connect(rented.direct(cls.url), autocommit=True) as cls.native,
+        ):
+            yield
 
     def options(self, name):
         return {"url": self.url}
@@ -52,10 +53,22 @@ class TestPostgres(SinkTests):
         return [({"url": self.url.replace(":testbed-", ":wrong-")}, setu.FatalError)]
 
     def disconnect(self):
-        self.native.execute(
-            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
-            " WHERE datname = current_database() AND application_name = 'setu'"
-        )
+        postgres.end_sessions(self.native)
+
+
+@pytest.mark.servers
+class TestPostgres13(TestPostgres):
+    server = "postgres-13"
+
+
+@pytest.mark.servers
+class TestPostgresPooled(TestPostgres):
+    server = "postgres-pooled"
+
+
+@pytest.mark.servers
+class TestPostgresTls(TestPostgres):
+    server = "postgres-tls"
 
 
 class TestSqlite(SinkTests):

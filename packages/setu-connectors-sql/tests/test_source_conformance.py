@@ -1,5 +1,6 @@
 """The conformance kit, for both sources."""
 
+import os
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -9,8 +10,9 @@ import pytest
 
 import setu
 from setu_conformance import KINDS, SourceTests
+from setu_conformance.source.changes import ChangeSourceTests
 from testbed import postgres
-from testbed.server import PASSWORD, free_ports, with_database
+from testbed.server import PASSWORD, free_ports, with_database, with_parameters
 
 
 def quoted(name):
@@ -38,13 +40,14 @@ class TestPostgresSource(SourceTests):
     kind = "postgres"
     kinds = KINDS - {"list"}  # an array is carried as Postgres prints it
     lacks = ("text-nul",)
+    server = os.environ.get("SETU_TEST_POSTGRES", "postgres")
 
     @pytest.fixture(autouse=True, scope="class")
     @classmethod
-    def database(cls, postgres_server):
+    def database(cls, rented):
         with (
-            postgres.database(postgres_server) as cls.url,
-            psycopg.connect(cls.url, autocommit=True) as cls.admin,
+            rented.owned_database(cls.server, "REPLICATION") as cls.url,
+            psycopg.connect(rented.direct(cls.url), autocommit=True) as cls.admin,
         ):
             yield
 
@@ -83,14 +86,35 @@ class TestPostgresSource(SourceTests):
             ({"url": self.url.replace(PASSWORD, "wr0ng@pa/ss#word")}, setu.FatalError),
             ({"url": with_database(self.url, "no_such_database")}, setu.FatalError),
             ({"url": f"postgresql://me:{PASSWORD}@127.0.0.1:{port}/db"}, setu.TransientError),
-            ({"url": f"{self.url}?no_such_parameter=1"}, setu.ConfigError),
+            ({"url": with_parameters(self.url, no_such_parameter=1)}, setu.ConfigError),
         ]
 
     def disconnect(self):
-        self.admin.execute(
-            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
-            " WHERE datname = current_database() AND pid <> pg_backend_pid()"
-        )
+        postgres.end_sessions(self.admin)
+
+
+@pytest.mark.servers
+class TestPostgres13Source(TestPostgresSource):
+    server = "postgres-13"
+
+
+@pytest.mark.servers
+class TestPostgresPooledSource(TestPostgresSource):
+    server = "postgres-pooled"
+    gaps = {
+        name: "PgBouncer 1.18 takes no replication connection, so change capture is refused"
+        for name in vars(ChangeSourceTests)
+        if name.startswith("test_")
+    }
+
+    def faults(self):
+        """With a wildcard for its databases, PgBouncer lets a client wait for one to appear."""
+        return [each for each in super().faults() if "no_such_database" not in each[0]["url"]]
+
+
+@pytest.mark.servers
+class TestPostgresTlsSource(TestPostgresSource):
+    server = "postgres-tls"
 
 
 SQLITE_TYPES = {kind: kind.upper() for kind in KINDS} | {

@@ -97,6 +97,8 @@ class Session:
         self.dialect, self.connection = dialect, connection
         self._join_settings: str | None = None
         self._has_savepoint = False
+        self.transactions = 0
+        """How many it has begun."""
 
     def run(self, sql: str, *parameters: Any) -> list[Any]:
         return rows(self.connection, sql, *parameters)
@@ -110,6 +112,7 @@ class Session:
     def begin(self, scopes: Iterable[str] = ()) -> None:
         self.run(self.dialect.begin(list(scopes)))
         self._join_settings, self._has_savepoint = None, False
+        self.transactions += 1
 
     def savepoint(self) -> None:
         """Replace the last savepoint, if there is one. The commit releases the very last."""
@@ -607,6 +610,8 @@ class Dialect:
 
     temporary_commits = False
     """Whether `create_temporary` commits. It then runs before the writer's first transaction."""
+    keeps_temporary = True
+    """False if the table of `create_temporary` ends with its transaction."""
     empty_temporary = "DELETE FROM {}"
     """If it starts with DROP, the table is made again."""
     hash_joins = True

@@ -97,7 +97,6 @@ _MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
 _LOOSE = re.compile(r"(.*\.)?citext|numeric|bpchar|real|double precision|interval.*|jsonb")
 
 _DESCRIBE = """
-PREPARE setu_describe(json) AS
 SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), (
     SELECT json_agg(json_build_array(
         attname, format_type(atttypid, atttypmod), NOT attnotnull,
@@ -156,7 +155,7 @@ FROM json_to_recordset($1) w(place int, namespace name, name name), LATERAL (
 """
 # Planning it takes ten times as long as running it, so each session prepares it. It runs under the
 # user's search path, where another schema's function of the same name must not be chosen.
-PREPARE_DESCRIBE = re.sub(
+_QUALIFIED_DESCRIBE = re.sub(
     r"\b((pg|json|has)_\w+|(unnest|array_agg|format_type|quote_ident|obj_desc\w+|row_sec\w+)\()",
     r"pg_catalog.\1",
     _DESCRIBE,
@@ -200,11 +199,12 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
 
 def describe_query(connection: Connection, query: str) -> pa.Schema:
     """Parses the query without running it: alone, and as the subquery that it will be."""
-    for sql in query, f"SELECT * FROM (\n{query}\n) s":
-        parsed = connection.pgconn.prepare(b"", sql.encode())
-        if parsed.status != pq.ExecStatus.COMMAND_OK:
-            raise errors.error_from_result(parsed)
-    result = connection.pgconn.describe_prepared(b"")
+    with connection.transaction():  # or a pooler could describe another session's statement
+        for sql in query, f"SELECT * FROM (\n{query}\n) s":
+            parsed = connection.pgconn.prepare(b"", sql.encode())
+            if parsed.status != pq.ExecStatus.COMMAND_OK:
+                raise errors.error_from_result(parsed)
+        result = connection.pgconn.describe_prepared(b"")
     if result.status != pq.ExecStatus.COMMAND_OK:
         raise errors.error_from_result(result)
     if result.nparams:
@@ -229,10 +229,18 @@ def fields(connection: Connection, columns: Sequence[tuple[str, int, int]]) -> l
     ]
 
 
+def prepare_describe(connection: Connection) -> None:
+    if not connection.local_settings:
+        connection.execute(f"PREPARE setu_describe(json) AS {_QUALIFIED_DESCRIBE}")
+
+
 def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table | None]:
     wanted = [{"place": place, **name._asdict()} for place, name in enumerate(names)]
     argument = session.dialect.literal(json.dumps(wanted, ensure_ascii=False))
-    found = {place: row for place, *row in session.run(f"EXECUTE setu_describe({argument})")}
+    sql = f"EXECUTE setu_describe({argument})"
+    if session.connection.local_settings:
+        sql = _QUALIFIED_DESCRIBE.replace("$1", argument)
+    found = {place: row for place, *row in session.run(sql)}
     return [_table(name, found[n]) if n in found else None for n, name in enumerate(names)]
 
 

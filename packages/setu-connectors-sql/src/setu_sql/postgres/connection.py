@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -14,22 +15,29 @@ import setu
 from setu_sql.config import PostgresConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
 from setu_sql.dialect import Dialect, quote_text
+from setu_sql.postgres.pooler import PostgresConnection
 
 READER = "setu reader"
 """The name of a source's sessions, which never write."""
 
 # These shape the text of values, in both directions, or would cut a long copy short.
-_SESSION = """
-    SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres';
-    SET extra_float_digits = 3; SET bytea_output = 'hex'; SET lc_monetary = 'C';
-    SET xmlbinary = 'base64'; SET xmloption = 'content'; SET array_nulls = on;
-    SET standard_conforming_strings = on; SET quote_all_identifiers = off;
-    SET statement_timeout = 0; SET idle_in_transaction_session_timeout = 0;
-    SET default_transaction_isolation = 'read committed';
-    SELECT pg_catalog.set_config(name, '0', false)
-    FROM pg_catalog.unnest(ARRAY['transaction_timeout', 'idle_session_timeout']) AS name
-    WHERE pg_catalog.current_setting(name, true) IS NOT NULL
-"""
+_SETTINGS = {
+    "TimeZone": "UTC",
+    "DateStyle": "ISO, YMD",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+    "xmlbinary": "base64",
+    "xmloption": "content",
+    "array_nulls": "on",
+    "standard_conforming_strings": "on",
+    "quote_all_identifiers": "off",
+    "statement_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "default_transaction_isolation": "read committed",
+}
+_TIMEOUTS_SINCE = {"idle_session_timeout": 14, "transaction_timeout": 17}
 
 # Without its schema on the path, an extension's `>` gives way to another that ORDER BY disagrees
 # with: citext keys would be compared as text.
@@ -42,9 +50,22 @@ FROM pg_catalog.pg_extension WHERE extnamespace <> 'pg_catalog'::regnamespace
 
 # Lost connections, deadlocks and serialization failures, too many clients, locks, shutdowns.
 _TRANSIENT = ("08", "40", "53300", "55P03", "57P01", "57P02", "57P03", "57P05", "25P03")
-_LOGIN = ("authentication failed", "no password supplied", "pg_hba.conf", "does not exist")
+_LOGIN = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|does not exist|no such"
+)
+# libpq keeps no state of a failed login, so these are told by their words.
+_REFUSAL = re.compile(r"\b(?:FATAL|ERROR): (.*)")
+_PASSING = re.compile(
+    r"database system is|too many|connection slots|terminating|canceling|timeout|timed out"
+    r"|out of memory|no more connections|max client|shutting down|server conn|connect to|try again"
+    r"|server login has been failing|temporarily|not accepting",
+    re.I,
+)
+_TLS = re.compile(r"certificate|private key|not support SSL|SSL error: (tls|ssl|no |unsupported)")
+_BAD_VALUE = re.compile(r"invalid (\w+ value|integer value|port number|value for)|weak sslmode")
 _NEXT_STEP = {
     "42501": "grant the privilege to this user, or connect as another",
+    "25006": "if the server is a standby, connect to its primary to write",
     "53100": "free some space on the server, then give the same command again",
 }
 
@@ -55,6 +76,8 @@ class PostgresDialect(Dialect):
     kind = "postgres"
     config: PostgresConfig
     application = "setu"
+    version = 0
+    """The server's major version, once a connection has been made."""
 
     def new_connection(self, **more: str) -> Connection:
         try:
@@ -72,13 +95,30 @@ class PostgresDialect(Dialect):
             **more,
             "client_encoding": "UTF8",
         }
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+        return PostgresConnection.connect(autocommit=True, prepare_threshold=None, **options)
+
+    def settings(self) -> dict[str, str]:
+        """What holds for every statement."""
+        timeouts = {name: "0" for name, since in _TIMEOUTS_SINCE.items() if self.version >= since}
+        return _SETTINGS | timeouts
 
     def configure(self, connection: Connection) -> None:
-        connection.execute(_SESSION)
-        # Ends a statement whose client has died. Postgres 13 and servers on Windows cannot.
-        with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
-            connection.execute("SET client_connection_check_interval = '1s'")
+        self.version = connection.info.server_version // 10_000
+        # A pooler that takes a replication connection gives it a session of its own.
+        pooled = connection.is_pooled() and "replication" not in connection.info.get_parameters()
+        verb = "SET LOCAL" if pooled else "SET"
+        statements = [f"{verb} {name} = '{value}'" for name, value in self.settings().items()]
+        if self.version >= 14:
+            # Ends a statement whose client has died. A server on Windows cannot.
+            check = f"{verb} client_connection_check_interval = '1s'"
+            with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
+                connection.execute(f"SELECT; {check}")  # two statements are a transaction
+                statements.append(check)
+        if pooled:
+            self.keeps_temporary = False
+            connection.set_in_each_transaction("; ".join(statements))
+        else:
+            connection.execute("; ".join(statements))
 
     def cancel(self, connection: Connection) -> None:
         if connection.info.transaction_status == psycopg.pq.TransactionStatus.ACTIVE:
@@ -115,15 +155,33 @@ class PostgresDialect(Dialect):
             message = " ".join(str(error).partition("\n")[0].split())
             if not isinstance(error, psycopg.OperationalError):
                 return setu.FatalError(f"Postgres: {message}")
-            if any(sign in message for sign in _LOGIN):
-                reason = message.rpartition("FATAL: ")[2]
-                return setu.FatalError(
-                    f"Postgres refused the login: {reason}; check the user, password and database"
-                )
-            return setu.TransientError(
-                f"Postgres: {message}; check the host and port, and that the server is running"
-            )
+            return _connection_error(message)
         # The detail is left out because it quotes rows, which may hold masked values.
         parts = error.diag.message_primary, _NEXT_STEP.get(state, error.diag.message_hint)
         message = "Postgres: " + ("; ".join(filter(None, parts)) or str(error))
         return (setu.TransientError if state.startswith(_TRANSIENT) else setu.FatalError)(message)
+
+
+def _connection_error(message: str) -> setu.SetuError:
+    refusal = _REFUSAL.search(message)
+    reason = refusal[1] if refusal else message
+    if _BAD_VALUE.search(message) and not refusal:
+        return setu.ConfigError(f"Postgres: {message}; correct the URL or the PG variables")
+    if refusal and _PASSING.search(re.sub('"[^"]*"', "", reason)):
+        return setu.TransientError(f"Postgres refused the login for now: {reason}")
+    if _TLS.search(reason):
+        step = "check sslmode, sslrootcert, sslcert and sslkey in the URL, and the host's name"
+        return setu.FatalError(f"Postgres: {reason}; {step}")
+    if "no encryption" in reason or "SSL off" in reason:
+        step = "the server may demand TLS, so add ?sslmode=require, or else allow this client there"
+        return setu.FatalError(f"Postgres refused the login: {reason}; {step}")
+    if "parameter" in reason and refusal:
+        step = "take it out of the URL's options and PGOPTIONS"
+        return setu.FatalError(f"Postgres refused the login: {reason}; {step}")
+    if _LOGIN.search(reason):
+        step = "check the user, password and database"
+        return setu.FatalError(f"Postgres refused the login: {reason}; {step}")
+    if refusal:
+        return setu.FatalError(f"Postgres refused the login: {reason}")
+    step = "check the host and port, and that the server is running"
+    return setu.TransientError(f"Postgres: {message}; {step}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import psycopg
 import pyarrow as pa
@@ -17,9 +18,10 @@ from setu_sql.dialect import (
     Session,
     assignments,
 )
-from setu_sql.locks import Locks, SessionLocks
+from setu_sql.locks import Locks
 from setu_sql.postgres import catalog, copy_in, row_errors, types, user_types, wire
 from setu_sql.postgres.connection import PostgresDialect
+from setu_sql.postgres.pooler import AdvisoryLocks
 from setu_sql.schema import (
     Column,
     Table,
@@ -103,19 +105,18 @@ class PostgresSinkDialect(PostgresDialect):
     load_wire = staticmethod(wire.load)
     last_of_wire = staticmethod(wire.last_rows)
 
+    def settings(self) -> dict[str, str]:
+        return super().settings() | {"jit": "off"}
+
     def configure(self, connection: Connection) -> None:
         super().configure(connection)
-        connection.execute(f"SET jit = off; {catalog.PREPARE_DESCRIBE}")
+        catalog.prepare_describe(connection)
 
     def describe_table(self, session: Session, name: TableName) -> Table | None:
         return self.describe_tables(session, [name])[0]
 
     def locks(self) -> Locks:
-        return SessionLocks(
-            self.connect,
-            lambda key: f"pg_catalog.pg_try_advisory_lock({_lock('claim', key)})",
-            lambda key: f"pg_catalog.pg_advisory_unlock({_lock('claim', key)})",
-        )
+        return AdvisoryLocks(self.connect, partial(_lock, "claim"))
 
     def begin(self, scopes: Sequence[str]) -> str:
         """The shared locks exclude nobody. They show `evict` whose transaction this is."""
@@ -143,8 +144,6 @@ class PostgresSinkDialect(PostgresDialect):
                 f"Postgres keeps the column name {name!r} for itself; "
                 f"add the step `select: {{rename: {{{name}: {name}_2}}}}`"
             )
-        if keyed and session.connection.info.server_version < 150000:
-            yield f"{target.mode} needs Postgres 15 or later; use append or overwrite, or upgrade"
         columns = match(schema.names, table)[0] if table else {}
         money = [
             f.name
@@ -261,10 +260,15 @@ class PostgresSinkDialect(PostgresDialect):
             *(array.to_pylist() for array in arrays),
         )
 
+    def create_temporary(self, name: str, body: str) -> str:
+        return super().create_temporary(name, body) + " ON COMMIT DROP" * (not self.keeps_temporary)
+
     def insert(self, table: str, names: str, source: str) -> str:
         return super().insert(table, names, f"OVERRIDING SYSTEM VALUE {source}")
 
-    def merge(self, join: Join, values: Mapping[str, str], where: str) -> str:
+    def merge(self, join: Join, values: Mapping[str, str], where: str) -> str | None:
+        if self.version < 15:
+            return None
         update = f"WHEN MATCHED AND {where} THEN UPDATE SET {assignments(values)}" if values else ""
         return (
             f"MERGE INTO {join.table} t USING {join.source} s ON {join.on} {update}"
@@ -291,7 +295,8 @@ class PostgresSinkDialect(PostgresDialect):
         """A table being loaded has no statistics, and must not be scanned for each batch."""
         lookups, scans = ("on", "off") if indexed else ("off", "on")
         settings = dict.fromkeys(["enable_hashjoin", "enable_mergejoin", "enable_seqscan"], scans)
-        settings |= {"enable_nestloop": lookups, "enable_memoize": "off"}
+        settings |= {"enable_nestloop": lookups}
+        settings |= {"enable_memoize": "off"} if self.version >= 14 else {}
         settings |= {"work_mem": "32MB", "random_page_cost": "0.1"}
         calls = (f"pg_catalog.set_config('{n}', '{value}', true)" for n, value in settings.items())
         return f"SELECT {', '.join(calls)}"
@@ -328,7 +333,7 @@ class PostgresSinkDialect(PostgresDialect):
         relation = f"{self.literal(session.table(table.name))}::regclass"
         pages = f"pg_catalog.pg_relation_size({relation}) / current_setting('block_size')::int"
         start = f"(SELECT ('(' || greatest({pages} - 64, 0) || ',0)')::tid)"
-        return f"ctid >= {start}" if session.connection.info.server_version >= 140000 else None
+        return f"ctid >= {start}" if self.version >= 14 else None
 
 
 def _lock(purpose: str, key: str) -> int:

@@ -60,11 +60,10 @@ class PostgresSourceDialect(PostgresDialect):
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
 
-    def configure(self, connection: Connection) -> None:
-        super().configure(connection)
-        if self.config.row_security == "stop":
-            # Fail where a policy would apply: under a view, in a query, or since planning.
-            connection.execute("SET row_security = off")
+    def settings(self) -> dict[str, str]:
+        # Fail where a policy would apply: under a view, in a query, or since planning.
+        stops = {"row_security": "off"} if self.config.row_security == "stop" else {}
+        return super().settings() | stops
 
     def translate(self, error: Exception) -> setu.SetuError | None:
         denied = error.diag if isinstance(error, errors.InsufficientPrivilege) else None

@@ -17,9 +17,11 @@ class BatchTable:
         self._name = TableName(None, f"_setu_incoming_{id(self):x}")
         self.quoted = session.table(self._name)
         self._made = self._used = False
+        self._transaction = 0
 
     def make(self) -> None:
         """Call it outside any savepoint, so that a refused row cannot undo it."""
+        self._forget_if_ended()
         if not self._made:
             body = self._dialect.definitions(map(bare, self._columns))
             self._session.run(self._dialect.create_temporary(self.quoted, body))
@@ -28,6 +30,7 @@ class BatchTable:
     def fill(self, rows: pa.RecordBatch) -> None:
         """With those of its columns that the rows have."""
         columns = [column for column in self._columns if column.name in rows.schema.names]
+        self._forget_if_ended()
         if self._used:
             self._session.run(self._dialect.empty_temporary.format(self.quoted))
             self._made = not self._dialect.empty_temporary.startswith("DROP")
@@ -37,6 +40,11 @@ class BatchTable:
             self._dialect.load(self._session, self._name, columns, [rows[c.name] for c in columns])
 
     def close(self) -> None:
-        if self._made:
+        if self._made and self._dialect.keeps_temporary:
             drop(self._session, self._name)
-            self._made = False
+        self._made = False
+
+    def _forget_if_ended(self) -> None:
+        if not self._dialect.keeps_temporary and self._transaction != self._session.transactions:
+            self._made = self._used = False
+            self._transaction = self._session.transactions

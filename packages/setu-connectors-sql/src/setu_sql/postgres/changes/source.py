@@ -39,7 +39,20 @@ class PostgresChangeSource(SqlSource):
 
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
         with self._pool.borrow() as connection:
-            return preflight.problems(connection, request)
+            pooled = connection.local_settings
+            problems = preflight.problems(connection, request)
+        return problems or (self._pooler_problems() if pooled else [])
+
+    def _pooler_problems(self) -> list[str]:
+        try:
+            with self._dialect.errors(), closing(self._replicate()) as own:
+                own.execute("IDENTIFY_SYSTEM")
+        except setu.FatalError as error:
+            return [
+                "change capture needs a replication connection, which this pooler does not pass "
+                f"on ({str(error).partition(';')[0]}); give the server's own host and port"
+            ]
+        return []
 
     def start_changes(self, request: setu.ChangeRequest) -> setu.Position:
         name, before = slots.slot_name(request.name), request.position
