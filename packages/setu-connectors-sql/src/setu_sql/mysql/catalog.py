@@ -29,6 +29,17 @@ SELECT table_name, index_name, column_name, seq_in_index FROM information_schema
 WHERE table_schema = DATABASE() AND {} ORDER BY seq_in_index
 """
 
+# The primary key, and then the unique keys that could serve as one.
+_KEYS = """
+SELECT table_name, index_name, column_name FROM (
+    SELECT table_name, index_name, column_name, seq_in_index, count(*) OVER whole AS parts,
+        max(nullable = 'YES' OR sub_part IS NOT NULL OR column_name IS NULL) OVER whole AS unfit
+    FROM information_schema.statistics WHERE table_schema = DATABASE() AND NOT non_unique AND {}
+    WINDOW whole AS (PARTITION BY table_name, index_name)
+) k WHERE index_name = 'PRIMARY' OR NOT unfit
+ORDER BY index_name <> 'PRIMARY', parts, index_name, seq_in_index
+"""
+
 _BINARY_CHARSET, _VECTOR = 63, 242
 _RESULT_TYPES = {
     FIELD_TYPE.TINY: "tinyint",
@@ -96,8 +107,9 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
         except ValueError as error:
             fields[table].append(pa.field(name, pa.binary(), bool(nullable)))
             warnings[table].append(f"{name} is read as the server's bytes: {error}")
-    for table, index, name, _ in rows(connection, _INDEXES.format(among)):
-        if index == "PRIMARY":
+    chosen: dict[str, str] = {}
+    for table, index, name in rows(connection, _KEYS.format(among)):
+        if chosen.setdefault(table, index) == index:
             keys[table].append(name)
     return [
         setu.Stream(

@@ -15,7 +15,7 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select, number_literal
 from setu_sql.mysql import catalog, protocol, types
 from setu_sql.mysql.connection import MysqlDialect, literal
-from setu_sql.source import partitions
+from setu_sql.source import partitions, statements
 
 _DENIED = 1142
 
@@ -24,6 +24,10 @@ _OPEN_TRANSACTIONS = """
 SELECT DISTINCT CONCAT(owner_thread_id, ' ', owner_event_id) FROM performance_schema.metadata_locks
 WHERE object_type = 'TABLE' AND object_schema = DATABASE() AND lock_type LIKE 'SHARED\\_WRITE%'
 """
+
+
+def _is_real_day(date: str) -> str:
+    return f"DAY({date}) BETWEEN 1 AND DAY(LAST_DAY({date}))"
 
 
 class MysqlSourceDialect(MysqlDialect):
@@ -37,9 +41,15 @@ class MysqlSourceDialect(MysqlDialect):
     indexed_columns = staticmethod(catalog.indexed_columns)
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
-        if self.config.zero_dates != "null":
+        """A column is nullable once it has a zero date. A later one is a change of schema."""
+        required = [f.name for f in stream.schema if types.is_day(f.type) and not f.nullable]
+        if self.config.zero_dates != "null" or not required:
             return stream
-        fields = (f.with_nullable(f.nullable or types.is_day(f.type)) for f in stream.schema)
+        days = (statements.column(self, stream, name).sql for name in required)
+        tests = (f"max(({_is_real_day(day)}) IS NOT TRUE)" for day in days)
+        [found] = rows(connection, statements.select(self, stream, tests))
+        zeroed = {name for name, has_zero in zip(required, found, strict=True) if has_zero}
+        fields = (f.with_nullable(f.nullable or f.name in zeroed) for f in stream.schema)
         return replace(stream, schema=pa.schema(fields))
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
@@ -108,7 +118,7 @@ class MysqlSourceDialect(MysqlDialect):
 
     def countable(self, column: ColumnRef) -> str | None:
         dated = types.of(column.field).name in ("date", "datetime")
-        return f"DAY({column.sql}) BETWEEN 1 AND DAY(LAST_DAY({column.sql}))" if dated else None
+        return _is_real_day(column.sql) if dated else None
 
     def count_uncommitted(self, connection: Connection, sql: str) -> int:
         """Any user may read so, unlike the list of open transactions."""

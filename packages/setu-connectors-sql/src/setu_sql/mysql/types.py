@@ -245,6 +245,10 @@ def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
     type = parse(column.type)
     if type.name == "json":
         array = as_documents(array)
+    is_uuid = setu.logical_type(field) == "uuid" or array.type == pa.uuid()
+    if is_uuid and type.arrow == pa.binary() and type.size == 16:
+        uuids, misfits = setu.fit(array, pa.uuid())
+        return uuids.storage.cast(pa.binary()), misfits
     fitted, misfits = setu.fit(array, type.arrow)
     wrong = {*misfits, *_changed(field, fitted, type)}
     return _as_text(fitted, type), sorted(wrong)

@@ -44,9 +44,22 @@ SELECT c.oid, n.nspname, c.relname, c.relkind,
     concat_ws(' ', c.oid, files, c.relnatts),
     c.relrowsecurity AND row_security_active(c.oid),
     ARRAY(
-        SELECT attname::text FROM pg_constraint k, unnest(k.conkey) WITH ORDINALITY u(attnum, place)
+        -- The primary key, or else a unique key that could serve as one.
+        SELECT attname::text FROM (
+            SELECT indkey::int2[], indnkeyatts FROM pg_index
+            WHERE indrelid = c.oid AND (indisprimary OR indisunique AND indisvalid AND indimmediate
+                AND indpred IS NULL AND indnkeyatts = (
+                    SELECT count(DISTINCT attnum) FROM generate_series(0, indnkeyatts - 1) place
+                    JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[place]
+                    JOIN pg_opclass o ON o.oid = indclass[place]
+                    WHERE attnotnull AND opcdefault AND attcollation = indcollation[place]
+                        AND NOT EXISTS (
+                            SELECT FROM pg_constraint WHERE conrelid = indrelid AND contype = 'n'
+                            AND conkey = ARRAY[attnum] AND NOT convalidated)))
+            ORDER BY indisprimary DESC, indisreplident DESC, indnkeyatts, indkey::int2[] LIMIT 1
+        ) k, unnest(indkey) WITH ORDINALITY u(attnum, place)
         JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = u.attnum
-        WHERE k.conrelid = c.oid AND k.contype = 'p' ORDER BY place)
+        WHERE place <= indnkeyatts ORDER BY place)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace LEFT JOIN sizes ON root = c.oid
 WHERE c.oid IN (SELECT oid FROM wanted)
     AND n.nspname !~ '^(pg_|information_schema$|_timescaledb_)'

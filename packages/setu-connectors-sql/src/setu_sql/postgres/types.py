@@ -314,6 +314,9 @@ def _fit(array: pa.Array, type: str) -> Prepared:
         return fitted, [*misfits, *(() if size is None else finer_than(fitted, size))]
     if name.startswith("interval"):
         return _fit_interval(array, name, size)
+    if name == "uuid" and setu.is_bytes(array.type):
+        fitted, misfits = setu.fit(array, pa.uuid())
+        return setu.to_text(fitted), misfits
     plain = setu.is_text(array.type) or isinstance(array.type, pa.JsonType)
     text = setu.to_json(array) if name in ("json", "jsonb") and not plain else setu.to_text(array)
     text = pc.if_else(array.is_valid(), text, None) if array.null_count else text

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sqlite3
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Dialect, Session
+from setu_sql.dialect import Dialect, Session, quote_name
 from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.source import statements
 from setu_sql.sqlite.types import declared_type, fits_sql
@@ -27,6 +28,10 @@ _COLUMNS = 'SELECT name, type, "notnull", pk FROM pragma_table_xinfo(?, ?) WHERE
 _INDEXED = """
 SELECT c.name FROM pragma_index_list(?) i, pragma_index_info(i.name) c
 WHERE c.seqno = 0 AND NOT i.partial
+"""
+_UNIQUE = """
+SELECT i.name, c.name, upper(c.coll) FROM pragma_index_list(?) i, pragma_index_xinfo(i.name) c
+WHERE i."unique" AND NOT i.partial AND c.key ORDER BY i.name, c.seqno
 """
 
 _Candidates = list[tuple[pa.DataType, Logical]]
@@ -69,8 +74,22 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             continue  # a view of a table that is gone, or a virtual table without its module
         key = tuple(c[0] for c in sorted(columns, key=lambda c: c[3]) if c[3])
         schema = pa.schema(_field(*column[:3]) for column in columns)
+        key = key or _unique_key(connection, name, {f.name for f in schema if not f.nullable})
         found.append(setu.Stream(name, schema, key=key, type="view" if type == "view" else "table"))
     return found
+
+
+def _unique_key(connection: Connection, table: str, required: set[str]) -> tuple[str, ...]:
+    """The narrowest unique key that could serve as a primary key."""
+    indexes, unfit = defaultdict(list), set()
+    for index, column, collation in rows(connection, _UNIQUE, table):
+        indexes[index].append(column)
+        if column not in required or collation != (
+            _collation(connection, table, column) or "BINARY"
+        ):
+            unfit.add(index)
+    keys = (tuple(columns) for index, columns in indexes.items() if index not in unfit)
+    return min(keys, key=len, default=())
 
 
 def describe_query(connection: Connection, query: str) -> pa.Schema:
@@ -174,7 +193,9 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         indexes += [Index(tuple(parts), bool(unique))] if all(parts) else []
     mark = MARK.search(sql or "")
     collated = (name for name, *_ in described if "collate" in sql.lower())
-    collations = {name: each for name in collated if (each := _collation(session, stored, name))}
+    collations = {
+        name: each for name in collated if (each := _collation(session.connection, stored, name))
+    }
     return Table(
         name=TableName(None, stored),
         columns=tuple(
@@ -200,12 +221,12 @@ def describe_table(session: Session, name: TableName) -> Table | None:
     )
 
 
-def _collation(session: Session, table: str, column: str) -> str | None:
+def _collation(connection: Connection, table: str, column: str) -> str | None:
     """The catalog does not say, so the column is asked to compare."""
-    quote = session.dialect.quote
-    text = f"SELECT {quote(column)} AS c FROM main.{quote(table)} WHERE 0 UNION ALL SELECT 'a'"
+    own = f"SELECT {quote_name(column)} AS c FROM main.{quote_name(table)} WHERE 0"
+    text = f"{own} UNION ALL SELECT 'a'"
     with suppress(sqlite3.OperationalError):  # another program's collation
-        [(blind, trims)] = session.run(f"SELECT c = 'A', c = 'a ' FROM ({text} LIMIT 1)")
+        [(blind, trims)] = rows(connection, f"SELECT c = 'A', c = 'a ' FROM ({text} LIMIT 1)")
         return "NOCASE" if blind else "RTRIM" if trims else None
     return None
 

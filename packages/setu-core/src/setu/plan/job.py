@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from setu.options import Host, Options
 from setu.plan.dropped_columns import add_dropped_columns
+from setu.plan.gained_keys import without_gained_keys
 from setu.plan.model import CopyPlan, JobPlan, capture_scope
 from setu.plan.planner import Planner, plan_targets
 from setu.plan.selection import select_streams
@@ -45,6 +46,7 @@ def plan_job(
         raise ConfigError(*problems)
     store = store or _open_store(sink, options, host, copies)
     job = locate_state(source, sink, options, in_dependency_order(copies), store)
+    job = without_gained_keys(job)
     return replace(job, copies=tuple(add_dropped_columns(job, job.copies)))
 
 

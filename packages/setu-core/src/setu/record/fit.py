@@ -20,6 +20,7 @@ from setu.record.text import ERA_DAYS, UNIT_DIGITS, map_values, ticks_a_day, to_
 _NUMBER = r"(?i)^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?$|^[+-]?(nan|inf|infinity)$"
 _INTERVAL = re.compile(r"P(?:(-?\d+)M(-?\d+)D)?T(-?[\d.]+)S")
 _FAR_YEAR = r"^(-\d{4,}|[1-9]\d{4,})(-.*)$"
+_CLOCK = re.compile(r"(-?)(\d{2,}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _ODD = ", which lacks such values as NaN, infinity and zero dates; mend it in the source, or "
 _MISFIT = (pa.ArrowException, ArithmeticError, TypeError, ValueError)
 
@@ -106,6 +107,12 @@ def _cast(array: pa.Array, to: pa.DataType) -> pa.Array:
         zoned = {bool(getattr(kind, "tz", None)) for kind in (source, to)}
         _require(len(zoned) == 1 and cast.cast(source).equals(array))
         return cast
+    if types.is_duration(source) and types.is_time(to):
+        times = array.cast(pa.duration("ns")).view(pa.time64("ns"))
+        times.validate(full=True)  # within one day
+        return times.cast(to)
+    if is_bytes(source) and to == pa.uuid():
+        return pa.ExtensionArray.from_storage(to, array.cast(to.storage_type))
     if types.is_boolean(source) and types.is_integer(to):
         return array.cast(to)
     return _parse(to_text(array), to)
@@ -177,6 +184,9 @@ def _parse_far(value: str, to: pa.DataType) -> int:
 
 
 def _parse_interval(value: str, to: pa.DataType) -> Any:
+    if clock := _CLOCK.fullmatch(value):
+        seconds = int(clock[2]) * 3600 + int(clock[3]) * 60 + Decimal(clock[4])
+        value = f"PT{clock[1]}{seconds:f}S"
     match = _INTERVAL.fullmatch(value)
     if match is None:
         raise ValueError(value)

@@ -13,6 +13,7 @@ from setu_pipelines.cli import flags
 from setu_pipelines.cli.copy import EXIT_STATUS, set_aside, with_progress
 from setu_pipelines.cli.options import json_option, paged, reason_option, together
 from setu_pipelines.cli.output import counted, say, show_json, show_more, show_table
+from setu_pipelines.compare.scalars import with_clocks
 from setu_pipelines.rejects.replay import Replay
 from setu_pipelines.runs.request import RunRequest
 from setu_pipelines.store.rejects import discard_rejects, list_rejects
@@ -63,8 +64,9 @@ def list_(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
         show_json({"rejects": page.items, "next": page.next})
     elif page.items:
         rows = (
-            (str(r.id), r.run_id, r.stream, r.stage, "; ".join(r.reasons), setu.dump_json(r.row))
+            (str(r.id), r.run_id, r.stream, r.stage, "; ".join(r.reasons), setu.dump_json(row))
             for r in page.items
+            for row in [with_clocks(r.row)]
         )
         show_table(("id", "run", "stream", "stage", "reasons", "row"), rows)
         show_more(page.next)

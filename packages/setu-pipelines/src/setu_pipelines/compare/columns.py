@@ -97,8 +97,10 @@ class Columns:
 
     def shown(self, name: str, value: str | None) -> str | None:
         """One of `values`, as a person would write it."""
-        is_duration = _family(self.pairs[name].field) == "duration"
-        return scalars.clock(value) if value and is_duration else value
+        family = _family(self.pairs[name].field)
+        if family == "nested":
+            return scalars.with_clocks({name: value})[name]
+        return scalars.clock(value) if value and family == "duration" else value
 
     def cells(self, row: str) -> list[str]:
         return row.replace(_KEY_END, _NEXT).split(_NEXT)
@@ -113,6 +115,8 @@ class Columns:
         kind = self.pairs[name].field.type
         if getattr(kind, "tz", None):
             return setu.fit(scalars.timestamp(text), pa.timestamp(kind.unit))[0].view(kind)
+        if setu.is_bytes(kind) and self.pairs[name].normalize_source is scalars.uuid:
+            return setu.fit(setu.fit(text, pa.uuid())[0].storage, kind)[0]
         return setu.fit(text, kind)[0]
 
     def from_text(
@@ -169,7 +173,7 @@ _SCALARS: dict[str, Normalizer] = {
     "number": scalars.number,
     "timestamp": scalars.timestamp,
     "duration": scalars.duration,
-    "uuid": lambda array: pc.ascii_lower(setu.to_text(array)),
+    "uuid": scalars.uuid,
     "text": setu.to_text,
 }
 

@@ -6,7 +6,7 @@ Text that is not such a value stays as it is, and so equals only itself.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -19,6 +19,7 @@ _INTEGER = r"(?:0|[1-9]\d*)"
 _UNUSUAL_NUMBER = rf"(?i)^[+-]?(({_INTEGER}(\.\d*)?|\.\d+)(e[+-]?\d{{1,4}})?|nan|inf|infinity)$"
 _DAY = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"(?P<sign>[+-]?)(?P<h>\d+):(?P<m>\d\d)(?::(?P<s>\d\d(?:\.\d+)?))?"
+_STORED_DURATION = re.compile(r'(?<![^"])P(?:-?\d+M-?\d+D)?T-?\d+\.(?:\d{3}){1,3}S(?![^"])')
 _DURATIONS = (
     re.compile(r"P(?:(?P<months>-?\d+)M(?P<days>-?\d+)D)?T(?P<s>-?\d+(?:\.\d+)?)S"),
     re.compile(
@@ -111,6 +112,23 @@ def _in_utc(text: str) -> str:
 def duration(array: pa.Array) -> pa.Array:
     """Times of day, durations and intervals, as months and then hours, minutes and seconds."""
     return each_value(setu.to_text(array), clock)
+
+
+def uuid(array: pa.Array) -> pa.Array:
+    """Sixteen bytes are one too."""
+    return (
+        as_type(array, pa.uuid())
+        if setu.is_bytes(array.type)
+        else pc.ascii_lower(setu.to_text(array))
+    )
+
+
+def with_clocks(row: Mapping[str, str | None]) -> dict[str, str | None]:
+    """A reject's row to show. It has no types, so durations are known by their stored form."""
+    return {
+        name: text and _STORED_DURATION.sub(lambda found: clock(found[0]), text)
+        for name, text in row.items()
+    }
 
 
 def clock(text: str) -> str:

@@ -13,6 +13,7 @@ import setu
 import setu.host
 from setu_pipelines import store as stored
 from setu_pipelines.compare.columns import Columns, key_of, origins
+from setu_pipelines.compare.scalars import with_clocks
 from setu_pipelines.verify.results import Sample, StreamResult
 from setu_pipelines.verify.unmatched import cancelled
 
@@ -170,7 +171,7 @@ class Differences:
         self.result.remaining += count
         for each in examples:
             if self._has_room("missing"):
-                key = {name: _cut(value) for name, value in each.key.items()}
+                key = {name: _cut(value) for name, value in with_clocks(each.key).items()}
                 self.result.samples.append(replace(each, key=key))
 
     def _has_room(self, kind: str) -> bool:
