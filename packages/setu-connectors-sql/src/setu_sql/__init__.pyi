@@ -13,6 +13,7 @@ from .dialect import Session as Session
 from .locks import SessionLocks as SessionLocks
 from .schema import MARK as MARK
 from .schema import Column as Column
+from .schema import ForeignKey as ForeignKey
 from .schema import Index as Index
 from .schema import Table as Table
 from .schema import TableName as TableName

@@ -515,6 +515,28 @@ class Dialect:
         lines = list(map(self.definition, columns))
         return ", ".join([*lines, f"PRIMARY KEY ({self.names(key)})"] if key else lines)
 
+    # Writing: tables with foreign keys
+
+    lists_foreign_keys = False
+    """Whether `describe_table` fills `Table.foreign_keys`. If not, tables only load in order."""
+    enforces_foreign_keys = True
+    """If false, the sink checks them itself."""
+    suspend_foreign_keys: tuple[str, str] | None = None
+    """The statements that turn this session's checks and cascades off, and on again."""
+    for_update = "FOR UPDATE"
+    """What ends a SELECT to keep others from referring to its rows."""
+
+    def together(self, statements: Sequence[str]) -> Sequence[str]:
+        """Statements that do the same, with foreign keys checked only after them all."""
+        return statements
+
+    @contextmanager
+    def temporary_index(
+        self, session: Session, table: TableName, columns: Sequence[str]
+    ) -> Iterator[None]:
+        """Around many deletes from a parent, if each would otherwise scan this child."""
+        yield
+
     # Writing: transactions. One ends with the connection's own `commit` or `rollback`.
 
     single_writer = False

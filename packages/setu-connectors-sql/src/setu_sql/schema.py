@@ -62,6 +62,29 @@ class Index:
     primary: bool = False
 
 
+@dataclass(frozen=True)
+class ForeignKey:
+    """Tables are named as a target's are: in MySQL, with no namespace in the URL's database."""
+
+    name: str
+    child: TableName
+    columns: tuple[str, ...]
+    parent: TableName
+    parent_columns: tuple[str, ...]
+    on_delete: str = "NO ACTION"
+    """Or RESTRICT, CASCADE, SET NULL or SET DEFAULT."""
+    on_update: str = "NO ACTION"
+    deferred: bool = False
+    """The database checks it only at the commit."""
+    readable: bool = True
+    """This user sees every row of both tables."""
+
+    @property
+    def changes_children(self) -> bool:
+        """Whether deleting a parent deletes or updates the rows that refer to it."""
+        return self.on_delete not in ("NO ACTION", "RESTRICT")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Table:
     name: TableName
@@ -85,6 +108,8 @@ class Table:
     """Other tables with an enforced foreign key to this one."""
     references: tuple[TableName, ...] = ()
     """The tables that its foreign keys point at. A namespace of None is this table's own."""
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    """Its own, and those that point at it, if the dialect `lists_foreign_keys`."""
     denied: tuple[str, ...] = ()
     """The privileges on it that this user lacks, if the catalog tells."""
 

@@ -14,7 +14,7 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Session
 from setu_sql.mysql import protocol, types
 from setu_sql.mysql.connection import literal
-from setu_sql.schema import MARK, Column, Index, Table, TableName
+from setu_sql.schema import MARK, Column, ForeignKey, Index, Table, TableName
 
 _TABLES = """
 SELECT table_schema, table_name, table_type, table_rows, create_time FROM information_schema.tables
@@ -79,11 +79,19 @@ _REFERRERS = """
 SELECT DISTINCT table_name FROM information_schema.referential_constraints
 WHERE unique_constraint_schema = coalesce(%s, DATABASE()) AND referenced_table_name = %s
 """
-_PARENTS = """
-SELECT DISTINCT referenced_table_name FROM information_schema.referential_constraints
-WHERE constraint_schema = coalesce(%s, DATABASE()) AND table_name = %s
-    AND unique_constraint_schema = constraint_schema
+_FOREIGN_KEYS = """
+SELECT constraint_name, NULLIF(k.table_schema, DATABASE()), k.table_name,
+    NULLIF(referenced_table_schema, DATABASE()), k.referenced_table_name, delete_rule, update_rule,
+    column_name, referenced_column_name
+FROM information_schema.referential_constraints r
+JOIN information_schema.key_column_usage k USING (constraint_schema, constraint_name)
+WHERE {} ORDER BY constraint_name, ordinal_position
 """
+_OWN_KEYS = """
+k.table_schema = coalesce(%s, DATABASE()) AND k.table_name = %s
+    AND k.referenced_table_name IS NOT NULL
+"""
+_KEYS_TO = "referenced_table_schema = coalesce(%s, DATABASE()) AND k.referenced_table_name = %s"
 CASCADES = """
 SELECT k.table_schema, k.table_name, constraint_name, column_name, referenced_column_name
 FROM information_schema.referential_constraints r
@@ -166,6 +174,9 @@ def describe_table(session: Session, name: TableName) -> Table | None:
     for index, unique, column in session.run(_TARGET_INDEXES, *name):
         keys[index, bool(unique)].append(column)
     plain = {index: tuple(key) for index, key in keys.items() if all(key)}
+    referrers = () if own else tuple(table for (table,) in session.run(_REFERRERS, *name))
+    outgoing = [] if own else _foreign_keys(session, _OWN_KEYS, name)
+    incoming = _foreign_keys(session, _KEYS_TO, name) if referrers else []
     return Table(
         name=name,
         columns=tuple(
@@ -187,11 +198,22 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         is_view=kind != "BASE TABLE",
         indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),
         constraints={index: key for (index, _), key in plain.items()},
-        referenced_by=() if own else tuple(table for (table,) in session.run(_REFERRERS, *name)),
-        references=()
-        if own
-        else tuple(TableName(None, t) for (t,) in session.run(_PARENTS, *name)),
+        referenced_by=referrers,
+        references=tuple(dict.fromkeys(key.parent for key in outgoing)),
+        foreign_keys=tuple(dict.fromkeys([*outgoing, *incoming])),
     )
+
+
+def _foreign_keys(session: Session, which: str, table: TableName) -> list[ForeignKey]:
+    pairs = defaultdict(list)
+    for *key, column, theirs in session.run(_FOREIGN_KEYS.format(which), *table):
+        pairs[tuple(key)].append((column, theirs))
+    keys = []
+    for (name, *ends, on_delete, on_update), each in pairs.items():
+        columns, theirs = zip(*each, strict=True)
+        child, parent = TableName(*ends[:2]), TableName(*ends[2:])
+        keys.append(ForeignKey(name, child, columns, parent, theirs, on_delete, on_update))
+    return keys
 
 
 def engine_without_transactions(session: Session, name: TableName) -> str | None:

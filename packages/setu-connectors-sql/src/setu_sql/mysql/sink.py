@@ -22,6 +22,8 @@ class MysqlSinkDialect(MysqlDialect):
     max_columns = 1012
     undoes_statements = True
     hash_joins = False
+    lists_foreign_keys = True
+    suspend_foreign_keys = "SET foreign_key_checks = 0", "SET foreign_key_checks = 1"
     # TRUNCATE would commit, and deleted rows would slow every scan until the commit.
     empty_temporary = "DROP TEMPORARY TABLE {}"
     # Until its statistics catch up, a table that is being loaded looks too small for an index.

@@ -18,7 +18,7 @@ from setu_sql import messages
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Session
 from setu_sql.postgres import types
-from setu_sql.schema import Column, Index, Table, TableName
+from setu_sql.schema import Column, ForeignKey, Index, Table, TableName
 
 PARTITIONED = "partitioned table"
 _STREAM_TYPES = {"r": "table", "p": PARTITIONED}
@@ -107,6 +107,7 @@ WHERE confdeltype = 'c' AND confrelid
 
 # A table's comment says that Setu made it. The id outlives a swap, as the oid would not.
 _MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
+_ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 _LOOSE = re.compile(r"(.*\.)?citext|numeric|bpchar|real|double precision|interval.*|jsonb")
 
 _DESCRIBE = """
@@ -149,6 +150,25 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
     JOIN pg_class o ON o.oid = CASE conrelid WHEN c.oid THEN confrelid ELSE conrelid END
     JOIN pg_namespace n ON n.oid = o.relnamespace
     WHERE contype = 'f' AND (conrelid = c.oid OR confrelid = c.oid AND conparentid = 0)
+), (
+    SELECT json_agg(json_build_array(
+        k.conname, ARRAY[cn.nspname, ct.relname], ARRAY(
+            SELECT attname FROM unnest(k.conkey) WITH ORDINALITY u(attnum, place)
+            JOIN pg_attribute USING (attnum) WHERE attrelid = ct.oid ORDER BY place),
+        ARRAY[pn.nspname, pt.relname], ARRAY(
+            SELECT attname FROM unnest(k.confkey) WITH ORDINALITY u(attnum, place)
+            JOIN pg_attribute USING (attnum) WHERE attrelid = pt.oid ORDER BY place),
+        k.confdeltype, k.confupdtype, k.condeferred,
+        has_table_privilege(ct.oid, 'SELECT') AND has_schema_privilege(cn.oid, 'USAGE')
+        AND has_table_privilege(pt.oid, 'SELECT') AND has_schema_privilege(pn.oid, 'USAGE')
+        AND NOT (row_security_active(ct.oid) OR row_security_active(pt.oid))) ORDER BY k.oid)
+    FROM pg_constraint k
+    JOIN pg_class ct ON ct.oid = k.conrelid JOIN pg_namespace cn ON cn.oid = ct.relnamespace
+    JOIN pg_class pt ON pt.oid = k.confrelid JOIN pg_namespace pn ON pn.oid = pt.relnamespace
+    -- A key is repeated for each partition of the other table.
+    WHERE k.contype = 'f' AND c.oid IN (k.conrelid, k.confrelid) AND NOT EXISTS (
+        SELECT FROM pg_constraint whole
+        WHERE whole.oid = k.conparentid AND c.oid IN (whole.conrelid, whole.confrelid))
 ), ARRAY(
     SELECT privilege FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege
     WHERE NOT has_table_privilege(c.oid, privilege)
@@ -258,9 +278,8 @@ def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table 
 
 
 def _table(name: TableName, row: Sequence[Any]) -> Table:
-    oid, is_table, comment, columns, indexes, constraints, foreign, denied, has_children, keeps = (
-        row
-    )
+    oid, is_table, comment, columns, indexes, constraints, foreign, keys, *rest = row
+    denied, has_children, keeps = rest
     mark = _MARK.search(comment or "")
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
     linked = dict.fromkeys((parent, TableName(*other)) for parent, *other in foreign or ())
@@ -277,8 +296,15 @@ def _table(name: TableName, row: Sequence[Any]) -> Table:
         constraints={i.rpartition(".")[2]: key for i, key in named.items()} | (constraints or {}),
         referenced_by=tuple(str(other) for parent, other in linked if not parent),
         references=tuple(other for parent, other in linked if parent),
+        foreign_keys=tuple(map(_foreign_key, keys or ())),
         denied=tuple(denied),
     )
+
+
+def _foreign_key(row: Sequence[Any]) -> ForeignKey:
+    name, child, columns, parent, theirs, on_delete, on_update, deferred, readable = row
+    ends = TableName(*child), tuple(columns), TableName(*parent), tuple(theirs)
+    return ForeignKey(name, *ends, _ACTIONS[on_delete], _ACTIONS[on_update], deferred, readable)
 
 
 def _column(

@@ -19,7 +19,7 @@ from setu_sql.dialect import (
     assignments,
 )
 from setu_sql.locks import Locks
-from setu_sql.postgres import catalog, copy_in, row_errors, types, user_types, wire
+from setu_sql.postgres import catalog, copy_in, foreign_keys, row_errors, types, user_types, wire
 from setu_sql.postgres.connection import PostgresDialect
 from setu_sql.postgres.pooler import AdvisoryLocks
 from setu_sql.schema import (
@@ -84,6 +84,7 @@ class PostgresSinkDialect(PostgresDialect):
     cascades_sql = catalog.CASCADES
     max_columns = 1595
     accepts_text_fallback = True
+    lists_foreign_keys = True
     defers_primary_key = True
     creates_atomically = True
     empty_temporary = "TRUNCATE {}"
@@ -97,6 +98,8 @@ class PostgresSinkDialect(PostgresDialect):
     new_labels = staticmethod(user_types.new_labels)
     user_types = staticmethod(user_types.needed)
     describe_tables = staticmethod(catalog.describe_tables)
+    together = staticmethod(foreign_keys.together)
+    temporary_index = staticmethod(foreign_keys.temporary_index)
     load = staticmethod(copy_in.load)
     data_error = staticmethod(copy_in.data_error)
     try_each_row = staticmethod(row_errors.try_each_row)

@@ -16,6 +16,7 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect, Session, quote_name
 from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.source import statements
+from setu_sql.sqlite import foreign_keys
 from setu_sql.sqlite.types import declared_type, fits_sql
 from setu_sql.values import Logical
 
@@ -48,7 +49,6 @@ _DEFINITION = """
 SELECT name, type, sql FROM main.sqlite_master
 WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view', 'index')
 """
-_PARENTS = 'SELECT DISTINCT "table" FROM pragma_foreign_key_list(?)'
 _TRIGGERS = """
 SELECT 1 FROM main.sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND type = 'trigger'
 """
@@ -196,6 +196,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
     collations = {
         name: each for name in collated if (each := _collation(session.connection, stored, name))
     }
+    keys = foreign_keys.of_table(session, stored)
     return Table(
         name=TableName(None, stored),
         columns=tuple(
@@ -217,7 +218,8 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         keeps_rows=is_table and not (_RESOLVES.search(sql) or session.run(_TRIGGERS, stored)),
         is_view=not is_table,
         indexes=tuple(indexes),
-        references=tuple(TableName(None, parent) for (parent,) in session.run(_PARENTS, stored)),
+        references=tuple(dict.fromkeys(key.parent for key in keys if key.child.name == stored)),
+        foreign_keys=tuple(keys),
     )
 
 

@@ -17,7 +17,7 @@ from setu_sql.connection import Connection
 from setu_sql.dialect import DataError, Session
 from setu_sql.locks import Locks
 from setu_sql.schema import Column, Table, TableName, new_mark
-from setu_sql.sqlite import catalog, types
+from setu_sql.sqlite import catalog, foreign_keys, types
 from setu_sql.sqlite.connection import SqliteDialect
 from setu_sql.sqlite.locks import FileLocks
 
@@ -34,6 +34,9 @@ class SqliteSinkDialect(SqliteDialect):
     max_columns = 1994
     single_writer = True
     hash_joins = False
+    lists_foreign_keys = True
+    enforces_foreign_keys = False
+    for_update = ""
 
     column_type = staticmethod(types.column_type)
     wider_type = staticmethod(types.wider_type)
@@ -90,7 +93,8 @@ class SqliteSinkDialect(SqliteDialect):
         session.run(f"CREATE TABLE {session.table(name)} ({body} /* {new_mark()} */)")
 
     def create_like(self, session: Session, table: Table, name: TableName, indexes: bool) -> None:
-        session.run(f"CREATE TABLE {session.table(name)} {catalog.table_body(session, table)}")
+        body = foreign_keys.without(catalog.table_body(session, table))
+        session.run(f"CREATE TABLE {session.table(name)} {body}")
         have = catalog.describe_table(session, name)
         for index in table.indexes:
             if have and index.unique and index not in have.indexes:
