@@ -27,6 +27,8 @@ from setu_rest.login import Login
 from setu_rest.option_types import SENSITIVE, reveal
 
 _REDIRECTS, _LONGEST_WAIT, _LONGEST_BACKOFF = 10, 60.0, 30.0
+_UNIX_TIMES = 1e9
+"""From here up, a number is a moment and not a wait."""
 _PASSING = 408, 425, 429, 500, 502, 503, 504
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "setu"}
 _LOG = logging.getLogger("httpx")
@@ -37,7 +39,7 @@ class Reply:
     url: httpx.URL
     """Where it came from after any redirects, without the API key."""
     document: Any
-    next_link: str | None
+    headers: httpx.Headers
 
 
 def shown(url: httpx.URL) -> str:
@@ -129,13 +131,11 @@ class Client:
                 body = None if status == 303 else body
             elif status == 401 and not renewed and self.is_home(url) and self._login.forget():
                 renewed = True
-            elif status in empty_statuses:
-                return Reply(url, None, None)
+            elif status in empty_statuses and not _asks_to_wait(response):
+                return Reply(url, None, httpx.Headers())
             else:
                 document = self._document(url, response, content, self.is_home(url))
-                links = response.links.values()
-                following = (each["url"] for each in links if "next" in each.get("rel", "").split())
-                return Reply(url, document, next(following, None))
+                return Reply(url, document, response.headers)
         raise setu.FatalError(f"{shown(url)} redirects more than {_REDIRECTS} times; check url")
 
     def _request(self, url: httpx.URL, body: Mapping[str, Any] | None) -> httpx.Request:
@@ -210,10 +210,13 @@ class Client:
         login: bool = False,
     ) -> Any:
         where, status = shown(url), response.status_code
-        if not response.is_success:
+        unready = status == 202 and (
+            bytes(content).strip() in (b"", b"{}") or _asks_to_wait(response)
+        )
+        if unready or not response.is_success:
             said = self._clean(content.decode(errors="replace"))
             answer = f"{where} answered {status}{f' ({said})' * bool(said)}"
-            if status in _PASSING:
+            if unready or status in _PASSING or _asks_to_wait(response):
                 wait = retry_after(response.headers)
                 remedy = f"it asks for a wait of {wait:.0f} s" if wait else "try again later"
                 raise setu.TransientError(f"{answer}; {remedy}", wait)
@@ -250,16 +253,37 @@ def _certificates() -> ssl.SSLContext:
 
 
 def with_params(url: httpx.URL, params: Mapping[str, Any]) -> httpx.URL:
-    return url.copy_merge_params(dict(params)) if params else url
+    """The rest of the query stays as it is spelled: it may be signed, or hold a `;`."""
+    if not params:
+        return url
+    pairs = url.query.decode().split("&")
+    kept = [pair for pair in pairs if unquote_plus(pair.partition("=")[0]) not in params]
+    query = "&".join(filter(None, [*kept, str(httpx.QueryParams(dict(params)))]))
+    return url.copy_with(query=query.encode() or None)
+
+
+def _asks_to_wait(response: httpx.Response) -> bool:
+    """Some APIs refuse with 403 when a rate limit is reached, and say so only in a header."""
+    status, headers = response.status_code, response.headers
+    spent = status in (403, 429) and _quota(headers, "Remaining") == "0"
+    return spent or (status != 401 and "Retry-After" in headers)
+
+
+def _quota(headers: httpx.Headers, part: str) -> str:
+    names = (f"{prefix}-{part}" for prefix in ("RateLimit", "X-RateLimit", "X-Rate-Limit"))
+    return next((headers[name].strip() for name in names if name in headers), "")
 
 
 def retry_after(headers: httpx.Headers) -> float:
-    """The seconds that the header asks for; 0 if it is missing, past or nonsense."""
+    """The seconds that the headers ask for; 0 if that is missing, past or nonsense."""
     text = headers.get("Retry-After", "").strip()
-    if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text):
-        return float(text)
+    if not text and _quota(headers, "Remaining") == "0":
+        text = _quota(headers, "Reset")
     with suppress(ValueError, OverflowError):
+        sent = parsedate_tz(headers.get("Date", ""))  # the server's clock may not be ours
+        now = mktime_tz(sent) if sent else time.time()
+        if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text):
+            return float(text) if float(text) < _UNIX_TIMES else max(0.0, float(text) - now)
         if moment := parsedate_tz(text):
-            sent = parsedate_tz(headers.get("Date", ""))  # the server's clock may not be ours
-            return max(0.0, mktime_tz(moment) - (mktime_tz(sent) if sent else time.time()))
+            return max(0.0, mktime_tz(moment) - now)
     return 0.0

@@ -14,15 +14,16 @@ import setu
 from setu_rest import records
 from setu_rest.client import Client, Reply, shown, with_params
 from setu_rest.config import ByHeader, ByLink, ByOffset, ByPage, ByToken, OnePage, Resource
+from setu_rest.envelope import Envelope, header_link
 from setu_rest.records import Record
 
 _Paged = ByPage | ByOffset | ByToken | ByLink | ByHeader
 _REMEMBERED = 8
-_MORE_FIELDS = "has_more", "hasMore", "next", "next_cursor", "next_page", "nextPageToken"
 
 
 class PagePosition(NamedTuple):
-    """A page to fetch, as JSON. `at` is a page number, offset, token or link."""
+    """A page to fetch, as JSON. `at` is a page number, offset, token or link, or else the
+    parameter that a convention asks for."""
 
     number: int = 0
     at: Any = None
@@ -32,6 +33,9 @@ class PagePosition(NamedTuple):
     """A digest of the page before; `short` says whether an earlier one was longer."""
     short: bool = False
     largest: int = 0
+    counted: int = 0
+    total: int = 0
+    """With no `paging`: the records so far, and the first page's count of them all."""
 
 
 def digest(value: object) -> str:
@@ -59,10 +63,16 @@ class Pages:
         visited = set(mark.visited if mark else ())
         while mark is not None:
             url, (reply, found) = self._request(mark)[0], self._fetch(mark)
-            at = None if isinstance(paging, OnePage) else self._next(paging, mark, reply, found)
-            if at is None:
-                self._check_last(reply, found)
             page, here = found or [], digest(mark.at or str(url))
+            envelope = Envelope(reply, self.resource.records, page)
+            if self.resource.paging is None:
+                link = envelope.link()
+                at = str(self.client.link(reply.url, link)[0]) if link else envelope.token()
+            else:
+                at = None if isinstance(paging, OnePage) else self._next(paging, mark, reply, found)
+            if at is None:
+                self._check_records(reply, found)
+                self._check_no_way_on(mark, reply, envelope)
             visited.add(here)
             if at is not None and digest(at) in visited:
                 self._check_loop(mark, at, reply, page)
@@ -79,6 +89,8 @@ class Pages:
                         "one before; check paging.param, or give paging.has_more or a total"
                     )
                 page, at = [], None  # some APIs answer any page past the end with the last
+            if at is None:
+                self._check_whole(mark, reply, envelope)
             following = None
             if at is not None and not isinstance(paging, OnePage):
                 if mark.number + 1 >= paging.max_pages:
@@ -88,7 +100,10 @@ class Pages:
                     )
                 recent = (*mark.visited, here)[-_REMEMBERED:]
                 short, largest = len(page) < mark.largest, max(len(page), mark.largest)
-                following = PagePosition(mark.number + 1, at, recent, content, short, largest)
+                counts = mark.counted + envelope.count, _total(mark, envelope)
+                following = PagePosition(
+                    mark.number + 1, at, recent, content, short, largest, *counts
+                )
             yield mark, page, following
             mark = following
 
@@ -105,8 +120,10 @@ class Pages:
             fields[paging.param] = paging.start if mark.at is None else mark.at
         elif isinstance(paging, ByToken) and mark.at is not None:
             fields[paging.param] = mark.at
+        elif isinstance(mark.at, dict):
+            fields |= mark.at
         body = None if self.body is None else {**self.body, **fields}
-        if mark.at is not None and not isinstance(paging, ByPage | ByOffset | ByToken):
+        if isinstance(mark.at, str) and not isinstance(paging, ByToken):
             link = httpx.URL(mark.at)  # it has all the parameters but those that are credentials
             secret = self.client.link(self.url, str(self.url))[1]
             return with_params(link, secret) if self.client.is_home(link) else link, body
@@ -127,7 +144,7 @@ class Pages:
             if more and not step:
                 raise self._lost(reply, "is empty, yet there is more", "size")
             return at if (bool(found) if more is None else more) else None
-        pointer = reply.next_link if isinstance(paging, ByHeader) else _last(paging.next, reply)
+        pointer = header_link(reply) if isinstance(paging, ByHeader) else _last(paging.next, reply)
         if pointer is None or pointer is False or pointer == "":
             if more:
                 raise self._lost(reply, "says there is more, but not where", "next")
@@ -145,6 +162,11 @@ class Pages:
             raise self._lost(
                 reply, "says there is more, but points to a page that was read", "next"
             )
+        if isinstance(at, dict):
+            raise setu.ConfigError(
+                f"{shown(reply.url)} has more pages, but the parameter {next(iter(at))} does not "
+                "lead to them; describe them under paging"
+            )
         if not (isinstance(paging, ByToken) and page and at == mark.at):
             return
         if digest(page) == mark.content and not mark.short:
@@ -155,8 +177,7 @@ class Pages:
                 "not be retried; page it in another way, such as by the last record's id"
             )
 
-    def _check_last(self, reply: Reply, found: list[Record] | None) -> None:
-        """Ending here by mistake would pass off a part of the stream as the whole."""
+    def _check_records(self, reply: Reply, found: list[Record] | None) -> None:
         fields = reply.document if isinstance(reply.document, dict) else {}
         if found is None and not self.resource.records_optional:
             raise setu.FatalError(
@@ -164,12 +185,45 @@ class Pages:
                 f"{', '.join(list(fields)[:10]) or 'a list or a value'}; correct records, or set "
                 "records_optional if the API leaves it out of an empty page"
             )
-        unpaged = self.resource.paging is None and self.resource.records != "$"
-        if unpaged and (sign := next(filter(fields.get, _MORE_FIELDS), None)):
-            raise setu.ConfigError(
-                f"{shown(reply.url)} has more pages, by its field {sign}; describe them under "
-                "paging, or give paging: {type: none} to read only the first"
+
+    def _check_no_way_on(self, mark: PagePosition, reply: Reply, envelope: Envelope) -> None:
+        """Once pages have been followed, their last may well carry a token of another kind."""
+        paging = self.resource.paging
+        if mark.number or isinstance(paging, OnePage | ByPage | ByOffset):
+            return
+        if paging is None:
+            sign = envelope.pointer() or envelope.flag() or envelope.hint()
+        else:
+            stated = not isinstance(paging, ByHeader) and records.find(paging.next, reply.document)
+            sign = None if stated or paging.has_more else envelope.pointer()
+        if sign:
+            raise self._more(reply, sign)
+
+    def _check_whole(self, mark: PagePosition, reply: Reply, envelope: Envelope) -> None:
+        """Ending here by mistake would pass off a part of the stream as the whole."""
+        paging = self.resource.paging
+        if isinstance(paging, OnePage) or (paging and paging.has_more):
+            return
+        if sign := envelope.flag():
+            raise self._more(reply, sign)
+        # The smaller of two counts, since records may come or go during the read.
+        (label, last), read = envelope.total(), mark.counted + envelope.count
+        if paging is None and read < (total := min(last, _total(mark, envelope))):
+            if not mark.number:
+                raise self._more(reply, f"{label} ({total:,}, and {read:,} came)")
+            raise setu.FatalError(
+                f"the pages of {shown(reply.url)} end after {read:,} records, but its {label} "
+                f"says {total:,}; if the API caps a listing, ask for less at a time; if it only "
+                "estimates, describe its pages under paging"
             )
+
+    def _more(self, reply: Reply, sign: str) -> setu.ConfigError:
+        remedy = (
+            "correct paging, or name what marks the last page as paging.has_more"
+            if self.resource.paging
+            else "describe them under paging, or give paging: {type: none} to read only the first"
+        )
+        return setu.ConfigError(f"{shown(reply.url)} has more pages, by its {sign}; {remedy}")
 
     def _flag(self, path: str | None, reply: Reply) -> bool | None:
         if (value := _last(path, reply)) is None:
@@ -187,6 +241,10 @@ class Pages:
 
     def _lost(self, reply: Reply, problem: str, option: str) -> setu.FatalError:
         return setu.FatalError(f"a page of {shown(reply.url)} {problem}; check paging.{option}")
+
+
+def _total(mark: PagePosition, envelope: Envelope) -> int:
+    return mark.total if mark.number else envelope.total()[1]
 
 
 def _last(path: str | None, reply: Reply) -> Any:

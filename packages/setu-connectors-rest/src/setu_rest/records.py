@@ -40,6 +40,11 @@ def find(path: str, document: Any) -> list[Any]:
     return list(_compiled(path).findall(document)) if isinstance(document, dict | list) else []
 
 
+def container(path: str) -> str:
+    """The start of a path, up to its first wildcard or filter."""
+    return re.split(r"\[\*|\[\?|\.\*|\.\.", path)[0]
+
+
 def extract(name: str, path: str | None, document: Any) -> list[Record] | None:
     """The records of one reply, or None if it has no place for them."""
     if document in (None, {}, []):
@@ -48,8 +53,7 @@ def extract(name: str, path: str | None, document: Any) -> list[Record] | None:
         found = _unaided(name, document)
     else:
         found = find(path, document)
-        container = re.split(r"\[\*|\[\?|\.\*|\.\.", path)[0]
-        if not (found or find(container, document)):
+        if not (found or find(container(path), document)):
             return None
         if not path.endswith("[*]"):
             found = [each for one in found for each in (one if isinstance(one, list) else [one])]
