@@ -10,6 +10,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, field_validator
 
 import setu
+from setu_sql.choices import Choice
 from setu_sql.urls import ORACLE_PARAMETERS, is_libpq_parameter
 
 _POSTGRES_SCHEME = re.compile(r"(?i)^postgres(ql)?(\+\w+)?://")
@@ -53,6 +54,28 @@ class ParallelSourceConfig(SourceConfig):
     part_rows: int = Field(
         250_000, ge=1, description="The fewest rows worth a part of their own, to read in parallel."
     )
+
+
+class SubsetConfig(setu.Config):
+    """The options of a source whose dialect has `row_hash`."""
+
+    subset: tuple[str, ...] = Field(
+        (),
+        description="Read only some rows, those that belong to them, and all that these refer to. "
+        "Each is TABLE:N%, TABLE:CONDITION or TABLE:all.",
+    )
+
+    @field_validator("subset", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @field_validator("subset")
+    @classmethod
+    def _each_a_choice(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        for each in given:
+            Choice.parse(each)
+        return given
 
 
 class RowSecurityConfig(setu.Config):
@@ -111,7 +134,7 @@ class PostgresConfig(setu.Config):
         return setu.escape_url(_POSTGRES_SCHEME.sub("postgresql://", url), is_libpq_parameter)
 
 
-class PostgresSourceConfig(RowSecurityConfig, ParallelSourceConfig, PostgresConfig):
+class PostgresSourceConfig(SubsetConfig, RowSecurityConfig, ParallelSourceConfig, PostgresConfig):
     pass
 
 
@@ -127,7 +150,7 @@ class MysqlConfig(setu.Config):
     _url = _url_validator("mysql", "[^/]*/[^/?]+", "mysql://user:password@host:3306/database")
 
 
-class MysqlSourceConfig(ParallelSourceConfig, MysqlConfig):
+class MysqlSourceConfig(SubsetConfig, ParallelSourceConfig, MysqlConfig):
     zero_dates: Literal["reject", "null"] = Field(
         "reject",
         description="What becomes of a date that is no day, such as 0000-00-00 or 2022-11-00: its "
@@ -272,7 +295,7 @@ class SqliteConfig(setu.Config):
         return os.path.realpath(os.path.expanduser(path))
 
 
-class SqliteSourceConfig(SourceConfig, SqliteConfig):
+class SqliteSourceConfig(SubsetConfig, SourceConfig, SqliteConfig):
     pass
 
 

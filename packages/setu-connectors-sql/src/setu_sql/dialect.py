@@ -366,6 +366,24 @@ class Dialect:
         now: datetime = rows(connection, self.clock_sql)[0][0]
         return now if now.tzinfo else now.replace(tzinfo=UTC)
 
+    # Reading related tables, for subsets and masks
+
+    references_sql: str | None = None
+    """A query for the columns of each foreign key, in their order. A row has the key's name, the
+    qualified names of the child and the parent, a child's column and the parent's."""
+    unique_columns_sql: str | None = None
+    """A query for the table's qualified name and the column's, for each in a unique index."""
+    row_address: tuple[str, ...] = ()
+    """The system columns that tell rows apart, if subqueries joined by OR can be slow."""
+    recurses_once = False
+    """Whether a recursive query may name itself only once. It then joins a LATERAL union."""
+    max_expansions: int | None = None
+    """If a WITH query is parsed anew wherever it is named, how many times a statement may do so."""
+
+    def row_hash(self, columns: Sequence[ColumnRef]) -> str:
+        """A number from 0 to 2**32 - 1, evenly spread, that depends only on these values."""
+        raise NotImplementedError
+
     # Writing: column types
 
     accepts_text_fallback = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +13,7 @@ import setu
 from setu_sql.config import MysqlSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select, number_literal
-from setu_sql.mysql import catalog, protocol, types
+from setu_sql.mysql import catalog, constraints, protocol, types
 from setu_sql.mysql.connection import MysqlDialect, literal
 from setu_sql.source import partitions, statements
 
@@ -32,9 +32,15 @@ def _is_real_day(date: str) -> str:
 
 class MysqlSourceDialect(MysqlDialect):
     config: MysqlSourceConfig
-    session_settings = "sql_mode = '', transaction_read_only = 1"
+    # A subset follows a chain of references to its end, which it reaches since no row comes twice.
+    session_settings = (
+        "sql_mode = '', transaction_read_only = 1, cte_max_recursion_depth = 4294967295"
+    )
     clock_sql = "SELECT UTC_TIMESTAMP(6)"
     open_transactions_sql = _OPEN_TRANSACTIONS
+    references_sql = constraints.REFERENCES
+    unique_columns_sql = constraints.UNIQUE_COLUMNS
+    max_expansions = 2_000
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
     view_query = staticmethod(catalog.view_query)
@@ -64,6 +70,10 @@ class MysqlSourceDialect(MysqlDialect):
             return f"CAST({column.sql} AS DOUBLE)"
         padded = " zerofill" in (setu.native_type(column.field) or "") and name not in types.TEXTS
         return f"{column.sql} + 0" if name == "bit" or padded else column.sql
+
+    def row_hash(self, columns: Sequence[ColumnRef]) -> str:
+        values = ", ".join(f"SHA2(CAST({column.sql} AS BINARY), 256)" for column in columns)
+        return f"CAST(CONV(LEFT(SHA2(CONCAT_WS(',', {values}), 256), 8), 16, 10) AS UNSIGNED)"
 
     def key_column(self, column: ColumnRef) -> str:
         """An enum sorts by its labels' places, and compares by their text."""

@@ -38,7 +38,7 @@ FROM pg_catalog.pg_attribute a WHERE a.attrelid = %s::regclass AND a.attname = %
 
 class PostgresSource(PostgresChangeSource):
     def key_order(self, stream: setu.Stream) -> str | None:
-        if not stream.key or stream.definition:
+        if not stream.key or stream.definition or self._subset.covers(stream):
             return None
         table = self._dialect.table(stream.namespace, stream.name)
         with self._pool.borrow() as connection:
@@ -84,7 +84,7 @@ class PostgresSource(PostgresChangeSource):
         row = f'pg_catalog.hashtextextended(ROW({", ".join(texts)})::text COLLATE "C", 0)'
         outputs = [f"0 + {part(0, len(parts))}", "count(*)", f"sum({row})"]
         bounds = self._bounds(stream, KeyRange(parts[0].after, parts[-1].upto))
-        select = statements.select(dialect, stream, outputs, bounds)
+        select = statements.select(dialect, self._subset.narrow(stream), outputs, bounds)
         with self._pool.borrow() as connection:
             grouped = select + (" GROUP BY 1" if len(parts) > 1 else "")
             found = {n: setu.RangeHash(c, str(h or 0)) for n, c, h in _read(connection, grouped)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from setu_sql import messages
 from setu_sql.config import PostgresSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select
-from setu_sql.postgres import catalog, copy_out, wire
+from setu_sql.postgres import catalog, constraints, copy_out, wire
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, READER, PostgresDialect
 from setu_sql.postgres.types import base_type
 from setu_sql.source.cursors import UNTRACEABLE
@@ -57,6 +57,10 @@ class PostgresSourceDialect(PostgresDialect):
     exports_snapshots = True
     clock_sql = "SELECT pg_catalog.clock_timestamp()"
     open_transactions_sql = _OPEN_TRANSACTIONS
+    references_sql = constraints.REFERENCES
+    unique_columns_sql = constraints.UNIQUE_COLUMNS
+    row_address = ("tableoid", "ctid")
+    recurses_once = True
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
 
@@ -165,6 +169,10 @@ class PostgresSourceDialect(PostgresDialect):
         if column.field.type == pa.binary():
             return f"pg_catalog.encode({column.sql}, 'hex')"
         return f"{column.sql}::numeric" if base_type(column.field) == "money" else column.sql
+
+    def row_hash(self, columns: Sequence[ColumnRef]) -> str:
+        row = f'ROW({", ".join(column.sql for column in columns)})::text COLLATE "C"'
+        return f"(pg_catalog.hashtextextended({row}, 0) & 4294967295)"
 
     def key_literal(self, field: pa.Field, value: str) -> str:
         return f"{self.literal(value)}::{base_type(field)}"

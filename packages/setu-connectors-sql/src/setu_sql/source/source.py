@@ -21,8 +21,9 @@ from setu_sql.config import ParallelSourceConfig, RowSecurityConfig, SourceConfi
 from setu_sql.connection import Connection
 from setu_sql.dialect import Dialect, Fetched, Key, Select
 from setu_sql.pool import Pool
-from setu_sql.source import cursors, statements
+from setu_sql.source import constraints, cursors, statements
 from setu_sql.source.snapshots import Snapshots
+from setu_sql.source.subset.subset import Subset
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class SqlSource:
         self._part_rows = config.part_rows if isinstance(config, ParallelSourceConfig) else None
         self._visible_rows = isinstance(config, RowSecurityConfig) and config.row_security != "stop"
         self._pool = Pool(dialect)
+        self._subset = Subset(dialect, self._pool)
         self._snapshots = Snapshots(dialect)
 
     @property
@@ -89,7 +91,7 @@ class SqlSource:
 
     def _refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
         """Rows that a policy hides would be taken for deleted ones."""
-        stream = self._dialect.refine(connection, stream)
+        stream = self._subset.describe(connection, self._dialect.refine(connection, stream))
         if self._dialect.has_row_policy(connection, stream):
             stream = replace(stream, warnings=(*stream.warnings, messages.ROW_SECURITY))
         if messages.ROW_SECURITY in stream.warnings and not self._visible_rows:
@@ -131,12 +133,19 @@ class SqlSource:
         with self._pool.borrow() as connection:
             return self._dialect.view_query(connection, namespace, name)
 
+    def references(self) -> Sequence[setu.Reference]:
+        return constraints.references(self._dialect, self._pool)
+
+    def unique_columns(self) -> set[tuple[str, str]]:
+        sql = self._dialect.unique_columns_sql
+        return {(table, column) for table, column in self._pool.run(sql)} if sql else set()
+
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         stream, cuts = request.stream, list[Key]()
         self._snapshots.reset(stream)
         # The few rows above a watermark are best found once, by the cursor's index.
         few = request.limit is not None or (request.window and request.window.low is not None)
-        if stream.key and self._part_rows and not few:
+        if stream.key and self._part_rows and not (few or self._subset.covers(stream)):
             with self._pool.borrow() as connection:
                 cuts += self._dialect.boundaries(connection, stream, self._part_rows)
         ends = zip([None, *cuts], [*cuts, None], strict=True)
@@ -167,7 +176,8 @@ class SqlSource:
         order = statements.key_order(dialect, stream)
 
         def sql(outputs: Iterable[str]) -> str:
-            return statements.select(dialect, stream, outputs, conditions, order, request.limit)
+            rows = self._subset.narrow(stream)
+            return statements.select(dialect, rows, outputs, conditions, order, request.limit)
 
         return Select(
             sql=sql(map(dialect.output, columns)),
@@ -176,7 +186,8 @@ class SqlSource:
             schema=pa.schema([column.field for column in columns]),
             stream=stream,
             ordered=bool(order),
-            filtered=bool(request.where or (request.window and request.window.low is not None)),
+            filtered=self._subset.covers(stream)
+            or bool(request.where or (request.window and request.window.low is not None)),
             batch_rows=request.batch_rows,
             batch_bytes=request.batch_bytes,
         )
@@ -192,6 +203,7 @@ class SqlSource:
             return cursors.candidates(stream, self._dialect.indexed_columns(connection, stream))
 
     def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
+        self._subset.refuse("--cursor")
         self._snapshots.reset(stream)  # an older one would lack rows below the horizon
         with self._pool.borrow() as connection:
             return cursors.horizon(self._dialect, connection, stream, window, memo, self._zone)

@@ -25,6 +25,11 @@ def compared_as(field: pa.Field) -> pa.DataType:
     return pa.decimal256(76, 28) if setu.logical_type(field) == "decimal" else field.type
 
 
+def words(sql: str) -> list[str]:
+    """Its names, literals and marks, without comments."""
+    return [token[0] for token in _TOKEN.finditer(sql) if not token["blank"]]
+
+
 def one_statement(query: str) -> str:
     """`query` without the semicolons and comments at its end, so that it can be a subquery."""
     tokens = [token for token in _TOKEN.finditer(query) if not token["blank"]]

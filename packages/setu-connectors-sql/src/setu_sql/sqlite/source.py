@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from hashlib import sha256
 from operator import itemgetter, length_hint
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Select, quote_text
-from setu_sql.sqlite import catalog, types
+from setu_sql.sqlite import catalog, constraints, types
 from setu_sql.sqlite.connection import SqliteDialect
 
 _PYTHON_VALUES = 200_000
@@ -22,6 +23,9 @@ _PYTHON_VALUES = 200_000
 class SqliteSourceDialect(SqliteDialect):
     row_values = True
     refine = catalog.refine
+    references_sql = constraints.REFERENCES
+    unique_columns_sql = constraints.UNIQUE_COLUMNS
+    max_expansions = 2_000
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
     view_query = staticmethod(catalog.view_query)
@@ -39,6 +43,10 @@ class SqliteSourceDialect(SqliteDialect):
         rows(connection, "SELECT count(*) FROM sqlite_master")  # fails unless it is a database
         connection.create_function("setu_real", 1, float.fromhex, deterministic=True)
         connection.create_function("setu_text", 1, bytes.decode, deterministic=True)
+        connection.create_function("setu_hash", 1, _hash, deterministic=True)
+
+    def row_hash(self, columns: Sequence[ColumnRef]) -> str:
+        return f"setu_hash({' || '.join(f'quote({column.sql})' for column in columns)})"
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         schema = select.schema
@@ -93,6 +101,10 @@ def _take(cursor: sqlite3.Cursor, select: Select) -> list[Any]:
         size += sum(sum(map(length_hint, map(itemgetter(place), more))) for place in wide)
         step = max(1, min(2 * step, 128, (select.batch_bytes - size) * len(rows) // (size + 1)))
     return rows
+
+
+def _hash(text: str) -> int:
+    return int.from_bytes(sha256(text.encode()).digest()[:4])
 
 
 def _as_json(value: Any) -> Any:

@@ -158,6 +158,25 @@ class VerbatimSource(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class Reference:
+    """A foreign key. `child` and `parent` are the qualified names of streams."""
+
+    child: str
+    columns: tuple[str, ...]
+    parent: str
+    parent_columns: tuple[str, ...]
+
+
+@runtime_checkable
+class ConstraintDescriber(Protocol):
+    def references(self) -> Sequence[Reference]:
+        """The foreign keys of every stream."""
+
+    def unique_columns(self) -> Collection[tuple[str, str]]:
+        """The stream's qualified name and the column's, for each column in a unique key."""
+
+
 @runtime_checkable
 class RateLimited(Protocol):
     def rate_limit(self) -> tuple[float, int] | None:

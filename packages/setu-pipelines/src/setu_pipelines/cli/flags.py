@@ -76,6 +76,13 @@ selection_options = together(
     ),
     option("--where", metavar="EXPR", help="Keep the rows for which this SQL is true."),
     option("--limit", type=int, metavar="N", help="Take at most this many rows of each stream."),
+    option(
+        "--subset",
+        multiple=True,
+        metavar="TABLE:N%|TABLE:CONDITION",
+        callback=lambda ctx, param, given: list(given),
+        help="Take these rows, those that belong to them, and all that these refer to.",
+    ),
     source_option,
     destination_option,
 )

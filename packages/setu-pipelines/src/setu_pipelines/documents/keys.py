@@ -32,8 +32,9 @@ def _expanded(value: Any, where: Where, resolver: Resolver) -> Any:
         return [_expanded(item, (*where, n), resolver) for n, item in enumerate(value)]
     if not isinstance(value, str):
         return value
+    in_source_sql = key == "query" or where[0] == "subset"
     text = resolver.text(
-        value, where, "query" if key == "query" else "step" if key == "where" else None
+        value, where, "query" if in_source_sql else "step" if key == "where" else None
     )
     if top == "openlineage" and not text.startswith(("http://", "https://")):
         return resolver.allowed_path(text, where)

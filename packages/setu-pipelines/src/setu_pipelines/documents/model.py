@@ -164,6 +164,11 @@ class Document(_Keys):
         default={},
         description="Names or wildcards, each with its settings; by default every stream.",
     )
+    subset: Names = Field(
+        default=[],
+        description="Copy these rows, those that belong to them, and all that these refer to. "
+        "Each is TABLE:N%, TABLE:CONDITION or TABLE:all.",
+    )
     prefix: str = Field(default="", description="Text to put before each target's name.")
     parallel: int | None = Field(default=None, ge=1, le=256, description="Parts to copy at once.")
     batch_rows: int | None = Field(default=None, ge=1, description="The most rows in a batch.")

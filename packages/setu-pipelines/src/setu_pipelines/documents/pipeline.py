@@ -21,6 +21,7 @@ from setu_pipelines.documents.keys import ENDPOINTS, read_keys
 from setu_pipelines.documents.model import Document, StreamSettings
 from setu_pipelines.documents.resolver import Resolver
 from setu_pipelines.documents.steps import PlacedStep, last_steps, leading_steps, written_steps
+from setu_pipelines.documents.subset import with_subset
 
 _TUNING = "parallel", "batch_rows", "commit_seconds", "retries", "max_rows_per_second"
 
@@ -141,7 +142,7 @@ def build_pipeline(
     inherited = written_steps(resolver, shared.steps, ("defaults",))
     last = last_steps(resolver, document)
     steps: dict[str | None, list[PlacedStep]] = {}
-    streams = {}
+    streams, settings = {}, []
     every: Mapping[Any, StreamSettings] = document.streams or {None: StreamSettings()}
     for written, own in every.items():
         where: Where = ("streams", written)
@@ -151,6 +152,9 @@ def build_pipeline(
         leading = leading_steps(resolver, merged, {key: (*where, key) for key in given})
         steps[selector] = leading + inherited + written_steps(resolver, own.steps, where)
         streams[selector] = _stream_options(merged, steps[selector] + last)
+        settings.append(merged)
+    if "source" in endpoints:
+        endpoints["source"] = with_subset(resolver, document, endpoints["source"], settings)
 
     known = resolver.used | set(declared)
     for name in sorted(params.keys() - known):

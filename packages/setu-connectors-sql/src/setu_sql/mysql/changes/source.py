@@ -21,6 +21,7 @@ class MysqlSource(SqlSource):
         self._decode = partial(types.decode, zero_dates=dialect.config.zero_dates)
 
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
+        self._subset.refuse("--cdc")
         with self._pool.borrow() as connection:
             return preflight.problems(self._dialect, connection, request)
 

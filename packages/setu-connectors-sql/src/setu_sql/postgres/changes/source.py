@@ -38,6 +38,7 @@ class PostgresChangeSource(SqlSource):
         self._lock = threading.Lock()
 
     def check_changes(self, request: setu.ChangeRequest) -> Sequence[str]:
+        self._subset.refuse("--cdc")
         with self._pool.borrow() as connection:
             pooled = connection.local_settings
             problems = preflight.problems(connection, request)

@@ -1,0 +1,20 @@
+"""The foreign and unique keys of a source, from the views that show them to any reader."""
+
+REFERENCES = """
+SELECT k.constraint_name, CONCAT(k.table_schema, '.', k.table_name),
+    CONCAT(c.table_schema, '.', c.table_name), k.column_name, c.column_name
+FROM information_schema.key_column_usage k
+JOIN (
+    SELECT DISTINCT table_schema, table_name, column_name FROM information_schema.columns
+    WHERE table_schema = DATABASE()
+) c ON c.table_schema = k.referenced_table_schema AND c.table_name = k.referenced_table_name
+    AND c.column_name = k.referenced_column_name
+WHERE k.table_schema = DATABASE() ORDER BY k.ordinal_position
+"""
+
+UNIQUE_COLUMNS = """
+SELECT CONCAT(table_schema, '.', table_name), c.column_name FROM information_schema.statistics i
+JOIN information_schema.columns c USING (table_schema, table_name)
+WHERE table_schema = DATABASE() AND NOT non_unique
+    AND (i.column_name = c.column_name OR LOCATE(CONCAT('`', c.column_name, '`'), i.expression))
+"""

@@ -1,0 +1,1 @@
+"""A part of a database in which every foreign key holds."""
