@@ -197,6 +197,7 @@ def test_overwrite_swaps_only_when_nothing_hangs_on_the_table(to_postgres, hangi
 def test_overwrite_of_a_referenced_table_is_refused(to_postgres):
     to_postgres.copy({"id": [1]})
     to_postgres.sql("CREATE TABLE child (id bigint REFERENCES t ON DELETE CASCADE)")
+    to_postgres.sql("INSERT INTO child VALUES (1)")
     with pytest.raises(setu.ConfigError, match=r"foreign keys of public\.child"):
         to_postgres.copy({"id": [2]}, mode="overwrite")
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import setu
-from setu_sql.schema import Column, Table
+from setu_sql.schema import Column, ForeignKey, Table
 
 ROW_SECURITY = "row-level security applies to this user"
 HIDDEN_ROWS = (
@@ -15,6 +17,18 @@ HIDDEN_ROWS = (
 
 def rename_step(name: str, new: str) -> str:
     return f"add the step `select: {{rename: {{{name!r}: {new}}}}}`"
+
+
+def other_spelling(key: Sequence[str]) -> str:
+    return (
+        f"{', '.join(key)}: the target takes this key for another that is spelled "
+        "differently; give the column an exact collation, or spell keys alike in a step, "
+        "or add --full-refresh once if the key was renamed"
+    )
+
+
+def no_parent(key: ForeignKey) -> str:
+    return f"{', '.join(key.columns)}: this foreign key points at no row of {key.parent}"
 
 
 def unreadable(name: str, type: str) -> setu.ConfigError:

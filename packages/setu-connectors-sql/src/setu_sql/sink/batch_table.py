@@ -14,8 +14,8 @@ from setu_sql.sink.migration import drop
 class BatchTable:
     def __init__(self, session: Session, columns: Sequence[Column]) -> None:
         self._dialect, self._session, self._columns = session.dialect, session, columns
-        self._name = TableName(None, f"_setu_incoming_{id(self):x}")
-        self.quoted = session.table(self._name)
+        self.name = TableName(None, f"_setu_incoming_{id(self):x}")
+        self.quoted = session.table(self.name)
         self._made = self._used = False
         self._transaction = 0
 
@@ -37,11 +37,11 @@ class BatchTable:
         self.make()
         self._used = True
         if rows.num_rows:
-            self._dialect.load(self._session, self._name, columns, [rows[c.name] for c in columns])
+            self._dialect.load(self._session, self.name, columns, [rows[c.name] for c in columns])
 
     def close(self) -> None:
         if self._made and self._dialect.keeps_temporary:
-            drop(self._session, self._name)
+            drop(self._session, self.name)
         self._made = False
 
     def _forget_if_ended(self) -> None:

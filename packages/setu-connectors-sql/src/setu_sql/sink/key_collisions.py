@@ -10,6 +10,7 @@ from functools import partial
 import pyarrow as pa
 
 import setu
+from setu_sql import messages
 from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column, Table
 from setu_sql.sink.batch_table import BatchTable
@@ -71,11 +72,7 @@ class KeyCollisions:
         alike = session.run(_collisions_sql(session.dialect, self.incoming.quoted, key, stored))
         found = _classify(rows, key, alike, distinct)
         for row in found.refused:
-            reasons[row].append(
-                f"{', '.join(names)}: the target takes this key for another that is spelled "
-                "differently; give the column an exact collation, or spell keys alike in a step, "
-                "or add --full-refresh once if the key was renamed"
-            )
+            reasons[row].append(messages.other_spelling(names))
         turns = defaultdict(list)
         for row, turn in found.later.items() if timed else ():
             turns[turn].append(row)

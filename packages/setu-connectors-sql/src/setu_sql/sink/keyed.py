@@ -53,7 +53,7 @@ class KeyedStatements:
     many: bool = True
     """So many rows are incoming that a loop over them for each stored row would never end."""
 
-    def upsert(self, deletes: bool) -> Iterator[str]:
+    def upsert(self, deletes: bool, merges: bool = True) -> Iterator[str]:
         dialect, join = self.dialect, self._join()
         if deletes:
             yield dialect.delete(join, "1 = 1", f"s.{self._is_delete}")
@@ -61,7 +61,7 @@ class KeyedStatements:
         changing = [c for c in self.columns if self._may_differ(c) and c.updatable]
         values = {name: f"s.{name}" for name in self._names(changing)}
         where = f"{self._wins} AND {self._differs(changing)}"
-        if merge := dialect.merge(join, values, where):
+        if merges and (merge := dialect.merge(join, values, where)):
             yield merge
             return
         if values:

@@ -35,7 +35,7 @@ class TargetLayout:
     target: setu.Target
     name: TableName
     staging: TableName
-    """Holds the new rows with `replace`, or else the keys seen: see `stages_keys`."""
+    """Holds the new rows if it `stages_rows`, or else the keys seen: see `stages_keys`."""
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -49,8 +49,12 @@ class TargetLayout:
         return self.target.mode in setu.KEYED_MODES
 
     @property
+    def stages_rows(self) -> bool:
+        return self.target.replace or self.target.staged
+
+    @property
     def tracks_keys(self) -> bool:
-        return self.is_keyed and self.target.delete_missing and not self.target.replace
+        return self.is_keyed and self.target.delete_missing and not self.stages_rows
 
     def may_collide(self, table: Table) -> bool:
         """Whether the table may take two of the stream's keys for one."""
@@ -68,7 +72,7 @@ class TargetLayout:
         target, schema = self.target, self.target.stream.schema
         partial = target.changes or target.recency is not None
         blind = any(_case_folding(schema.field(name)) for name in target.stream.key)
-        return target.replace or (partial and not blind)
+        return self.stages_rows or (partial and not blind)
 
     def stages_keys(self, table: Table) -> bool:
         """Whether staging holds the keys that the run has written."""
@@ -77,7 +81,7 @@ class TargetLayout:
 
     def needs_staging(self, table: Table | None = None) -> bool:
         """Without the table, whether it does so whatever the table is like."""
-        return self.target.replace or self.tracks_keys or bool(table and self.stages_keys(table))
+        return self.stages_rows or self.tracks_keys or bool(table and self.stages_keys(table))
 
     @property
     def never_repeats(self) -> bool:
@@ -86,7 +90,7 @@ class TargetLayout:
 
     def loads_directly(self, table: Table) -> bool:
         """Whether rows can go straight in, with no need to look for their keys."""
-        starts_empty = self.target.replace or table.first_load == self.target.scope
+        starts_empty = self.stages_rows or table.first_load == self.target.scope
         plain = self.never_repeats and starts_empty and self.target.mode != "scd2"
         return plain or not self.is_keyed
 

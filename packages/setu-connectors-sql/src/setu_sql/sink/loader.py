@@ -31,6 +31,7 @@ from setu_sql.sink.keyed import (
 )
 from setu_sql.sink.layout import VALID_FROM, VALID_TO, TargetLayout
 from setu_sql.sink.migration import existing, key_columns
+from setu_sql.sink.orphans import Orphans
 from setu_sql.sink.row_errors import RowErrors, among, without
 from setu_sql.sink.samples.finder import SampleFinder
 from setu_sql.sink.samples.sampler import Change
@@ -66,8 +67,8 @@ class Loader:
         self._dialect, self._session, self.layout = dialect, session, layout
         self._targets = targets
         table, staging = tables or (None, None)
-        name = layout.staging if target.replace else layout.name
-        self.table = (staging if target.replace else table) or existing(session, name)
+        name = layout.staging if layout.stages_rows else layout.name
+        self.table = (staging if layout.stages_rows else table) or existing(session, name)
         self._quoted = session.rows_of(self.table)
         self._matched = match(target.stream.schema.names, self.table)[0]
         self._columns = [column for column in self._matched.values() if not column.computed]
@@ -89,6 +90,7 @@ class Loader:
         self._collisions = KeyCollisions(
             session, layout, self.table, self._incoming, self._row_errors, self._stages_keys
         )
+        self._orphans = Orphans(session, layout, self.table, self._incoming, self._row_errors)
         self._children: Children | None = None
         if target.parent_key and not self._direct:
             self._children = Children(session, layout, self.table)
@@ -152,7 +154,8 @@ class Loader:
 
     def wire_formats(self) -> Sequence[str]:
         schema = self.layout.target.stream.schema
-        if not self._direct or self._stages_keys or len(self._columns) < len(schema):
+        looks = self._stages_keys or self._orphans.keys
+        if not self._direct or looks or len(self._columns) < len(schema):
             return ()
         return self._dialect.wire_formats(schema, self._in_order)
 
@@ -217,6 +220,7 @@ class Loader:
             since = values.moments(self._dialect, times, self._since)
             arrays |= {SINCE: since, TICKS: times.view(pa.int64())}
         rows = without(pa.RecordBatch.from_pydict(arrays), list(reasons))
+        rows = self._orphans.refuse(rows, reasons)
         if self._direct:
             self._row_errors.write(rows, self._insert, reasons, self._insert_each, inserts=True)
             return reasons

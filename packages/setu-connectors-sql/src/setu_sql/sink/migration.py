@@ -47,7 +47,7 @@ def migrate(
     if table is None:
         table = _create(session, layout)
     else:
-        goes_on = target.resume and layout.never_repeats and not target.replace
+        goes_on = target.resume and layout.never_repeats and not layout.stages_rows
         if table.first_load and not (goes_on and table.first_load == target.scope):
             fence()
             table = end_first_load(session, layout, table)
@@ -59,11 +59,11 @@ def migrate(
     if layout.needs_staging(table):
         fence()
         staging = _stage(session, layout, table, staging)
-    loaded = staging if staging and target.replace else table
-    if (table.managed or target.replace) and (indexes := lacking_indexes(layout, loaded)):
+    loaded = staging if staging and layout.stages_rows else table
+    if (table.managed or layout.stages_rows) and (indexes := lacking_indexes(layout, loaded)):
         fence()
         loaded = add_indexes(session, loaded, indexes)
-    return (table, loaded) if target.replace else (loaded, staging)
+    return (table, loaded) if layout.stages_rows else (loaded, staging)
 
 
 def lacking_indexes(layout: TargetLayout, table: Table) -> list[list[Column]]:
@@ -132,7 +132,10 @@ def _create(session: Session, layout: TargetLayout) -> Table:
     columns = [Column(f.name, session.dialect.column_type(f), f.nullable) for f in layout.fields]
     key = () if target.mode == "scd2" else target.stream.key
     later = bool(
-        key and session.dialect.defers_primary_key and layout.never_repeats and not target.replace
+        key
+        and session.dialect.defers_primary_key
+        and layout.never_repeats
+        and not layout.stages_rows
     )
     body = session.dialect.definitions(columns, () if later else key)
     session.dialect.create_table(session, layout.name, body, target.scope if later else None)
@@ -142,13 +145,13 @@ def _create(session: Session, layout: TargetLayout) -> Table:
 def _stage(session: Session, layout: TargetLayout, table: Table, staging: Table | None) -> Table:
     """Staging follows the target's columns, so that it takes the same rows."""
     key = key_columns(layout, table)
-    wanted = table.columns if layout.target.replace else tuple(map(bare, key))
+    wanted = table.columns if layout.stages_rows else tuple(map(bare, key))
     if staging:
         have = {column.name: (column.type, column.nullable) for column in staging.columns}
         added = [replace(column, nullable=True) for column in wanted if column.name not in have]
         altered = [c for c in wanted if c.name in have and have[c.name] != (c.type, c.nullable)]
         return _change(session, staging, added, altered)
-    if layout.target.replace:
+    if layout.stages_rows:
         names = tuple(column.name for column in key)
         only_the_key = all(index.primary and index.columns == names for index in table.indexes)
         indexes = not (layout.never_repeats and only_the_key)

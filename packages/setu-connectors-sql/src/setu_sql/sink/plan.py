@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import count
 
@@ -29,6 +30,11 @@ def plan_targets(
     if session:
         pairs = zip(names, dialect.describe_tables(session, names), strict=True)
         found = {name: table for name, table in pairs if table}
+        # Whether a table with foreign keys is staged is decided later, for the whole job.
+        linked = (each for each in layouts if each.name in found and found[each.name].references)
+        if names := [each.staging for each in linked if not each.needs_staging()]:
+            pairs = zip(names, dialect.describe_tables(session, names), strict=True)
+            found |= {name: table for name, table in pairs if table}
     may_create = cache(partial(dialect.may_create, session)) if session else lambda namespace: True
     tables = [found.get(each.name) for each in layouts]
     problems = [
@@ -38,9 +44,17 @@ def plan_targets(
     readable = [table for table, bad in zip(tables, problems, strict=True) if table and not bad]
     filled = with_rows(session, readable) if session else set()
     return [
-        _plan(dialect, layout, table, filled, layout.staging in found, bad)
+        replace(
+            _plan(dialect, layout, table, filled, layout.staging in found, bad),
+            can_stage=_can_stage(dialect, layout, table) and may_create(layout.staging.namespace),
+        )
         for layout, table, bad in zip(layouts, tables, problems, strict=True)
     ]
+
+
+def _can_stage(dialect: Dialect, layout: TargetLayout, table: Table | None) -> bool:
+    plain = layout.target.mode != "scd2" and not layout.target.parent_key
+    return dialect.lists_foreign_keys and plain and bool(table and table.references)
 
 
 def with_rows(session: Session, tables: Sequence[Table]) -> set[TableName]:
@@ -85,7 +99,7 @@ def _plan(
     has_rows = table is not None and table.name in filled
     if table and not problems:
         gap = difference(dialect, layout.fields, table)
-        problems = list(_table_problems(layout, table, gap, has_rows))
+        problems = list(_table_problems(dialect, layout, table, gap, has_rows))
     kind = dialect.kind
     ordered = table and not target.stream.key and _order_matters(table, gap)
     # Writers in a keyed mode read each other's sample rows.
@@ -102,7 +116,7 @@ def _plan(
         missing_columns=tuple(field.name for field in gap.missing),
         text_columns=tuple(name for name, column in gap.matched.items() if is_plain_text(column)),
         widenings=tuple(_widenings(table, gap)) if table else (),
-        depends_on=tuple(_parents(dialect, layout.name, table)) if table else (),
+        depends_on=tuple(parent_names(dialect, layout.name, table)) if table else (),
         problems=tuple(problems),
     )
 
@@ -111,7 +125,7 @@ def plan_name(dialect: Dialect, name: TableName) -> str:
     return str(name._replace(name=dialect.fold(name.name)))
 
 
-def _parents(dialect: Dialect, own: TableName, table: Table) -> Iterator[str]:
+def parent_names(dialect: Dialect, own: TableName, table: Table) -> Iterator[str]:
     """Where `orders` finds the table ORDERS, a target may go by either name."""
     for namespace, name in table.references:
         lower = [name.lower()] if dialect.unquoted(name.lower()) == name != name.lower() else []
@@ -183,7 +197,7 @@ def _type_problems(dialect: Dialect, layout: TargetLayout) -> Iterator[str]:
 
 
 def _table_problems(
-    layout: TargetLayout, table: Table, gap: Difference, has_rows: bool
+    dialect: Dialect, layout: TargetLayout, table: Table, gap: Difference, has_rows: bool
 ) -> Iterator[str]:
     target, name = layout.target, table.name
     if table.is_view:
@@ -218,7 +232,7 @@ def _table_problems(
                 f"{name} allows one row for each ({', '.join(index.columns)}), and scd2 keeps "
                 "several; write the history to a new table with --to, or drop that key"
             )
-    if target.replace and has_rows and table.referenced_by:
+    if target.replace and has_rows and table.referenced_by and not dialect.lists_foreign_keys:
         yield (
             f"the rows of {name} cannot be replaced while foreign keys of "
             f"{', '.join(table.referenced_by)} point at them; use --mode upsert or --mode merge, "

@@ -52,7 +52,7 @@ class RowErrors:
         pieces = []
         if error.duplicate and inserts and size > _PIECES:
             pieces = self._refuse_duplicates(rows, reasons)
-        if not pieces and each and _FEW < size <= _ONE_BY_ONE and self._can_stage():
+        if not pieces and each and _FEW < size <= _ONE_BY_ONE and self.can_stage():
             if not (error := self.attempt(partial(self._incoming.fill, rows))):
                 each(rows, reasons)
                 return
@@ -118,7 +118,7 @@ class RowErrors:
             raise cause
         return error
 
-    def _can_stage(self) -> bool:
+    def can_stage(self) -> bool:
         """A user who only appends may lack the right to make a temporary table."""
         if self._may_stage is None and self._dialect.savepoint:
             self._may_stage = False
@@ -149,7 +149,7 @@ class RowErrors:
         names, table = set(rows.schema.names), self._session.rows_of(self._table)
         keys = [i.columns for i in self._table.indexes if i.unique and names.issuperset(i.columns)]
         needed = [*dict.fromkeys(name for key in keys for name in key), ROW]
-        if not (keys and self._can_stage()):
+        if not (keys and self.can_stage()):
             return []
         if self.attempt(partial(self._incoming.fill, rows.select(needed))):
             return []

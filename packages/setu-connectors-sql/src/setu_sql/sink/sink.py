@@ -15,7 +15,7 @@ from setu_sql.dialect import Dialect, Session
 from setu_sql.pool import Pool
 from setu_sql.schema import Table, TableName
 from setu_sql.sink.checkpoints import CheckpointTables, tokens_of
-from setu_sql.sink.finalize import finalize
+from setu_sql.sink.last_step.finalize import finalize
 from setu_sql.sink.layout import TargetLayout, staging_name
 from setu_sql.sink.migration import (
     add_indexes,
@@ -148,11 +148,17 @@ class SqlSink:
         return SqlWriter(self._pool, self._checkpoints, targets)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:
-        layout, checkpoints = self._layout(request.target), self._checkpoints
-        self._migrated.pop(request.target.scope, None)
+        self.finalize_related([request])
+
+    def finalize_related(
+        self, requests: Sequence[setu.FinalizeRequest]
+    ) -> Mapping[str, Sequence[setu.Rejected]]:
+        pairs, checkpoints = [(self._layout(r.target), r) for r in requests], self._checkpoints
+        for request in requests:
+            self._migrated.pop(request.target.scope, None)
         with self._pool.session() as session:
-            session.begin(tokens_of(request.target))
-            finalize(session, checkpoints, layout, request)
+            session.begin(tokens_of(*(request.target for request in requests)))
+            return finalize(session, checkpoints, pairs)
 
     def claim(self, scopes: Sequence[str]) -> Mapping[str, int]:
         self._open_for_writing()

@@ -12,7 +12,7 @@ import setu
 from setu_sql.pool import Pool
 from setu_sql.schema import Table
 from setu_sql.sink.checkpoints import CheckpointTables, tokens_of
-from setu_sql.sink.finalize import finalize
+from setu_sql.sink.last_step.finalize import finalize
 from setu_sql.sink.layout import TargetLayout
 from setu_sql.sink.loader import Loader
 
@@ -75,7 +75,7 @@ class SqlWriter:
         [loader] = self._loaders.values()
         layout = replace(loader.layout, target=request.target)
         with self._transaction():
-            finalize(self._session, self._checkpoints, layout, request, loader)
+            finalize(self._session, self._checkpoints, [(layout, request)], loader)
         self._began = None
 
     def close(self) -> None:

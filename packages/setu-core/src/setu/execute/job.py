@@ -6,14 +6,14 @@ import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NoReturn, cast
 
 from setu.execute.counters import Counters
-from setu.execute.session import Session, Stopped
-from setu.execute.stream import StreamRun, raise_gravest
+from setu.execute.related import run_streams
+from setu.execute.session import Session
+from setu.execute.stream import StreamRun
 from setu.options import Options, RejectCounter
 from setu.plan.job import plan_job
 from setu.plan.model import CopyPlan
@@ -123,36 +123,12 @@ class JobRun:
             run = Run(session.run_id, load, now, plan.signature(), mirrors=plan.mirrors)
             run.group, run.cdc = unfinished.group if unfinished else load, session.options.cdc
             streams.append((start, StreamRun(session, start, counters, run)))
-        self._in_parallel([stream for _, stream in streams])
+        run_streams(session, [stream for _, stream in streams])
         for start, stream in streams:
             start.state = stream.copy.state
             if stream.left_stale:
                 start.plan, start.catch_up = stream.copy.plan, True
         return bool(streams or unfinished)
-
-    def _in_parallel(self, streams: Sequence[StreamRun]) -> None:
-        session, futures = self.session, dict[str, Future[None]]()
-
-        def execute(stream: StreamRun, parents: list[Future[None]]) -> None:
-            try:
-                wait(parents)  # they come earlier in the plan, and so have been started
-                if session.stopped():
-                    raise Stopped
-                stream.execute()
-            except BaseException:
-                session.failed.set()
-                raise
-
-        with ThreadPoolExecutor(session.parallel, "setu-stream") as pool:
-            try:
-                for stream in streams:
-                    target = stream.copy.plan.existing
-                    parents = [futures[name] for name in target.depends_on if name in futures]
-                    futures[target.name] = pool.submit(execute, stream, parents)
-                raise_gravest(list(futures.values()))
-            except KeyboardInterrupt:
-                session.failed.set()
-                raise
 
     def close(self, starts: Sequence[Start]) -> None:
         """The run's last act: after it, the same command is a new run."""

@@ -171,7 +171,8 @@ class PartRun:
         copy.counters.check(final=copy.parts_left == 1)
         if copy.ledger and copy.parts_left == 1:
             copy.continuity(copy.ledger).check(copy.state, self._seen)
-        small = copy.unsaved and not would_empty(self._plan, copy.counters.total())
+        alone = copy.unsaved and not copy.held
+        small = alone and not would_empty(self._plan, copy.counters.total())
         if small and isinstance(load.writer, FinalizingWriter):
             finalize(copy, load.writer, self._checkpoint(done=True)[1])
         else:

@@ -29,6 +29,8 @@ class CopyProgress:
         self.begun = self.retried = start.action == "resume"
         """Whether the target has been prepared, and whether parts may have been tried before."""
         self.run = replace(self.state.run or run, id=run.id) if self.begun else run
+        self.held = False
+        """Whether its last step waits for related targets."""
         self.unsaved: Entries = {}
         """Entries that `state` has already, and that go with the next checkpoint."""
         self.ledger: Ledger | None = None
@@ -49,7 +51,12 @@ class CopyProgress:
         target = self.session.store.fenced(self.plan.target)
         target = self.ledger.plan.adapt(target) if self.ledger else target
         began = datetime.fromisoformat(self.run.started_at)
-        return replace(target, started_at=began, resume=self.begun)
+        return replace(target, started_at=began, resume=self.begun, staged=self.run.deferred)
+
+    @property
+    def unlanded(self) -> bool:
+        """Whether its rows reach the target only in the last step."""
+        return self.run.deferred or self.plan.target.replace
 
     def request(self) -> ReadRequest:
         request = self.plan.request(self.session.batch_rows)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 
@@ -25,7 +25,14 @@ from setu.plan.resume import Start
 from setu.plan.schema_changes import SchemaChange
 from setu.record.model import Position, Stream
 from setu.report import Notice, Progress
-from setu.spi.errors import FatalError, LostRowsError, SetuError, TransientError
+from setu.spi.errors import (
+    ConfigError,
+    ConstraintError,
+    FatalError,
+    LostRowsError,
+    SetuError,
+    TransientError,
+)
 from setu.spi.sink import KEYED_MODES, TargetPlan
 from setu.spi.source import ResumePlanner
 from setu.state.cursors import WindowPlan
@@ -41,12 +48,7 @@ class StreamRun:
         self._forget, self._delegated = start.forget, False
 
     def execute(self) -> None:
-        copy, counters, stats, began = (
-            self.copy,
-            self._counters,
-            self._counters.stats,
-            time.monotonic(),
-        )
+        copy, counters, stats = self.copy, self._counters, self._counters.stats
         counters.reset_to((part.counts for part in copy.state.parts if copy.begun), earlier=True)
         stats.status = "running"
         copy.written_earlier = counters.committed["written"]
@@ -55,9 +57,21 @@ class StreamRun:
         if estimate is not None and not copy.plan.options.cursor:
             stats.rows_expected = max(0, estimate - counters.committed["read"])
         self._session.emit(Progress(stats))
-        try:
+        with self.reporting():
             self._session.retrying(self._attempt, copy.plan.name)
-            stats.status = "succeeded"
+
+    def abandon(self) -> None:
+        """If it is held for a last step that will not come."""
+        if self._counters.stats.status == "running":
+            self._counters.stats.status = "cancelled"
+            self._session.emit(Progress(self._counters.stats))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        copy, stats, began = self.copy, self._counters.stats, time.monotonic()
+        try:
+            yield
+            stats.status = "running" if copy.held else "succeeded"
         except BaseException as error:
             stats.status = "cancelled" if isinstance(error, Stopped) else "failed"
             self._record_failure(error)
@@ -77,12 +91,12 @@ class StreamRun:
 
     def _attempt(self, again: bool) -> None:
         copy = self.copy
-        if again and not self._reload():
+        if again and not self.reload():
             return
         try:
             while not self._pass():
                 pass
-            if not (copy.state.run and copy.state.run.status == "finished"):
+            if not (copy.held or (copy.state.run and copy.state.run.status == "finished")):
                 finalize(copy)
         except TransientError as error:
             if copy.transactional or not self._counters.committed["written"]:
@@ -107,7 +121,7 @@ class StreamRun:
             copy.save(entries)
         return not entries
 
-    def _reload(self) -> bool:
+    def reload(self) -> bool:
         """Learn what was committed, since a failed commit may have landed. False if all was."""
         copy, session = self.copy, self._session
         copy.unsaved = {}
@@ -142,7 +156,7 @@ class StreamRun:
             if not isinstance(made, TargetPlan):
                 [made] = plan_targets(job.sink, [copy.target])
         run.identity, run.staged = made.identity, made.has_staging
-        run.staged_columns = plan.target.stream.schema.names if plan.target.replace else []
+        run.staged_columns = plan.target.stream.schema.names if copy.unlanded else []
         run.source = run.source or source_version(job, plan)
         if not plan.target.replace:  # else the old rows stay until the end, and so does theirs
             entries |= provenance_entry(job, plan, copy.state, made.has_rows)
@@ -250,7 +264,9 @@ class StreamRun:
         bad_file = isinstance(error, FatalError) and error.phase == "read"
         bad_file = bad_file and copy.plan.stream.fingerprint is not None
         if bad_file or isinstance(error, TooManyRejectsError):
-            afresh = copy.plan.target.replace or not written
+            afresh = copy.unlanded or not written
+        elif isinstance(error, ConstraintError | ConfigError):
+            afresh = error.phase == "finalize"
         else:
             afresh = isinstance(error, DiscontinuityError) and not written
         if afresh:

@@ -62,6 +62,10 @@ class LostRowsError(FatalError):
     """The target lacks rows that this run has committed to it, so the run cannot be resumed."""
 
 
+class ConstraintError(FatalError):
+    """The last step of a load would break a constraint, and is undone. The next run reads anew."""
+
+
 @contextmanager
 def collecting(problems: list[str], stream: str | None = None) -> Iterator[None]:
     """Add a `ConfigError`'s problems to the list, so that all can be reported together."""

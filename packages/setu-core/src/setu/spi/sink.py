@@ -15,7 +15,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import pyarrow as pa
 
-from setu.record.model import Batch, Refusal, Stream
+from setu.record.model import Batch, Refusal, Rejected, Stream
 
 Mode = Literal["append", "overwrite", "upsert", "merge", "scd2"]
 Guarantee = Literal["transactional", "repeatable", "at-least-once"]
@@ -52,6 +52,8 @@ class Target:
     """Keep the rows staged under `scope`. If false, drop them, whatever mode staged them."""
     replace: bool = False
     """The rows replace all the target's rows at `finalize`: `overwrite`, or a full refresh."""
+    staged: bool = False
+    """The rows wait in staging for `finalize_related`. Only where the plan says `can_stage`."""
     delete_missing: bool = False
     """The read is whole: `finalize` deletes (`merge`) or closes (`scd2`) keys it did not bring."""
     unique: bool = False
@@ -101,8 +103,10 @@ class TargetPlan:
     depends_on: tuple[str, ...] = ()
     """The `name`s of the targets that its foreign keys point at, its own included.
 
-    Those in the job are finished first, and a cycle is cut anywhere.
+    Those in the job are loaded first. Without `can_stage`, a cycle is cut anywhere.
     """
+    can_stage: bool = False
+    """Whether a `RelatedFinalizer` would take this target with `Target.staged`."""
     problems: tuple[str, ...] = ()
     """Reasons that the copy cannot start, each with its remedy."""
 
@@ -243,6 +247,8 @@ class FinalizeRequest:
     """The target has fewer only if it was emptied during the load: raise `LostRowsError` then."""
     first_row: pa.RecordBatch | None = None
     """One of the first of those to be committed, if it was decoded. Finding it spares a count."""
+    refused: int = 0
+    """How many staged rows the checkpoint counts as rejected: see `RelatedFinalizer`."""
 
 
 @runtime_checkable
@@ -260,6 +266,19 @@ class FinalizingWriter(Committer, Protocol):
 
     def finalize(self, request: FinalizeRequest) -> None:
         """Do `commit` and the sink's `finalize` in one transaction. Only `close` follows."""
+
+
+@runtime_checkable
+class RelatedFinalizer(Protocol):
+    def finalize_related(
+        self, requests: Sequence[FinalizeRequest]
+    ) -> Mapping[str, Sequence[Rejected]]:
+        """Do `finalize` for targets with foreign keys between them: for all, or for none.
+
+        If the number of staged rows that it must refuse is not a request's `refused`, it changes
+        nothing and returns those rows by scope, with the columns that it can tell exactly. The
+        runner quarantines them, and calls again.
+        """
 
 
 @runtime_checkable

@@ -58,6 +58,8 @@ class Run:
     mirrors: bool | None = None
     """As `StreamPlan.mirrors`."""
     cdc: bool = False
+    deferred: bool = False
+    """As `Target.staged`."""
 
 
 @dataclass

@@ -18,21 +18,22 @@ _KEPT = 4
 
 
 def replaced(
-    session: Session, layout: TargetLayout, table: Table, staging: Table, written: Sequence[Column]
+    session: Session, layout: TargetLayout, table: Table, written: Sequence[Column]
 ) -> list[Sample]:
-    """Of the rows that staging will insert, change and delete."""
+    """Of the rows that staging will insert and change, and that a replacement will delete."""
     key = tuple(session.dialect.quote(column.name) for column in key_columns(layout, table))
-    old, new = session.rows_of(table), session.table(staging.name)
+    old, new = session.rows_of(table), session.table(layout.staging)
     on = Join(table=old, source=new, key=key, columns=()).on
-    session.tune_joins(False)
+    whole = layout.target.replace or layout.target.delete_missing
+    session.tune_joins(not whole and table.is_indexed([c.name for c in key_columns(layout, table)]))
     kinds = (
         ("s", f"{new} s LEFT JOIN {old} t ON {on} WHERE t.{key[0]} IS NULL"),
         ("s", f"{new} s JOIN {old} t ON {on} WHERE {session.dialect.differs(written)}"),
         ("t", f"{old} t LEFT JOIN {new} s ON {on} WHERE s.{key[0]} IS NULL"),
     )
-    found = (highest_keys(session, layout, table, *kind) or () for kind in kinds)
-    inserted, changed, deleted = found
-    return [*(Sample(s.at, "", True, True) for s in inserted), *changed, *deleted]
+    inserted, changed = (highest_keys(session, layout, table, *kind) or () for kind in kinds[:2])
+    deleted = highest_keys(session, layout, table, *kinds[2]) if layout.target.replace else None
+    return [*(Sample(s.at, "", True, True) for s in inserted), *changed, *(deleted or ())]
 
 
 def highest_keys(

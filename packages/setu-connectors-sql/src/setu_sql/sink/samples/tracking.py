@@ -60,6 +60,8 @@ def finish(
         sampled = replace(staged, retired=sampled.retiring().retired)
         if STAGED not in stored and not with_rows(finder.session, [finder.table]):
             sampled = replace(sampled, rows=0)
+    elif layout.target.staged and not (discard or sampled.keyed):
+        sampled = _with_landed(finder, sampled, staged.closing(run_of(layout)))
     sampled = sampled.closing(run_of(layout))
     if not (sampled.keyed or layout.target.replace):
         sampled = _counting_repeats(finder, sampled, run_of(layout))
@@ -79,6 +81,15 @@ def finish(
     if (content := sampled.encode()) != stored.get(ENTRY, empty.encode()):
         entries[ENTRY] = content
     return entries
+
+
+def _with_landed(finder: SampleFinder, sampled: SampleSet, staged: SampleSet) -> SampleSet:
+    """Add the samples of staged rows that were appended, and not refused or rewritten."""
+    counts = finder.counts(staged, staged.addresses)
+    for commit in reversed(staged.commits):
+        landed = tuple(each for each in commit.samples if counts[each.at])
+        sampled = sampled.adding(replace(commit, samples=landed))
+    return sampled
 
 
 def _counting_repeats(finder: SampleFinder, sampled: SampleSet, run: str) -> SampleSet:
@@ -111,7 +122,7 @@ class SampleTracker:
         self, finder: SampleFinder, layout: TargetLayout, load: ReadEntries, *, appends: bool
     ) -> None:
         self._finder, self._layout, self._load, self._appends = finder, layout, load, appends
-        self._entry = STAGED if layout.target.replace else ENTRY
+        self._entry = STAGED if layout.stages_rows else ENTRY
         self._empty = empty_samples(finder.dialect, layout, finder.table)
         matched = match(layout.target.stream.schema.names, finder.table)[0]
         self.sampler = Sampler(layout, self._empty, matched)

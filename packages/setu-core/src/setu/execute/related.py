@@ -1,0 +1,80 @@
+"""Running a job's copies side by side, as far as their foreign keys allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import partial
+
+from setu.execute.finalize import finalize_related
+from setu.execute.session import Session, Stopped
+from setu.execute.stream import StreamRun, raise_gravest
+from setu.plan.relations import Round, rounds
+from setu.spi.sink import RelatedFinalizer
+
+_Task = tuple[str, Callable[[], None], Sequence[str]]
+"""A name, the work, and the names of the earlier tasks that it waits for."""
+
+
+def run_streams(session: Session, streams: Sequence[StreamRun]) -> None:
+    """`streams` has parents before their children."""
+    named = {stream.copy.plan.existing.name: stream for stream in streams}
+    resumed = {name: s.copy.run.deferred for name, s in named.items() if s.copy.begun}
+    planned = rounds([stream.copy.plan for stream in streams], resumed)
+    able = session.sink.capability(RelatedFinalizer)
+    try:
+        for now in planned if able else [Round(set(named), set(), [])]:
+            _run_round(session, named, now)
+    finally:
+        for stream in streams:
+            stream.abandon()
+
+
+def _run_round(session: Session, named: Mapping[str, StreamRun], now: Round) -> None:
+    loads, held = list[_Task](), set[str]().union(*now.groups)
+    for name in (name for name in named if name in now.names):
+        copy = named[name].copy
+        copy.run.deferred, copy.held = name in now.staged, name in held
+        unseen = copy.run.deferred or (copy.held and copy.plan.target.replace)
+        parents = () if unseen else copy.plan.existing.depends_on
+        loads.append((name, named[name].execute, parents))
+    _in_parallel(session, loads)
+    groups = ([stream for name, stream in named.items() if name in each] for each in now.groups)
+    _in_parallel(session, [(str(n), partial(_end, session, g), ()) for n, g in enumerate(groups)])
+
+
+def _end(session: Session, group: Sequence[StreamRun]) -> None:
+    def attempt(again: bool) -> None:
+        if unfinished := [stream.copy for stream in group if not again or stream.reload()]:
+            finalize_related(unfinished)
+
+    with ExitStack() as stack:
+        for stream in group:
+            stream.copy.held = False
+            stack.enter_context(stream.reporting())
+        session.retrying(attempt)
+
+
+def _in_parallel(session: Session, tasks: Sequence[_Task]) -> None:
+    futures = dict[str, Future[None]]()
+
+    def execute(work: Callable[[], None], parents: list[Future[None]]) -> None:
+        try:
+            wait(parents)  # they come earlier, and so have been started
+            if session.stopped():
+                raise Stopped
+            work()
+        except BaseException:
+            session.failed.set()
+            raise
+
+    with ThreadPoolExecutor(session.parallel, "setu-stream") as pool:
+        try:
+            for name, work, after in tasks:
+                parents = [futures[each] for each in after if each in futures]
+                futures[name] = pool.submit(execute, work, parents)
+            raise_gravest(list(futures.values()))
+        except KeyboardInterrupt:
+            session.failed.set()
+            raise
