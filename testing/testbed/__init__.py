@@ -4,4 +4,5 @@ import os
 
 # Clients that would otherwise probe cloud metadata addresses or report usage.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 os.environ["SNOWFLAKE_DISABLE_PLATFORM_DETECTION"] = "true"

@@ -6,7 +6,8 @@ from contextlib import ExitStack, suppress
 from importlib import import_module
 
 parser = argparse.ArgumentParser(prog="python -m testbed", description=__doc__)
-parser.add_argument("names", nargs="+", choices=["postgres", "mysql", "mongodb", "s3", "valkey"])
+choices = "postgres", "mysql", "mongodb", "s3", "azure", "gcs", "valkey"
+parser.add_argument("names", nargs="+", choices=choices)
 names = parser.parse_args().names
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)

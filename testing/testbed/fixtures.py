@@ -147,6 +147,30 @@ def s3_bucket(s3_server: str, monkeypatch: pytest.MonkeyPatch) -> Iterator["Buck
 
 
 @pytest.fixture(scope="session")
+def azure_server() -> Iterator[str]:
+    yield from _server_url("azure")
+
+
+@pytest.fixture
+def azure_bucket(azure_server: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Any]:
+    with import_module("testbed.azure").bucket(azure_server) as container:
+        # With no key at all, the driver would ask a metadata address for a login.
+        monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", container.key)
+        yield container
+
+
+@pytest.fixture(scope="session")
+def gcs_server() -> Iterator[str]:
+    yield from _server_url("gcs")
+
+
+@pytest.fixture
+def gcs_bucket(gcs_server: str) -> Iterator[Any]:
+    with import_module("testbed.gcs").bucket(gcs_server) as bucket:
+        yield bucket
+
+
+@pytest.fixture(scope="session")
 def valkey_url() -> Iterator[str]:
     yield from _server_url("valkey")
 

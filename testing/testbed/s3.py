@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from urllib.parse import unquote, urlsplit
 
-from pyarrow.fs import S3FileSystem
+from pyarrow.fs import FileSelector, S3FileSystem
 
 from testbed import server
 from testbed.programs import programs
@@ -35,6 +35,24 @@ class Bucket:
             "AWS_REGION": self.region,
             "AWS_DEFAULT_REGION": self.region,
         }
+
+    @property
+    def options(self) -> dict[str, str]:
+        """Setu's options."""
+        keys = {"access_key": self.access_key, "secret_key": self.secret_key}
+        return {"endpoint": self.endpoint, "region": self.region, **keys}
+
+    def names(self) -> list[str]:
+        found = self.filesystem().get_file_info(FileSelector(self.name, recursive=True))
+        return sorted(each.path.partition("/")[2] for each in found if each.is_file)
+
+    def get(self, name: str) -> bytes:
+        with self.filesystem().open_input_stream(f"{self.name}/{name}", None) as file:
+            return bytes(file.read())
+
+    def put(self, name: str, content: bytes) -> None:
+        with self.filesystem().open_output_stream(f"{self.name}/{name}", None) as file:
+            file.write(content)
 
     def filesystem(self) -> S3FileSystem:
         """A native client, whose paths start with the bucket's name."""

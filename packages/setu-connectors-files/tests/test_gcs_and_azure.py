@@ -1,8 +1,12 @@
-"""The real drivers against small mocks of the two services, which enforce their preconditions."""
+"""The real drivers against small mocks of the two services, which enforce their preconditions.
+
+Azure's leaves every copy pending, as the service may.
+"""
 
 import itertools
 import json
 import threading
+from contextlib import contextmanager
 from email import message_from_bytes
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -115,6 +119,9 @@ class Azure(Mock):
             return 409, b"", {"x-ms-error-code": "BlobAlreadyExists"}
         if self.headers.get("If-Match") not in (None, f'"{self.version(name)}"'):
             return 412, b"", {"x-ms-error-code": "ConditionNotMet"}
+        if "x-ms-copy-source" in self.headers:
+            self.objects[name] = b"", next(VERSIONS)
+            return 202, b"", {"x-ms-copy-status": "pending"}
         if self.command == "PUT":
             self.objects[name] = body, next(VERSIONS)
             return 201, b"", {}
@@ -131,11 +138,22 @@ class Azure(Mock):
         return status, part, about | headers
 
 
+@contextmanager
+def serving(mock):
+    with ThreadingHTTPServer(("127.0.0.1", 0), mock) as server:
+        server.objects, server.lock = {}, threading.Lock()
+        server.endpoint = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
 @pytest.fixture(params=["gs", "az"])
 def store(request, monkeypatch):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Gcs if request.param == "gs" else Azure) as server:
-        server.objects, server.lock = {}, threading.Lock()
-        endpoint, options = f"http://127.0.0.1:{server.server_port}", {}
+    with serving(Gcs if request.param == "gs" else Azure) as server:
+        endpoint, options = server.endpoint, {}
         if request.param == "gs":
             # Otherwise the driver asks Google what kind of bucket this is.
             monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
@@ -144,12 +162,10 @@ def store(request, monkeypatch):
         else:
             login = f"AccountName=ann;AccountKey=a2V5;BlobEndpoint={endpoint}/ann"
             monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", login)
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield SimpleNamespace(
             sink=lambda: REGISTRY.sink(f"{request.param}://lake/out/o.csv", **options),
             content=lambda: server.objects["out/o.csv"][0],
         )
-        server.shutdown()
 
 
 def append(store, *ids, fails_at=None, **options):
@@ -199,3 +215,22 @@ def test_of_two_copies_that_publish_at_once_neither_loses_rows(store, monkeypatc
         append(store, 2)
     append(store, 2)
     assert store.content().split()[1:] == [b"%d" % id for id in (*earlier, 3, 2)]
+
+
+@pytest.mark.parametrize(
+    "login",
+    [
+        {"access_key": "bob", "secret_key": "a2V5"},
+        {"access_key": "bob", "session_token": "sv=2024-08-04&sig=c2ln"},
+        {"anonymous": True},
+        {},
+    ],
+    ids=["key", "sas", "anonymous", "connection string"],
+)
+def test_an_azure_endpoint_is_used_as_given_whatever_the_environment_has(login, monkeypatch):
+    with serving(Azure) as given, serving(Azure) as other:
+        text = f"AccountName=ann;AccountKey=a2V5;BlobEndpoint={other.endpoint}/ann"
+        monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
+        options = {"endpoint": f"{given.endpoint}/bob", **login}
+        append(SimpleNamespace(sink=lambda: REGISTRY.sink("az://lake/o.csv", **options)), 1)
+        assert (given.objects["o.csv"][0], other.objects) == (b"id\n1\n", {})

@@ -1,8 +1,8 @@
 """What each object store's driver is given to log in with. No store is contacted."""
 
-import fsspec
 import pytest
 
+from setu_files import remote
 from setu_files.storage import Storage, StorageConfig
 
 
@@ -15,6 +15,6 @@ from setu_files.storage import Storage, StorageConfig
     ],
 )
 def test_a_login_option_reaches_the_driver(monkeypatch, scheme, option, argument):
-    monkeypatch.setattr(fsspec, "filesystem", lambda scheme, **arguments: arguments)
+    monkeypatch.setattr(remote, "_driver", lambda scheme, login: dict)
     config = StorageConfig(path=f"{scheme}://bucket/a.csv", **{option: "given"})
     assert Storage(config).fs.get(argument) == "given"

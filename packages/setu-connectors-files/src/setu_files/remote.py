@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import glob
 import io
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
@@ -19,6 +20,7 @@ import setu
 _Tasks = WeakSet["asyncio.Task[Any]"]
 _CALLERS_TASKS: ContextVar[_Tasks | None] = ContextVar("tasks", default=None)
 _VERSION_FIELDS = {"s3": "ETag", "gs": "generation", "az": "etag"}
+_MOST_PARTS, _USUAL_PART = 10_000, 50 << 20
 
 
 @cache
@@ -37,12 +39,25 @@ def _loop(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+def _driver(scheme: str, login: Mapping[str, Any]) -> Any:
+    if scheme == "az":
+        from setu_files.azure import AzureFileSystem  # noqa: PLC0415 (optional driver)
+
+        return AzureFileSystem
+    if scheme == "gs" and ("endpoint_url" in login or "STORAGE_EMULATOR_HOST" in os.environ):
+        # The usual class asks Google about the bucket, whatever the endpoint is.
+        from gcsfs.core import GCSFileSystem  # noqa: PLC0415 (optional driver)
+
+        return GCSFileSystem
+    return fsspec.get_filesystem_class(scheme)
+
+
 class FileSystem:
     def __init__(self, scheme: str, login: Mapping[str, Any]) -> None:
         self._loop, self._tasks, self._cancellations = _loop(os.getpid()), _Tasks(), 0
         self._scheme = scheme
-        self._fs = fsspec.filesystem(
-            scheme, loop=self._loop, skip_instance_cache=True, use_listings_cache=False, **login
+        self._fs = _driver(scheme, login)(
+            loop=self._loop, skip_instance_cache=True, use_listings_cache=False, **login
         )
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -80,6 +95,31 @@ class FileSystem:
             raise
         return True
 
+    def upload(self, local: str, path: str) -> None:
+        part = _part_size(os.path.getsize(local))
+        if self._scheme == "az":
+            self.call(self._fs.upload, local, path, part)
+        else:
+            self.put_file(local, path, **({"chunksize": part} if self._scheme == "s3" else {}))
+
+    def copy(self, source: str, path: str, scratch: str) -> None:
+        """Readers of `path` see the old object or the whole new one. `scratch` is a local path."""
+        if self._scheme == "az":  # its copy may go on after the call, with an empty blob meanwhile
+            self.get_file(source, scratch)
+            self.upload(scratch, path)
+            os.unlink(scratch)
+        elif self._scheme == "s3":
+            self.cp_file(source, path, block=_part_size(self.info(source)["size"]))
+        else:
+            self.cp_file(source, path)
+
+    def remove(self, paths: Sequence[str]) -> None:
+        """Exactly these objects. `rm` needs fewer requests, but takes each path for a pattern."""
+        for path in filter(glob.has_magic, paths):
+            self.rm_file(path)
+        if plain := [path for path in paths if not glob.has_magic(path)]:
+            self.rm(plain)
+
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """fsspec answers a cancelled call with None, which must not pass for a result."""
         before, outer = self._cancellations, _CALLERS_TASKS.set(self._tasks)
@@ -97,6 +137,10 @@ class FileSystem:
                 self._loop.call_soon(task.cancel)  # once it has begun, or its caller waits for ever
 
         self._loop.call_soon_threadsafe(cancel)
+
+
+def _part_size(size: int) -> int:
+    return max(_USUAL_PART, -(-size // _MOST_PARTS))
 
 
 def _is_conflict(error: Exception) -> bool:

@@ -201,7 +201,7 @@ class Storage:
             options["endpoint_url"] = config.endpoint
         else:
             options = {"account_name": key, "account_key": secret, "sas_token": token}
-            options["account_host"] = config.endpoint and config.endpoint.rpartition("://")[2]
+            options["endpoint"] = config.endpoint
             options["anon"] = config.anonymous
         return {name: value for name, value in options.items() if value is not None}
 
@@ -238,7 +238,7 @@ class Storage:
             problem = f"the folder {path} has no {' or '.join(suffixes)}{' ' * any(suffixes)}files"
         elif glob.has_magic(path):
             folder = posixpath.dirname(path)
-            while glob.has_magic(folder) and (self.scheme or not os.path.isdir(folder)):
+            while glob.has_magic(folder) and not self.is_folder(folder):
                 folder = posixpath.dirname(folder)
             found = self.glob(folder, path[len(folder) :].lstrip("/"))
             problem = f"no file matches {path}"
@@ -253,7 +253,7 @@ class Storage:
         folder = folder.rstrip("/") + "/"
         with translate_errors(folder):
             if self.scheme:
-                infos = self.fs.glob(folder + pattern, detail=True).values()
+                infos = self.fs.glob(glob.escape(folder) + pattern, detail=True).values()
                 found = [self._remote(info) for info in infos if info["type"] == "file"]
                 hidden = "/." not in f"/{pattern}"
                 found = [f for f in found if not (hidden and "/." in f.path[len(folder) - 1 :])]

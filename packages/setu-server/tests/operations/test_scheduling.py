@@ -162,6 +162,15 @@ def test_a_file_fires_once_it_has_stopped_changing(save, looks):
     assert looks() + looks() == 0
 
 
+def test_a_watched_folder_is_taken_literally(save, looks):
+    for name in "in1", "in[1]":
+        Path(name).mkdir()
+    save(schedule={"files": "in[1]/"})
+    for name, expected in ("in1", 0), ("in[1]", 1):
+        Path(name, "a.csv").write_text("id\n1\n")
+        assert looks() + looks() + looks() == expected
+
+
 def test_a_file_in_a_bucket_fires(save, looks, s3_bucket):
     save(schedule={"files": f"{s3_bucket.url}/drop/*.csv"})
     for name, expected in ("a.txt", 0), ("a.csv", 1):

@@ -183,7 +183,7 @@ class BucketStaging:
         return [file.path.rpartition("/")[2] for file in self._storage.glob(self.path, "*")]
 
     def persist(self, name: str) -> None:
-        self._storage.fs.put_file(str(self.local(name)), f"{self.path}/{name}")
+        self._storage.fs.upload(str(self.local(name)), f"{self.path}/{name}")
 
     def persist_range(self, name: str, start: int, end: int) -> None:
         with open(self.local(name), "rb") as file, open(self.local(f"{name}.{end}"), "wb") as out:
@@ -212,20 +212,15 @@ class BucketStaging:
 
     def move(self, name: str, path: str) -> None:
         fs, staged = self._storage.fs, f"{self.path}/{name}"
-        if self._storage.scheme == "az":  # its copy may still be under way when the call returns
-            fs.get_file(staged, local := str(self.local(f"{name}.copy")))
-            fs.put_file(local, path)
-            os.unlink(local)
-        else:
-            fs.cp_file(staged, path)
+        fs.copy(staged, path, str(self.local(f"{name}.copy")))
         fs.rm_file(staged)
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             # Older gcsfs takes the path for a prefix, and so would find SCOPE.json for SCOPE.
             inside = path.partition("://")[2] + "/"
-            if found := [f for f in self._storage.fs.find(path) if f"{f}/".startswith(inside)]:
-                self._storage.fs.rm(found)
+            fs = self._storage.fs
+            fs.remove([found for found in fs.find(path) if f"{found}/".startswith(inside)])
         if "_work" in vars(self) and path.startswith(self.path):
             shutil.rmtree(self._work.name + path[len(self.path) :], ignore_errors=True)
 

@@ -187,11 +187,13 @@ class Files(Trigger):
     def _listing(self, folder: str) -> list[str]:
         from fsspec.core import url_to_fs  # noqa: PLC0415 (start-up time)
 
-        local = os.path.join(glob.escape(folder), os.path.expanduser(self.files))
+        local = os.path.join(folder, os.path.expanduser(self.files))
         files, pattern = url_to_fs(self.files if "://" in self.files else local)
         files.invalidate_cache()
-        if not glob.has_magic(pattern) and files.isdir(pattern):
-            pattern += "/*"
+        literal = pattern
+        while glob.has_magic(literal) and not files.exists(literal):
+            literal = os.path.dirname(literal)
+        pattern = glob.escape(literal) + (pattern[len(literal) :] or "/*" * files.isdir(literal))
         return sorted(
             store.digest(path, *map(info.get, ("size", "mtime", "ETag", "etag")))[:12]
             for path, info in files.glob(pattern, detail=True).items()
