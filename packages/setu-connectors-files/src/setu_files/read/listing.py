@@ -58,6 +58,18 @@ def relative_path(location: str, file: File) -> str:
     return file.path.removeprefix(root + "/")
 
 
+def stream_path(location: str, name: str, files: Sequence[File]) -> str:
+    """The file or folder that is a stream. Files that have neither to themselves go by its name."""
+    root = location.rstrip("/")
+    firsts = {file.path.removeprefix(f"{root}/").partition("/")[0] for file in files}
+    if not files[0].path.startswith(f"{root}/") or _PART.match(relative_path(root, files[0])):
+        return root
+    if len(firsts) == 1:  # numbered files go by the name that they were written under
+        return f"{root}/" + re.sub(r"\.\d{5}(?=\.)", "", firsts.pop())
+    _, suffix, _ = split_name(last := files[-1].path)
+    return f"{root}/{name}{last[last.lower().rindex(suffix) :]}"
+
+
 def partitions(paths: Sequence[str]) -> dict[str, pa.Array]:
     """The columns that folders such as `year=2024` hold, with a value for each path."""
     pairs = [dict(re.findall(r"([^/=]+)=([^/]*)/", path)) for path in paths]

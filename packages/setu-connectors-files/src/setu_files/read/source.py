@@ -18,7 +18,7 @@ import pyarrow as pa
 import setu
 from setu_files.compression import split_name
 from setu_files.read.content import FREE_BYTES, Content, LimitedReader, Piece, Table
-from setu_files.read.listing import groups, partitions, relative_path
+from setu_files.read.listing import groups, partitions, relative_path, stream_path
 from setu_files.sources import ReadConfig
 from setu_files.storage import STANDARD, File, Storage, StorageConfig, translate_errors
 
@@ -215,6 +215,7 @@ class FileSource:
             pa.schema(fields if table.schema else []),
             key=table.key,
             type="file",
+            path=stream_path(config.path, name, [file for file, _ in members]),
             estimated_rows=table.rows,
             fingerprint=hashlib.sha256(identity).hexdigest()[:32],
             notes=tuple(dict.fromkeys(table.notes)),

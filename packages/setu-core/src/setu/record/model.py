@@ -42,6 +42,8 @@ class Stream:
     """Reasons that it must not be copied or verified, each with its remedy."""
     dropped_columns: frozenset[str] = frozenset()
     """Columns that the runner has added, since it wrote them before the source lost them."""
+    path: str | None = field(default=None, compare=False)
+    """Its file or folder, where the source's location holds several streams."""
 
     @property
     def qualified_name(self) -> str:

@@ -9,16 +9,17 @@ from contextlib import contextmanager
 from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import Request, urlopen
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 import setu
 import setu.host
+from setu_pipelines.lineage.datasets import input_of, output_of
 from setu_pipelines.runs.request import Attempt, Observer
 from setu_pipelines.store.journal import timestamp
 
 _PRODUCER = "pkg:generic/setu"
 _SPEC = "https://openlineage.io/spec"
-_PORTS = {"postgres": 5432, "mysql": 3306, "mongodb": 27017, "oracle": 1521}
+_REDIRECTS = 5
 
 
 @contextmanager
@@ -34,7 +35,7 @@ def reporting(
         for stats in started:
             job = pipeline.name or f"{source} to {destination}"
             try:
-                _send(place, api_key, _event(kind, run, job, stats, source, destination))
+                _send(place, api_key, _event(kind, run, job, stats, attempt))
             except (OSError, ValueError, HTTPException) as error:
                 message = redact(f"no {kind} event reached {place}: {error}")
                 attempt.request.observe(setu.Notice(message))
@@ -62,15 +63,32 @@ def _send(place: str, api_key: str | None, event: dict[str, Any]) -> None:
     request = Request(url, line, {"Content-Type": "application/json"})
     if api_key:
         request.add_unredirected_header("Authorization", f"Bearer {api_key}")
-    urlopen(request, timeout=5).close()
+    build_opener(_PostAgain).open(request, timeout=5).close()
 
 
-def _event(
-    kind: str, run: str, job: str, stats: setu.Stats, source: str, destination: str
-) -> dict[str, Any]:
+class _PostAgain(HTTPRedirectHandler):
+    """urllib would follow with a GET, which succeeds without the event."""
+
+    max_redirections = _REDIRECTS
+
+    def redirect_request(
+        self, request: Request, reply: Any, status: int, reason: str, headers: Any, url: str
+    ) -> Request:
+        old, new = urlsplit(request.full_url), urlsplit(url)
+        if status == 303 or new.hostname != old.hostname or new.scheme not in (old.scheme, "https"):
+            reply.close()
+            shown = f"{new.scheme}://{new.netloc.rpartition('@')[2]}{new.path}"
+            raise OSError(f"it redirects to {shown}; if the collector has moved, give that URL")
+        again = Request(url, request.data, {"Content-Type": "application/json"})
+        if new.port == old.port and (login := request.get_header("Authorization")):
+            again.add_unredirected_header("Authorization", login)
+        return again
+
+
+def _event(kind: str, run: str, job: str, stats: setu.Stats, attempt: Attempt) -> dict[str, Any]:
     inputs, outputs = [], []
     for plan, counts in zip(stats.plans, stats.streams, strict=True):
-        read = _dataset(source, plan.source.qualified_name)
+        read = input_of(attempt.source, plan)._asdict()
         fields = {
             name: {"inputFields": [read | _input(column, of, plan) for column in of.sources]}
             for name, of in plan.lineage.items()
@@ -79,7 +97,7 @@ def _event(
         rows = _facet("1-0-2", "OutputStatisticsOutputDatasetFacet", rowCount=counts.rows_written)
         inputs.append(read | {"facets": {"schema": _schema(plan.source)}})
         outputs.append(
-            _dataset(destination, plan.location)
+            output_of(attempt.sink, plan)._asdict()
             | {"facets": {"schema": _schema(plan.target), "columnLineage": columns}}
             | {"outputFacets": {} if kind == "START" else {"outputStatistics": rows}}
         )
@@ -103,23 +121,6 @@ def _input(column: str, of: setu.host.ColumnLineage, plan: setu.host.StreamPlan)
         "masking": not plan.masks.isdisjoint(of.stages),
     }
     return {"field": column, "transformations": [how]}
-
-
-def _dataset(identity: str, name: str) -> dict[str, Any]:
-    """Named as other producers name it: by host and database, or by bucket and path."""
-    kind, _, location = identity.partition(" ")
-    url = urlsplit(location)
-    if "://" not in location:
-        return {"namespace": "file", "name": location}
-    if not url.hostname:
-        return {"namespace": f"{kind}:{url.path[1:]}", "name": name}
-    if not url.scheme.startswith(kind):
-        return {"namespace": f"{url.scheme}://{url.hostname}", "name": url.path.lstrip("/") or name}
-    port = url.port or _PORTS.get(kind)
-    return {
-        "namespace": f"{kind}://{url.hostname}" + (f":{port}" if port else ""),
-        "name": ".".join(filter(None, (url.path.strip("/"), name))),
-    }
 
 
 def _schema(stream: setu.Stream) -> dict[str, Any]:
