@@ -111,7 +111,8 @@ class StandIn:
 
     def describe(self, session, name):
         if self.existing and name.name.lower() == "t":
-            return self.real_describe(session, name)
+            own = [session.dialect] * (self.kind == "sqlserver")
+            return self.real_describe(*own, session, name)
         columns = self.made.get(session.table(name))
         return columns and Table(name=name, columns=columns, identity="1", managed=True)
 
@@ -171,6 +172,27 @@ def test_a_row_that_the_server_refuses_is_rejected_alone(server, sql_registry):
     [reject] = server.rejects
     assert reject.row["v"] == "bad"
     assert reject.reasons[0].startswith("id: the target already has a row")
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_row_that_an_index_would_drop_unseen_is_rejected(sql_registry, monkeypatch, mode):
+    """The stand-in does as SQL Server's manual says: only a MERGE fails under IGNORE_DUP_KEY."""
+    server = StandIn("sqlserver", monkeypatch)
+    monkeypatch.setitem(ANSWERS["sqlserver"], "ignore_dup_key", [("PK",)])
+    server.existing, staged = True, ""
+
+    def execute(sql):
+        nonlocal staged
+        server.execute(sql)
+        staged = sql if sql.startswith("INSERT INTO [#") else staged
+        if merge := re.search(r"MERGE INTO \[dbo\]\.\[t\].*?;", sql):
+            assert isinstance(sqlglot.parse_one(merge[0], read="tsql"), sqlglot.exp.Merge)
+            if "N'taken'" in sql + staged:
+                raise mssql_python.IntegrityError("", "Cannot insert duplicate key in index 'PK'")
+
+    server.cursor.execute.side_effect = execute
+    assert server.copy(sql_registry, ["a", "taken", "c"], mode=mode).rows_written == 2
+    assert [each.row["v"] for each in server.rejects] == ["taken"]
 
 
 def test_a_read_keeps_every_digit_and_resumes_by_key(server, sql_registry):

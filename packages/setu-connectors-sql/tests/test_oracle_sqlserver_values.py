@@ -15,7 +15,7 @@ from setu_sql.oracle import catalog as oracle_catalog
 from setu_sql.oracle import types as oracle
 from setu_sql.oracle.sink import OracleSinkDialect
 from setu_sql.oracle.source import OracleSourceDialect
-from setu_sql.schema import Column
+from setu_sql.schema import Column, as_key
 from setu_sql.sqlserver import types as sqlserver
 from setu_sql.sqlserver.connection import literal, settings
 from setu_sql.sqlserver.sink import SqlserverSinkDialect
@@ -173,6 +173,14 @@ def test_a_value_is_sent_exactly_or_refused(system, type, good, sent, bad):
     assert misfits == list(range(2, len(array)))
     nothing, misfits = PREPARE[system](pa.field("c", pa.null()), pa.nulls(1), column)
     assert (nothing.to_pylist(), misfits) == ([None], [])
+
+
+def test_oracle_keeps_a_size_in_bytes_where_characters_would_not_do():
+    padded, text = oracle.field("c", "CHAR(4 BYTE)"), oracle.field("c", "VARCHAR2(3000 BYTE)")
+    made = [oracle.column_type("varchar2", each) for each in (padded, as_key(text, 1), text)]
+    assert made == ["CHAR(4 BYTE)", "VARCHAR2(3000 BYTE)", "VARCHAR2(3000 CHAR)"]
+    values = pa.array(["é  ", "abcd"])
+    assert PREPARE["o"](padded, values, Column("c", made[0], encoding="utf-8")) == (values, [])
 
 
 def test_empty_text_becomes_null_only_when_asked():

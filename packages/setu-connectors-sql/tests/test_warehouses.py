@@ -229,6 +229,13 @@ def test_a_partitioned_clickhouse_table_keeps_its_definition_in_every_mode(ch, c
     assert ch.sql("SHOW TABLES") == [("_setu_checkpoints",), ("t",), ("w",)]
 
 
+@pytest.mark.parametrize("mode", ["append", pytest.param("upsert", marks=pytest.mark.slow)])
+def test_a_batch_may_span_over_100_clickhouse_partitions(ch, copy, mode):
+    ch.run("CREATE TABLE t (id Int64) ENGINE = MergeTree PARTITION BY id ORDER BY id")
+    assert copy({"id": range(101)}, ch.url, mode=mode) == {}
+    assert ch.sql("SELECT id FROM t ORDER BY id") == [(n,) for n in range(101)]
+
+
 @pytest.mark.parametrize(
     ("mode", "after", "rows"),
     [

@@ -69,8 +69,10 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -89,6 +91,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 BEGIN TRANSACTION
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 DROP TABLE IF EXISTS [dbo].[_setu_…]
@@ -100,6 +103,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 COMMIT TRANSACTION
 BEGIN TRANSACTION
 SAVE TRANSACTION setu_rows
@@ -124,8 +128,10 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -147,6 +153,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 BEGIN TRANSACTION
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 DROP TABLE IF EXISTS [dbo].[_setu_…]
@@ -158,6 +165,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 COMMIT TRANSACTION
 BEGIN TRANSACTION
 SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
@@ -188,11 +196,13 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 SELECT SCHEMA_ID(N'dbo')
 SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE'), HAS_PERMS_BY_NAME(N'[dbo]', 'SCHEMA', 'ALTER')
 SELECT SCHEMA_ID(N'dbo')
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -214,6 +224,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 BEGIN TRANSACTION
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 EXEC sp_getapplock N'setu schemas', 'Exclusive', 'Transaction'
@@ -230,6 +241,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 CREATE TABLE [dbo].[_setu_…] ([id] smallint)
 EXEC sp_addextendedproperty N'Made by Setu', N'v1', 'SCHEMA', N'dbo', 'TABLE', N'_setu_…'
 COMMIT TRANSACTION
@@ -267,11 +279,13 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 SELECT SCHEMA_ID(N'dbo')
 SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE'), HAS_PERMS_BY_NAME(N'[dbo]', 'SCHEMA', 'ALTER')
 SELECT SCHEMA_ID(N'dbo')
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -290,6 +304,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 BEGIN TRANSACTION
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 EXEC sp_getapplock N'setu schemas', 'Exclusive', 'Transaction'
@@ -306,6 +321,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 CREATE TABLE [dbo].[_setu_…] ([id] smallint NOT NULL, [v] nvarchar(max) COLLATE Latin1_General_100_BIN2)
 EXEC sp_addextendedproperty N'Made by Setu', N'v1', 'SCHEMA', N'dbo', 'TABLE', N'_setu_…'
 COMMIT TRANSACTION
@@ -320,6 +336,7 @@ SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id)
 SELECT c.name, c.is_nullable, c.default_object_id, c.is_identity, CASE WHEN c.is_computed = 1 OR c.generated_always_type > 0 OR c.system_type_id = 189 THEN 1 ELSE 0 END, CAST(COLLATIONPROPERTY(c.collation_name, 'CodePage') AS int), CASE WHEN c.system_type_id = 240 OR TYPE_NAME(c.user_type_id) = N'vector' THEN TYPE_NAME(c.user_type_id) ELSE TYPE_NAME(c.system_type_id) END, c.max_length, c.precision, c.scale, c.collation_name FROM sys.columns c WHERE c.object_id = 7 ORDER BY c.column_id
 SELECT DISTINCT OBJECT_NAME(parent_object_id) FROM sys.foreign_keys WHERE referenced_object_id = 7 AND parent_object_id <> referenced_object_id AND is_disabled = 0
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id) FROM sys.foreign_keys WHERE parent_object_id = 7 AND is_disabled = 0
+SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 DELETE FROM [dbo].[t]
 IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] ON; INSERT INTO [dbo].[t] ([id], [v]) SELECT [id], [v] FROM [dbo].[_setu_…]; IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] OFF
 DELETE FROM [dbo].[_setu_checkpoints] WHERE ((scope IN (N'…')) AND (entry IN …

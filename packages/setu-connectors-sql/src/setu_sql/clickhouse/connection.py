@@ -38,6 +38,8 @@ _SETTINGS = {
     "limit": 0,
     **{f"{limit}_overflow_mode": "throw" for limit in ("read", "result", "timeout", "set", "join")},
 }
+ANY_PARTITIONS = {"max_partitions_per_insert_block": 0}
+"""For an INSERT. By default, one whose rows fall in more than 100 partitions fails."""
 _PARAMETERS = ("ca_cert", "client_cert", "client_cert_key")
 
 # Timeouts, too many queries or parts, network errors, read-only replicas, kills and Keeper.
@@ -96,7 +98,7 @@ class Client:
             writer.write_batch(data)
         body.write(file.getvalue())
         # Without a token of its own, a batch equal to an earlier one could be taken for a retry.
-        own = {"insert_deduplication_token": secrets.token_hex(16)}
+        own = {"insert_deduplication_token": secrets.token_hex(16)} | ANY_PARTITIONS
         self._driver.raw_insert(
             insert_block=body.getvalue().to_pybytes(), settings=self._settings | own
         )

@@ -13,7 +13,14 @@ import setu
 from setu_sql import messages
 from setu_sql.clickhouse import catalog, keyed, samples, types
 from setu_sql.clickhouse.catalog import table_sql
-from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote, settings
+from setu_sql.clickhouse.connection import (
+    ANY_PARTITIONS,
+    ClickhouseDialect,
+    Client,
+    literal,
+    quote,
+    settings,
+)
 from setu_sql.clickhouse.journal import Journal, Step, work_name
 from setu_sql.clickhouse.writer import ClickhouseWriter, claim_of
 from setu_sql.config import ClickhouseSinkConfig
@@ -286,7 +293,8 @@ def _build_result(
             client.insert(table_sql(spared), names, values.fitting(dialect, batch, key)[0].columns)
     staging = _existing(client, layout.staging)
     for into, select in keyed.selects(layout, table, staging, spared and table_sql(spared)):
-        client.run(f"INSERT INTO {table_sql(work)} ({', '.join(into)}) {select}", final=1)
+        insert = f"INSERT INTO {table_sql(work)} ({', '.join(into)}) {select}"
+        client.run(insert, final=1, **ANY_PARTITIONS)
     if spared:
         catalog.drop(client, spared)
     whole = target.replace or target.delete_missing

@@ -209,10 +209,14 @@ def _interval(text: str) -> tuple[int, int, int]:
 def column_type(text_type: str, field: pa.Field) -> str:
     kind, logical, parts = value_type(field.type), setu.logical_type(field), key_parts(field)
     native = of(field).name
-    # The target may be older than BOOLEAN, and its character set other than the source's.
-    if native in WRITABLE and native != "BOOLEAN":
+    if native in WRITABLE and native != "BOOLEAN":  # the target may be older than BOOLEAN
+        declared = str(setu.native_type(field))
+        # Room for a character set with longer characters. Not where the size decides the padding,
+        # nor in a key, whose index would count four bytes for each.
+        if native == "VARCHAR2" and not parts:
+            return declared.replace(" BYTE)", " CHAR)")
         if not (parts and native in (*LOBS, ZONED)):
-            return str(setu.native_type(field)).replace(" BYTE)", " CHAR)")
+            return declared
     elif native in ("LONG", "XMLTYPE", "VECTOR"):
         text_type = "clob"
     if kind in _NAMES or logical == "uuid":

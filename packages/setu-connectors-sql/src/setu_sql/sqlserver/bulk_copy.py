@@ -36,6 +36,7 @@ def load(
     session: Session, table: TableName, columns: Sequence[Column], arrays: Sequence[pa.Array]
 ) -> None:
     target, names = session.table(table), session.dialect.names(c.name for c in columns)
+    insert = session.dialect.insert
     if len(arrays[0]) > _FEW_ROWS:
         second = Session(session.dialect, session.connection.second)
         own_namespace = session.dialect.config.checkpoint_schema
@@ -56,8 +57,11 @@ def load(
         session.run(insert(target, names, f"VALUES {values}"))
 
 
-def insert(table: str, names: str, source: str) -> str:
-    """An identity column takes the given values, and its counter moves past them."""
+def insert_sql(table: str, names: str, source: str, *, as_merge: bool) -> str:
+    """An identity column takes the given values, and its counter moves past them.
+
+    A MERGE fails at a taken key even where the index has IGNORE_DUP_KEY.
+    """
     given = (
         "IF EXISTS (SELECT 1 FROM sys.identity_columns"
         f" WHERE object_id = OBJECT_ID({literal(table)})"
@@ -65,6 +69,11 @@ def insert(table: str, names: str, source: str) -> str:
         f" SET IDENTITY_INSERT {table}"
     )
     statement = f"INSERT INTO {table} ({names}) {source}"
+    if as_merge:
+        statement = (
+            f"MERGE INTO {table} USING ({source}) AS added ({names}) ON 1 = 0"
+            f" WHEN NOT MATCHED THEN INSERT ({names}) VALUES ({names})"
+        )
     own = table.startswith("[#") or ".[_setu_" in table
     return statement if own else f"{given} ON; {statement}; {given} OFF"
 

@@ -67,6 +67,7 @@ JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_i
 WHERE i.object_id = {:d} AND i.is_disabled = 0 AND i.has_filter = 0 AND k.key_ordinal > 0
 ORDER BY k.key_ordinal
 """
+_IGNORING = "SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID({}) AND ignore_dup_key = 1"
 _PARENTS = """
 SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced_object_id)
 FROM sys.foreign_keys WHERE parent_object_id = {:d} AND is_disabled = 0
@@ -168,6 +169,13 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         referenced_by=tuple(table for (table,) in session.run(_REFERRERS.format(number))),
         references=tuple(TableName(*row) for row in session.run(_PARENTS.format(number))),
     )
+
+
+def ignores_duplicates(session: Session, table: Table) -> bool:
+    """Whether an INSERT leaves out rows with a taken key, and raises no error."""
+    if is_own(table.name.name) or not any(index.unique for index in table.indexes):
+        return False
+    return bool(session.run(_IGNORING.format(literal(session.table(table.name)))))
 
 
 def _is_loose(type: str, collation: str | None, in_key: bool) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 import mssql_python
 import pyarrow as pa
@@ -44,13 +45,25 @@ class SqlserverSinkDialect(SqlserverDialect):
     column_type = staticmethod(types.column_type)
     wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
-    describe_table = staticmethod(catalog.describe_table)
     cascades_sql = catalog.CASCADES
     tables_sql = "SELECT SCHEMA_NAME(schema_id), name FROM sys.tables WHERE name = {}"
     may_create = staticmethod(catalog.may_create)
     before_writing = staticmethod(bulk_copy.sweep)
     load = staticmethod(bulk_copy.load)
-    insert = staticmethod(bulk_copy.insert)
+
+    @cached_property
+    def _ignoring_duplicates(self) -> set[str]:
+        return set()
+
+    def describe_table(self, session: Session, name: TableName) -> Table | None:
+        table = catalog.describe_table(session, name)
+        if table and catalog.ignores_duplicates(session, table):
+            self._ignoring_duplicates.add(session.table(name))
+        return table
+
+    def insert(self, table: str, names: str, source: str) -> str:
+        as_merge = table in self._ignoring_duplicates
+        return bulk_copy.insert_sql(table, names, source, as_merge=as_merge)
 
     def locks(self) -> Locks:
         return _ApplicationLocks(
