@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 import setu
+from setu_rest.description import load
 from setu_rest.option_types import (
     Body,
     HeaderName,
@@ -233,8 +234,6 @@ class RestConfig(Part):
     def _from_file(cls, given: Any) -> Any:
         path = given.get("url") if isinstance(given, dict) else None
         if isinstance(path, str) and "://" not in path and path.lower().endswith((".yaml", ".yml")):
-            from setu_rest.description import load  # noqa: PLC0415 (start-up time)
-
             return load(path) | {name: value for name, value in given.items() if name != "url"}
         return given
 
