@@ -96,13 +96,6 @@ def test_a_stray_value_written_after_planning_is_not_cut(db, source):
     assert read(source, stream) == ["1", "2.5"]
 
 
-def test_text_that_is_not_utf8_stops_the_read_and_names_the_column(db, source):
-    db.execute("CREATE TABLE t (note TEXT)")
-    db.execute("INSERT INTO t VALUES (CAST(x'ff' AS TEXT))")
-    with pytest.raises(setu.FatalError, match="column 'note'"):
-        read(source, source.streams()[0], "note")
-
-
 def test_a_key_that_holds_null_is_not_used_and_its_rows_arrive(db, source):
     stream = fill(db, source, "TEXT PRIMARY KEY", ["a", None, None])
     assert (stream.key, len(stream.warnings)) == ((), 1)

@@ -62,6 +62,8 @@ class Fetched(NamedTuple):
     last: Key | None = None
     """The last row's key, where its text in `data` would not find that row again."""
     wire: setu.Wire | None = None
+    rejected: tuple[setu.Rejected, ...] = ()
+    """Rows that could not be read. `last` is then the key of the last of all the rows."""
 
 
 @dataclass(frozen=True)

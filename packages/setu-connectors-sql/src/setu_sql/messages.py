@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 
 import setu
@@ -13,6 +14,10 @@ HIDDEN_ROWS = (
     "(BYPASSRLS in Postgres), or add --source-option row_security=visible if the visible rows are "
     "what you want"
 )
+
+
+def leave_out(selector: str) -> str:
+    return f"leave it out with --stream {shlex.quote(f'!{selector}')}"
 
 
 def rename_step(name: str, new: str) -> str:

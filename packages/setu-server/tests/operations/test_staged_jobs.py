@@ -423,3 +423,15 @@ def test_a_policy_follows_a_view_through_an_agent(save, run, sql, agent):
     save(agent="plant", source="${A}", streams={"v": {}}, policy={"sensitive": {"email": "hash"}})
     with agent(["A"], A="sqlite:///in.db"):
         assert "contact is made from email" in run().error
+
+
+def test_an_agent_reads_a_parent_with_its_children(save, run, sql, agent, postgres_url):
+    sql(
+        postgres_url,
+        "CREATE TABLE t (id int); CREATE TABLE u () INHERITS (t); CREATE TABLE v () INHERITS (t)",
+        "INSERT INTO t VALUES (1); INSERT INTO u VALUES (2); INSERT INTO v VALUES (3)",
+    )
+    save(agent="plant", source="${A}", streams=["t", "!v"])
+    with agent(["A"], A=postgres_url):
+        assert run().error is None
+    assert sql("out.db", "SELECT id FROM t ORDER BY id") == [(1,), (2,)]

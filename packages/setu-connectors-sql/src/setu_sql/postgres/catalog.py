@@ -35,7 +35,7 @@ WITH RECURSIVE wanted AS (
     JOIN pg_class child ON child.oid = inhrelid AND child.relispartition
 ), sizes AS (
     SELECT root, sum(greatest(reltuples::int8, pg_stat_get_live_tuples(oid)))::int8 AS estimate,
-        bool_and(reltuples >= 0) AS counted,
+        bool_and(reltuples >= 0) AS counted, bool_or(relpersistence = 'u') AS unlogged,
         string_agg(relfilenode::text, ' ' ORDER BY oid) AS files
     FROM tree JOIN pg_class USING (oid) WHERE relkind IN ('r', 'm') GROUP BY root
 )
@@ -43,6 +43,15 @@ SELECT c.oid, n.nspname, c.relname, c.relkind,
     CASE WHEN estimate > 0 OR counted THEN estimate END,
     concat_ws(' ', c.oid, files, c.relnatts),
     c.relrowsecurity AND row_security_active(c.oid),
+    CASE WHEN NOT has_schema_privilege(n.oid, 'USAGE') THEN format(
+            'this user may not use its schema; run GRANT USAGE ON SCHEMA %%I TO %%I',
+            nspname, current_user)
+        WHEN NOT has_any_column_privilege(c.oid, 'SELECT') THEN format(
+            'this user may not read it; run GRANT SELECT ON %%s TO %%I',
+            c.oid::regclass, current_user)
+        WHEN unlogged AND pg_is_in_recovery()
+            THEN 'it is unlogged, so a standby has none of its rows; connect to the primary' END,
+    NOT has_schema_privilege(n.oid, 'USAGE'),
     ARRAY(
         -- The primary key, or else a unique key that could serve as one.
         SELECT attname::text FROM (
@@ -224,10 +233,16 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             estimated_rows=estimate,
             generation=generation,
             warnings=(messages.ROW_SECURITY,) if restricted else (),
+            problems=_unreadable(namespace, name, *barred),
         )
-        for oid, namespace, name, kind, estimate, generation, restricted, key in relations
+        for oid, namespace, name, kind, estimate, generation, restricted, *barred, key in relations
         if schemas[oid]
     ]
+
+
+def _unreadable(namespace: str, name: str, why: str | None, whole_schema: bool) -> tuple[str, ...]:
+    selector = f"{namespace}.{'*' if whole_schema else name}"
+    return (f"{why}, or {messages.leave_out(selector)}",) if why else ()
 
 
 def describe_query(connection: Connection, query: str) -> pa.Schema:

@@ -15,10 +15,7 @@ import setu
 from setu_sql.config import PostgresConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
 from setu_sql.dialect import Dialect, quote_text
-from setu_sql.postgres.pooler import PostgresConnection
-
-READER = "setu reader"
-"""The name of a source's sessions, which never write."""
+from setu_sql.postgres.pooler import READ_COMMITTED, PostgresConnection
 
 # These shape the text of values, in both directions, or would cut a long copy short.
 _SETTINGS = {
@@ -90,7 +87,6 @@ class PostgresDialect(Dialect):
         options: dict[str, Any] = {
             "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", 15),
             "keepalives_idle": 60,
-            "application_name": self.application,
             **given,
             **more,
             "client_encoding": "UTF8",
@@ -104,15 +100,19 @@ class PostgresDialect(Dialect):
 
     def configure(self, connection: Connection) -> None:
         self.version = connection.info.server_version // 10_000
+        given = connection.info.get_parameters()
         # A pooler that takes a replication connection gives it a session of its own.
-        pooled = connection.is_pooled() and "replication" not in connection.info.get_parameters()
+        pooled = connection.is_pooled() and "replication" not in given
+        # Not at the login: a pooler would pass that name on to the clients that give none.
+        named = {} if "application_name" in given else {"application_name": self.application}
+        settings = self.settings() | named
         verb = "SET LOCAL" if pooled else "SET"
-        statements = [f"{verb} {name} = '{value}'" for name, value in self.settings().items()]
+        statements = [f"{verb} {name} = '{value}'" for name, value in settings.items()]
         if self.version >= 14:
             # Ends a statement whose client has died. A server on Windows cannot.
             check = f"{verb} client_connection_check_interval = '1s'"
             with suppress(psycopg.errors.UndefinedObject, psycopg.errors.InvalidParameterValue):
-                connection.execute(f"SELECT; {check}")  # two statements are a transaction
+                connection.execute(f"{READ_COMMITTED}; {check}")
                 statements.append(check)
         if pooled:
             self.keeps_temporary = False

@@ -23,6 +23,11 @@ from setu_sql.connection import Connection
 # Every buffer starts with a line to skip, or Arrow would strip a U+FEFF from the first value.
 _FIRST_LINE = b"-\n"
 _PARSE = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+LAX_ENCODINGS = {"SQL_ASCII": "utf-8"} | {
+    f"WIN{n}": f"cp{n}" for n in (1250, 1251, 1252, 1254, 1257, 1258)
+}
+"""Those that store bytes which are no character, with Python's names. Setu converts these itself,
+since the server would end the whole statement at the first."""
 _QUIET_SECONDS = 1.0
 GATHER_SECONDS = 0.001
 
@@ -39,8 +44,12 @@ def batches(
     connection: Connection, sql: str, schema: pa.Schema, batch_rows: int, batch_bytes: int
 ) -> Generator[pa.RecordBatch, None, None]:
     """Binary columns must be selected as hex."""
+    codec = _codec(connection)
     with closing(messages(connection, sql, "csv", sys.maxsize, batch_bytes, _FIRST_LINE)) as sent:
         for buffer, *_ in sent:
+            if codec != "utf-8":
+                text = buffer.decode(codec, "surrogateescape")
+                buffer = bytearray(text, "utf-8", "surrogateescape")
             data = parse(buffer, schema)
             step = max(1, min(batch_rows, data.num_rows * 2 * batch_bytes // len(buffer)))
             for start in range(0, data.num_rows or 1, step):
@@ -56,7 +65,9 @@ def messages(
     """
     pgconn = connection.pgconn
     # The extended protocol takes only one statement, whatever a user's query holds.
-    pgconn.send_query_params(f"COPY ({sql}) TO STDOUT (FORMAT {form})".encode(), None)
+    pgconn.send_query_params(
+        f"COPY ({sql}) TO STDOUT (FORMAT {form})".encode(_codec(connection)), None
+    )
     try:
         with closing(selectors.DefaultSelector()) as socket:
             socket.register(pgconn.socket, selectors.EVENT_READ)
@@ -65,6 +76,10 @@ def messages(
         if pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
             with suppress(psycopg.Error):
                 connection.cancel_safe(timeout=2)
+
+
+def _codec(connection: Connection) -> str:
+    return LAX_ENCODINGS.get(connection.info.parameter_status("client_encoding"), "utf-8")
 
 
 def _drain(
@@ -135,7 +150,7 @@ def parse(buffer: bytearray, schema: pa.Schema) -> pa.RecordBatch:
             quoted_strings_can_be_null=False,
             true_values=["t"],
             false_values=["f"],
-            check_utf8=False,  # the server has
+            check_utf8=False,  # the server has, or the caller will
         )
         try:
             table = csv.read_csv(pa.BufferReader(buffer), read, _PARSE, convert)

@@ -14,9 +14,13 @@ from typing import Any, Self
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from setu_sql.connection import Connection, rows
+from setu_sql.connection import Connection
 from setu_sql.locks import SessionLocks
 
+READER = "setu reader"
+"""The name of the sessions that never write, for which no watermark waits."""
+READ_COMMITTED = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"
+"""Statements that are sent together with this are one transaction, which a standby can run too."""
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
 _OWN_BEGIN = re.compile(r"\s*BEGIN\b([^;]*);?", re.I)
 
@@ -27,7 +31,9 @@ class PostgresConnection(psycopg.Connection[Any]):
 
     def is_pooled(self) -> bool:
         """A pooler greets its clients with process ids of its own, whatever its mode."""
-        return bool(rows(self, "SELECT pg_catalog.pg_backend_pid()") != [(self.info.backend_pid,)])
+        cursor = self.execute(f"{READ_COMMITTED}; SELECT pg_catalog.pg_backend_pid()")
+        cursor.nextset()
+        return cursor.fetchone() != (self.info.backend_pid,)
 
     def set_in_each_transaction(self, statements: str) -> None:
         self.local_settings, self.cursor_factory = statements, _PooledCursor
@@ -43,9 +49,7 @@ class PostgresConnection(psycopg.Connection[Any]):
         starts = self.local_settings and self.is_idle
         with super().transaction(savepoint_name, force_rollback) as transaction:
             if starts:
-                self.execute(
-                    f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {self.local_settings}"
-                )
+                self.execute(f"{READ_COMMITTED}; {self.local_settings}")
             yield transaction
 
 
@@ -107,7 +111,7 @@ class AdvisoryLocks(SessionLocks):
         if self._connection is None:
             self._connection, self._held = self._connect(), set()
         if self._is_pooled and self._connection.is_idle and names:
-            self._connection.execute("BEGIN READ ONLY")
+            self._connection.execute(f"BEGIN READ ONLY; SET LOCAL application_name = '{READER}'")
         taken = super().take(names)
         self._held.update(taken)
         return taken

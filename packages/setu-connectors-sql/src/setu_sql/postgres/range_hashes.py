@@ -6,15 +6,17 @@ the sign, and those of bigint and timestamp fold 64 bits into 32.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any
 
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Key
+from setu_sql.postgres import inheritance
 from setu_sql.postgres.changes.source import PostgresChangeSource
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH
+from setu_sql.postgres.source import PostgresSourceDialect
 from setu_sql.postgres.types import base_type
 from setu_sql.source import statements
 from setu_sql.source.source import KeyRange
@@ -37,8 +39,19 @@ FROM pg_catalog.pg_attribute a WHERE a.attrelid = %s::regclass AND a.attname = %
 
 
 class PostgresSource(PostgresChangeSource):
+    _dialect: PostgresSourceDialect
+
+    def plan_selection(
+        self, streams: Sequence[setu.Stream], left_out: Collection[str]
+    ) -> Sequence[setu.Stream]:
+        apart = {*left_out, *(stream.qualified_name for stream in streams)}
+        with self._pool.borrow() as connection:
+            return inheritance.with_children(self._dialect, connection, streams, apart)
+
     def key_order(self, stream: setu.Stream) -> str | None:
         if not stream.key or stream.definition or self._subset.covers(stream):
+            return None
+        if self._dialect.may_be_undecodable(map(stream.schema.field, stream.key)):
             return None
         table = self._dialect.table(stream.namespace, stream.name)
         with self._pool.borrow() as connection:

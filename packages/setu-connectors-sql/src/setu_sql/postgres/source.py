@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
@@ -16,11 +16,13 @@ from setu_sql.config import PostgresSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select
 from setu_sql.postgres import catalog, constraints, copy_out, wire
-from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, READER, PostgresDialect
+from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, PostgresDialect
+from setu_sql.postgres.pooler import READER
 from setu_sql.postgres.types import base_type
 from setu_sql.source.cursors import UNTRACEABLE
 from setu_sql.source.partitions import MAX_PARTS
 from setu_sql.source.statements import compared_as
+from setu_sql.source.undecodable import without_undecodable
 
 _SAMPLE_PAGES = 320
 _MOST_ROWS_IN_A_PAGE = 291
@@ -63,6 +65,19 @@ class PostgresSourceDialect(PostgresDialect):
     recurses_once = True
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
+    _lax_encoding: str | None = None
+    """The database's encoding, if it is one of `LAX_ENCODINGS`."""
+
+    def configure(self, connection: Connection) -> None:
+        super().configure(connection)
+        encoding = connection.info.parameter_status("server_encoding")
+        self._lax_encoding = encoding if encoding in copy_out.LAX_ENCODINGS else None
+
+    def may_be_undecodable(self, fields: Iterable[pa.Field]) -> bool:
+        texts = (f for f in fields if f.type == pa.string())
+        return bool(self._lax_encoding) and any(
+            setu.logical_type(field) not in ("uuid", "decimal") for field in texts
+        )
 
     def settings(self) -> dict[str, str]:
         # Fail where a policy would apply: under a view, in a query, or since planning.
@@ -77,7 +92,8 @@ class PostgresSourceDialect(PostgresDialect):
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
         money = [field.name for field in stream.schema if base_type(field) == "money"]
-        return replace(stream, problems=tuple(catalog.money_problems(connection, money)))
+        problems = catalog.money_problems(connection, money)
+        return replace(stream, problems=(*stream.problems, *problems))
 
     def view_query(self, connection: Connection, namespace: str | None, name: str) -> str | None:
         return next((sql for (sql,) in rows(connection, _VIEW, name, namespace)), "")
@@ -91,7 +107,7 @@ class PostgresSourceDialect(PostgresDialect):
         return dict(rows(connection, catalog.COLUMN_VERSIONS, table))
 
     def from_table(self, stream: setu.Stream) -> str:
-        """The children of an inheritance parent are streams of their own."""
+        """A parent that is to give its children's rows has a definition instead."""
         return ("ONLY " if stream.type == "table" else "") + self.table(
             stream.namespace, stream.name
         )
@@ -112,13 +128,16 @@ class PostgresSourceDialect(PostgresDialect):
         stream, limits = select.stream, (select.batch_rows, select.batch_bytes)
         locked = stream.type in ("table", catalog.PARTITIONED)
         name = self.table(stream.namespace, stream.name)
-        if locked and (own := wire.own_format(connection, name, select)):
+        lax = self.may_be_undecodable(select.schema)
+        if locked and not lax and (own := wire.own_format(connection, name, select)):
             yield from wire.batches(connection, select, own)
         else:
             with closing(
                 copy_out.batches(connection, select.sql, select.schema, *limits)
             ) as batches:
-                yield from map(Fetched, batches)
+                key = stream.key if select.ordered else ()
+                for fetched in map(Fetched, batches):
+                    yield without_undecodable(fetched, key) if lax else fetched
         connection.execute("ROLLBACK")  # and with it any setting that a user's query changed
 
     def _begin_read(self, select: Select) -> list[str]:
@@ -141,6 +160,8 @@ class PostgresSourceDialect(PostgresDialect):
                     "SET LOCAL enable_sort = off",
                     "SET LOCAL max_parallel_workers_per_gather = 0",
                 ]
+        if self.may_be_undecodable(select.schema):
+            steps.append(f"SET LOCAL client_encoding = '{self._lax_encoding}'")
         return steps
 
     def _lock(self, stream: setu.Stream) -> str:
@@ -149,6 +170,8 @@ class PostgresSourceDialect(PostgresDialect):
 
     def boundaries(self, connection: Connection, stream: setu.Stream, size: int) -> list[Key]:
         """From a sample of pages, which needs no statistics and costs the same on any table."""
+        if self.may_be_undecodable(map(stream.schema.field, stream.key)):
+            return []
         name = self.table(stream.namespace, stream.name)
         pages = rows(connection, _PAGES, name, name)[0][0]
         if pages * _MOST_ROWS_IN_A_PAGE < 2 * size:
@@ -184,19 +207,21 @@ class PostgresSourceDialect(PostgresDialect):
 
     def sort_key(self, column: ColumnRef) -> str | None:
         base = base_type(column.field)
+        if self.may_be_undecodable([column.field]):
+            return None
         if _PLAIN_TEXT.fullmatch(base):  # neither the collation nor the server's encoding may count
             return f"pg_catalog.convert_to({column.sql}, 'UTF8')"
         return column.sql if base == "uuid" or not setu.is_text(compared_as(column.field)) else None
 
     def compare(self, column: ColumnRef, op: str, text: str) -> str | None:
         base, subject = base_type(column.field), self.sort_key(column)
+        if _PLAIN_TEXT.fullmatch(base) and op == "=" and text.isascii():
+            return f"{column.sql} = {self.literal(text)}"  # in any collation, so an index can serve
         if subject is None or text == "NaN" or base in ("oid", "money"):
             return None
         if base == "uuid" and not _UUID.fullmatch(text):
             return None
         if _PLAIN_TEXT.fullmatch(base):
-            if op == "=" and text.isascii():  # equal in any collation, so the index can serve
-                return f"{column.sql} = {self.literal(text)}"
             return f"{subject} {op} pg_catalog.decode('{text.encode().hex()}', 'hex')"
         return f"{subject} {op} {self.literal(text)}"
 

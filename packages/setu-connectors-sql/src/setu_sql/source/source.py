@@ -162,7 +162,7 @@ class SqlSource:
             for fetched in batches:
                 last = _last_key(fetched, stream.key)
                 position = replace(keys, after=last).position if last else None
-                yield setu.Batch(fetched.data, position, wire=fetched.wire)
+                yield setu.Batch(fetched.data, position, fetched.rejected, wire=fetched.wire)
 
     def _select(self, request: setu.ReadRequest, keys: KeyRange) -> Select:
         dialect, stream = self._dialect, request.stream
@@ -225,6 +225,8 @@ def _generation(stream: setu.Stream) -> str:
 
 def _last_key(fetched: Fetched, names: Sequence[str]) -> Key | None:
     data = fetched.data
+    if fetched.rejected:
+        return None if None in (fetched.last or ()) else fetched.last
     if not data.num_rows or fetched.wire is not None:
         return fetched.last if data.num_rows else None
     key = fetched.last or [setu.to_text(data[name][-1:])[0].as_py() for name in names]

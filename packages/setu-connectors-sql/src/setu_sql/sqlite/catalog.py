@@ -17,7 +17,7 @@ from setu_sql.dialect import Dialect, Session, quote_name
 from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.source import statements
 from setu_sql.sqlite import foreign_keys
-from setu_sql.sqlite.types import declared_type, fits_sql
+from setu_sql.sqlite.types import declared_type, fits_sql, is_declared_text
 from setu_sql.values import Logical
 
 # Shadow tables are the insides of virtual ones, such as a full-text index.
@@ -122,7 +122,10 @@ def refine(dialect: Dialect, connection: Connection, stream: setu.Stream) -> set
 
     def count_misfits(field: pa.Field, kind: pa.DataType, logical: Logical) -> str:
         c = dialect.quote(field.name)
-        return f"count(*) FILTER (WHERE NOT ({fits_sql(kind, logical, c)}) AND {c} IS NOT NULL)"
+        fits = fits_sql(kind, logical, c)
+        if kind == pa.string() and is_declared_text(field):
+            fits = f"CASE typeof({c}) WHEN 'blob' THEN setu_is_utf8({c}) ELSE {fits} END"
+        return f"count(*) FILTER (WHERE NOT ({fits}) AND {c} IS NOT NULL)"
 
     null_key = " OR ".join(f"{dialect.quote(name)} IS NULL" for name in stream.key) or "0"
     count, null_keys, *misfits = scan(

@@ -51,11 +51,6 @@ class SqliteDialect(Dialect):
             return setu.TransientError(
                 f"{self.path}: {error}; let the other program finish with it"
             )
-        if str(error).startswith("Could not decode to UTF-8"):  # it goes on to quote the value
-            return setu.FatalError(
-                f"{self.path}: {str(error).partition(' with text')[0]}; mend the value, or read "
-                "the column as bytes with --query and CAST(... AS BLOB)"
-            )
         step = {
             sqlite3.SQLITE_NOTADB: "; check that it is a SQLite file, and not encrypted",
             sqlite3.SQLITE_CANTOPEN: "; check the path and its permissions",

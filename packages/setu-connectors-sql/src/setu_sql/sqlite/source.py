@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from hashlib import sha256
+from itertools import islice
 from operator import itemgetter, length_hint
 from typing import Any
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Select, quote_text
+from setu_sql.source.undecodable import without_undecodable
 from setu_sql.sqlite import catalog, constraints, types
 from setu_sql.sqlite.connection import SqliteDialect
 
@@ -43,6 +45,7 @@ class SqliteSourceDialect(SqliteDialect):
         rows(connection, "SELECT count(*) FROM sqlite_master")  # fails unless it is a database
         connection.create_function("setu_real", 1, float.fromhex, deterministic=True)
         connection.create_function("setu_text", 1, bytes.decode, deterministic=True)
+        connection.create_function("setu_is_utf8", 1, _is_utf8, deterministic=True)
         connection.create_function("setu_hash", 1, _hash, deterministic=True)
 
     def row_hash(self, columns: Sequence[ColumnRef]) -> str:
@@ -56,13 +59,14 @@ class SqliteSourceDialect(SqliteDialect):
                 arrays = []
                 for place, values in enumerate(zip(*batch, strict=True)):
                     field = schema.field(place)
-                    array = types.to_arrow(values, field.type)
+                    array = types.to_arrow(values, field)
                     if array is None:  # written since the columns were checked
                         array = types.as_text(values)
                         schema = schema.set(place, setu.column(field.name, pa.string()))
                     arrays.append(array)
                 last = [_as_json(batch[-1][place]) for place in key]
-                yield Fetched(pa.RecordBatch.from_arrays(arrays, schema=schema), last)
+                data = pa.RecordBatch.from_arrays(arrays, schema=schema)
+                yield without_undecodable(Fetched(data, last), ())
 
     def key_literal(self, field: pa.Field, value: Any) -> str:
         if isinstance(value, dict):  # SQLite's own parser can be one bit out on a real
@@ -94,7 +98,7 @@ def _take(cursor: sqlite3.Cursor, select: Select) -> list[Any]:
     rows: list[Any] = []
     size, step = 0, 1
     while len(rows) < most and size < select.batch_bytes:
-        more = cursor.fetchmany(min(step, most - len(rows)))
+        more = _fetch(cursor, min(step, most - len(rows)))
         if not more:
             break
         rows += more
@@ -107,8 +111,37 @@ def _hash(text: str) -> int:
     return int.from_bytes(sha256(text.encode()).digest()[:4])
 
 
+def _fetch(cursor: sqlite3.Cursor, count: int) -> list[Any]:
+    """The driver stays on a row that it cannot decode, which is then read again, more slowly."""
+    rows: list[Any] = []
+    try:
+        rows += islice(cursor, count)
+    except sqlite3.OperationalError as error:
+        if not str(error).startswith("Could not decode"):
+            raise
+        cursor.connection.text_factory = _decode
+        try:
+            rows += islice(cursor, count - len(rows))
+        finally:
+            cursor.connection.text_factory = str
+    return rows
+
+
+def _decode(text: bytes) -> str | types.Undecodable:
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        return types.Undecodable(text)
+
+
+def _is_utf8(blob: bytes) -> bool:
+    return isinstance(_decode(blob), str)
+
+
 def _as_json(value: Any) -> Any:
     """A stored value with its storage class, which decides where it sorts."""
+    if isinstance(value, types.Undecodable):
+        return None
     if isinstance(value, bytes | float):
         return {"blob" if isinstance(value, bytes) else "real": value.hex()}
     return value

@@ -118,8 +118,18 @@ def _is_time_sql(kind: pa.DataType, c: str) -> str:
     return f"{precise} AND {valid} AND {'' if kind.tz else 'NOT '}{zoned}"
 
 
-def to_arrow(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
-    """None if a value is not of that type."""
+class Undecodable(bytes):
+    """A stored text that is not UTF-8."""
+
+
+def is_declared_text(field: pa.Field) -> bool:
+    """Programs that bind bytes leave their texts in such a column as blobs."""
+    return declared_type(setu.native_type(field) or "") == (pa.string(), None)
+
+
+def to_arrow(values: Sequence[Any], field: pa.Field) -> pa.Array | None:
+    """None if a value is not of the field's type. A string array may hold any bytes."""
+    kind = field.type
     try:
         stored = pa.array(values)
         if stored.type == kind and kind != pa.binary():
@@ -132,7 +142,7 @@ def to_arrow(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
     if kind == pa.binary():  # Arrow would take text for bytes
         return pa.array(values, kind) if set(map(type, values)) <= {bytes, type(None)} else None
     if stored is None or kind == pa.string():
-        stored = as_text(values)
+        stored = as_text(values, is_declared_text(field))
     if pa.types.is_timestamp(kind) and stored.type == pa.string():
         try:
             return pc.cast(stored, kind)
@@ -142,8 +152,10 @@ def to_arrow(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
     return None if misfits else fitted
 
 
-def as_text(values: Sequence[Any]) -> pa.Array:
-    return pa.array([v if v is None or type(v) is str else _text(v) for v in values], pa.string())
+def as_text(values: Sequence[Any], blobs_are_text: bool = False) -> pa.Array:
+    kept = {type(None), str, Undecodable, *[bytes] * blobs_are_text}
+    texts = [value if type(value) in kept else _text(value) for value in values]
+    return pa.array(texts, pa.binary()).view(pa.string())
 
 
 def _text(value: float | bytes) -> str:

@@ -19,10 +19,16 @@ def select_streams(
     source: ConfiguredSource, options: Options, only: str | None = None
 ) -> list[tuple[Stream, StreamOptions]]:
     """Each selected stream with the settings of each of its targets; with `only`, just that one."""
-    pairs = _selected(source, options)
+    left_out = source.left_out(options.streams)
+    pairs = [pair for pair in _selected(source, options) if pair[0].qualified_name not in left_out]
     if not pairs:
         raise ConfigError("the source has no streams to copy; views are read only when named")
-    problems = [f"{s.qualified_name}: {each}" for s, _ in pairs for each in s.problems]
+    streams = source.together([stream for stream, _ in pairs], left_out)
+    problems = [f"{s.qualified_name}: {each}" for s in streams for each in s.problems]
+    for stream, (alone, _) in zip(streams, pairs, strict=True):
+        if options.cdc and stream.definition != alone.definition:  # no log has just these rows
+            problems.append(f"{stream.qualified_name}: {'; '.join(stream.notes)}")
+    pairs = [(stream, settings) for stream, (_, settings) in zip(streams, pairs, strict=True)]
     for stream, settings in pairs:
         if settings.more_targets and (options.cdc or not can_reread(source)):
             once = "change capture" if options.cdc else f"{source.spec.kind}, which is read once,"
@@ -43,12 +49,14 @@ def select_streams(
 
 def _selected(source: ConfiguredSource, options: Options) -> list[tuple[Stream, StreamOptions]]:
     """A stream's own name wins over a wildcard."""
-    if not isinstance(options.streams, Mapping):
+    wanted = [selector for selector in options.streams if selector[:1] != "!"]
+    if not isinstance(options.streams, Mapping) or (options.streams and not wanted):
         if options.query is not None and options.streams:
             raise ConfigError("give --query or --stream, not both; --to names a query's target")
-        return [(stream, options) for stream in source.streams(options.streams, options.query)]
+        return [(stream, options) for stream in source.streams(wanted, options.query)]
     picked, problems = dict[str, tuple[Stream, StreamOptions]](), list[str]()
-    for selector, settings in options.streams.items():
+    for selector in wanted:
+        settings = options.streams[selector]
         with collecting(problems):
             for stream in source.streams([selector], settings.query):
                 named = stream if settings.query is None else replace(stream, name=selector)

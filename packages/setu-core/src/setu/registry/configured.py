@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
@@ -17,7 +17,7 @@ from setu.spi.errors import ConfigError, FatalError, Phase, SetuError, Transient
 from setu.spi.operator import Operator
 from setu.spi.selection import select
 from setu.spi.sink import Sink
-from setu.spi.source import Definer, ResourcePlanner, Source
+from setu.spi.source import Definer, ResourcePlanner, SelectionPlanner, Source
 from setu.spi.spec import OperatorSpec, SinkSpec, SourceSpec
 
 _Spec = TypeVar("_Spec", SourceSpec, SinkSpec)
@@ -132,7 +132,11 @@ class ConfiguredSource(_Endpoint[SourceSpec, Source]):
             return self.plugin.discover()
 
     def streams(self, selectors: Sequence[str] = (), query: str | None = None) -> Sequence[Stream]:
-        """The streams that a copy would read."""
+        """The streams that the selectors name, less those that one with a leading ! names."""
+        if any(each[:1] == "!" for each in selectors):
+            found = self.streams([each for each in selectors if each[:1] != "!"], query)
+            left_out = self.left_out(selectors)
+            return [stream for stream in found if stream.qualified_name not in left_out]
         with self.calling():
             if query is not None:
                 if (definer := self.capability(Definer)) is None:
@@ -141,6 +145,22 @@ class ConfiguredSource(_Endpoint[SourceSpec, Source]):
             if resolver := self.capability(ResourcePlanner):
                 return resolver.resolve(selectors)
             return select(self.plugin.discover(), selectors)
+
+    def left_out(self, selectors: Iterable[str]) -> set[str]:
+        """The qualified names that the selectors with a leading ! match. A wildcard need not."""
+        names = [each[1:] for each in selectors if each[:1] == "!"]
+        exact = [name for name in names if "*" not in name]
+        found = list(self.streams(exact) if exact else ())
+        for wildcard in set(names).difference(exact):
+            with suppress(ConfigError):
+                found += self.streams([wildcard])
+        return {stream.qualified_name for stream in found}
+
+    def together(self, streams: Sequence[Stream], left_out: Collection[str]) -> Sequence[Stream]:
+        """The streams as one run reads them."""
+        with self.calling():
+            planner = self.capability(SelectionPlanner)
+            return planner.plan_selection(streams, left_out) if planner else streams
 
 
 class ConfiguredSink(_Endpoint[SinkSpec, Sink]):

@@ -93,6 +93,14 @@ class ResourcePlanner(Protocol):
 
 
 @runtime_checkable
+class SelectionPlanner(Protocol):
+    def plan_selection(
+        self, streams: Sequence[Stream], left_out: Collection[str]
+    ) -> Sequence[Stream]:
+        """Each of a run's streams, where its rows depend on which others are copied or left out."""
+
+
+@runtime_checkable
 class ResumePlanner(Protocol):
     def plan_parts(self, request: ReadRequest) -> Sequence[Position]:
         """Starting positions whose reads together give each row once, in order.

@@ -81,14 +81,24 @@ class Pipeline:
         if not names:
             return self.options
         streams: list[setu.Stream] = []
-        for selector in self.steps:
+        for selector in (each for each in self.steps if not (each and each.startswith("!"))):
             query = self.settings(selector).query
             found = source.streams([selector] if selector else [], query)
             streams += (replace(s, name=selector) if query and selector else s for s in found)
-        chosen = setu.select(list({s.qualified_name: s for s in streams}.values()), names)
-        return replace(
-            self.options, streams={s.qualified_name: self.settings_of(s) for s in chosen}
-        )
+        never = source.left_out(self.options.streams)
+        own = {s.qualified_name: s for s in streams if s.qualified_name not in never}
+        wanted, unwanted = [name for name in names if name[:1] != "!"], source.left_out(names)
+        chosen = setu.select(list(own.values()), wanted) if wanted else own.values()
+        picked = {s.qualified_name: s for s in chosen if s.qualified_name not in unwanted}
+        if not picked:
+            raise setu.ConfigError("--stream leaves out every stream of the pipeline")
+        settings = {name: self.settings_of(stream) for name, stream in picked.items()}
+        if list(source.together(alone := list(picked.values()), ())) != alone:
+            # Each must have the rows that it has in a run of them all.
+            tables = (name for name, stream in own.items() if not stream.definition)
+            others = sorted({*never, *tables} - picked.keys())
+            settings |= {f"!{name}": setu.StreamOptions() for name in others}
+        return replace(self.options, streams=settings)
 
     def recipe(self) -> dict[str, Any]:
         """What a run records in order to be made again, without secrets."""
@@ -144,6 +154,8 @@ def build_pipeline(
     steps: dict[str | None, list[PlacedStep]] = {}
     streams, settings = {}, []
     every: Mapping[Any, StreamSettings] = document.streams or {None: StreamSettings()}
+    if all(written and written.startswith("!") for written in every):
+        every = {"*": StreamSettings(), **every}
     for written, own in every.items():
         where: Where = ("streams", written)
         selector = written and resolver.text(written, where)

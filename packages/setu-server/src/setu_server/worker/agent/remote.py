@@ -70,6 +70,13 @@ class AgentSource:
     def resolve(self, selectors: Sequence[str]) -> Sequence[setu.Stream]:
         return list(self._ask("streams", selectors=list(selectors), query=None))
 
+    def plan_selection(
+        self, streams: Sequence[setu.Stream], left_out: Collection[str]
+    ) -> Sequence[setu.Stream]:
+        tables = [self._named(each) for each in streams if not each.definition]
+        found = iter(self._ask("selection", streams=tables, left_out=sorted(left_out)))
+        return [each if each.definition else next(found) for each in streams]
+
     def define(self, definition: str) -> setu.Stream:
         stream: setu.Stream = self._ask("streams", selectors=[], query=definition)[0]
         self._queries.add(stream.definition)
@@ -113,6 +120,7 @@ class AgentSource:
         return {
             "name": stream.qualified_name,
             "query": stream.definition if stream.definition in self._queries else None,
+            "defined": stream.definition is not None,
             "text": [
                 f.name for f in stream.schema if f.name in stream.inferred and setu.is_text(f.type)
             ],

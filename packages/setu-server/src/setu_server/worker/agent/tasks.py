@@ -16,7 +16,18 @@ from setu_server.worker.agent.sessions import Session, Sessions
 from setu_server.worker.fingerprints import fingerprint_of, is_same_system
 from setu_server.worker.staging.extraction import extract
 
-_CALLS = "describe", "identify", "streams", "stream", "horizon", "parts", "count", "view", "stage"
+_CALLS = (
+    "describe",
+    "identify",
+    "streams",
+    "stream",
+    "horizon",
+    "parts",
+    "count",
+    "view",
+    "stage",
+    "selection",
+)
 
 
 @dataclass(frozen=True)
@@ -71,8 +82,18 @@ class TaskRunner:
             return plugin.view_query(given["namespace"], given["name"])
         if call == "streams":
             return self._streams(session, given["selectors"], given["query"])
+        if call == "selection":
+            alone = [self._stream(session, named) for named in given["streams"]]
+            planned = list(source.together(alone, given["left_out"]))
+            changed = (new for new, old in zip(planned, alone, strict=True) if new != old)
+            session.streams |= {(each.qualified_name, None): each for each in changed}
+            return planned
         named = given["stream"]
         stream = self._stream(session, named)
+        if named.get("defined") and not stream.definition:  # by a selection before a restart
+            raise setu.FatalError(
+                f"the agent was restarted while it read {named['name']}; run again"
+            )
         if call == "stream":
             return stream
         # After a restart, the source must first be asked what the lost one had been.

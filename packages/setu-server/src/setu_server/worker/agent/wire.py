@@ -31,6 +31,7 @@ CAPABILITIES: dict[str, type] = {
     "parts": setu.ResumePlanner,
     "count": setu.RowCounter,
     "view": setu.ViewDescriber,
+    "selection": setu.SelectionPlanner,
     "rate_limit": setu.RateLimited,
 }
 """Those that a source may or may not have behind an agent."""

@@ -65,6 +65,7 @@ def run_backfill(
     """
     windows, selectors = span.windows(), _cursor_selectors(pipeline)
     streams = {selector: pipeline.settings(selector) for selector in selectors if selector}
+    streams |= {s: pipeline.settings(s) for s in pipeline.options.streams if s.startswith("!")}
     options = replace(pipeline.options, streams=streams or ())
     pipeline = replace(pipeline, options=options, steps={s: pipeline.steps[s] for s in selectors})
     opener = request.connect or partial(connect, workspace)
