@@ -97,8 +97,9 @@ class MysqlType:
 def type_sql(column_type: str, collation: str | None, comment: str) -> str:
     """A column's type as CREATE TABLE takes it, from the catalog's three parts."""
     collate = f" COLLATE {collation}" if collation not in (None, BINARY_COLLATION) else ""
-    meaning = comment.removeprefix("setu:") in _MEANINGS and comment.startswith("setu:")
-    return column_type + collate + (f" COMMENT '{comment}'" if meaning else "")
+    mark = comment.rpartition(" ")[2]  # a migrated column has its own comment first
+    meaning = mark.removeprefix("setu:") in _MEANINGS and mark.startswith("setu:")
+    return column_type + collate + (f" COMMENT '{mark}'" if meaning else "")
 
 
 def parse(declared: str) -> MysqlType:

@@ -46,6 +46,10 @@ class Step:
     """Two steps that lock the same table should not run at once."""
     if_refused: LeftOut | None = None
     """What to report if the destination refuses it. Without this, a refusal is an error."""
+    drop: tuple[str, ...] = ()
+    """What removes the object, once the steps that need it are undone."""
+    orphans: str | None = None
+    """For a foreign key that the server adds unchecked: a query for a row that breaks it."""
 
 
 @dataclass(frozen=True)

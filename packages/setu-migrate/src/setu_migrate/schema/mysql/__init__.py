@@ -1,0 +1,1 @@
+"""MySQL as a source and as a destination of a schema."""

@@ -1,0 +1,1 @@
+"""Postgres as a source and as a destination of a schema."""

@@ -1,0 +1,1 @@
+"""Expressions and queries in another engine's SQL, with the same meaning or not at all."""
