@@ -107,6 +107,13 @@ def test_an_orphan_stops_an_overwrite_and_the_mended_source_is_read_anew(to):
     mirrors(to, NEW, "overwrite")
 
 
+def test_rows_from_before_an_interruption_that_no_longer_fit_are_read_again(to_sqlite):
+    create(to_sqlite, SHOP)
+    with pytest.raises(setu.FatalError, match="the kit"):
+        copy(to_sqlite, OLD, "overwrite", fails={"orders": 2})
+    mirrors(to_sqlite, NEW, "overwrite")
+
+
 @pytest.mark.parametrize("action", ["", CASCADE, SET_NULL])
 @pytest.mark.parametrize("mode", ["overwrite", "merge"])
 def test_a_table_outside_the_job_keeps_its_rows(to, mode, action):

@@ -281,6 +281,41 @@ def test_a_repair_leaves_tables_right_whose_deletes_cascade(
     cli(f"cdc remove {source} {target}")
 
 
+@pytest.mark.parametrize(
+    ("kind", "action"),
+    [("postgres", "ON DELETE CASCADE"), ("postgres", "ON DELETE SET NULL"), ("sqlite", "")],
+)
+def test_a_parent_is_repaired_only_together_with_the_rows_that_refer_to_it(
+    cli, verify, sql, request, kind, action
+):
+    target = request.getfixturevalue("postgres_url") if kind == "postgres" else "out.db"
+    tables = "users", "orders", "items"
+    linked(sql, "in.db", "")
+    linked(sql, target, action)
+    sql("in.db", *(f"INSERT INTO {table} VALUES (1, 1), (2, 2)" for table in tables))
+    cli(f"copy in.db {target} --mode merge")
+    sql("in.db", *(f"DELETE FROM {table} WHERE id = 1" for table in tables))
+    assert "other rows refer" in str(verify(f"in.db {target} --stream users --repair", 1).json)
+    for table in tables:
+        assert sql(target, f"SELECT * FROM {table} ORDER BY id") == [(1, 1), (2, 2)]
+    assert verify(f"in.db {target} --repair").json["repaired"] == 3
+    for table in tables:
+        assert sql(target, f"SELECT * FROM {table}") == [(2, 2)]
+
+
+def test_a_quarantined_row_of_a_tree_is_replayed_once_its_parent_is_there(cli, sql):
+    tree = "CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t, doc json, at datetime)"
+    rows = """(1, 9, '{"a": 1.10}', '2024-01-02 03:04:05'), (2, NULL, NULL, NULL)"""
+    sql("in.db", tree, f"INSERT INTO t VALUES {rows}")
+    sql("out.db", tree)
+    cli("copy in.db out.db", code=3)
+    sql("out.db", "INSERT INTO t (id) VALUES (9)")
+    cli("rejects replay")
+    assert sql("out.db", "SELECT * FROM t WHERE id < 9 ORDER BY id") == sql(
+        "in.db", "SELECT * FROM t"
+    )
+
+
 def test_a_collection_is_repaired_by_the_key_of_its_copy(items, cli, verify, sql, mongodb_url):
     cli(f"copy in.db {mongodb_url} --mode upsert")
     sql("in.db", "UPDATE items SET amount = 0 WHERE id = 7")

@@ -180,7 +180,8 @@ class Loader:
 
     @cached_property
     def _cascades(self) -> Cascades:
-        return Cascades(self._session, self.table, self._targets)
+        repairs = self.layout.target.changes and self.layout.target.resume
+        return Cascades(self._session, self.table, None if repairs else self._targets)
 
     @property
     def _in_order(self) -> list[Column]:

@@ -238,6 +238,11 @@ class ExpectedRows:
             job.store.claim([self._plan.scope])
             yield replace(job, copies=(self._plan,))
 
+    @property
+    def has_parents(self) -> bool:
+        """Whether the target has foreign keys."""
+        return bool(self._plan.existing.depends_on)
+
     def amend(self, changes: Iterable[Batch], key: Sequence[str], mode: Mode, host: Host) -> None:
         """Apply operations to the target by `key`, in one commit. Refused rows are left out.
 

@@ -22,6 +22,7 @@ from setu.plan.provenance import provenance_entry
 from setu.plan.resume import Start, decide_starts
 from setu.plan.siblings import list_as_sibling
 from setu.report import Lag, Notice, Progress, Stats
+from setu.spi.errors import ConstraintError
 from setu.spi.sink import JobFinalizer
 from setu.state.records import WATERMARK, Entries, Run, encode, timestamp
 
@@ -82,10 +83,24 @@ class JobRun:
 
     def copy_all(self, starts: Sequence[Start]) -> bool:
         """Run every copy to its end and close the run. False if it had been closed before."""
-        worked = self.copy_streams(starts)
+        try:
+            worked = self.copy_streams(starts)
+        except ConstraintError:
+            if all(start.action == "begin" for start in starts):
+                raise
+            worked = self._read_anew(starts)
         self._catch_up([start for start in starts if start.catch_up])
         self.close(starts)
         return worked or self.session.options.run_id is None
+
+    def _read_anew(self, starts: Sequence[Start]) -> bool:
+        """Rows that were read before and after an interruption need not fit together."""
+        self.session.recover()
+        self.session.emit(Notice("the resumed rows break a foreign key, so they are read again"))
+        for start, new in zip(starts, self.claim([start.plan for start in starts]), strict=True):
+            start.plan, start.state, start.action = new.plan, new.state, new.action
+            start.forget, start.catch_up, start.notices = new.forget, new.catch_up, []
+        return self.copy_streams(starts)
 
     def follow(self, seconds: float) -> NoReturn:
         session = self.session

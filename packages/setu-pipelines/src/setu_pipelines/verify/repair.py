@@ -75,7 +75,13 @@ def _by_key(
     elif history and kept and not (expected.filtered or expected.limited):
         return "too much differs to repair; copy it again with --mode scd2"
     else:  # these modes leave a row that is equal alone
-        _copy(comparison, "scd2" if history else "upsert" if kept else "merge", host)
+        try:
+            _copy(comparison, "scd2" if history else "upsert" if kept else "merge", host)
+        except setu.ConstraintError as error:
+            if history or kept:
+                return str(error.args[0])
+            result.notices.append(f"extra rows are not deleted: {error.args[0]}")
+            _copy(comparison, "upsert", host)
     return None
 
 

@@ -50,11 +50,19 @@ def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verifi
         )
         try:
             records = target_histories(store, streams, others=request.repair)
+            related = request.repair and any(each.has_parents for each in streams)
+            waiting = []
             for expected, written in zip(streams, records, strict=True):
-                found.streams.append(
-                    _verify(store, pipeline, request, targets, expected, written, host)
-                )
-                request.observe(found.streams[-1])
+                check = partial(_verify, store, pipeline, request, targets, expected, written, host)
+                found.streams.append(result := check())
+                if related and result.remaining and expected.exists:
+                    waiting.append((result, check))
+                else:
+                    request.observe(result)
+            if found.total("repaired"):
+                _repair_again(waiting[::-1])
+            for result, _ in waiting:
+                request.observe(result)
             if found.total("remaining"):
                 found.status = "different"
             elif found.total("changing"):
@@ -75,6 +83,14 @@ def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verifi
             found.seconds = round(time.monotonic() - began, 3)
             _save(store, found)
     return found
+
+
+def _repair_again(waiting: Sequence[tuple[StreamResult, Callable[[], StreamResult]]]) -> None:
+    """Children first: a parent's extra rows can go only once no row refers to them."""
+    for result, check in waiting:
+        again = check()
+        result.remaining, result.changing = again.remaining, again.changing
+        result.notices = again.notices
 
 
 def _save(store: Store, found: Verification) -> None:
@@ -136,6 +152,8 @@ def _verify(
         _close_rejects(store, state_keys, comparison, differences, after)
         if result.remaining > result.extra:
             result.notices.append("some rows still differ; the destination may refuse them")
+        elif after.result.extra and not result.notices:
+            result.notices.append("extra rows stay, as they do while other rows refer to them")
     return result
 
 
