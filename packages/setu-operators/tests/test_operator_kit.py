@@ -237,7 +237,12 @@ class TestMask(OperatorTests):
                 # The second test case of RFC 4231.
                 c=[None, "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"],
             ),
-        )
+        ),
+        "shift": Example(
+            {"columns": {"day": "shift"}, "key": "k"},
+            rows(day=["1990-01-01 09:30", "soon", None]),
+            rows(day=["1989-11-26 09:30", None]),
+        ),
     }
 
 

@@ -1,6 +1,13 @@
 """`--subset` and `--mask` on a shop with foreign keys."""
 
+import hmac
+import re
+from contextlib import closing
+from pathlib import Path
+
 import pytest
+
+from testbed import mysql
 
 SHOP = [
     "CREATE TABLE users (id int PRIMARY KEY, email varchar(40) NOT NULL UNIQUE, name varchar(30),"
@@ -8,12 +15,19 @@ SHOP = [
     "CREATE TABLE products (id int PRIMARY KEY)",
     "CREATE TABLE photos (id int PRIMARY KEY, product int,"
     " FOREIGN KEY (product) REFERENCES products (id))",
-    "CREATE TABLE orders (id int PRIMARY KEY, uid bigint, product int, receipt_to varchar(25),"
+    "CREATE TABLE orders (id int PRIMARY KEY, uid int, product int, receipt_to varchar(25),"
     " FOREIGN KEY (uid) REFERENCES users (id), FOREIGN KEY (product) REFERENCES products (id))",
     "CREATE TABLE logins (email varchar(60), FOREIGN KEY (email) REFERENCES users (email))",
     "CREATE TABLE settings (name varchar(9))",
 ]
 ENDS = "in.db out.db"
+
+
+def my(url, *statements):
+    with closing(mysql.connect(url)) as connection, connection.cursor() as cursor:
+        for each in statements:
+            cursor.execute(each)
+        return list(cursor.fetchall())
 
 
 def fill(run, url, schema=SHOP):
@@ -85,6 +99,15 @@ def test_postgres_hashes_only_the_subset(cli, sql, verify, new_postgres):
         ("--subset users:5% --limit 3", "cannot go with --limit"),
         ("--subset users:5% --where id=3", "cannot go with --where"),
         ("--subset users:5% --query 'SELECT * FROM users'", "cannot follow a view, query"),
+        ("--mask users.email", "write it as TABLE.COLUMN=METHOD"),
+        ("--mask users.email=fake", "--mask: users.email"),
+        ("--mask users.emial=hash", "no column 'users.emial'; did you mean 'email'"),
+        ("--mask user.email=hash", "no table 'user'; did you mean 'users'"),
+        ("--mask users.email=redact", "users.email is in a unique or foreign key"),
+        ("--mask users.id=hash --mask orders.uid=fake_phone", "give them one mask"),
+        ("--mask users.born=fake_name", "'born' is of type date, which fake_name cannot give"),
+        ("--mask settings.name=fake_email", "holds 9 characters"),
+        ("--mask users.email=hash --query 'SELECT email AS e FROM users'", "--mask query.COLUMN"),
     ],
 )
 def test_what_cannot_be_right_is_refused_before_any_write(shop, cli, folder, flags, problem):
@@ -95,3 +118,104 @@ def test_what_cannot_be_right_is_refused_before_any_write(shop, cli, folder, fla
 def test_a_file_has_no_subset(cli, write):
     write("a.csv", "id\n1\n")
     assert "csv cannot take a subset" in cli("copy a.csv out.db --subset a:5%", 2).stderr
+
+
+STAGING = (
+    "--mode overwrite --subset users:20% --mask users.email=fake_email --mask users.id=hash"
+    " --mask orders.receipt_to=fake_email --mask users.name=fake_name"
+    " --mask users.phone=fake_phone --mask born=shift"
+)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
+def test_a_staging_copy_keeps_its_keys_and_holds_no_real_value(request, cli, verify, sql, kind):
+    run = my if kind == "mysql" else sql
+    new = (
+        iter(ENDS.split()).__next__ if kind == "sqlite" else request.getfixturevalue(f"new_{kind}")
+    )
+    source, target = new(), new()
+    fill(run, source)
+    run(target, *SHOP)
+    cli(f"copy {source} {target} {STAGING}")
+    users = run(target, "SELECT * FROM users ORDER BY id")
+    assert counts(run, target) == [20, 40, 40, 20, 0, 1]
+    for _, email, name, phone, born in users:
+        assert re.fullmatch(r"\w{13}@example\.com", email)
+        assert re.fullmatch(r"(?!Real)[A-Z][a-z]+ [A-Z][a-z]+", name)
+        assert re.fullmatch(r"\+1 \d{3} \d{5}", phone)
+        assert "1989-10-03" <= str(born) <= "1990-04-01"
+        assert str(born) != "1990-01-01"
+    joined = (
+        "SELECT count(*) FROM users u JOIN logins l ON l.email = u.email"
+        " JOIN orders ON uid = u.id AND receipt_to = u.email AND uid <> orders.id % 100 + 1"
+    )
+    assert run(target, joined) == [(40,)]
+    verify(f"{source} {target} {STAGING}")
+    run(target, "UPDATE users SET name = 'Real'")
+    assert verify(f"{source} {target} {STAGING}", 1).found == (0, 0, 20)
+
+
+def test_a_document_masks_with_a_key_of_this_machine(shop, cli, write, sql, verify, monkeypatch):
+    def emails():
+        cli("run p.yaml --param LAST=2")
+        return [email for (email,) in sql("out.db", "SELECT email FROM logins ORDER BY 1")]
+
+    write(
+        "p.yaml",
+        """
+        source: in.db
+        destination: out.db
+        defaults: {mode: overwrite}
+        streams: [logins]
+        subset: "users:id <= ${LAST}"
+        mask: {users.email: {method: hash, length: 18}}
+        """,
+    )
+    first = emails()
+    assert [bool(re.fullmatch("[0-9a-f]{18}", each)) for each in first] == [True, True]
+    assert emails() == first
+    verify("p.yaml")
+    monkeypatch.setenv("SETU_HOME", "elsewhere")
+    assert set(emails()).isdisjoint(first)
+
+
+def test_a_masked_value_is_in_no_output_reject_or_state(shop, cli, sql, folder, setu_home):
+    sql("in.db", "UPDATE users SET born = 'real soon' WHERE id = 7")
+    sql(
+        "out.db",
+        "CREATE TABLE orders (id int PRIMARY KEY CHECK (id <> 3), uid, product, receipt_to)",
+    )
+    masks = "--mask email=fake_email --mask born=shift --mask receipt_to=fake_email"
+    flags = "--mode upsert --stream users --stream orders --rejects r.csv --record-lineage"
+    said = cli(f"copy {ENDS} {masks} {flags} --batch-rows 9 --commit-seconds 0", 3).output
+    said += cli("rejects list").output
+    assert "born: is not a date" in said
+    sql("in.db", "UPDATE users SET born = '2000-01-01' WHERE id = 7")
+    said += cli("rejects replay", 3).output
+    assert sql("out.db", "SELECT count(*) FROM users WHERE email LIKE '%@example.com'") == [(100,)]
+    files = [f for top in (folder, setu_home) for f in top.rglob("*") if f.is_file()]
+    assert [f.name for f in files if re.search(b"@real|real soon", f.read_bytes())] == ["in.db"]
+    assert not re.search("@real|real soon", said)
+
+
+def test_masks_fit_the_columns_that_a_destination_has(cli, write, sql, verify, postgres_url):
+    write("t.csv", "id,card,born,n,ip\n1,4111 1111,1990-01-01,12345,1.2.3.4\n")
+    columns = "id int, secret varchar(20), born date, n smallint, ip inet"
+    sql(postgres_url, f"CREATE TABLE t ({columns})")
+    mask = "mask: {columns: {card: hash, born: redact, n: hash, ip: redact}, key: k}"
+    steps = f"[{mask}, select: {{rename: {{card: secret}}}}]"
+    write("p.yaml", f"source: t.csv\ndestination: {postgres_url}\ndefaults: {{steps: {steps}}}")
+    cli("run p.yaml")
+    [(secret, born, n, ip)] = sql(postgres_url, "SELECT secret, born::text, n, host(ip) FROM t")
+    assert secret == hmac.digest(b"k", b"4111 1111", "sha256").hex()[:20]
+    assert (born, ip, n != 12345) == ("2000-01-01", "0.0.0.0", True)
+    verify("p.yaml")
+    write("p.yaml", Path("p.yaml").read_text().replace("born: redact", "born: partial"))
+    assert "partial cannot give; choose redact or shift" in cli("validate p.yaml", 2).stderr
+
+
+def test_a_file_is_masked_by_its_columns_names(cli, write):
+    write("a.csv", "id,Email\n1,a@real.org\n")
+    assert "no column 'emial'" in cli("copy a.csv b.csv --mask emial=redact", 2).stderr
+    assert cli("copy a.csv b.csv --mask a.email=redact")
+    assert Path("b.csv").read_text().replace('"', "").split() == ["id,Email", "1,***"]

@@ -19,6 +19,7 @@ from setu.record.columns import (
     logical_type,
     native_type,
     text_fallback,
+    text_length,
 )
 from setu.record.display import show_values, type_name
 from setu.record.fit import fit, fit_batch, kept_rows
@@ -239,6 +240,7 @@ __all__ = [
     "show_values",
     "suggest",
     "text_fallback",
+    "text_length",
     "text_rows",
     "to_json",
     "to_text",

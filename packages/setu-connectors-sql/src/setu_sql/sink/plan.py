@@ -115,6 +115,10 @@ def _plan(
         and any(setu.native_type(field, kind) for field in target.stream.schema),
         missing_columns=tuple(field.name for field in gap.missing),
         text_columns=tuple(name for name, column in gap.matched.items() if is_plain_text(column)),
+        column_types={
+            name: "enum" if column.labels else column.plain_type
+            for name, column in gap.matched.items()
+        },
         widenings=tuple(_widenings(table, gap)) if table else (),
         depends_on=tuple(parent_names(dialect, layout.name, table)) if table else (),
         problems=tuple(problems),

@@ -130,6 +130,8 @@ class Planner:
         stream, chain, target = draft.stream, draft.chain, draft.target
         if as_text := _keep_text(draft, existing):
             return self.replan(draft, as_text)
+        if (to_fit := chain.at_masks(existing.column_types)).items() - stream.target_types.items():
+            return self.replan(draft, replace(stream, target_types=to_fit))
         guarantee = existing.guarantee or self.sink.spec.guarantee
         if not self.sink.capability(Transactional):
             guarantee = "at-least-once"

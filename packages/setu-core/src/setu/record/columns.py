@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal, cast
 
 import pyarrow as pa
@@ -49,6 +50,12 @@ def _get(field: pa.Field, key: bytes) -> str | None:
 def native_type(field: pa.Field, system: str | None = None) -> str | None:
     """The type's name where the field came from; None if that was not `system`."""
     return _get(field, _NATIVE) if system in (None, _get(field, _SYSTEM)) else None
+
+
+def text_length(declared: str | None) -> int | None:
+    """How many characters an SQL type such as `varchar(20)` holds, if it says."""
+    found = re.match(r"(?i)[a-z ]*char[\w ]*\((\d+)[\w ]*\)(?!\[)", declared or "")
+    return int(found[1]) if found else None
 
 
 def logical_type(field: pa.Field) -> Logical | None:

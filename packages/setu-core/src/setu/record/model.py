@@ -44,6 +44,8 @@ class Stream:
     """Columns that the runner has added, since it wrote them before the source lost them."""
     path: str | None = field(default=None, compare=False)
     """Its file or folder, where the source's location holds several streams."""
+    target_types: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """For a step that masks: the SQL type of the existing column that each result is to fit."""
 
     @property
     def qualified_name(self) -> str:

@@ -9,7 +9,7 @@ target's writers and starts again from `load`.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -98,6 +98,8 @@ class TargetPlan:
     """The stream's columns that the existing target lacks."""
     text_columns: tuple[str, ...] = ()
     """The stream's columns that the existing target holds as plain text."""
+    column_types: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The SQL type that the existing target has for each of the stream's columns."""
     widenings: tuple[str, ...] = ()
     """A line for each column whose type `evolve` would change."""
     depends_on: tuple[str, ...] = ()

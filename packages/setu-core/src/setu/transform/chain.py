@@ -113,6 +113,17 @@ class Chain:
         unchanged = (name for name, of in self.lineage.items() if of.unchanged)
         return next((n for n in unchanged if self.lineage[n].sources == (source_column,)), None)
 
+    def at_masks(self, by_output: Mapping[str, str]) -> dict[str, str]:
+        """The entries of the columns that a mask gave their values, under the names it knew."""
+        found: dict[str, str] = {}
+        for name, entry in by_output.items() if self.sensitive else ():
+            for prepared in (stage.prepared for stage in reversed(self.stages)):
+                if name in prepared.derived:
+                    found |= {name: entry} if name in prepared.masks else {}
+                    break
+                name = prepared.renamed.get(name, name)
+        return found
+
     def pushdown(self) -> tuple[tuple[Comparison, ...], int | None]:
         """Conditions and a limit from the leading steps, up to one that could reject or count."""
         for stage in self.stages:

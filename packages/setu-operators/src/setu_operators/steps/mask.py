@@ -2,125 +2,70 @@
 
 from __future__ import annotations
 
-import hmac
-import os
-import secrets
-import tempfile
-from contextlib import suppress
-from functools import cached_property
-from pathlib import Path
-from typing import Annotated, Literal, Self
+from collections import defaultdict
+from functools import cache
+from typing import Annotated
 
 import pyarrow as pa
-import pyarrow.compute as pc
-from pydantic import Field, model_validator
+from pydantic import Field
 
 import setu
 from setu_operators.columns import with_arrays, with_fields
+from setu_operators.masking.column import MaskedColumn, Masking, Method
+from setu_operators.masking.key import Key
+from setu_operators.masking.methods import KEYED
 from setu_operators.problems import Problems
 from setu_operators.shorthand import shorthand
-
-Method = Literal["redact", "partial", "hash"]
-
-
-class Masking(setu.Config):
-    method: Method = Field(
-        description="redact gives ***; partial gives *** and the last characters; "
-        "hash gives the HMAC-SHA256 of the value's text, in hex."
-    )
-    keep: int = Field(
-        4,
-        ge=1,
-        description="For partial, how many characters to show. "
-        "A value less than twice as long shows none.",
-    )
-
-    @model_validator(mode="after")
-    def _keep_is_for_partial(self) -> Self:
-        if self.keep != type(self).model_fields["keep"].default and self.method != "partial":
-            raise ValueError("keep is only for the method partial; remove it")
-        return self
 
 
 class MaskConfig(setu.Config):
     columns: dict[str, Annotated[Masking, shorthand(Masking, "method", Method)]] = Field(
         min_length=1,
-        description="Column names, each with redact, partial or hash, "
-        "or with a mapping that says more.",
+        description="Column names, each with a method, or with a mapping that says more.",
     )
     key: setu.Secret | None = Field(
         None,
         min_length=1,
-        description="The key for hash. By default SETU_MASK_KEY, or else a random key "
-        "that is made once and kept in the file mask.key in Setu's data folder.",
+        description="The key for every method but redact and partial. By default SETU_MASK_KEY, "
+        "or else a random key that is made once and kept as mask.key in Setu's data folder.",
     )
 
 
 class Mask:
     def __init__(self, config: MaskConfig) -> None:
         self._config = config
+        self._key = cache(lambda: Key(config.key.get_secret_value() if config.key else None))
+        self._columns: dict[str, MaskedColumn] = {}
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
-        columns, problems = self._config.columns, Problems()
-        problems.check_exist(columns, stream.schema)
+        given, columns, problems = self._config.columns, self._columns, Problems()
+        for name, how in given.items() if problems.check_exist(given, stream.schema) else ():
+            with problems.collect():
+                field, declared = stream.schema.field(name), stream.target_types.get(name)
+                columns[name] = MaskedColumn(field, how, declared, name in stream.key, self._key)
         problems.raise_if_any()
-        fields = (pa.field(n, pa.string(), stream.schema.field(n).nullable) for n in columns)
-        output = with_fields(stream, fields, [n for n in columns if columns[n].method == "hash"])
-        self._schema = output.schema
+        distinct = [name for name, column in columns.items() if column.one_to_one]
+        output = with_fields(stream, (column.field for column in columns.values()), distinct)
+        self._schema, mark = output.schema, None
+        if any(how.method in KEYED for how in given.values()):
+            mark = self._key().fingerprint + "".join(each.fitting for each in columns.values())
         derived = {name: [name] for name in columns}
-        hashes = any(how.method == "hash" for how in columns.values())
-        # Reveals no more of the key than any one hashed value does.
-        mark = hmac.digest(self._key, b"\xff fingerprint", "sha256").hex() if hashes else None
         return setu.Prepared(
             output, derived=derived, reads=(), masks=list(columns), fingerprint=mark
         )
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        arrays = {
-            name: self._masked(setu.to_text(data[name]), how)
-            for name, how in self._config.columns.items()
-        }
-        return setu.Processed(with_arrays(data, arrays, self._schema))
-
-    def _masked(self, text: pa.Array, how: Masking) -> pa.Array:
-        if how.method == "redact":
-            return pc.if_else(text.is_valid(), setu.MASK, None)
-        if how.method == "partial":
-            shown = pc.binary_join_element_wise(
-                setu.MASK, pc.utf8_slice_codeunits(text, -how.keep), ""
-            )
-            return pc.if_else(pc.less(pc.utf8_length(text), 2 * how.keep), setu.MASK, shown)
-        encoded = text.cast(pa.binary()).dictionary_encode()
-        hashes = [hmac.digest(self._key, v, "sha256").hex() for v in encoded.dictionary.to_pylist()]
-        return pa.array(hashes, pa.string()).take(encoded.indices)
-
-    @cached_property
-    def _key(self) -> bytes:
-        given = self._config.key.get_secret_value() if self._config.key else None
-        return (given or os.environ.get("SETU_MASK_KEY") or _stored_key()).encode()
-
-
-def _stored_key() -> str:
-    import platformdirs  # noqa: PLC0415 (start-up time)
-
-    home = Path(os.environ.get("SETU_HOME") or platformdirs.user_data_dir("setu")).expanduser()
-    path = home / "mask.key"
-    try:
-        if not path.exists():
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile("w", dir=home) as draft:
-                print(f"v1-{secrets.token_hex(32)}", file=draft, flush=True)
-                os.fsync(draft.fileno())
-                with suppress(FileExistsError):  # another run got there first, and its key stands
-                    os.link(draft.name, path)
-        key = path.read_text().strip()
-    except OSError as error:
-        raise setu.FatalError(
-            f"cannot keep the mask key in {path}: {error.strerror}; set SETU_MASK_KEY"
-        ) from None
-    if not key:
-        raise setu.FatalError(f"the mask key in {path} is empty; restore it, or set SETU_MASK_KEY")
-    return key
+        arrays, reasons = {}, defaultdict(list)
+        for name, column in self._columns.items():
+            arrays[name], faults = column.mask(data[name])
+            for row, reason in faults.items():
+                reasons[row].append(reason)
+        masked = with_arrays(data, arrays, self._schema)
+        if not reasons:
+            return setu.Processed(masked)
+        kept = pa.array([row for row in range(len(data)) if row not in reasons], pa.int64())
+        refused = [setu.Refusal(row, tuple(reasons[row])) for row in sorted(reasons)]
+        return setu.Processed(masked.take(kept), kept, refused)
 
 
 SPEC = setu.OperatorSpec(
@@ -130,4 +75,5 @@ SPEC = setu.OperatorSpec(
     description="Hide sensitive columns, in the target and in rejected rows. NULL stays NULL.",
     config=MaskConfig,
     create=Mask,
+    rejects=True,
 )

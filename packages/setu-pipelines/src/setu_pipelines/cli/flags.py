@@ -30,6 +30,13 @@ def _ago(ctx: click.Context, param: click.Parameter, given: str) -> datetime:
         raise click.BadParameter(str(error)) from None
 
 
+def _masks(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    masks = {name: method for name, _, method in (each.rpartition("=") for each in given)}
+    if "" in masks:
+        raise click.BadParameter("write it as TABLE.COLUMN=METHOD, such as users.email=fake_email")
+    return masks
+
+
 stream_option = option(
     "--stream", multiple=True, metavar="NAME", help="A stream, or a wildcard; by default all."
 )
@@ -82,6 +89,13 @@ selection_options = together(
         metavar="TABLE:N%|TABLE:CONDITION",
         callback=lambda ctx, param, given: list(given),
         help="Take these rows, those that belong to them, and all that these refer to.",
+    ),
+    option(
+        "--mask",
+        multiple=True,
+        metavar="TABLE.COLUMN=METHOD",
+        callback=_masks,
+        help="Mask a column, and those that foreign keys tie to it.",
     ),
     source_option,
     destination_option,

@@ -169,6 +169,11 @@ class Document(_Keys):
         description="Copy these rows, those that belong to them, and all that these refer to. "
         "Each is TABLE:N%, TABLE:CONDITION or TABLE:all.",
     )
+    mask: dict[str, Any] = Field(
+        default={},
+        description="For each TABLE.COLUMN, or COLUMN of any table, a method of the mask step. "
+        "The columns that foreign keys tie to it are masked alike.",
+    )
     prefix: str = Field(default="", description="Text to put before each target's name.")
     parallel: int | None = Field(default=None, ge=1, le=256, description="Parts to copy at once.")
     batch_rows: int | None = Field(default=None, ge=1, description="The most rows in a batch.")

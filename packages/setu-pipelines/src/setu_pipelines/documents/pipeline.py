@@ -18,9 +18,16 @@ from setu_pipelines.documents.definition import (
     value_at,
 )
 from setu_pipelines.documents.keys import ENDPOINTS, read_keys
+from setu_pipelines.documents.masks import TableMasks
 from setu_pipelines.documents.model import Document, StreamSettings
 from setu_pipelines.documents.resolver import Resolver
-from setu_pipelines.documents.steps import PlacedStep, last_steps, leading_steps, written_steps
+from setu_pipelines.documents.steps import (
+    PlacedStep,
+    last_steps,
+    leading_steps,
+    table_masks,
+    written_steps,
+)
 from setu_pipelines.documents.subset import with_subset
 
 _TUNING = "parallel", "batch_rows", "commit_seconds", "retries", "max_rows_per_second"
@@ -47,6 +54,7 @@ class Pipeline:
     """As they were given: secrets included."""
     parameters: frozenset[str] = frozenset()
     """The names that `params` may have."""
+    masks: TableMasks | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str | None:
@@ -151,6 +159,7 @@ def build_pipeline(
     shared = document.defaults or StreamSettings()
     inherited = written_steps(resolver, shared.steps, ("defaults",))
     last = last_steps(resolver, document)
+    masks = table_masks(resolver, document, endpoints.get("source"))
     steps: dict[str | None, list[PlacedStep]] = {}
     streams, settings = {}, []
     every: Mapping[Any, StreamSettings] = document.streams or {None: StreamSettings()}
@@ -161,7 +170,7 @@ def build_pipeline(
         selector = written and resolver.text(written, where)
         given = {key: getattr(own, key) for key in own.model_fields_set}
         merged = shared.model_copy(update=given | {"sensitive": shared.sensitive + own.sensitive})
-        leading = leading_steps(resolver, merged, {key: (*where, key) for key in given})
+        leading = leading_steps(resolver, merged, {key: (*where, key) for key in given}, masks)
         steps[selector] = leading + inherited + written_steps(resolver, own.steps, where)
         streams[selector] = _stream_options(merged, steps[selector] + last)
         settings.append(merged)
@@ -201,6 +210,7 @@ def build_pipeline(
         connections={str(at[0]): name for at, name in resolver.connections.items() if not at[1:]},
         params=params,
         parameters=frozenset(known),
+        masks=masks,
         storable_params={name: _storable(name, value, resolver) for name, value in params.items()},
     )
 

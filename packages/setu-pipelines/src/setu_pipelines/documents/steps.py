@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import setu
 from setu_pipelines.documents.definition import Where
+from setu_pipelines.documents.masks import TableMasks
 from setu_pipelines.documents.model import Document, StreamSettings
 from setu_pipelines.documents.plugin_errors import option_problems
 from setu_pipelines.documents.resolver import Resolver
@@ -28,19 +30,39 @@ def prepare_step(step: setu.Step, stream: setu.Stream) -> setu.Prepared:
 
 
 def leading_steps(
-    resolver: Resolver, given: StreamSettings, own: Mapping[str, Where]
+    resolver: Resolver, given: StreamSettings, own: Mapping[str, Where], masks: TableMasks | None
 ) -> list[PlacedStep]:
+    """Rows are chosen by their real values, and masked before a column can change its name."""
     shorthands = [
         ("where", "filter", "where", given.where),
         ("limit", "limit", "rows", given.limit),
         ("select", "select", "columns", given.select or None),
         ("names", "select", "names", given.names),
     ]
-    return [
+    steps = [
         _step(resolver, kind, {option: value}, own.get(key, ("defaults", key)))
         for key, kind, option, value in shorthands
         if value is not None
     ]
+    if masks:
+        after = (given.where is not None) + (given.limit is not None)
+        steps.insert(after, PlacedStep(("mask",), {}, masks.step))
+    return steps
+
+
+def table_masks(
+    resolver: Resolver, document: Document, source: Mapping[str, Any] | None
+) -> TableMasks | None:
+    try:
+        if document.mask and source:
+            return TableMasks(resolver.context.registry, source, document.mask)
+    except setu.ConfigError as error:
+        texts = (
+            re.sub(r"^mask option columns\.(.*?)(\.method)?:", r"\1:", str(each))
+            for each in error.args
+        )
+        resolver.problems += ((("mask",), text) for text in texts)
+    return None
 
 
 def written_steps(resolver: Resolver, written: Sequence[Any], owner: Where) -> list[PlacedStep]:

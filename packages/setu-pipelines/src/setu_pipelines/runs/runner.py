@@ -55,6 +55,10 @@ class Runner:
         source: AbstractContextManager[setu.ConfiguredSource] | None = None,
     ) -> Iterator[Ends]:
         require_valid(self.registry, pipeline.without_source() if source else pipeline)
+        for key in "subset", "mask":
+            if source and getattr(pipeline.document, key):
+                message = "it needs the source's foreign keys, so it cannot go through an agent"
+                raise PipelineError([pipeline.definition.problem((key,), message)])
         if "destination" not in pipeline.endpoints:
             message = "there is no destination; add `destination:` with a URL or a path"
             raise setu.ConfigError(str(pipeline.definition.problem((), message)))
@@ -66,6 +70,8 @@ class Runner:
             yield opened, sink
 
     def _require_allowed(self, pipeline: Pipeline, source: setu.ConfiguredSource) -> None:
+        if pipeline.masks and (unknown := pipeline.masks.problems(source, pipeline.options)):
+            raise PipelineError([pipeline.definition.problem(("mask",), each) for each in unknown])
         if problems := self.check_source(pipeline, source):
             raise PipelineError(problems)
 

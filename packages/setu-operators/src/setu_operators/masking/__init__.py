@@ -1,0 +1,1 @@
+"""What the `mask` step puts in a value's place."""
