@@ -11,11 +11,12 @@ from setu.state.records import State
 
 def without_gained_keys(job: JobPlan) -> JobPlan:
     """A key would void an unfinished run, and turn appending into overwriting earlier versions."""
-    states = job.store.load([plan.scope for plan in job.copies if plan.stream.key])
+    keyed = [plan.scope for plan in job.copies if plan.stream.key and plan.stream.fingerprint]
+    states = job.store.load(keyed)
     planner = Planner(job.source, job.sink, job.options)
     copies = (
         planner.replan(plan, replace(plan.stream, key=(), fingerprint=None))
-        if plan.stream.key and _goes_on_keyless(job, plan, states[plan.scope])
+        if plan.scope in keyed and _goes_on_keyless(job, plan, states[plan.scope])
         else plan
         for plan in job.copies
     )
@@ -25,7 +26,7 @@ def without_gained_keys(job: JobPlan) -> JobPlan:
 def _goes_on_keyless(job: JobPlan, plan: CopyPlan, state: State) -> bool:
     """A table's fingerprint names its key, so one that had none had no key."""
     run = state.run
-    if not run or run.signature["source file"] or not plan.stream.fingerprint:
+    if not run or run.signature["source file"]:
         return False
     mode, key = run.signature["mode"], run.signature["key"]
     same = plan.options.mode in (None, mode) and list(plan.options.key) == key
