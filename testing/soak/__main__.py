@@ -8,7 +8,7 @@ from random import Random
 
 from setu_conformance.model import rig
 from setu_conformance.model.sequences import Scenario
-from soak import changes, large, model
+from soak import changes, drop_folder, large, model
 from soak.banks import BANKS
 from soak.cases import Case, Soak
 from soak.command import SoakError
@@ -86,7 +86,7 @@ def parse_case(text: str) -> Case:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="nox -s soak --", description=__doc__)
     add = parser.add_argument
-    add("--kills", type=int, help="how many; by default 200, or with --cdc 50 for each source")
+    add("--kills", type=int, help="how many; by default 200; --cdc: 50 a source; --drop: 25")
     add("--cdc", action="store_true", help=changes.__doc__)
     add("--seed", type=int, default=1)
     add("--sources", nargs="+", choices=KINDS, default=KINDS)
@@ -96,6 +96,7 @@ def main() -> int:
     add("--case", type=parse_case, help="repeat one case: SOURCE:SINK:MODE:SEED")
     add("--sabotage", action="store_true", help="commit checkpoints apart from rows; must fail")
     add("--large", type=int, nargs="?", const=5_000_000, metavar="ROWS", help=large.__doc__)
+    add("--drop", type=int, nargs="?", const=2000, metavar="FILES", help=drop_folder.__doc__)
     add("--model", type=int, nargs="?", const=2000, metavar="SEQUENCES", help=model.__doc__)
     add("--sequence", type=Scenario.parse, help="repeat one of the model's, and show its commands")
     options = parser.parse_args()
@@ -107,10 +108,12 @@ def main() -> int:
     if others := set(options.modes) - MODES.keys():
         parser.error(f"only --model has the modes {', '.join(sorted(others))}")
     random = Random(options.seed)
-    options.kills = options.kills or (50 if options.cdc else 200)
+    options.kills = options.kills or (50 if options.cdc else 25 if options.drop else 200)
     if options.cdc:
         logged = (kind for kind in options.sources if kind in BANKS)
         findings: Iterator[str] = (changes.capture_killed(k, options.kills, random) for k in logged)
+    elif options.drop:
+        findings = drop_folder.killed_while_files_arrive(options.drop, options.kills, random)
     elif options.large:
         findings = large.killed_twice(options.large, random)
     else:

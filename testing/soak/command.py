@@ -61,10 +61,10 @@ class Attempt:
         self._process.kill()
         return self._process.wait() == -signal.SIGKILL
 
-    def report(self) -> dict[str, Any]:
+    def report(self, statuses: tuple[int, ...] = (0,)) -> dict[str, Any]:
         """Wait for the end, which must be a success."""
         self.run_until(lambda: False)
-        if self._process.returncode:
+        if self._process.returncode not in statuses:
             raise SoakError(f"exit status {self._process.returncode}:\n{self._errors()}")
         return dict(json.loads((self._folder / "stdout").read_text()))
 

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator, model_validator
 
 import setu
 from setu_files.compression import split_name
-from setu_files.storage import STANDARD, StorageConfig
+from setu_files.storage import STANDARD, StorageConfig, scheme_of
 
 _TYPE = re.compile(
     r"text|integer|float|boolean|date|time|timestamp|timestamptz"
@@ -96,7 +96,9 @@ class GridConfig(TypedConfig):
 
     header: bool | None = Field(None, description="Whether the first row names the columns.")
     skip_rows: int | None = Field(None, ge=0, description="Lines above the header.")
-    skip_footer: int = Field(0, ge=0, le=1000, description="Lines to leave out at the end.")
+    skip_footer: int | None = Field(
+        None, ge=0, le=1000, description="Lines to leave out at the end."
+    )
     null_words: tuple[str, ...] = Field((), description="Words that mean NULL, such as `NA,-`.")
     keep_blank_rows: bool | None = Field(
         None, description="Keep rows with no values, as NULLs. By default, only with one column."
@@ -109,7 +111,7 @@ class GridConfig(TypedConfig):
 
 
 class CsvConfig(GridConfig, EncodedConfig):
-    suffixes = (".csv", ".tsv", ".psv", ".tab", ".txt")
+    suffixes: ClassVar[tuple[str, ...]] = (".csv", ".tsv", ".psv", ".tab", ".txt")
 
     delimiter: str | None = Field(None, description="One character, or `tab`.")
     quote: Literal['"', "'", "none"] = Field('"', description="The mark around a quoted field.")
@@ -143,7 +145,7 @@ class JsonConfig(EncodedConfig):
 
 
 class ExcelConfig(GridConfig):
-    suffixes = (".xlsx", ".xlsm", ".xls")
+    suffixes: ClassVar[tuple[str, ...]] = (".xlsx", ".xlsm", ".xls", ".ods")
 
     uncalculated_formulas: Literal["stop", "null"] = Field(
         "stop", description="What a formula with no saved result does: stop the run, or give NULL."
@@ -152,6 +154,60 @@ class ExcelConfig(GridConfig):
 
 class ParquetConfig(ReadConfig):
     suffixes = (".parquet", ".pq")
+
+
+FORMATS: dict[str, type[ReadConfig]] = {
+    "csv": CsvConfig,
+    "json": JsonConfig,
+    "parquet": ParquetConfig,
+    "excel": ExcelConfig,
+}
+
+
+class DropConfig(CsvConfig, ExcelConfig):
+    """Each option applies to the files whose format has it."""
+
+    records: str | None = Field(None, description="The path to a JSON file's records.")
+    sheet: str | None = Field(None, description="The one sheet to read of each workbook.")
+    read_as: Literal["csv", "json", "parquet", "excel"] | None = Field(
+        None, description="The format of every file, whatever its suffix."
+    )
+    aliases: dict[str, str] = Field(
+        {}, description="Other headers for a column, as a mapping or `Qty:quantity,Menge:quantity`."
+    )
+    settle_seconds: float = Field(
+        2, ge=0, le=3600, description="How long a file must stay unchanged to count as complete."
+    )
+    done_folder: setu.Location | None = Field(None, description="Move loaded files there.")
+    failed_folder: setu.Location | None = Field(
+        None, description="Move unreadable files there, each with its reason."
+    )
+
+    @field_validator("aliases", mode="before", json_schema_input_type=dict[str, str] | str)
+    @classmethod
+    def _split_aliases(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        pairs = [[side.strip() for side in pair.rsplit(":", 1)] for pair in value.split(",")]
+        if not all(len(pair) == 2 and all(pair) for pair in pairs):
+            raise ValueError("give HEADER:COLUMN pairs, as in Qty:quantity,Menge:quantity")
+        return dict(pairs)
+
+    @field_validator("done_folder", "failed_folder")
+    @classmethod
+    def _absolute_folder(cls, folder: str | None) -> str | None:
+        return cls._absolute(folder).rstrip("/") if folder else None
+
+    @model_validator(mode="after")
+    def _folders_are_apart(self) -> Self:
+        if self.path == STANDARD:
+            raise ValueError("standard input is no folder; give a folder or a glob")
+        for folder in filter(None, (self.done_folder, self.failed_folder)):
+            if scheme_of(folder) != scheme_of(self.path):
+                raise ValueError(f"{folder} must be on the same kind of storage as {self.path}")
+            if f"{self.path}/".startswith(f"{folder}/"):
+                raise ValueError(f"{folder} holds the files to load; give a folder in or beside it")
+        return self
 
 
 def is_hidden(relative: str) -> bool:
@@ -201,4 +257,15 @@ SPECS = (
     _spec("json", "JSON", JsonConfig, "An array, lines, one object, or records under a path."),
     _spec("parquet", "Parquet", ParquetConfig, "Parquet files, with their types and key."),
     _spec("excel", "Excel", ExcelConfig, "A workbook, with each sheet as a stream."),
+    setu.SourceSpec(
+        kind="drop",
+        spi=1,
+        display_name="Drop folder",
+        description="Files of any format that keep arriving, each loaded once, by its content.",
+        category="file",
+        config=DropConfig,
+        create="setu_files.drop.source:DropFolder",
+        location="path",
+        policies=("new files",),
+    ),
 )

@@ -86,7 +86,7 @@ def test_a_totals_row_is_kept_and_warned_of(read):
     assert "skip_footer=1" in result.warnings
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 def test_other_encodings_need_the_option(read, small_blocks, encoding):
     content = (CLEAN + CLEAN.partition("\n")[2] * 99).encode(encoding)
     with pytest.raises(setu.FatalError, match="t.csv, line .*option encoding"):

@@ -55,6 +55,8 @@ class StreamPlan:
     sensitive: frozenset[str]
     """Source columns whose values must not be shown."""
     notices: tuple[str, ...]
+    new_files: bool = False
+    """Whether a run reads only the files that no earlier one has delivered."""
     last_finished: tuple[str, str] | None = None
     """The id of the run that last finished this stream and when, if the checkpoint still tells."""
 

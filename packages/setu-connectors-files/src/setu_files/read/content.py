@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import io
+import json
 import posixpath
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ MAX_ROW_BYTES = 64 << 20
 MAX_COLUMNS = 16_384
 MAX_DEPTH = 200
 UTF8 = "utf-8", "utf-8-sig"
+_MARKED = "utf-8-sig", "utf-16", "utf-32"
 FREE_BYTES = 64 << 20
 """Any file may unpack to this much, however small it is."""
 
@@ -39,6 +41,8 @@ class Content:
     open: Callable[[], AbstractContextManager[BinaryIO]]
     room: int
     sheet: str | None = None
+    declared: Callable[[str], str | None] | None = None
+    """Gives the type that is asked of a column, in place of the option `types`."""
 
     @property
     def label(self) -> str:
@@ -66,6 +70,12 @@ class Content:
             if start.startswith(signature):
                 raise self.error(f"its content is {what}")
 
+    def encoding(self, given: str) -> str:
+        """The one that a byte-order mark names, or else the `given` one."""
+        with self.open() as file:
+            found = json.detect_encoding(file.read(4))
+        return found if found in _MARKED else given
+
     @contextmanager
     def utf8(self, encoding: str, start: int = 0, end: int | None = None) -> Iterator[BinaryIO]:
         """The content as UTF-8, from byte `start` of that to byte `end`. Text that is stored as
@@ -80,7 +90,7 @@ class Content:
                 skip = 0 if file.seekable() else start
                 while skip and (data := file.read(min(skip, 1 << 20))):
                     skip -= len(data)
-                yield file if end is None else io.BufferedReader(_Start(file, end - start))
+                yield file if end is None else io.BufferedReader(Head(file, end - start))
             except UnicodeError as error:
                 raise self.undecodable(encoding, error) from None
 
@@ -88,7 +98,7 @@ class Content:
     def text(self, encoding: str) -> Iterator[io.TextIOWrapper]:
         """Decoded, with line ends as they are."""
         with self.open() as stored:
-            file = io.BufferedReader(_Start(stored, sys.maxsize))
+            file = io.BufferedReader(Head(stored, sys.maxsize))
             self.check_format(file.peek(8))
             try:
                 yield io.TextIOWrapper(file, encoding, newline="")
@@ -108,7 +118,7 @@ class Content:
         )
 
 
-class _Start(io.RawIOBase):
+class Head(io.RawIOBase):
     """The first `size` bytes of a file."""
 
     def __init__(self, file: BinaryIO, size: int) -> None:
@@ -166,6 +176,12 @@ class Table:
     may_be_bare: bool = False
     inferred: frozenset[str] = frozenset()
     """The columns that `read` gives as they are written, if its schema has them as strings."""
+    blank: frozenset[str] = frozenset()
+    """The columns that have no value, and so no type of their own."""
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """The warning on each column that stays text, though it may not be meant to."""
+    otherwise: Mapping[str, str] = field(default_factory=dict)
+    """For text columns, the word for a type that would hold every value as well."""
     read_wire: Callable[[int, int, pa.Schema, int], Iterator[Piece]] | None = None
     """As `read`, but a piece of up to that many rows may come as `setu.Wire`'s CSV."""
     cuts: Sequence[tuple[int, int]] = ()

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 import setu
 from setu_files.read import shapes
+from setu_files.read.content import Content
 from setu_files.read.decisions import MARKS, Decision, full_match
 from setu_files.read.shapes import POINT
 from setu_files.sources import TypedConfig
@@ -26,15 +27,18 @@ _DECLARED = {
 }
 
 
-def declare(decisions: Mapping[str, Decision], config: TypedConfig) -> dict[str, Decision]:
+def declare(
+    decisions: Mapping[str, Decision], config: TypedConfig, content: Content
+) -> dict[str, Decision]:
     """`decisions`, overruled by the option `types`."""
-    for name in config.types.keys() - decisions.keys() - {"*"}:
+    for name in () if content.declared else config.types.keys() - decisions.keys() - {"*"}:
         raise setu.ConfigError(
             f"types: there is no column {name!r}; {setu.suggest(name, decisions)}"
         )
     result = dict(decisions)
     for name, found in decisions.items():
         word = config.types.get(name) or config.types.get("*")
+        word = content.declared(name) if content.declared else word
         if word is None:
             continue
         if word == "decimal":
@@ -105,7 +109,7 @@ def convert_columns(
     for name, array in arrays.items():
         if not (decision := decisions[name]).plain:
             converted[name], misfits = convert(array, decision)
-            wanted = setu.logical_type(decision.field) or decision.field.type
+            wanted = setu.logical_type(decision.field) or setu.type_name(decision.field.type)
             for index in misfits:
                 reason = f"{name}: the value in {label} does not fit {wanted}, which types asks for"
                 if pa.types.is_temporal(decision.field.type):

@@ -6,7 +6,6 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,19 +14,19 @@ import setu
 from setu_files.compression import split_name
 from setu_files.read import shapes
 from setu_files.read.content import UTF8, Content, Piece, Table, assemble, match_names, refused_text
-from setu_files.read.conversion import convert_columns, declare
+from setu_files.read.conversion import convert_columns
+from setu_files.read.csv_columns import Columns, decide_columns
+from setu_files.read.csv_rows import footer_lines
 from setu_files.read.csv_scan import CsvFile, line_at, scan_file
 from setu_files.read.csv_syntax import count_lines, with_line_end
-from setu_files.read.decisions import ColumnProfile, Decision, decide, proven_marks
+from setu_files.read.csv_twins import find_twins
+from setu_files.read.decisions import Decision, proven_marks
 from setu_files.read.new_files import file_source
 from setu_files.read.source import FileSource
 from setu_files.sinks import FORMULA
 from setu_files.sources import CsvConfig
 
-_Columns = Mapping[str, int]
-"""A file's columns by their name in the table."""
 PART_BYTES, _MAX_PARTS = 32 << 20, 16
-_HOLDS_EMPTY = 'holds "", the empty string'
 _TOTALS = re.compile(
     rb"(?i)[\W_]*(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt\w*):?[\" ]*[,;|\t]"
 )
@@ -38,11 +37,22 @@ def source(config: CsvConfig) -> FileSource:
 
 
 def scan(
-    contents: Sequence[Content], config: CsvConfig, scratch: str, cells: bool = False
+    contents: Sequence[Content],
+    config: CsvConfig,
+    scratch: str,
+    cells: bool = False,
+    own_marks: bool = False,
 ) -> Table:
-    """With `cells`, the files are sheets written out with quotes around text and nothing else."""
+    """With `cells`, the files are sheets written out with quotes around text and nothing else.
+
+    With `own_marks`, the option `decimal_mark` only settles files that prove no mark.
+    """
     with ThreadPoolExecutor(1) as pool:
         files = [scan_file(content, config, pool, cells) for content in contents]
+    for file in files:
+        find_twins(file)
+    if own_marks and any(proven_marks(file.profiles) for file in files):
+        config = config.model_copy(update={"decimal_mark": None})
     headers = [file.layout.names for file in files]
     if config.escape_formulas:
         headers = [_unescaped(pa.array(names, pa.string())).to_pylist() for names in headers]
@@ -51,12 +61,12 @@ def scan(
         {name: index for index, name in enumerate(names) if not _is_margin(file, index)}
         for file, names in zip(files, spellings, strict=True)
     ]
-    decisions = _decide(files, columns, config, cells)
+    decisions, own = decide_columns(files, columns, config, cells)
     contents[0].check_width(len(decisions))
 
     def read(index: int, at: int, schema: pa.Schema, wire_rows: int = 0) -> Iterator[Piece]:
         texts = (f.name for f in schema if not f.equals(decisions[f.name].field, True))
-        chosen = decisions | {name: decisions[name].as_text() for name in texts}
+        chosen = own[index] | {name: decisions[name].as_text() for name in texts}
         if not (wire_rows and _is_wire(files[index], columns[index], chosen, schema)):
             wire_rows = 0
         return _read(files[index], columns[index], chosen, at, schema, wire_rows)
@@ -64,8 +74,14 @@ def scan(
     warnings = [f"{posixpath.basename(f.content.label)}: {w}" for f in files for w in _warnings(f)]
     if len(warnings) > 6:
         warnings[5:] = [f"and {len(warnings) - 5} more like these"]
-    if config.date_format and not any(each.date_formats for each in decisions.values()):
+    if (
+        config.date_format
+        and not contents[0].declared
+        and not any(each.date_formats for each in decisions.values())
+    ):
         warnings.append(f"no column has dates like {config.date_format}; check date_format")
+    pairs = zip(files, columns, strict=True)
+    filled = {n for file, names in pairs for n, i in names.items() if not file.profiles[i].blank}
     return Table(
         schema=pa.schema(decision.field for decision in decisions.values()),
         read=read,
@@ -77,6 +93,10 @@ def scan(
         ],
         warnings=[*warnings, *(each.warning for each in decisions.values() if each.warning)],
         inferred=frozenset(n for n, d in decisions.items() if not cells and _inferred(d, config)),
+        problems=list(filter(None, map(_footer_problem, files, columns))),
+        blank=frozenset(n for n, d in decisions.items() if n not in filled and d.is_text),
+        doubts={name: each.warning for name, each in decisions.items() if each.warning},
+        otherwise={name: each.also for name, each in decisions.items() if each.also},
         cuts=() if cells else list(_cuts(files)),
     )
 
@@ -123,48 +143,20 @@ def _warnings(file: CsvFile) -> Iterator[str]:
         yield "the last row looks like totals; to leave it out, give skip_footer=1"
 
 
-def _decide(
-    files: Sequence[CsvFile], columns: Sequence[_Columns], config: CsvConfig, cells: bool
-) -> dict[str, Decision]:
-    profiles: dict[str, ColumnProfile] = {}
-    reasons: dict[str, str] = {}
-    """Why a column is text, whatever it holds."""
-    for file, names in zip(files, columns, strict=True):
-        for name, index in names.items():
-            profiles[name] = profiles.get(name, ColumnProfile()).merge(file.profiles[index])
-            if index in file.layout.quoted:
-                reasons.setdefault(name, "is stored as text" if cells else "is always in quotes")
-            if file.layout.minimal_quoting and shapes.EMPTY in file.profiles[index].seen:
-                reasons[name] = _HOLDS_EMPTY
-    # A sheet's numbers are written out with a point, whatever its text cells show.
-    proven = set() if cells else proven_marks(profiles.values())
-    # Semicolons are the habit of places where 1.234 is a thousand and more.
-    abroad = any(file.layout.dialect.delimiter == ";" for file in files)
-    listlike = len(proven) == 2 and not (abroad or config.decimal_mark)  # 1,2 beside 3.45
-    decisions = {}
-    for name, profile in profiles.items():
-        commas = any("," in value for value in profile.seen.values())
-        likely = None if abroad or commas else shapes.POINT
-        decision = decide(name, profile, config, min(proven) if len(proven) == 1 else likely)
-        kind, why = decision.field.type, reasons.get(name)
-        if decision.is_text:
-            pass
-        elif why == _HOLDS_EMPTY:
-            advice = "if that means no value, give its type with the option types"
-            decision = decision.as_text(f"stays text, as it {why}; {advice}")
-        elif why and pa.types.is_decimal(kind):
-            decision = decision.as_text(f"stays text, as it {why}; give types={name}:decimal")
-        elif why and not pa.types.is_temporal(kind):
-            decision = replace(decision.as_text(), note=f"{name}: text, as it {why}")
-        elif decision.mark == shapes.COMMA and listlike:
-            advice = f"if its commas are decimal marks too, give types={name}:decimal"
-            decision = decision.as_text(f"stays text, as others have decimal points; {advice}")
-        decisions[name] = decision
-    return declare(decisions, config)
+def _footer_problem(file: CsvFile, columns: Columns) -> str | None:
+    if file.config.skip_footer is not None or len(columns) < 2:
+        return None
+    first = min(columns.values())
+    if not (lines := footer_lines(file.tail, file.layout.dialect, len(file.profiles), first)):
+        return None
+    return (
+        f"{file.content.label}: the table seems to end in a note; "
+        f"give skip_footer={lines} to leave it out, or skip_footer=0 to load it"
+    )
 
 
 def _is_wire(
-    file: CsvFile, columns: _Columns, decisions: Mapping[str, Decision], schema: pa.Schema
+    file: CsvFile, columns: Columns, decisions: Mapping[str, Decision], schema: pa.Schema
 ) -> bool:
     """Whether its sound rows are, as they stand, the schema's columns in `setu.Wire`'s CSV."""
     in_order = list(columns) == schema.names and len(columns) == len(file.profiles) > 1
@@ -174,7 +166,7 @@ def _is_wire(
 
 def _read(
     file: CsvFile,
-    columns: _Columns,
+    columns: Columns,
     decisions: Mapping[str, Decision],
     at: int,
     schema: pa.Schema,

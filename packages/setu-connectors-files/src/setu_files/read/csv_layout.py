@@ -6,16 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import dropwhile
 
 from setu_files.read.content import MAX_COLUMNS
+from setu_files.read.csv_rows import Row, blocks, could_be_data, other_table, role
 from setu_files.read.csv_syntax import EMPTY_LINES, EOL, Dialect, UnclosedQuoteError, count_lines
 from setu_files.sources import CsvConfig
 
 BOM = b"\xef\xbb\xbf"
 _DELIMITERS = {"\t": "tab", ";": "semicolon", "|": "pipe", ",": "comma"}
 """In order of preference: a comma is the likeliest to be part of a value."""
-_SAMPLE_ROWS, _TITLE_ROWS, _ROLE_COLUMNS = 200, 50, 200
+_SAMPLE_ROWS, _TITLE_ROWS = 200, 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,20 +38,11 @@ class Layout:
     warnings: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
-class _Row:
-    start: int
-    end: int
-    written: list[str]
-    cells: list[str]
+class DoubtfulLayoutError(Exception):
+    """The table may begin at byte `offset`, or above it."""
 
-    @cached_property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    @cached_property
-    def extent(self) -> int:
-        return max((index + 1 for index, cell in enumerate(self.cells) if cell), default=0)
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
 
 
 def find_layout(head: bytes, config: CsvConfig, minimal_quoting: bool) -> Layout:
@@ -79,9 +71,9 @@ def find_layout(head: bytes, config: CsvConfig, minimal_quoting: bool) -> Layout
     return _table(head, start, dialect, rows, config, minimal_quoting)
 
 
-def _rows(head: bytes, at: int, dialect: Dialect) -> list[_Row]:
+def _rows(head: bytes, at: int, dialect: Dialect) -> list[Row]:
     """The first rows that parse and are not blank."""
-    rows: list[_Row] = []
+    rows: list[Row] = []
     while at < len(head) and len(rows) < _SAMPLE_ROWS:
         if match := EMPTY_LINES.match(head, at):
             pass
@@ -89,7 +81,7 @@ def _rows(head: bytes, at: int, dialect: Dialect) -> list[_Row]:
             written = [field.decode(errors="replace") for field in dialect.split(match[0])]
             cells = [dialect.unquote(field).strip() for field in written]
             if any(cells) or len(cells) > MAX_COLUMNS:
-                rows.append(_Row(at, match.end(), written, cells))
+                rows.append(Row(at, match.end(), written, cells))
             if len(cells) > MAX_COLUMNS:
                 break
         else:
@@ -101,16 +93,19 @@ def _rows(head: bytes, at: int, dialect: Dialect) -> list[_Row]:
     return rows
 
 
-def _width(rows: Sequence[_Row]) -> int:
+def _width(rows: Sequence[Row]) -> int:
     """The commonest count of fields. Titles have one, so that counts only after a wider row."""
     first = next((i for i, row in enumerate(rows[:_TITLE_ROWS]) if len(row.cells) > 1), 0)
     counts = Counter(len(row.cells) for row in rows[first:])
-    if first and first + counts[1] > 2 * (len(rows) - first - counts[1]) + 2:
+    wide = len(rows) - first - counts[1]
+    if first and (wide == 1 or first + counts[1] > 2 * wide + 2):
         return 1
-    return max(counts, key=lambda width: (counts[width], width > 1), default=1)
+    runs = (len(b[0].cells) for b in blocks(rows) if b and role(b[0], b[1:]) == "names")
+    headed = set(runs)
+    return max(counts, key=lambda width: (counts[width], width > 1, width in headed), default=1)
 
 
-def _score(rows: Sequence[_Row]) -> tuple[int, bool]:
+def _score(rows: Sequence[Row]) -> tuple[int, bool]:
     """How many rows agree on a width, and whether the delimiter cuts through no quoted field."""
     width = _width(rows)
     agreeing = sum(len(row.cells) == width for row in rows)
@@ -120,7 +115,7 @@ def _score(rows: Sequence[_Row]) -> tuple[int, bool]:
     return agreeing, not any('"' in field and field[0] != '"' for field in fields)
 
 
-def _spaced(rows: Sequence[_Row], head: bytes, dialect: Dialect) -> bool:
+def _spaced(rows: Sequence[Row], head: bytes, dialect: Dialect) -> bool:
     """Whether a space follows every delimiter, as when a person types the file."""
     width, quoted = _width(rows), re.compile(dialect.quoted.encode())
     lines = [quoted.sub(b'"', head[r.start : r.end]) for r in rows if len(r.cells) == width > 1]
@@ -132,80 +127,66 @@ def _spaced(rows: Sequence[_Row], head: bytes, dialect: Dialect) -> bool:
     )
 
 
-def _family(cell: str) -> str:
-    """A rough kind of value: enough to tell a column's name from what is under it."""
-    if re.fullmatch(r"\d{1,4}([-/.])\w{1,3}\1\d{2,4}([ T].*)?|\d\d?:\d\d.*", cell):
-        return "date"
-    if re.fullmatch(r"[-+\u2212$€£(]*[\d.,][\d.,' \u00a0\u202f]*([eE][-+]\d+)?[%)]?", cell):
-        return "number"
-    return "boolean" if cell.lower() in ("true", "false") else "text"
-
-
-def _role(row: _Row, below: Sequence[_Row]) -> str:
-    """Whether the row is "names" over typed columns, "data" like them, or "unclear"."""
-    same, other, years = 0, 0, 0
-    for index, cell in enumerate(row.cells[:_ROLE_COLUMNS]):
-        under = [r.cells[index] for r in below[:30] if index < len(r.cells) and r.cells[index]]
-        families = Counter(map(_family, under))
-        family = families.most_common(1)[0][0] if under else "text"
-        if not cell or (family == "text" and (below or _family(cell) == "text")):
-            continue
-        if _family(cell) == family or not below:
-            same += 1
-            year = re.compile(r"(19|20)\d\d").fullmatch
-            years += bool(year(cell) and under and not all(map(year, under)))
-        else:
-            other += 1
-    if not below:
-        return "data" if same == min(row.filled, _ROLE_COLUMNS) else "unclear"
-    if other >= max(same, 1) or (same and years == same and row.filled > same):
-        return "names"
-    return "data" if same and not other else "unclear"
-
-
-def _first_row(rows: Sequence[_Row], width: int) -> int:
+def _first_row(rows: Sequence[Row], width: int) -> int:
     """The index of the header or, if there is none, of the first row of data."""
     body = [row for row in rows if len(row.cells) == width]
     used = sum(any(row.cells[index] for row in body) for index in range(width))
     full, widest = None, max((each.extent for each in body), default=0)
     for index, row in enumerate(rows[:_TITLE_ROWS]):
         below = rows[index + 1 :]
-        role = _role(row, below)
+        kind = role(row, below)
         wide = len(row.cells) >= width or row.extent >= widest
-        if role == "data" and wide and (row.filled > 1 or len(row.cells) == width):
+        if kind == "data" and wide and (row.filled > 1 or len(row.cells) == width):
             if full is None and index and row.filled * 2 > used:
                 return index - 1  # nothing above looked like a header, but one of them must be
             return index if full is None and not index else full or 0
-        if wide and (row.filled * 2 > used or (used == 2 and not row.cells[0] and role == "names")):
+        if wide and (row.filled * 2 > used or (used == 2 and not row.cells[0] and kind == "names")):
             apart = bool(below) and below[0].start > row.end
-            if role == "names" and not (apart and _role(below[0], below[1:]) == "names"):
+            if kind == "names" and not (apart and role(below[0], below[1:]) == "names"):
                 return index
-            if full is None and not (apart and role == "names"):
+            if full is None and not (apart and kind == "names"):
                 above = rows[index - 1]
                 short = index and above.end == row.start and above.filled * 2 > max(used, 2)
                 full = index - 1 if short else index
     return full or 0
 
 
+def _certain_first_row(rows: Sequence[Row], width: int) -> int:
+    """As `_first_row`, but no line that could be data is left above it."""
+    first = _first_row(rows, width)
+    if not first or not could_be_data(rows[:first], rows[first], rows[first + 1 :]):
+        return first
+    # Rows that gain a field midway go on a table that began earlier.
+    *_, block = blocks(rows[: first + 1])
+    run = list(dropwhile(lambda row: row.filled < 2, block))
+    top = first + 1 - len(run)
+    continued = len(run) > 2 and len(run[0].cells) == len(run[1].cells)
+    if continued and not (top and could_be_data(rows[:top], rows[top], rows[top + 1 :])):
+        return top
+    raise DoubtfulLayoutError(rows[first].start)
+
+
 def _table(
     head: bytes,
     start: int,
     dialect: Dialect,
-    rows: list[_Row],
+    rows: list[Row],
     config: CsvConfig,
     minimal_quoting: bool,
 ) -> Layout:
     width = _width(rows)
     searching = config.skip_rows is None and config.header is not False
-    first = _first_row(rows, width) if searching else 0
+    first = _certain_first_row(rows, width) if searching else 0
     top, below = rows[first], rows[first + 1 :]
-    headed = _role(top, below) != "data" if config.header is None else config.header
+    headed = role(top, below) != "data" if config.header is None else config.header
     body = below if headed else rows[first:]
     if headed:
         usual = [row for row in body if len(row.cells) == width]
         # A delimiter may end each row and not the header, or the header and no row.
         if not usual or top.extent > width or any(r.extent > len(top.cells) for r in usual):
             width = len(top.cells)
+    if searching and (other := other_table(rows[first:], width)):
+        raise DoubtfulLayoutError(other.start)
     cells = [*top.cells, *[""] * width][:width] if headed else [""] * width
     warnings = []
     if first:
@@ -237,7 +218,7 @@ def _table(
     )
 
 
-def _quoted(rows: Sequence[_Row], index: int, dialect: Dialect) -> bool:
+def _quoted(rows: Sequence[Row], index: int, dialect: Dialect) -> bool:
     fields = [row.written[index] for row in rows if index < len(row.written) and row.written[index]]
     needless = any(dialect.delimiter not in field for field in fields)
     return needless and all(map(dialect.is_quoted, fields))

@@ -13,7 +13,7 @@ from pyarrow import csv
 
 from setu_files.read.content import MAX_ROW_BYTES, Content
 from setu_files.read.csv_confirm import STRICT_ROWS, KnownRows, known_rows, matches
-from setu_files.read.csv_layout import BOM, Layout, find_layout
+from setu_files.read.csv_layout import BOM, DoubtfulLayoutError, Layout, find_layout
 from setu_files.read.csv_syntax import (
     EOL,
     CheckedRows,
@@ -121,6 +121,8 @@ def line_at(content: Content, encoding: str, offset: int) -> int:
 
 
 def scan_file(content: Content, config: CsvConfig, pool: Executor, cells: bool) -> CsvFile:
+    if (encoding := content.encoding(config.encoding)) != config.encoding:
+        config = config.model_copy(update={"encoding": encoding})
     end = _footer_start(content, config) if config.skip_footer else None
     try:
         with content.utf8(config.encoding, end=end) as stream:
@@ -135,6 +137,13 @@ def scan_file(content: Content, config: CsvConfig, pool: Executor, cells: bool) 
             "a quote opens here and is never closed; mend it, or give quote=none or escape=\\",
             line_at(content, config.encoding, error.offset),
         ) from None
+    except DoubtfulLayoutError as error:
+        line = line_at(content, config.encoding, error.offset)
+        raise content.error(
+            "a table seems to begin here, but the lines above could be data too; "
+            f"give skip_rows={line - 1} to leave them out, or skip_rows=0 to read from the top",
+            line,
+        ) from None
     return file
 
 
@@ -145,7 +154,7 @@ def _footer_start(content: Content, config: CsvConfig) -> int:
         while data := stream.read(CHUNK_BYTES):
             size, tail = size + len(data), tail[-CHUNK_BYTES:] + data
     end = len(tail)
-    for _ in range(config.skip_footer):
+    for _ in range(config.skip_footer or 0):
         while end and tail[end - 1] in b" \t\r\n,;|":
             end -= 1
         newline = tail.rfind(b"\n", 0, end) + 1
@@ -206,7 +215,7 @@ def _scan_rows(file: CsvFile, begun: bytes, stream: Any, pool: Executor) -> None
     held, last = len(buffer), False
     while True:
         if used := _scan_chunk(file, buffer, held, at, last, pool):
-            file.tail = bytes(buffer[max(0, used - _TAIL_BYTES) : used])
+            file.tail = (file.tail + buffer[max(0, used - _TAIL_BYTES) : used])[-_TAIL_BYTES:]
         if last:
             return
         at, rest = at + used, buffer[used:held]

@@ -31,10 +31,21 @@ class ColumnProfile:
     seen: dict[Shape, str] = field(default_factory=dict)
     sample: list[str] = field(default_factory=list)
     nulls: bool = False
+    twins: tuple[str, str] | None = None
+    """Two values of one file that are the same only as numbers, such as 1.1 and 1.10."""
+
+    @property
+    def blank(self) -> bool:
+        return all("void" in shape.flags and shape is not _MAYBE_NULL for shape in self.seen)
+
+    @property
+    def may_have_twins(self) -> bool:
+        lengths = {shape.fraction for shape in self.seen if shape.fraction}
+        return TEXT not in self.seen and len(lengths) > 1 and "padded" in _flags(self.seen)
 
     def merge(self, other: ColumnProfile) -> ColumnProfile:
-        sample = [*self.sample, *other.sample][:_SAMPLE]
-        return ColumnProfile(other.seen | self.seen, sample, self.nulls or other.nulls)
+        sample, twins = [*self.sample, *other.sample][:_SAMPLE], self.twins or other.twins
+        return ColumnProfile(other.seen | self.seen, sample, self.nulls or other.nulls, twins)
 
     def add(self, values: pa.Array, date_format: str | None, null_words: Sequence[str]) -> None:
         self.nulls = self.nulls or values.null_count > 0
@@ -78,15 +89,33 @@ class Decision:
     warning: str | None = None
     otherwise: pa.DataType | None = None
     doubt: str | None = None
+    also: str | None = None
+    """For a text column, the word for a type that would hold every value as well."""
 
     @property
     def is_text(self) -> bool:
-        return pa.types.is_string(self.field.type) and not self.field.metadata
+        return is_plain_text(self.field)
 
     def as_text(self, warning: str | None = None) -> Decision:
         name, kind = self.field.name, self.field.type
         text = replace(self, field=pa.field(name, pa.string()), plain=True, otherwise=kind)
         return replace(text, note=None, warning=warning and f"{name}: {warning}")
+
+
+def is_plain_text(field: pa.Field) -> bool:
+    return setu.is_text(field.type) and not setu.logical_type(field)
+
+
+def wider(known: pa.Field, seen: pa.Field) -> pa.Field:
+    """As `setu.widen`, except that inferred numbers, which seldom fill 38 digits, stay decimals."""
+    kinds = known.type, seen.type
+    if all(pa.types.is_integer(kind) or pa.types.is_decimal(kind) for kind in kinds):
+        scale = max(getattr(kind, "scale", 0) for kind in kinds)
+        if 0 < scale <= 18 and max(getattr(kind, "precision", 0) for kind in kinds) == 38:
+            return known.with_type(pa.decimal128(38, scale))
+    if is_plain_text(seen) and not is_plain_text(known):
+        return pa.field(known.name, pa.string())
+    return setu.widen(known, seen)
 
 
 def _doubtful(name: str, doubt: str) -> Decision:
@@ -126,6 +155,11 @@ def decide(
     decision = _typed(name, seen, config, likely_mark)
     if decision.is_text:
         return decision
+    if profile.twins:
+        advice = f"if they are the same, give types={name}:decimal"
+        return decision.as_text(
+            f"stays text, to keep {' and '.join(profile.twins)} apart; {advice}"
+        )
     if _MAYBE_NULL in seen:
         word = seen[_MAYBE_NULL].strip()
         advice = f"if that means no value, give null_words={word}"
@@ -182,7 +216,8 @@ def _typed(
         return Decision(pa.field(name, pa.time64("ns" if _digits(valued, TIME) else "us")))
     # A lone N or no is as likely a grade or Norway.
     truth = readings == {"true"} or (readings and len(_flags(valued)) == 2)
-    return Decision(pa.field(name, pa.bool_() if truth else pa.string()))
+    also = "boolean" if valued and not truth else None
+    return Decision(pa.field(name, pa.bool_() if truth else pa.string()), also=also)
 
 
 def _flags(seen: Iterable[Shape]) -> set[str]:

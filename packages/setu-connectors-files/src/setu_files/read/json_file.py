@@ -7,7 +7,9 @@ read by Arrow; the others are parsed in Python.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -32,6 +34,9 @@ from setu_files.read.new_files import file_source
 from setu_files.read.source import FileSource
 from setu_files.sources import JsonConfig
 
+_Part = tuple[int, dict[str, pa.Array], int, list[setu.Rejected]]
+"""Where some records begin, their columns, the count of their rows, and those that are none."""
+_PIECE_CELLS = 4 << 20
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -49,7 +54,7 @@ def scan(contents: Sequence[Content], config: JsonConfig, scratch: str) -> Table
             columns[name] = file.columns[key].merge(columns.get(name, Column()))
     contents[0].check_width(len(columns))
     found = {name: Decision(column.as_field(name)) for name, column in columns.items()}
-    decisions = declare(found, config)
+    decisions = declare(found, config, contents[0])
 
     def read(index: int, at: int, schema: pa.Schema) -> Iterator[Piece]:
         file = files[index]
@@ -60,21 +65,22 @@ def scan(contents: Sequence[Content], config: JsonConfig, scratch: str) -> Table
             name: found[name].field if decisions[name] is found[name] else pa.field(name, "string")
             for name in names
         }
-        for span, text in _texts(file, config.encoding, at):
-            arrays, count, rejected = _read_span(file, span, text, names, fields)
+        most = max(_PIECE_CELLS // max(len(schema), 1), 1)
+        for start, arrays, count, rejected in _pieces(file, at, names, fields, most):
             for name in arrays:
                 if decisions[name].declared and columns[name].kinds == {Number}:
                     mark = config.decimal_mark or "."
                     arrays[name] = pc.replace_substring(arrays[name], ".", mark)
             arrays, misfits = convert_columns(arrays, decisions, file.content.label)
             data = assemble(schema, arrays, count - len(misfits))
-            yield Piece(span.start, data, (*rejected, *misfits))
+            yield Piece(start, data, (*rejected, *misfits))
 
     mixed = [name for name, column in columns.items() if len(column.kinds - {RepeatedKeys}) > 1]
     return Table(
         schema=pa.schema(decision.field for decision in decisions.values()),
         read=read,
         rows=sum(file.rows for file in files),
+        blank=frozenset(n for n, c in columns.items() if not c.kinds and decisions[n].is_text),
         warnings=[
             *(f"{name}: read as JSON, as its values are of several kinds" for name in mixed),
             *(
@@ -89,46 +95,73 @@ def scan(contents: Sequence[Content], config: JsonConfig, scratch: str) -> Table
     )
 
 
-def _texts(file: JsonFile, encoding: str, start: int) -> Iterator[tuple[Span, str]]:
-    with file.content.text(encoding) as text:
+def _texts(file: JsonFile, start: int) -> Iterator[tuple[Span, str]]:
+    with file.content.text(file.encoding) as text:
         at = 0
         for span in file.spans:
-            if span.start >= start:
+            if span.start + span.size > start:
                 while at < span.start and (skipped := text.read(min(span.start - at, 1 << 20))):
                     at += len(skipped)
                 yield span, text.read(span.size)
                 at += span.size
 
 
-def _read_span(
-    file: JsonFile, span: Span, text: str, keys: Mapping[str, str], fields: Mapping[str, pa.Field]
-) -> tuple[dict[str, pa.Array], int, list[setu.Rejected]]:
-    """A span's columns, the count of its rows, and the records that cannot be rows."""
-    if (
-        span.values is None
-        and keys
-        and all(
-            field.equals(file.columns[keys[name]].as_field(name), check_metadata=True)
-            and not field.metadata
-            for name, field in fields.items()
-        )
-    ):
-        data = _by_arrow(span, text, [fields[name].with_name(key) for name, key in keys.items()])
-        return dict(zip(keys, data.columns, strict=True)), len(data), []
-    records, rejected = [], []
+def _pieces(
+    file: JsonFile, at: int, keys: Mapping[str, str], fields: Mapping[str, pa.Field], most: int
+) -> Iterator[_Part]:
+    """From character `at` on. Records that are parsed come at `most` so many at a time, since a
+    few short ones may make many cells."""
+    by_arrow = keys and all(
+        field.equals(file.columns[keys[name]].as_field(name), check_metadata=True)
+        and not field.metadata
+        for name, field in fields.items()
+    )
+    for span, text in _texts(file, at):
+        if span.values is None and by_arrow and span.start >= at:
+            data = _by_arrow(span, text, [fields[n].with_name(key) for n, key in keys.items()])
+            yield span.start, dict(zip(keys, data.columns, strict=True)), len(data), []
+            continue
+        records = _records(file, span, text, at - span.start)
+        while some := list(islice(records, most)):
+            rejected = [each for _, each in some if isinstance(each, setu.Rejected)]
+            rows = [each for _, each in some if not isinstance(each, setu.Rejected)]
+            yield span.start + some[0][0], _arrays(rows, keys, fields), len(rows), rejected
+
+
+def _records(
+    file: JsonFile, span: Span, text: str, first: int
+) -> Iterator[tuple[int, Mapping[str, Any] | setu.Rejected]]:
+    """Each record from character `first` of the span on, with where it begins."""
     suspect, line, counted = _SURROGATE.search(text), span.line, 0
     for start, end, value in values_in(text):
+        if start < first:
+            continue
         if type(value) is RepeatedKeys:
             reason = "the record has a key twice; remove one"
         elif suspect and not is_text(dump(value, 0)):
             reason = "the record has half of a surrogate pair, which is not text; mend the escape"
         else:
-            records.append(as_record(value))
+            yield start, as_record(value)
             continue
         line, counted = line + text.count("\n", counted, start), start
-        rejected.append(refused_text(file.content, line, text[start:end], reason))
-    arrays = {n: _array((r.get(key) for r in records), fields[n]) for n, key in keys.items()}
-    return arrays, len(records), rejected
+        yield start, refused_text(file.content, line, text[start:end], reason)
+
+
+def _arrays(
+    records: Sequence[Mapping[str, Any]], keys: Mapping[str, str], fields: Mapping[str, pa.Field]
+) -> dict[str, pa.Array]:
+    if sum(map(len, records)) * 8 >= len(records) * len(keys):
+        return {n: _array((r.get(key) for r in records), fields[n]) for n, key in keys.items()}
+    rows: defaultdict[str, list[int]] = defaultdict(list)
+    for index, record in enumerate(records):
+        for key in record:
+            rows[key].append(index)
+    arrays = {}
+    for name, key in keys.items():
+        if key in rows:
+            values = _array((records[index][key] for index in rows[key]), fields[name])
+            arrays[name] = pc.scatter(values, pa.array(rows[key]), max_index=len(records) - 1)
+    return arrays
 
 
 def _by_arrow(span: Span, text: str, fields: Sequence[pa.Field]) -> pa.RecordBatch:

@@ -90,6 +90,7 @@ class Column:
 @dataclass
 class JsonFile:
     content: Content
+    encoding: str
     columns: dict[str, Column] = field(default_factory=dict)
     spans: list[Span] = field(default_factory=list)
     rows: int = 0
@@ -115,9 +116,9 @@ class JsonFile:
 
 
 def profile(content: Content, config: JsonConfig) -> JsonFile:
-    file = JsonFile(content)
+    file = JsonFile(content, content.encoding(config.encoding))
     path = re.sub(r"^\$\.?|\[\*?\]$", "", config.records or "")
-    with content.text(config.encoding) as text:
+    with content.text(file.encoding) as text:
         walker = Walker(content, text, file.confirm)
         file.blank = walker.at_end()
         for span in walker.spans(path.split(".") if path else ()):

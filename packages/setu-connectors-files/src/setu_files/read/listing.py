@@ -31,7 +31,7 @@ def groups(storage: Storage, suffixes: Sequence[str]) -> dict[str, list[File]]:
     if not storage.is_folder(path):
         for file in storage.files():
             if not is_hidden(relative_path(path, file)):
-                found.setdefault(_glob_name(path), []).append(file)
+                found.setdefault(glob_name(path), []).append(file)
     else:
         for file in storage.glob(path, "**/*"):
             relative = relative_path(path, file)
@@ -87,7 +87,7 @@ def _folder_name(name: str, suffixes: Sequence[str]) -> str:
     return stem if suffix in suffixes else name
 
 
-def _glob_name(pattern: str) -> str:
+def glob_name(pattern: str) -> str:
     """`orders_*.csv` is orders, and `orders/*.csv` too."""
     for part in [split_name(pattern)[0], *reversed(pattern.split("/")[:-1])]:
         literal = re.split(r"[*?]|\[.*?\]", part) if glob.has_magic(part) else [part]

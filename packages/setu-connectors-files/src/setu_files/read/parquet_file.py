@@ -19,6 +19,7 @@ from setu_files.sources import ParquetConfig
 from setu_files.storage import scheme_of
 
 _PIECE_BYTES, _PIECE_ROWS = 4 << 20, 65_536
+_MEASURED_BYTES, _FEW = 8 << 20, 1 << 20
 
 
 def source(config: ParquetConfig) -> FileSource:
@@ -34,6 +35,7 @@ def scan(contents: Sequence[Content], config: ParquetConfig, scratch: str) -> Ta
             rows += file.metadata.num_rows
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             content.check_size(sum(group.total_byte_size for group in groups))
+            _check_repeats(content, file.metadata)
         if units[-1] != "us":
             with _opened(content, units[-1]) as file:
                 stored[-1] = file.schema_arrow
@@ -67,7 +69,9 @@ def scan(contents: Sequence[Content], config: ParquetConfig, scratch: str) -> Ta
 
 
 @contextmanager
-def _opened(content: Content, int96_unit: str) -> Iterator[pq.ParquetFile]:
+def _opened(
+    content: Content, int96_unit: str, coded: Sequence[str] = ()
+) -> Iterator[pq.ParquetFile]:
     with content.open() as file:
         try:
             # Without a buffer size, Arrow loads a row group's whole column at once.
@@ -75,6 +79,7 @@ def _opened(content: Content, int96_unit: str) -> Iterator[pq.ParquetFile]:
                 file,
                 buffer_size=1 << 20 if scheme_of(content.path) else 1 << 18,
                 pre_buffer=False,
+                read_dictionary=list(coded) or None,
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit=int96_unit,
             )
@@ -85,6 +90,42 @@ def _opened(content: Content, int96_unit: str) -> Iterator[pq.ParquetFile]:
                 f"is damaged, cut off or not Parquet ({str(error).strip()}); "
                 "fetch it again, or give its format with the option kind"
             ) from error
+
+
+def _check_repeats(content: Content, metadata: pq.FileMetaData) -> None:
+    """The footer's sizes count a repeated value once. A small file is measured up front."""
+    size, stored, coded = 0, 0, dict[str, None]()
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for index in range(group.num_columns):
+            chunk = group.column(index)
+            size += chunk.num_values * max(metadata.schema.column(index).length or 0, 1)
+            stored += chunk.total_compressed_size
+            most = chunk.num_values * chunk.total_uncompressed_size
+            if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page and most > _FEW:
+                coded[chunk.path_in_schema] = None
+    content.check_size(size)
+    if coded and stored <= _MEASURED_BYTES:
+        with _opened(content, "us", list(coded)) as file:
+            for index in range(file.num_row_groups):
+                for data in file.iter_batches(_PIECE_ROWS, [index], list(coded), use_threads=False):
+                    content.check_size(size := size + sum(map(_text_bytes, data.columns)))
+
+
+def _text_bytes(array: pa.Array) -> int:
+    """The length of all the text and bytes in it, with each repeat counted."""
+    kind = array.type
+    if isinstance(array, pa.ExtensionArray):
+        return _text_bytes(array.storage)
+    if pa.types.is_struct(kind):
+        return sum(map(_text_bytes, array.flatten()))
+    if pa.types.is_nested(kind):
+        return _text_bytes(array.values)
+    coded = pa.types.is_dictionary(kind)
+    values = array.dictionary if coded else array
+    if values.type not in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+        return 0
+    lengths = pc.binary_length(values)
+    return pc.sum(lengths.take(array.indices) if coded else lengths).as_py() or 0
 
 
 def _int96_unit(content: Content, micros: pq.ParquetFile) -> str:
@@ -113,7 +154,7 @@ def _batches(
 ) -> Iterator[tuple[int, pa.RecordBatch]]:
     """The rows from number `at` on, each batch with the number of its first."""
     with _opened(content, unit) as file:
-        end = 0
+        end = unpacked = 0
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             row, end = end, end + group.num_rows
@@ -124,6 +165,7 @@ def _batches(
             width = max(group.total_byte_size // group.num_rows, sample.nbytes // len(sample), 1)
             size = max(1, min(_PIECE_ROWS, _PIECE_BYTES // width))
             for data in file.iter_batches(size, [index], columns, use_threads=False):
+                content.check_size(unpacked := unpacked + sum(map(_text_bytes, data.columns)))
                 if row + len(data) > at:
                     yield max(row, at), data.slice(max(at - row, 0))
                 row += len(data)

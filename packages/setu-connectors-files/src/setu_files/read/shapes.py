@@ -37,6 +37,8 @@ class Shape:
     flags: frozenset[str] = frozenset()
     whole: int = 0
     date_format: str | None = None
+    fraction: int = 0
+    """How many digits a number has after its mark."""
 
 
 def _shape(pattern: str, readings: dict[str, int], **flags: object) -> Shape:
@@ -151,18 +153,21 @@ def _number(value: str) -> Shape | None:
         body = f"0|[1-9][0-9]{{0,{size - 1}}}" if whole else ""
         big = digits > 18
     readings, tail = {own: len(fraction)}, ""
+    # Where the last zero of 1.10 could be dropped, the column may hold 1.1 as well.
+    padded, count = fraction.endswith("0") and fraction.strip("0"), len(fraction)
     if mark:
-        tail = f"{literal(mark)}[0-9]{{1,{len(fraction)}}}"
+        unpadded = f"(?:[0-9]{{{count - 1}}}[1-9]|0{{{count}}})"
+        tail = literal(mark) + (f"[0-9]{{{count}}}" if padded else unpadded)
     if len(fraction) == 3 and not group and 0 < digits <= 3 and whole != "0":  # 1.234
         readings[other] = 0
-        body, tail = "[1-9][0-9]{0,2}", f"{literal(mark)}[0-9]{{3}}"
+        body = "[1-9][0-9]{0,2}"
     elif not mark and group not in (".", ","):
         readings[other] = 0
     plain = whole and not group and mark != "," and sign in ("", "-")
     pattern = f"{_SIGNS[sign]}(?:{body}){tail}"
     signed = sign == "+" and not mark
-    shape = _shape(pattern, readings, plain=plain, big=big, plus=signed, marked=mark or group)
-    return replace(shape, whole=size)
+    flags = {"big": big, "plus": signed, "marked": mark or group, "padded": padded}
+    return replace(_shape(pattern, readings, plain=plain, **flags), whole=size, fraction=count)
 
 
 def _moment(value: str, given: str | None) -> Shape | None:

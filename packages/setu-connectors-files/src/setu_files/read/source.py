@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import hashlib
-import io
-import os
-import shutil
-import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 import setu
-from setu_files.compression import split_name
-from setu_files.read.content import FREE_BYTES, Content, LimitedReader, Piece, Table
+from setu_files.read.content import FREE_BYTES, Content, Piece, Table, assemble
+from setu_files.read.decisions import is_plain_text
 from setu_files.read.listing import groups, partitions, relative_path, stream_path
+from setu_files.read.opening import Opener, is_files_fault, refused_file
 from setu_files.sources import ReadConfig
-from setu_files.storage import STANDARD, File, Storage, StorageConfig, translate_errors
+from setu_files.storage import File, Storage, StorageConfig
 
 Scan = Callable[[Sequence[Content], Any, str], Table]
 """Takes the files of one stream, the options, and a scratch folder that lasts until `close`."""
 
-_Members = list[tuple[File, str | None]]
+_Member = tuple[File, str | None]
+_Members = list[_Member]
+T = TypeVar("T")
 _DESCRIPTORS = "/dev/stdin", "/dev/fd/", "/proc/self/"
 MODIFIED = pa.timestamp("us", "UTC")
 
@@ -35,9 +33,12 @@ class Dataset:
     """`labels` are the columns that come from the files' names, with a value for each file."""
 
     stream: setu.Stream
+    listed: _Members
     members: _Members
     table: Table
     labels: dict[str, pa.Array]
+    refused: Mapping[File, str]
+    """The stream's files that cannot be read, which `members` lacks, and why."""
 
 
 @dataclass(frozen=True)
@@ -61,17 +62,15 @@ class FileSource:
         seeks: bool = False,
     ) -> None:
         self._config, self._scan, self._sheets = config, scan, sheets
-        self._seeks = seeks or sheets is not None
         self._storage = Storage(config)
         self._lock = threading.RLock()
-        self._cleanup = ExitStack()
-        self._scratch: str | None = None
-        self._spooled: dict[File, str] = {}
+        self._opener = Opener(self._storage, seeks, sheets is not None)
+        self._unreadable: dict[File, str] = {}
         self._datasets: dict[str, Dataset] = {}
 
     def test(self) -> None:
         first = next(iter(groups(self._storage, self._config.suffixes).values()))[0]
-        if not self._is_pipe(first):
+        if not self._opener.is_pipe(first):
             with self._storage.open(first.path) as file:
                 file.read(1)
 
@@ -101,7 +100,7 @@ class FileSource:
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         dataset = self._known(request.stream)
-        cuts = [] if self._is_pipe(dataset.members[0][0]) else list(dataset.table.cuts)
+        cuts = [] if self._opener.is_pipe(dataset.members[0][0]) else list(dataset.table.cuts)
         return [
             setu.Position({"file": file, "at": at, "row": None, "until": until and list(until)})
             for (file, at), until in zip([(0, 0), *cuts], [*cuts, None], strict=True)
@@ -113,7 +112,7 @@ class FileSource:
         if request.position and request.position.version != 1:
             raise setu.FatalError("another version of Setu saved this position; use --restart")
         written = dataset.table.inferred - request.stream.inferred
-        texts = {f.name: f for f in request.stream.schema if f.name in written and _is_plain(f)}
+        texts = {f.name: f for f in request.stream.schema if f.name in written and is_plain_text(f)}
         schema = pa.schema(
             (texts.get(field.name, field) for field in dataset.table.schema),
             dataset.table.schema.metadata,
@@ -124,11 +123,15 @@ class FileSource:
         order = self._read_order(dataset, request)
         until = start.get("until") or [len(order.members), 0]
         saved = order.saved | ({"until": until} if start.get("until") else {})
+        begun = start.get("file") or start.get("at") or start.get("row") is not None
+        if dataset.refused and not begun:
+            rejected = tuple(refused_file(file.path, why) for file, why in dataset.refused.items())
+            yield setu.Batch(assemble(schema, {}, 0), rejected=rejected)
         for turn in range(start.get("file", 0), min(until[0] + 1, len(order.members))):
             if (index := order.members[turn]) is None:
                 continue
             file = dataset.members[index][0]
-            pipe = self._is_pipe(file)
+            pipe = self._opener.is_pipe(file)
             at, done = (start["at"], start["row"]) if turn == start.get("file") else (0, None)
             labels = {name: values[index] for name, values in dataset.labels.items()}
             if column := self._config.modified_column:
@@ -148,7 +151,7 @@ class FileSource:
                 for name, value in labels.items() if dataset.table.schema else ():
                     field = dataset.stream.schema.field(name)
                     data = data.append_column(field, pa.repeat(value, len(data)))
-                for row, batch in _slices(replace(piece, data=data), done, request):
+                for row, batch in slices(replace(piece, data=data), done, request):
                     place = {**saved, "file": turn, "at": piece.at, "row": row}
                     yield batch if pipe else replace(batch, position=setu.Position(place))
                 done = done - len(data) if done and done > len(data) else None
@@ -156,9 +159,7 @@ class FileSource:
     def close(self) -> None:
         with self._lock:
             self._datasets.clear()
-            self._spooled.clear()
-            self._scratch = None
-            self._cleanup.close()
+            self._opener.close()
 
     def _read_order(self, dataset: Dataset, request: setu.ReadRequest) -> ReadOrder:
         return ReadOrder(range(len(dataset.members)), {})
@@ -173,14 +174,49 @@ class FileSource:
             return {name: [(file, None) for file in files] for name, files in named.items()}
         found: dict[str, _Members] = {}
         for name, files in named.items():
-            pairs = [(f, sheet) for f in files for sheet in self._sheets(self._content(f, None))]
+            listed = self._each([(f, None) for f in files], self._sheets)
+            pairs = [(file, sheet) for (file, _), names in listed.items() for sheet in names]
             for file, sheet in pairs:
-                if len(pairs) == len(files) and file.path != self._config.path:
+                if len(pairs) == len(listed) and file.path != self._config.path:
                     stream = name  # workbooks of one sheet each, whatever it is called
                 else:
                     stream = sheet if len(named) == 1 else f"{name}_{sheet}"
                 found.setdefault(stream, []).append((file, sheet))
+            for stream in {n for n, members in found.items() if members[0] in pairs}:
+                found[stream] += ((f, None) for f in files if (f, None) not in listed)
         return found
+
+    def _each(self, members: _Members, read: Callable[[Content], T]) -> dict[_Member, T]:
+        """What `read` gives for each that is readable. Raises if none is."""
+        found, errors = {}, []
+        for file, sheet in members:
+            try:
+                found[file, sheet] = read(self._content(file, sheet))
+            except setu.FatalError as error:
+                if not is_files_fault(error):
+                    raise
+                self._unreadable[file] = "; ".join(error.args)
+                errors.append(error)
+        if not found:
+            raise errors[0]
+        return found
+
+    def _table(self, members: _Members) -> tuple[_Members, Table]:
+        """The members that can be read, and their table."""
+
+        def scan(*contents: Content) -> Table:
+            return self._scan(contents, self._config, self._opener.folder())
+
+        def alone(content: Content) -> Table:
+            return scan(replace(content, declared=lambda name: None))
+
+        try:
+            return members, scan(*(self._content(*each) for each in members))
+        except setu.FatalError:
+            if len(members) == 1:
+                raise
+        readable = list(self._each(members, alone))
+        return readable, scan(*(self._content(*each) for each in readable))
 
     def _known(self, stream: setu.Stream) -> Dataset:
         with self._lock:
@@ -191,10 +227,14 @@ class FileSource:
     def _dataset(self, name: str, members: _Members) -> Dataset:
         known = self._datasets.get(name)
         # A pipe's version moves as it is filled, and it can be read only once.
-        if known and (known.members == members or self._is_pipe(members[0][0])):
+        if known and (known.listed == members or self._opener.is_pipe(members[0][0])):
             return known
-        config = self._config
-        table = self._scan([self._content(*each) for each in members], config, self._folder())
+        config, listed = self._config, members
+        members, table = self._table(listed)
+        refused = {
+            file: self._unreadable[file]
+            for file, _ in sorted({*listed} - {*members}, key=lambda each: each[0].path)
+        }
         paths = [relative_path(config.path, file) for file, _ in members]
         labels = {n: v for n, v in partitions(paths).items() if n not in table.schema.names}
         fields = [*table.schema, *(pa.field(n, values.type) for n, values in labels.items())]
@@ -219,71 +259,29 @@ class FileSource:
             estimated_rows=table.rows,
             fingerprint=hashlib.sha256(identity).hexdigest()[:32],
             notes=tuple(dict.fromkeys(table.notes)),
-            warnings=tuple(dict.fromkeys(table.warnings)),
+            warnings=(
+                *dict.fromkeys(table.warnings),
+                *(f"set aside: {r}" for r in refused.values()),
+            ),
+            unreadable=tuple(refused.values()),
             problems=tuple(table.problems),
             inferred=table.inferred,
         )
-        self._datasets[name] = Dataset(stream, members, table, labels)
+        self._datasets[name] = Dataset(stream, listed, members, table, labels, refused)
         return self._datasets[name]
 
-    def _is_pipe(self, file: File) -> bool:
-        local = not self._storage.scheme and os.path.exists(file.path)
-        return file.path == STANDARD or (local and not os.path.isfile(file.path))
-
     def _content(self, file: File, sheet: str | None) -> Content:
-        packed, storage = split_name(file.path)[2] is not None, self._storage
-
-        @contextmanager
-        def stream() -> Iterator[BinaryIO]:
-            if storage.scheme and self._seeks and not (packed or self._sheets):
-                # Reading ahead would fetch megabytes anew at every step between columns.
-                with storage.open_raw(file.path, read_ahead=False) as opened:
-                    yield opened
-                return
-            with storage.open(file.path) as opened:
-                yield (
-                    io.BufferedReader(LimitedReader(opened, content), 1 << 16) if packed else opened
-                )
-
-        room = max(FREE_BYTES, file.size * self._config.max_expansion)
-        content = Content(file.path, stream, room, sheet)
-        pipe = self._is_pipe(file)
-        if not (pipe or (packed and self._seeks) or (storage.scheme and self._sheets)):
-            return content
-        key = File(file.path) if pipe else file
-        if key not in self._spooled:
-            with (
-                stream() as opened,
-                translate_errors(self._folder()),
-                tempfile.NamedTemporaryFile(dir=self._folder(), delete=False) as copy,
-            ):
-                shutil.copyfileobj(opened, copy, 1 << 20)
-            self._spooled[key] = copy.name
-        spool = self._spooled[key]
-        return Content(
-            "standard input" if file.path == STANDARD else file.path,
-            lambda: open(spool, "rb"),
-            max(room, os.path.getsize(spool) * self._config.max_expansion),
-            sheet,
-        )
-
-    def _folder(self) -> str:
-        if self._scratch is None:
-            self._scratch = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="setu-"))
-        return self._scratch
+        content = self._opener.content(file, FREE_BYTES, self._config.max_expansion)
+        return replace(content, sheet=sheet)
 
     def _check_unchanged(self, file: File) -> None:
         """What a scan found holds only for the bytes that it saw."""
-        if not self._is_pipe(file):
+        if not self._opener.is_pipe(file):
             now = self._storage.stat(file.path)
             if now is None or now.version != file.version:
                 raise setu.FatalError(
                     f"{file.path} changed while it was read; once it is complete, use --restart"
                 )
-
-
-def _is_plain(field: pa.Field) -> bool:
-    return setu.is_text(field.type) and not setu.logical_type(field)
 
 
 def stamp(file: File, earliest: int | None) -> int:
@@ -292,7 +290,7 @@ def stamp(file: File, earliest: int | None) -> int:
     return modified if earliest is None else max(modified, earliest)
 
 
-def _slices(
+def slices(
     piece: Piece, done: int | None, request: setu.ReadRequest
 ) -> Iterator[tuple[int, setu.Batch]]:
     """Batches, each with the count of rows up to its end. The first carries the rejects, so a

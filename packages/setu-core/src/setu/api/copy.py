@@ -12,6 +12,7 @@ from setu.cdc.capture import Capture
 from setu.cdc.job import CaptureRun
 from setu.execute.counters import Counters
 from setu.execute.job import JobRun
+from setu.execute.new_files import load_new_files
 from setu.execute.session import Session, Stopped
 from setu.execute.stream import StreamRun
 from setu.execute.watchdog import watch_calls
@@ -23,6 +24,7 @@ from setu.plan.schema_changes import SchemaChange
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.report import Event, Notice, Started, Stats
 from setu.spi.errors import SetuError, TransientError
+from setu.spi.source import DropSource
 
 _REFUSAL = (
     "this worker's source, destination, steps or mask key are not those of the run, so it leaves "
@@ -62,6 +64,8 @@ def _execute(run: JobRun, starts: Sequence[Start]) -> None:
         session.emit(Started(stats))
         if options.cdc:
             CaptureRun(run).run([start.plan for start in starts])
+        if drop := session.source.capability(DropSource):
+            return load_new_files(run, drop, starts[0])
         worked = options.cdc or run.copy_all(starts)
         if options.follow is not None:
             run.follow(options.follow)
@@ -72,7 +76,7 @@ def _execute(run: JobRun, starts: Sequence[Start]) -> None:
     except SetuError as error:
         if isinstance(error, TransientError) and session.host.cancel.is_set():
             stats.status = "cancelled"
-            return
+            return None
         stats.status, error.stats = "failed", stats
         raise
 

@@ -14,7 +14,7 @@ from setu.extract.reader import read_once
 from setu.incremental.ledger import Ledger
 from setu.options import Claim, Host, Options
 from setu.plan.dropped_columns import COLUMNS, with_dropped_columns
-from setu.plan.job import holds_state, in_dependency_order, locate_state
+from setu.plan.job import choose_files, holds_state, in_dependency_order, locate_state
 from setu.plan.model import CopyPlan, JobPlan
 from setu.plan.planner import Planner
 from setu.plan.provenance import PROVENANCE, Provenance, is_landing_table, provenance
@@ -39,6 +39,7 @@ def expected_rows(
 ) -> list[ExpectedRows]:
     """Plan each stream, and read its checkpoint. It touches nothing, and parents come first."""
     planner, problems = Planner(source, sink, options, writes=False), list[str]()
+    choose_files(planner, host or Host(), take="all")
     plans = planner.plan_all(select_streams(source, options), problems)
     if problems:
         raise ConfigError(*problems)

@@ -67,6 +67,12 @@ def _moved(plan: CopyPlan, state: State, value: str | None) -> Entries:
     if value is None:
         return entries
     old = state.watermark
+    if plan.new_files:
+        if value != "keep" or old is None:
+            raise ConfigError(
+                f"{plan.name} has a list of loaded files; --watermark takes only keep"
+            )
+        return {WATERMARK: encode(replace(old, identity=plan.existing.identity))}
     cursor = plan.options.cursor or (old and old.column)
     if not cursor:
         raise ConfigError(f"{plan.name} has no cursor; give --cursor")

@@ -115,6 +115,7 @@ class Counters:
             problem = f"{rejected:,} rejected rows pass --max-rejects {limit}{example}"
             raise self._error(f"{problem}; mend them, or raise the limit")
         tolerated = limit == "100%" or self._session.options.follow is not None
+        tolerated |= self._plan.new_files  # one bad file must not hold up those behind it
         if final and not total["written"] and rejected >= read and not tolerated:
             rows = "the only row was" if rejected == 1 else f"all {rejected:,} rows were"
             problem = f"{rows} rejected{example}"
@@ -160,7 +161,9 @@ class Counters:
         ]
         stats.rows_filtered = sum(max(0, s.rows_in - s.rows_out - s.rows_rejected) for s in steps)
         unread, refused = total["read/rejected"], total["write/rejected"]
+        files = total["file/rejected"]
         stats.stages = [
+            *[StageStats("file", files, 0, files)] * bool(files),
             StageStats("read", stats.rows_read, stats.rows_read - unread, unread),
             *steps,
             StageStats("write", stats.rows_written + refused, stats.rows_written, refused),

@@ -14,6 +14,7 @@ from setu.execute.protected_keys import stored_protected_keys
 from setu.execute.session import Session
 from setu.incremental.watermark import publish
 from setu.plan.model import CopyPlan
+from setu.plan.new_files import published_entries
 from setu.plan.provenance import is_landing_table, provenance_entry
 from setu.record.model import Rejected
 from setu.report import Notice
@@ -135,6 +136,8 @@ def _finished_entries(copy: CopyProgress, state: State, counts: Counter[str]) ->
     kept = plan.existing.has_rows and not target.replace
     has_rows = kept or (bool(counts["written"]) and job.store.in_destination)
     entries |= provenance_entry(job, plan, state, has_rows)
+    if plan.new_files:
+        return entries | state.without_progress() | published_entries(state)
     if copy.ledger:
         return entries | publish(copy.ledger, state, counts)
     if target.replace:

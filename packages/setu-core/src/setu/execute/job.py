@@ -183,9 +183,7 @@ class JobRun:
 
 def _outlives_run(plan: CopyPlan) -> bool:
     """Whether rows would be lost or repeated if a later run did not find this state."""
-    return (plan.options.mode == "append" and plan.stream.type != "file") or bool(
-        plan.options.cursor
-    )
+    return (plan.options.mode == "append" and plan.stream.type != "file") or plan.incremental
 
 
 def _unfinished(starts: Sequence[Start]) -> Run | None:

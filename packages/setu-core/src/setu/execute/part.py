@@ -21,6 +21,7 @@ from setu.extract.pacing import read_ahead
 from setu.incremental.digests import NewestRows
 from setu.incremental.latest import contested_entries, has_repeated_parents, latest_filter
 from setu.incremental.ledger import NewRows
+from setu.plan.new_files import pending_entries
 from setu.plan.schema_changes import SchemaChange, conform
 from setu.record.model import Batch, Position
 from setu.spi.sink import FinalizingWriter, WireWriter
@@ -187,6 +188,8 @@ class PartRun:
             self._seen += map(pa.table, copy.ledger.list_newest(self._newest))
         name = f"{self._index}/{part.epochs}"
         entries: Entries = {f"part/{self._index}": encode(part)}
+        if copy.drop and done:
+            entries |= pending_entries(copy.drop.receipt())
         return part, entries | table_entries(f"seen/{name}", self._seen) | self._protected.take(
             name
         )

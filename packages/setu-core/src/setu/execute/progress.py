@@ -18,7 +18,7 @@ from setu.plan.resume import Start
 from setu.record.model import Batch
 from setu.report import Committed
 from setu.spi.sink import Target, Transactional
-from setu.spi.source import ReadRequest
+from setu.spi.source import DropSource, ReadRequest
 from setu.state.records import Entries, Run
 
 
@@ -35,6 +35,7 @@ class CopyProgress:
         """Entries that `state` has already, and that go with the next checkpoint."""
         self.ledger: Ledger | None = None
         self.reader = Reader(session.source)
+        self.drop = session.source.capability(DropSource)
         self.unread: tuple[Generator[Batch, None, None], Batch | None] | None = None
         """A read to go on with after a schema change, for a sink that cannot take rows back."""
         self.parts_left = self.written_earlier = 0

@@ -18,7 +18,14 @@ from setu.extract.pacing import read_ahead
 from setu.record.model import Batch, Stream
 from setu.registry.configured import ConfiguredSource
 from setu.spi.errors import FatalError
-from setu.spi.source import IncrementalSource, RateLimited, ReadRequest, ResumePlanner, Window
+from setu.spi.source import (
+    DropSource,
+    IncrementalSource,
+    RateLimited,
+    ReadRequest,
+    ResumePlanner,
+    Window,
+)
 
 _KEPT_BYTES = 16 << 20
 _OPEN_PEEKS = 16
@@ -139,7 +146,7 @@ def peek(source: ConfiguredSource, stream: Stream) -> Batch | None:
 
 def can_reread(source: ConfiguredSource) -> bool:
     """A source with these capabilities asks a system for its rows."""
-    return any(map(source.capability, (ResumePlanner, IncrementalSource, RateLimited)))
+    return any(map(source.capability, (ResumePlanner, IncrementalSource, RateLimited, DropSource)))
 
 
 def _name(stream: Stream) -> str:

@@ -11,6 +11,7 @@ from setu.options import Host, Options
 from setu.plan.dropped_columns import add_dropped_columns
 from setu.plan.gained_keys import without_gained_keys
 from setu.plan.model import CopyPlan, JobPlan, capture_scope
+from setu.plan.new_files import pick_up
 from setu.plan.planner import Planner, plan_targets
 from setu.plan.selection import select_streams
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
@@ -18,6 +19,7 @@ from setu.spi.changes import ChangeSource
 from setu.spi.connector import SystemId
 from setu.spi.errors import ConfigError
 from setu.spi.sink import KEYED_MODES, Target
+from setu.spi.source import DropSource, Take
 from setu.state.keys import Address, Directory
 from setu.state.store import RepairStore, StateStore
 
@@ -40,6 +42,8 @@ def plan_job(
     if options.cdc and not sink.spec.changes:
         problems.append(f"{sink.spec.kind} cannot apply changes; capture them into a database")
     planner = Planner(source, sink, options)
+    if not problems:
+        choose_files(planner, host, store)
     copies = planner.plan_all(select_streams(source, options, only), problems)
     problems += _collisions(source, sink, copies)
     if problems:
@@ -48,6 +52,23 @@ def plan_job(
     job = locate_state(source, sink, options, in_dependency_order(copies), store)
     job = without_gained_keys(job)
     return replace(job, copies=tuple(add_dropped_columns(job, job.copies)))
+
+
+def choose_files(
+    planner: Planner, host: Host, store: StateStore | None = None, take: Take | None = None
+) -> None:
+    """A drop folder's columns depend on the copy's state, which is found with none of them."""
+    source, sink, options = planner.source, planner.sink, planner.run
+    if drop := source.capability(DropSource):
+        with source.calling("plan"):
+            drop.pick_up({}, "nothing")
+        problems: list[str] = []
+        bare = replace(planner, writes=False).plan_all(select_streams(source, options), problems)
+        if problems:
+            raise ConfigError(*problems)
+        store = store or _open_store(sink, options, host, bare)
+        job = locate_state(source, sink, options, bare, store)
+        pick_up(job, drop, job.states()[job.copies[0].scope], take)
 
 
 def holds_state(copies: Sequence[CopyPlan]) -> bool:
@@ -59,7 +80,7 @@ def _open_store(
     sink: ConfiguredSink, options: Options, host: Host, copies: Sequence[CopyPlan]
 ) -> StateStore:
     in_destination = holds_state(copies)
-    if not in_destination and host.checkpoints is None and any(p.options.cursor for p in copies):
+    if not in_destination and host.checkpoints is None and any(p.incremental for p in copies):
         raise ConfigError(f"{sink.spec.kind} cannot keep a watermark; give Host.checkpoints")
     if options.claim is None:
         return StateStore(sink, host.checkpoints, in_destination)

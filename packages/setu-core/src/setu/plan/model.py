@@ -43,6 +43,12 @@ class CopyPlan:
     """The system that the target is in."""
     enclosed: tuple[str, ...] = ()
     """The source's columns that travel inside whole records."""
+    new_files: bool = False
+    """The source is a `DropSource`."""
+
+    @property
+    def incremental(self) -> bool:
+        return self.new_files or bool(self.options.cursor)
 
     @property
     def name(self) -> str:
@@ -73,11 +79,12 @@ class CopyPlan:
     @property
     def mirrors(self) -> bool:
         """With no mode given, a copy goes only into an empty target."""
-        return self.options.mode not in ("append", "upsert") and not self.options.cursor
+        return self.options.mode not in ("append", "upsert") and not self.incremental
 
     def scope_at(self, address: Address, run: Options, unfiltered: bool = False) -> str:
         """The one formula for the key of a copy's state. Stored state depends on it."""
         filters = [describe_step(stage.step) for stage in self.chain.filters]
+        unfiltered |= self.new_files  # its state is found before there are columns to filter by
         selection: list[Any] = [[], None] if unfiltered else [filters, self.options.query]
         origin = run.name or [address.source, *selection]
         place = address.sink if self.guarantee == "at-least-once" else None
@@ -149,6 +156,7 @@ class CopyPlan:
             lineage={name: self.chain.lineage[name] for name in self.target.stream.schema.names},
             sensitive=frozenset(self.chain.sensitive),
             notices=self.notices,
+            new_files=self.new_files,
         )
 
     def report_state(self, state: State) -> StreamState:

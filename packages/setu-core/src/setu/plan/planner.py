@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from setu.options import Options, StreamOptions
 from setu.plan.model import CopyPlan
-from setu.plan.problems import key_problems, stream_problems
+from setu.plan.problems import file_problems, key_problems, stream_problems
 from setu.record.model import Stream
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.spi.errors import ConfigError, collecting
@@ -23,7 +23,7 @@ from setu.spi.sink import (
     TargetPlanner,
     Transactional,
 )
-from setu.spi.source import VerbatimSource
+from setu.spi.source import DropSource, VerbatimSource
 from setu.state.keys import digest
 from setu.transform.chain import Chain, compile_chain
 from setu.transform.changes import CHANGE_LOG
@@ -56,6 +56,10 @@ class Planner:
     writes: bool = True
     """If false, the rows are only to be compared with the target's, so it need not take them."""
 
+    @property
+    def _new_files(self) -> bool:
+        return self.source.capability(DropSource) is not None
+
     def plan_all(
         self, selected: Iterable[tuple[Stream, StreamOptions]], problems: list[str]
     ) -> list[CopyPlan]:
@@ -86,6 +90,8 @@ class Planner:
         logged = any(step.spec is CHANGE_LOG.spec for step in options.steps)
         if self.writes and run.cdc and options.mode == "append" and not logged:
             options = replace(options, steps=[*options.steps, CHANGE_LOG])
+        if self._new_files and not len(stream.schema):  # no file has shown the columns yet
+            options = replace(options, steps=(), sensitive=())
         chain, enclosed = compile_chain(stream, options), tuple[str, ...]()
         stages, needed = sink.spec.stages_streams, None
         alike = stages or (stream.system or self.source.spec.kind) == sink.spec.kind
@@ -104,6 +110,7 @@ class Planner:
             lacks_key = bool(problems)
             if self.writes:
                 problems += tuple(stream_problems(sink, run, options, chain, target))
+                problems += tuple(file_problems(sink, run, options, chain, target, self._new_files))
             if lacks_key:
                 raise ConfigError(*problems)
         known = TargetPlan(name="", problems=problems)
@@ -116,6 +123,7 @@ class Planner:
             notices=notices,
             full_refresh=self.writes and run.full_refresh,
             enclosed=enclosed,
+            new_files=self._new_files,
         )
 
     def _question(self, draft: CopyPlan) -> Target:
@@ -171,7 +179,8 @@ class Planner:
         mode: Mode = options.mode or ("merge" if run.cdc else "append")
         if run.cdc and mode == "append":
             key = ()
-        if options.mode is None and options.cursor and key and "upsert" in spec.modes:
+        incremental = options.cursor or self._new_files
+        if options.mode is None and incremental and key and "upsert" in spec.modes:
             mode = "upsert"
         from_cursor = (n for n, of in chain.lineage.items() if of.sources == (options.cursor,))
         cursor = chain.carries(options.cursor or "") or next(from_cursor, None)
@@ -181,7 +190,7 @@ class Planner:
         fields = (each.with_nullable(each.nullable and each.name not in key) for each in out.schema)
         schema = pa.schema(fields, out.schema.metadata)
         # After a full refresh, the current rows are those that it read, as if they were replaced.
-        whole = not chain.limited and (run.full_refresh or not (options.cursor or chain.filters))
+        whole = not chain.limited and (run.full_refresh or not (incremental or chain.filters))
         history = mode == "scd2" or (run.cdc and mode == "append")
         replaces = mode == "overwrite" or (run.full_refresh and not history)
         shape = Stream(run.prefix + name, schema, namespace, key, estimated_rows=out.estimated_rows)

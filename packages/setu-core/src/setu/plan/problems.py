@@ -54,13 +54,34 @@ def stream_problems(
         yield from child_problems(sink, chain, each)
     elif not options.repairing:
         yield from child_problems(sink, chain, target)
-    if run.follow is not None and not (options.cursor or run.cdc):
-        yield "--follow needs --cursor or --cdc"
     if options.lookback is not None and not options.cursor:
         yield "--lookback needs --cursor"
     if options.cursor in chain.source.schema.names:
         yield from _cursor_problems(options, chain)
         yield from _dedupe_problems(chain, target)
+
+
+def file_problems(
+    sink: ConfiguredSink,
+    run: Options,
+    options: StreamOptions,
+    chain: Chain,
+    target: Target,
+    new_files: bool,
+) -> Iterator[str]:
+    if not new_files:
+        if run.follow is not None and not (options.cursor or run.cdc):
+            yield "--follow needs --cursor or --cdc; for a folder, --new-files"
+        if target.replace or target.delete_missing:  # the file's earlier rows would be lost
+            yield from chain.source.unreadable
+        return
+    if options.cursor or chain.limited:
+        yield "--new-files loads each file whole, so it takes no --cursor or --limit"
+    if target.mode == "overwrite" or sink.spec.stages_streams:
+        yield "--new-files adds to its target, so it cannot overwrite or be staged"
+    for stage in (stage for stage in chain.stages if stage.prepared.needs_all_rows):
+        yield f"step {stage.name} needs every row, so it cannot run with --new-files"
+    yield from _dedupe_problems(chain, target)
 
 
 def _change_problems(options: StreamOptions, chain: Chain, mode: Mode) -> Iterator[str]:

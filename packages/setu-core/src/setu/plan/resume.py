@@ -63,7 +63,11 @@ def _decide(job: JobPlan, start: Start, run: Run | None, siblings: Mapping[str, 
     """Fill in `start`, given the unfinished run if there is one, or raise."""
     plan, state, found, options = start.plan, start.state, start.plan.existing, job.options
     closed = [] if run or not state.run else [state.run.id]
-    if options.run_id in (*state.finished.run_ids, *closed) and not options.continuous:
+    endless = options.continuous or plan.new_files
+    if options.run_id in (*state.finished.run_ids, *closed) and not endless:
+        start.action = "skip"
+        return
+    if not len(plan.stream.schema) and plan.new_files:
         start.action = "skip"
         return
     if not len(plan.stream.schema) and not (found.identity and plan.target.replace):
@@ -85,8 +89,8 @@ def _decide(job: JobPlan, start: Start, run: Run | None, siblings: Mapping[str, 
     check_masks(job, plan, state)
     for scope, sibling in siblings.items():
         _check_sibling(job, plan, scope, sibling)
-    if mark and cursor and not options.full_refresh and not (run and _refreshes(run)):
-        if mark.column != cursor:
+    if mark and plan.incremental and not options.full_refresh and not (run and _refreshes(run)):
+        if mark.column != (cursor or ""):
             raise ConfigError(
                 f"the cursor was {mark.column!r} and is now {cursor!r}; add --full-refresh"
             )
@@ -101,7 +105,7 @@ def _decide(job: JobPlan, start: Start, run: Run | None, siblings: Mapping[str, 
     if mark and options.full_refresh and not plan.target.replace:
         start.forget = everything  # its rows land at once, so there is no way back to the watermark
     asked = plan.options.mode or options.cdc or options.full_refresh
-    continues = cursor and (mark or run or plan.target.mode != "append")
+    continues = plan.incremental and (mark or run or plan.target.mode != "append")
     if found.has_rows and not (asked or continues):
         raise ConfigError(f"{found.name} already has rows; give --mode append, overwrite or upsert")
 
@@ -138,7 +142,7 @@ def _decide_unfinished(job: JobPlan, start: Start, run: Run) -> None:
     changed = [name for name, value in now.items() if run.signature.get(name, value) != value]
     if plan.options.cursor and run.status == "finished":
         changed = [name for name in changed if name != "source file"]
-    repeatable = run.signature["mode"] != "append" or bool(run.signature["cursor"])
+    repeatable = run.signature["mode"] != "append" or run.signature["cursor"] or plan.new_files
     if options.restart:
         landed = run.status == "finished" or not run.staged
         stay = state.count("written") if landed and run.signature["mode"] == "append" else 0
@@ -162,7 +166,7 @@ def _decide_unfinished(job: JobPlan, start: Start, run: Run) -> None:
             f"run {run.id} is unfinished, and its {' and '.join(changed)} changed since; "
             f"give the same command to finish it, or add {_way_to_begin(state, run)}"
         )
-    elif run.status == "finished" and plan.options.cursor and not options.full_refresh:
+    elif run.status == "finished" and plan.incremental and not options.full_refresh:
         start.action = "skip"  # it has a watermark, which has been checked
         start.catch_up = _reads_on(plan)
         return

@@ -13,6 +13,7 @@ from setu.record.model import Stream
 from setu.record.widen import widen_schema
 from setu.registry.configured import ConfiguredSource, translated
 from setu.spi.errors import ConfigError, collecting
+from setu.spi.source import DropSource
 
 
 def select_streams(
@@ -37,6 +38,10 @@ def select_streams(
             problems.append(f"{stream.qualified_name}: more_targets take no query or more_targets")
     if problems:
         raise ConfigError(*problems)
+    if source.capability(DropSource):
+        if pairs[0][1].more_targets:
+            raise ConfigError("--new-files feeds one target; drop more_targets")
+        return pairs
     pairs = [
         (_with_columns(source, s), each) for s, each in pairs if only in (None, s.qualified_name)
     ]

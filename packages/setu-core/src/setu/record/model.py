@@ -40,6 +40,8 @@ class Stream:
     generation: str | None = field(default=None, compare=False)
     problems: tuple[str, ...] = ()
     """Reasons that it must not be copied or verified, each with its remedy."""
+    unreadable: tuple[str, ...] = ()
+    """Why each file that is set aside whole, as a reject at the stage "file", cannot be read."""
     dropped_columns: frozenset[str] = frozenset()
     """Columns that the runner has added, since it wrote them before the source lost them."""
     path: str | None = field(default=None, compare=False)

@@ -155,6 +155,31 @@ class RowCounter(Protocol):
         """
 
 
+Take = Literal["nothing", "new", "all", "afresh"]
+"""Which files: "all" are those delivered before too, and "afresh" also forgets their columns."""
+
+
+@runtime_checkable
+class DropSource(Protocol):
+    """One stream of files that keep arriving, of which each is delivered once.
+
+    The runner keeps the source's ledger in the checkpoint, and copies in passes. A pass has no
+    positions, so it lands whole, with its `receipt`, or not at all.
+    """
+
+    def pick_up(self, ledger: Mapping[str, bytes], take: Take) -> None:
+        """Fix what the stream holds until the next call. Before any call, it is every file."""
+
+    def receipt(self) -> Mapping[str, bytes | None]:
+        """The changes to the ledger, of up to 1 MB each, that record the read just ended."""
+
+    def acknowledge(self, ledger: Mapping[str, bytes]) -> bool:
+        """Hear what is committed. Returns whether files were left for another pass."""
+
+    def has_arrivals(self) -> bool:
+        """Whether anything has changed since `pick_up`. Asked at every poll, so keep it cheap."""
+
+
 @runtime_checkable
 class VerbatimSource(Protocol):
     def verbatim(self, stream: Stream, columns: Collection[str] | None) -> Stream:

@@ -14,7 +14,7 @@ from setu.spi.sink import Guarantee, Mode
 SPI_VERSION = 1
 
 Role = Literal["source", "sink", "operator"]
-ReadPolicy = Literal["parts", "resume", "cursor", "changes", "hashes", "wire"]
+ReadPolicy = Literal["parts", "resume", "cursor", "changes", "hashes", "wire", "new files"]
 
 hookimpl = pluggy.HookimplMarker("setu")
 hookspec = pluggy.HookspecMarker("setu")
@@ -67,7 +67,8 @@ class SourceSpec(ConnectorSpec):
     """For listings and the kit, which must know before a driver is imported. A run asks the plugin.
 
     parts: `ResumePlanner`; resume: batches carry positions; cursor: `IncrementalSource`;
-    changes: `ChangeSource`; hashes: `RangeHasher`; wire: a `Wire` format of its own."""
+    changes: `ChangeSource`; hashes: `RangeHasher`; wire: a `Wire` format of its own;
+    new files: `DropSource`."""
     datasets: bool = False
     """Whether it is a `Definer`."""
 

@@ -33,6 +33,7 @@ EXIT_STATUS = {"partial": 3, "cancelled": 130}
 @flags.mode_option("How rows are written.")
 @flags.cursor_option
 @flags.cdc_option
+@flags.new_files_option
 @click.option("--rejects", metavar="DESTINATION", help="Also send rejected rows there.")
 @flags.selection_options
 @flags.name_option
@@ -136,8 +137,12 @@ def _summarize(stats: setu.Stats, pipeline: Pipeline) -> None:
         sink = pipeline.endpoints.get("rejects", {})
         also = f", or in {setu.redact(at)}" if (at := sink.get("url") or sink.get("path")) else ""
         say(f"see the quarantined rows with `setu rejects list --run {stats.run_id}`{also}")
-    if stats.status == "partial":
-        say(set_aside(stats.rows_set_aside))
+    stages = (stage for stream in stats.streams for stage in stream.stages)
+    files = sum(stage.rows_rejected for stage in stages if stage.stage == "file")
+    if stats.status == "partial" and files:
+        say(f"{counted(files, 'file')} set aside, and not in the destination; mend and copy again")
+    if stats.status == "partial" and stats.rows_set_aside > files:
+        say(set_aside(stats.rows_set_aside - files))
     if stats.status == "cancelled":
         say("give the same command again to resume")
 
@@ -154,6 +159,7 @@ def _show_plan(plan: setu.host.StreamPlan) -> None:
     facts = [
         plan.mode,
         key and f"key {key}",
+        plan.new_files and "new files",
         plan.cursor and f"cursor {plan.cursor}",
         counted(len(plan.target.schema), "column"),
         rows is not None and f"about {counted(rows)}",

@@ -54,6 +54,9 @@ cursor_option = option("--cursor", metavar="COL", help="Read only new rows, by t
 cdc_option = option(
     "--cdc", "replication", flag_value="cdc", default=None, help="Apply the source's changes."
 )
+new_files_option = option(
+    "--new-files", is_flag=True, help="Load each file of a drop folder once, by its content."
+)
 key_option = option(
     "--key", multiple=True, metavar="COL", callback=commas, help="A column that identifies a row."
 )
@@ -108,6 +111,7 @@ pipeline_arguments = together(
     selection_options,
     cursor_option,
     cdc_option,
+    new_files_option,
     name_option,
 )
 """A pipeline, or the arguments of a copy. Give the values to `pipeline_from_arguments`."""

@@ -159,6 +159,9 @@ class Document(_Keys):
     replication: Annotated[Literal["cdc"] | None, ANY_CASE] = Field(
         default=None, description="Copy each stream once, then apply the source's log of changes."
     )
+    new_files: bool = Field(
+        default=False, description="The source is a drop folder: load each of its files once."
+    )
     defaults: StreamSettings | None = Field(default=None, description="Settings for every stream.")
     streams: Annotated[dict[str, StreamSettings], BeforeValidator(_streams)] = Field(
         default={},

@@ -148,6 +148,7 @@ def build_pipeline(
     document = read_keys(model, raw, resolver)
 
     endpoints = {}
+    resolver.new_files = document.new_files
     for key, side in ENDPOINTS.items():
         if raw.get(key) is not None and (
             found := resolver.checked_endpoint(side, raw[key], (key,))

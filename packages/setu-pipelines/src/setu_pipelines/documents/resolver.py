@@ -21,6 +21,7 @@ from setu_pipelines.references import REFERENCE, expand_in_sql, expand_reference
 Side = Literal["source", "sink"]
 Schema = Mapping[str, Any]
 
+_DROP_FOLDER = "drop"
 CONNECTION_NAME = re.compile(r"[A-Za-z_][\w-]{0,99}")
 LITERAL_SECRET_ERROR = (
     "a secret cannot be saved; write ${NAME} in its place (in single quotes, in a shell) "
@@ -57,6 +58,8 @@ class Resolver:
         self.secret_names: set[str] = set()
         self.connections: dict[Where, str] = {}
         """Where a saved connection is used, and its name."""
+        self.new_files = False
+        """Whether the document's source is a drop folder, whose `kind` is that of its files."""
 
     def report(self, definition: Definition) -> tuple[list[Problem], list[Problem]]:
         """The problems, and the references that have no value."""
@@ -194,6 +197,12 @@ class Resolver:
             for key in ("kind", "format", "url", "path", "connection")
             if given.get(key) is not None and key not in own
         }
+        if self.new_files and where == ("source",):
+            kind = head.pop("kind", None) or head.pop("format", _DROP_FOLDER)
+            head["kind"], given = (
+                _DROP_FOLDER,
+                given | ({} if kind == _DROP_FOLDER else {"read_as": kind}),
+            )
         spec, resolved = None, {}
         try:
             if not self.incomplete(where):

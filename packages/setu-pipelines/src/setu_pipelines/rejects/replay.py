@@ -128,8 +128,8 @@ def _replay(
     with runner.connect(pipeline) as (source, sink), ExitStack() as stack:
         with locate_errors(pipeline, source):
             options = pipeline.narrowed(source, [name])
-            [preview] = setu.preview(source, options, rows=0)
             [expected] = setu.host.expected_rows(source, sink, options, host)
+            [preview] = setu.preview(source, options, rows=0)
         stream, settings = preview.stream, pipeline.settings_of(preview.stream)
         mode = settings.mode or recorded["mode"]
         if options.cdc and mode == "append":

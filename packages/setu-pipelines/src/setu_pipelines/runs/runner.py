@@ -145,7 +145,8 @@ class Runner:
         """The destination forgets an unfinished run once a later one takes its place."""
         if not isinstance(event, setu.Started) or not request.run_id or request.restart:
             return
-        appended = [plan for plan in event.stats.plans if plan.mode == "append" and not plan.cursor]
+        whole = (plan for plan in event.stats.plans if not (plan.cursor or plan.new_files))
+        appended = [plan for plan in whole if plan.mode == "append"]
         if not appended or request.full_refresh or request.replay_of or not self.store.has_history:
             return
         for run in stored.runs.named_runs(self.store.database, request.run_id):

@@ -89,6 +89,12 @@ def supersede(
     database.change(statement.values(status="superseded"))
 
 
+def supersede_files(database: Database, flow: str, run_id: str) -> None:
+    """Close the rejects of whole files that other runs have left."""
+    others = *matching(flow=flow, stage="file"), _OPEN, rejects.c.run_id != run_id
+    database.change(rejects.update().where(*others).values(status="superseded"))
+
+
 def deliveries(database: Database, outbox: str, run_id: str) -> list[str]:
     """Put what waits into a new delivery, and list it after those that are unfinished."""
     waiting = rejects.c.outbox == outbox

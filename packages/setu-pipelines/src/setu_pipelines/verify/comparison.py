@@ -77,6 +77,8 @@ class Comparison:
         result = StreamResult(
             stream=plan.source.qualified_name, target=plan.location, key=columns.key
         )
+        if plan.new_files:  # such as of files that were loaded, and are gone
+            result.notices += (each for each in plan.source.warnings if each.startswith("files: "))
         if narrowed := narrow(self.expected, self.target, columns, self.request.pause):
             self._narrowed, result.method = narrowed, "hashed"
             result.rows_source = result.rows_target = narrowed.equal

@@ -15,6 +15,10 @@ def why_no_write(comparison: Comparison, result: StreamResult) -> str | None:
     """A reason to write nothing at all."""
     expected, history, target = comparison.expected, comparison.history, comparison.target
     last, mode, name = expected.last_run, expected.options.mode, comparison.plan.location
+    if comparison.plan.new_files:
+        return (
+            "a file's rows land only with its record; run the copy, if need be with --full-refresh"
+        )
     if target.source is None:
         return None
     if history.only_other:
