@@ -17,6 +17,7 @@ import setu
 from setu_conformance.memory import Checkpoints, Collector, Feed, Rejects
 from setu_sql.clickhouse import connection as clickhouse_connection
 from setu_sql.clickhouse import types as clickhouse_types
+from setu_sql.dialect import Session
 from setu_sql.schema import Column, Table, TableName
 from setu_sql.snowflake import sink as snowflake_sink
 from setu_sql.snowflake import types as snowflake_types
@@ -358,6 +359,26 @@ def test_a_snowflake_table_made_without_quotes_is_found_and_merged(sf, copy):
         (*row[:3], row[3] and json.loads(row[3])) for row in sf.sql("SELECT * FROM t ORDER BY 1")
     ]
     assert found == [(1, 1, "\\N", [1]), (3, 3, None, [3]), (4, 9, "d", None)]
+
+
+def test_a_snowflake_refill_leaves_the_scopes_unlocked_and_is_fenced(sf, copy, monkeypatch):
+    """The emulator has no such locks, so this watches for the statement that would take one."""
+    sf.sql("CREATE TABLE t (id INT)", "INSERT INTO t VALUES (1)")
+    begin, change, locks, held = Session.begin, Session.change, [], []
+
+    def after_refill(dialect, session, *_):
+        held.append(list(locks))
+        if len(held) == 1:  # as another run's claim would
+            session.run('UPDATE "_setu_scopes" SET token = token + 1')
+
+    monkeypatch.setattr(Session, "begin", lambda *given: locks.clear() or begin(*given))
+    monkeypatch.setattr(Session, "change", lambda own, sql: locks.append(sql) or change(own, sql))
+    monkeypatch.setattr(SnowflakeSinkDialect, "after_load", after_refill)
+    with pytest.raises(setu.FencedError):
+        copy({"id": [2]}, sf.url, mode="overwrite")
+    assert (held, sf.sql("SELECT id FROM t")) == ([[]], [(1,)])
+    copy({"id": [2]}, sf.url, mode="overwrite")
+    assert (held, sf.sql("SELECT id FROM t")) == ([[], []], [(2,)])
 
 
 def test_a_key_pair_signs_the_snowflake_login(sf, sql_registry, tmp_path, monkeypatch):

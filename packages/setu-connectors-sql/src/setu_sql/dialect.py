@@ -561,6 +561,8 @@ class Dialect:
 
     single_writer = False
     """Whether only one transaction can write at a time."""
+    locks_rows = True
+    """False if an UPDATE locks its whole table. The last step is then fenced only at its end."""
     savepoint: tuple[str, str, str | None] | None = (
         "SAVEPOINT setu_rows",
         "ROLLBACK TO SAVEPOINT setu_rows",

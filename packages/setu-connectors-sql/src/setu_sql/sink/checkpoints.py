@@ -172,6 +172,11 @@ class CheckpointTables:
         for scope in tokens:
             self._loaded.pop(scope, None)
 
+    def check(self, session: Session, tokens: Mapping[str, int]) -> None:
+        """As `fence`, but it takes no lock, and so holds only for the moment."""
+        if tokens and self._tokens(session, list(tokens)) != tokens:
+            raise setu.FencedError
+
     def put(self, session: Session, entries: Mapping[str, Entries]) -> None:
         """By scope, inside a transaction that has fenced those scopes."""
         entries = {s: self._deferred.pop(s, {}) | each for s, each in entries.items()}

@@ -25,6 +25,7 @@ class SnowflakeSinkDialect(SnowflakeDialect):
     max_name_bytes = _MAX_NAME
     max_columns = 10_000
     savepoint = None
+    locks_rows = False
     temporary_commits = True
 
     column_type = staticmethod(types.column_type)

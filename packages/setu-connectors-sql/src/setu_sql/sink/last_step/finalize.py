@@ -32,7 +32,9 @@ def finalize(
     sampled = [layout.target.scope for layout, _ in requests if is_sampled(layout)]
     stored = {scope: checkpoints.own_entries(session, scope) for scope in sampled}
     holders = (each for _, request in requests for each in (request.target, request.checkpoint))
-    checkpoints.fence(session, tokens_of(*holders))
+    # A lock on the whole table of scopes would keep every other stream from committing.
+    tokens, fences_first = tokens_of(*holders), session.dialect.locks_rows
+    (checkpoints.fence if fences_first else checkpoints.check)(session, tokens)
     endings = [_ending(session, *pair, loader) for pair in requests]
     if refused := apply_in_order(Group(session, endings)):
         session.connection.rollback()
@@ -46,6 +48,8 @@ def finalize(
             if scope in stored:
                 samples = _samples(ending, updated(stored[scope], own))
                 entries.setdefault(scope, {}).update(own | samples)
+        if not fences_first:
+            checkpoints.fence(session, tokens)
         checkpoints.put(session, entries)
         for ending in endings:  # the drops come last, as in some databases they commit
             if ending.layout.needs_staging(ending.table):
