@@ -6,12 +6,13 @@ import re
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from azure.core.exceptions import HttpResponseError
 
 import setu
 from setu_conformance import SinkTests, SourceTests
 from setu_conformance.memory import Collector, Feed
 from setu_files import remote
-from setu_files.storage import Storage, StorageConfig
+from setu_files.storage import Storage, StorageConfig, translate_errors
 
 REGISTRY = setu.Registry.discover()
 SERVERS = pytest.mark.servers
@@ -159,3 +160,19 @@ def test_an_s3_copy_of_600_gib_has_parts_that_s3_takes(s3_bucket, monkeypatch):
     filesystem(s3_bucket).copy(f"{s3_bucket.url}/staged", f"{s3_bucket.url}/out", "")
     assert len(ranges) <= 10_000
     assert [first for first, _ in ranges] + [size] == [0] + [last + 1 for _, last in ranges]
+
+
+@SERVERS
+@pytest.mark.parametrize("key", ["d3Jvbmc=", "not base64!"])
+def test_a_wrong_azure_key_is_named_as_the_cause(azure_bucket, key):
+    options = azure_bucket.options | {"secret_key": key}
+    sink = REGISTRY.sink(f"{azure_bucket.url}/a.csv", **options)
+    with sink, pytest.raises(setu.FatalError, match="check the keys"):
+        sink.test()
+
+
+def test_a_store_that_stays_busy_fails_for_now_only():
+    busy = HttpResponseError("The server is busy.")
+    busy.status_code = 503
+    with pytest.raises(setu.TransientError), translate_errors("az://lake/a.csv"):
+        raise busy

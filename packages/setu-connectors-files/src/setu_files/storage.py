@@ -127,12 +127,15 @@ def _explain(error: Exception, path: str) -> setu.SetuError | None:
     reason = getattr(error, "strerror", None) or str(error) or name
     if isinstance(error, FileNotFoundError):
         return setu.FatalError(f"{path} does not exist; check the path{' and bucket' * remote}")
-    if isinstance(error, PermissionError) or "Credential" in name or "Authentication" in name:
+    status = getattr(error, "status_code", None) or getattr(error, "code", None)
+    unknown = any(word in name for word in ("Credential", "Authentication", "Signing"))
+    if isinstance(error, PermissionError) or unknown or status in (401, 403):
         remedy = "check the keys and what they may do" if remote else "check its permissions"
         return setu.FatalError(f"{path}: {reason}; {remedy}")
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return setu.FatalError(f"{path}: {reason}; free some space and give the same command again")
     passing = any(word in name for word in ("Connect", "Timeout", "Payload", "ServiceRequest"))
+    passing = passing or status in (408, 429, 500, 502, 503, 504)
     if remote and (
         passing or getattr(error, "errno", None) in (errno.EBUSY, errno.EIO, _REMOTE_IO)
     ):

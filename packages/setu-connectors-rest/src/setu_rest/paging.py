@@ -221,7 +221,8 @@ class Pages:
         remedy = (
             "correct paging, or name what marks the last page as paging.has_more"
             if self.resource.paging
-            else "describe them under paging, or give paging: {type: none} to read only the first"
+            else "describe them under paging, or read only the first with paging: {type: none} "
+            "(--source-option paging.type=none)"
         )
         return setu.ConfigError(f"{shown(reply.url)} has more pages, by its {sign}; {remedy}")
 
