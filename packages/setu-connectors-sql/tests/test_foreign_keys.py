@@ -105,11 +105,19 @@ def test_a_row_that_moved_to_another_parent_keeps_its_children(mirror):
     assert mirror.rows(1, ["items"]) == [[(1, 1), (2, 2)]]
 
 
-def test_a_delete_that_would_cascade_to_right_rows_is_rejected(mirror):
+def test_a_parents_new_key_keeps_its_children(mirror):
     mirror.begin("ON UPDATE CASCADE", CASCADE)
     mirror.run(0, "UPDATE users SET id = 7 WHERE id = 2")
-    assert mirror.copy().status == "partial"
+    mirror.sync()
     assert mirror.rows(1, TABLES[1:]) == [[(1, 1), (2, 7)], [(1, 1), (2, 2)]]
+
+
+def test_a_delete_that_would_cascade_to_right_rows_is_rejected(mirror):
+    mirror.begin("", CASCADE)
+    mirror.run(0, "ALTER TABLE orders DROP CONSTRAINT orders_up_fkey")
+    mirror.run(0, "DELETE FROM users WHERE id = 2", "UPDATE users SET up = 5")
+    assert mirror.copy().status == "partial"
+    assert mirror.rows(1) == [[(1, 5), (2, 2)], [(1, 1), (2, 2)], [(1, 1), (2, 2)]]
     [reject] = (each for part in mirror.rejects.values() for each in part)
     assert "would cascade to rows of" in reject.reasons[0]
 
@@ -123,8 +131,8 @@ def test_a_tree_in_one_table_keeps_its_branches(mirror):
     mirror.run(0, "UPDATE t SET up = 1 WHERE id = 3", "DELETE FROM t WHERE id IN (2, 5)")
     mirror.sync(["t"])
     mirror.run(0, "UPDATE t SET id = 7 WHERE id = 1")
-    assert mirror.copy().status == "partial"
-    assert mirror.rows(1, ["t"]) == [[(1, None), (3, 7), (4, 3), (7, None)]]
+    mirror.sync(["t"])
+    assert mirror.rows(1, ["t"]) == [[(3, 7), (4, 3), (7, None)]]
 
 
 def test_children_are_copied_again_with_their_parent(mirror):

@@ -7,14 +7,14 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, OpenConnections, discard, rows
 from setu_sql.locks import Locks, MachineLocks
-from setu_sql.schema import Column, Table, TableName, new_mark, staging_shape
+from setu_sql.schema import Column, ForeignKey, Table, TableName, new_mark, staging_shape
 from setu_sql.values import Prepared, slices
 
 Key = list[Any]
@@ -64,6 +64,18 @@ class Fetched(NamedTuple):
     wire: setu.Wire | None = None
     rejected: tuple[setu.Rejected, ...] = ()
     """Rows that could not be read. `last` is then the key of the last of all the rows."""
+
+
+class SnapshotLostError(setu.TransientError):
+    """A `Snapshot` cannot serve a read, and has given none of its rows."""
+
+
+class Snapshot(Protocol):
+    """One state of the whole database. Several threads read from it at once."""
+
+    def fetch(self, select: Select) -> Generator[Fetched, None, None]: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -124,12 +136,12 @@ class Session:
         self.run(mark)
         self._has_savepoint = True
 
-    def rollback_to_savepoint(self) -> None:
+    def rollback_to_savepoint(self, sql: str | None = None) -> None:
         assert self.dialect.savepoint
-        self.run(self.dialect.savepoint[1])
+        self.run(sql or self.dialect.savepoint[1])
         self._join_settings = None
 
-    def tune_joins(self, indexed: bool) -> None:
+    def tune_joins(self, indexed: bool | None) -> None:
         if (sql := self.dialect.join_settings(indexed)) and sql != self._join_settings:
             self.run(sql)
             self._join_settings = sql
@@ -252,6 +264,8 @@ class Dialect:
     """Whether `(a, b) > (1, 2)` is understood, and is answered from an index."""
     exports_snapshots = False
     """Whether it has `export_snapshot`, so that all parts of a table see one state."""
+    opens_snapshots = False
+    """Whether it has `open_snapshot`, so that all tables of a job see one state."""
     clock_sql: str | None = None
     """A query for the time, with a zone or in UTC. Without one, this machine's clock is used."""
     open_transactions_sql: str | None = None
@@ -313,6 +327,14 @@ class Dialect:
     def export_snapshot(self, connection: Connection, stream: setu.Stream) -> str:
         """A snapshot that `fetch` can join for as long as this connection is open."""
         raise NotImplementedError
+
+    def open_snapshot(self, streams: Sequence[setu.Stream]) -> Snapshot:
+        """The database as it is now, for reading these streams."""
+        raise NotImplementedError
+
+    def reads_in_turns(self, stream: setu.Stream) -> bool:
+        """Whether to read it from a `Snapshot` by one short statement after another, by key."""
+        return False
 
     def sort_key(self, column: ColumnRef) -> str | None:
         """An expression that sorts as Arrow would, text byte by byte. None if there is none."""
@@ -518,6 +540,10 @@ class Dialect:
     def after_load(self, session: Session, table: Table, columns: Sequence[Column]) -> None:
         """Called when a run has written these columns, to advance their sequences."""
 
+    def advance_sequences(self, session: Session, table: Table, highest: Mapping[str, int]) -> None:
+        """Called before changes commit, with the highest number written to each column that has a
+        default. It must not commit."""
+
     def drop(self, table: str) -> str:
         return f"DROP TABLE IF EXISTS {table}"
 
@@ -543,12 +569,24 @@ class Dialect:
     """If false, the sink checks them itself."""
     suspend_foreign_keys: tuple[str, str] | None = None
     """The statements that turn this session's checks and cascades off, and on again."""
+    defer_checks: tuple[str, ...] = ()
+    """Two statements: one puts off the checks of deferrable constraints, the other makes them."""
     for_update = "FOR UPDATE"
     """What ends a SELECT to keep others from referring to its rows."""
 
     def together(self, statements: Sequence[str]) -> Sequence[str]:
         """Statements that do the same, with foreign keys checked only after them all."""
         return statements
+
+    @contextmanager
+    def without_foreign_keys(self, session: Session, keys: Sequence[ForeignKey]) -> Iterator[None]:
+        """Inside it, at least these keys neither check nor cascade. An error ends the session."""
+        off, on = self.suspend_foreign_keys or (None, None)
+        if off:
+            session.run(off)
+        yield
+        if on:
+            session.run(on)
 
     @contextmanager
     def temporary_index(
@@ -656,6 +694,8 @@ class Dialect:
     """Whether `create_temporary` commits. It then runs before the writer's first transaction."""
     keeps_temporary = True
     """False if the table of `create_temporary` ends with its transaction."""
+    reopens_temporary = True
+    """Whether one statement may name a temporary table twice."""
     empty_temporary = "DELETE FROM {}"
     """If it starts with DROP, the table is made again."""
     hash_joins = True
@@ -702,8 +742,11 @@ class Dialect:
         """A column's value as cursors are ordered: numbers by size, text byte by byte."""
         return value
 
-    def join_settings(self, indexed: bool) -> str | None:
-        """A statement that steers the planner, given whether the target's key has an index."""
+    def join_settings(self, indexed: bool | None) -> str | None:
+        """A statement that steers the planner, given whether the target's key has an index.
+
+        With None, the planner is to choose by itself.
+        """
         return None
 
     def unestimated(self, condition: str) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import setu
 
-ChangeItem = setu.Batch | setu.Boundary | setu.Resnapshot
+ChangeItem = setu.Batch | setu.Boundary | setu.Resnapshot | setu.Cascade
 _SECONDS = 3.0
 
 

@@ -6,6 +6,7 @@ the second change would remove the row that the first has just made.
 
 from __future__ import annotations
 
+import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -19,7 +20,7 @@ import pyarrow.compute as pc
 
 import setu
 
-_MEMORY_BYTES = 16 << 20
+_MEMORY_BYTES, _NONCE_BYTES = 16 << 20, 12
 # Operations are 0 (insert), 1 (update) and 2 (delete). A row's balance is how many more there are
 # of it afterwards; with none more, it was there before unless it was inserted first.
 _NET = """
@@ -41,9 +42,16 @@ CREATE INDEX in_order ON net (n)
 
 
 class NetChanges:
-    """Holds one stream's changes until their transactions are whole, in bounded memory."""
+    """Holds one stream's changes until their transactions are whole, in bounded memory.
+
+    No mask has been applied yet, so what may reach a disk is encrypted, with a key that never does.
+    """
 
     def __init__(self) -> None:
+        # Imported here for start-up time: few tables need it.
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # noqa: PLC0415
+
+        self._cipher, self._digest_key = AESGCM(secrets.token_bytes(32)), secrets.token_bytes(32)
         self._held: tuple[sqlite3.Connection, IO[bytes]] | None = None
         self._sizes: list[int] = []
         self._rows = self._transactions = self._time = 0
@@ -64,8 +72,8 @@ class NetChanges:
         commits = map(self._transaction, batch.log_times.cast(pa.int64()).to_pylist())
         changes = zip(
             range(self._rows, self._rows + len(batch)),
-            map(_digest, zip(commits, keys, strict=True)),
-            map(_digest, rows),
+            map(self._digest, zip(commits, keys, strict=True)),
+            map(self._digest, rows),
             batch.operations.to_pylist(),
             strict=True,
         )
@@ -74,8 +82,13 @@ class NetChanges:
         buffer = pa.BufferOutputStream()
         with pa.ipc.new_stream(buffer, whole.schema) as writer:
             writer.write_batch(whole)
-        self._sizes.append(file.write(buffer.getvalue()))
+        nonce = secrets.token_bytes(_NONCE_BYTES)
+        sealed = self._cipher.encrypt(nonce, buffer.getvalue().to_pybytes(), None)
+        self._sizes.append(file.write(nonce + sealed))
         self._rows, self._stream = self._rows + len(batch), batch.stream
+
+    def _digest(self, value: object) -> bytes:
+        return blake2b(repr(value).encode(), digest_size=16, key=self._digest_key).digest()
 
     def _transaction(self, time: int) -> int:
         """Two that commit in one microsecond count as one, which is just as whole."""
@@ -92,7 +105,9 @@ class NetChanges:
             index.executescript(_NET)
             file.seek(0)
             for size in sizes:
-                whole = pa.ipc.open_stream(file.read(size)).read_next_batch()
+                nonce, sealed = file.read(_NONCE_BYTES), file.read(size - _NONCE_BYTES)
+                plain = self._cipher.decrypt(nonce, sealed, None)
+                whole = pa.ipc.open_stream(plain).read_next_batch()
                 among = "SELECT * FROM net WHERE n >= ? AND n < ? ORDER BY n"
                 if kept := index.execute(among, (first, first + len(whole))).fetchall():
                     places, operations = zip(*kept, strict=True)
@@ -113,7 +128,3 @@ def _unpacked(whole: pa.RecordBatch, operations: Iterable[int]) -> setu.Batch:
         log_positions=whole[count],
         log_times=whole[count + 1],
     )
-
-
-def _digest(value: object) -> bytes:
-    return blake2b(repr(value).encode(), digest_size=16).digest()

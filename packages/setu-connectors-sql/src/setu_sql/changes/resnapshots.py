@@ -26,8 +26,8 @@ class Resnapshots:
     def memo(self, name: str) -> Any:
         return self.marks[name].memo if name in self.marks else None
 
-    def revise(self, name: str, memo: Any) -> None:
-        self.marks[name] = self._revised[name] = replace(self.marks[name], memo=memo)
+    def revise(self, name: str, memo: Any, **more: Any) -> None:
+        self.marks[name] = self._revised[name] = replace(self.marks[name], memo=memo, **more)
 
     def revised(self) -> dict[str, setu.SnapshotMark]:
         revised, self._revised = self._revised, {}

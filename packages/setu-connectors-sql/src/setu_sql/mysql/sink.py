@@ -21,7 +21,7 @@ class MysqlSinkDialect(MysqlDialect):
     session_settings = "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION'"
     max_columns = 1012
     undoes_statements = True
-    hash_joins = False
+    hash_joins = reopens_temporary = False
     lists_foreign_keys = True
     suspend_foreign_keys = "SET foreign_key_checks = 0", "SET foreign_key_checks = 1"
     # TRUNCATE would commit, and deleted rows would slow every scan until the commit.

@@ -1,4 +1,4 @@
-"""MySQL as a source. Each part is one statement, and sees the table as it was when that began."""
+"""MySQL as a source."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ import pymysql
 import setu
 from setu_sql.config import MysqlSourceConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Fetched, Key, Select, number_literal
+from setu_sql.dialect import ColumnRef, Fetched, Key, Select, Snapshot, number_literal
 from setu_sql.mysql import catalog, constraints, protocol, types
 from setu_sql.mysql.connection import MysqlDialect, literal
+from setu_sql.mysql.snapshot import MysqlSnapshot, connections_for
 from setu_sql.source import partitions, statements
 
 _DENIED = 1142
@@ -37,6 +38,7 @@ class MysqlSourceDialect(MysqlDialect):
         "sql_mode = '', transaction_read_only = 1, cte_max_recursion_depth = 4294967295"
     )
     clock_sql = "SELECT UTC_TIMESTAMP(6)"
+    opens_snapshots = True
     open_transactions_sql = _OPEN_TRANSACTIONS
     references_sql = constraints.REFERENCES
     unique_columns_sql = constraints.UNIQUE_COLUMNS
@@ -57,6 +59,14 @@ class MysqlSourceDialect(MysqlDialect):
         zeroed = {name for name, has_zero in zip(required, found, strict=True) if has_zero}
         fields = (f.with_nullable(f.nullable or f.name in zeroed) for f in stream.schema)
         return replace(stream, schema=pa.schema(fields))
+
+    def open_snapshot(self, streams: Sequence[setu.Stream]) -> Snapshot:
+        return MysqlSnapshot(self, connections_for(streams))
+
+    def reads_in_turns(self, stream: setu.Stream) -> bool:
+        """Only where the index is sure to give the key's order, which a prefix of text does not."""
+        key = [stream.schema.field(name) for name in stream.key]
+        return bool(key) and all(pa.types.is_integer(field.type) for field in key)
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         count = len(protocol.start_query(connection, select.sql))

@@ -9,13 +9,39 @@ from contextlib import contextmanager
 from psycopg import errors
 
 from setu_sql.dialect import Session
-from setu_sql.schema import TableName
+from setu_sql.schema import ForeignKey, TableName
+
+_DEFINITION = """
+SELECT pg_catalog.pg_get_constraintdef(oid),
+    pg_catalog.quote_nullable(pg_catalog.obj_description(oid, 'pg_constraint'))
+FROM pg_catalog.pg_constraint WHERE conrelid = %s::regclass AND conname = %s
+"""
 
 
 def together(statements: Sequence[str]) -> list[str]:
-    """Even a key that is not deferrable is checked only when the whole statement has ended."""
-    steps = ", ".join(f"setu_{place} AS ({sql})" for place, sql in enumerate(statements))
-    return [f"WITH {steps} SELECT"] if len(statements) > 1 else list(statements)
+    """Even a key that is not deferrable is checked only when the whole statement has ended.
+
+    Counting their rows makes the statements run in order, which unique keys need.
+    """
+    steps = ", ".join(f"setu_{n} AS ({sql} RETURNING 1)" for n, sql in enumerate(statements))
+    counts = " UNION ALL ".join(f"SELECT count(*) FROM setu_{n}" for n in range(len(statements)))
+    return [f"WITH {steps} {counts}"] if len(statements) > 1 else list(statements)
+
+
+@contextmanager
+def without(session: Session, keys: Sequence[ForeignKey]) -> Iterator[None]:
+    """Only an owner can drop them. No other transaction sees that they were gone."""
+    again = []
+    for key in keys:
+        table, name = session.table(key.child), session.dialect.quote(key.name)
+        [(definition, comment)] = session.run(_DEFINITION, table, key.name)
+        session.run(f"SET CONSTRAINTS ALL IMMEDIATE; ALTER TABLE {table} DROP CONSTRAINT {name}")
+        again.append(f"ALTER TABLE {table} ADD CONSTRAINT {name} {definition}")
+        again.append(f"COMMENT ON CONSTRAINT {name} ON {table} IS {comment}")
+    yield
+    for sql in again:
+        session.tune_joins(None)
+        session.run(sql)
 
 
 @contextmanager

@@ -71,10 +71,19 @@ SELECT (SELECT conname FROM pg_catalog.pg_constraint WHERE conrelid = new AND co
 FROM (VALUES (%s::regclass, %s::regclass)) t(old, new)
 """
 _SEQUENCE = """
-SELECT name FROM pg_catalog.pg_get_serial_sequence(%s, %s) name
+WITH given AS (SELECT %s::text AS tab, %s::text AS col)
+SELECT name FROM (
+    SELECT pg_catalog.pg_get_serial_sequence(tab, col)::regclass::text FROM given
+    UNION SELECT refobjid::regclass::text FROM given, pg_catalog.pg_attribute
+    JOIN pg_catalog.pg_attrdef d ON (adrelid, adnum) = (attrelid, attnum)
+    JOIN pg_catalog.pg_depend ON (classid, objid) = ('pg_catalog.pg_attrdef'::regclass, d.oid)
+    WHERE attrelid = tab::regclass AND attname = col
+        AND refclassid = 'pg_catalog.pg_class'::regclass
+        AND pg_catalog.pg_get_expr(adbin, adrelid) ~ '^nextval[(][^()]*[)]$'
+) found(name)
 JOIN pg_catalog.pg_sequence ON seqrelid = name::regclass
-WHERE seqincrement > 0 AND pg_catalog.has_sequence_privilege(name, 'UPDATE')
-    AND pg_catalog.has_sequence_privilege(name, 'SELECT')
+WHERE seqincrement > 0 AND pg_catalog.has_sequence_privilege(seqrelid, 'UPDATE')
+    AND pg_catalog.has_sequence_privilege(seqrelid, 'SELECT')
 """
 
 
@@ -85,6 +94,7 @@ class PostgresSinkDialect(PostgresDialect):
     max_columns = 1595
     accepts_text_fallback = True
     lists_foreign_keys = True
+    defer_checks = "SET CONSTRAINTS ALL DEFERRED", "SET CONSTRAINTS ALL IMMEDIATE"
     defers_primary_key = True
     creates_atomically = True
     empty_temporary = "TRUNCATE {}"
@@ -98,6 +108,7 @@ class PostgresSinkDialect(PostgresDialect):
     new_labels = staticmethod(user_types.new_labels)
     user_types = staticmethod(user_types.needed)
     describe_tables = staticmethod(catalog.describe_tables)
+    without_foreign_keys = staticmethod(foreign_keys.without)
     together = staticmethod(foreign_keys.together)
     temporary_index = staticmethod(foreign_keys.temporary_index)
     load = staticmethod(copy_in.load)
@@ -245,6 +256,16 @@ class PostgresSinkDialect(PostgresDialect):
                         f" WHERE highest >= (SELECT last_value FROM {sequence})"
                     )
 
+    def advance_sequences(self, session: Session, table: Table, highest: Mapping[str, int]) -> None:
+        for column, number in highest.items():
+            for (sequence,) in session.run(_SEQUENCE, session.table(table.name), column):
+                session.run(
+                    f"SELECT pg_catalog.setval(seqrelid, least({number:d}, seqmax))"
+                    f" FROM pg_catalog.pg_sequence, {sequence}"
+                    f" WHERE seqrelid = {self.literal(sequence)}::regclass"
+                    f" AND {number:d} >= last_value"
+                )
+
     def replace_rows(
         self,
         session: Session,
@@ -294,9 +315,9 @@ class PostgresSinkDialect(PostgresDialect):
     def ordered(self, value: str, column: Column) -> str:
         return f'{value} COLLATE "C"' if types.split(column.plain_type)[0] in types.TEXTS else value
 
-    def join_settings(self, indexed: bool) -> str:
+    def join_settings(self, indexed: bool | None) -> str:
         """A table being loaded has no statistics, and must not be scanned for each batch."""
-        lookups, scans = ("on", "off") if indexed else ("off", "on")
+        lookups, scans = "off" if indexed is False else "on", "off" if indexed else "on"
         settings = dict.fromkeys(["enable_hashjoin", "enable_mergejoin", "enable_seqscan"], scans)
         settings |= {"enable_nestloop": lookups}
         settings |= {"enable_memoize": "off"} if self.version >= 14 else {}

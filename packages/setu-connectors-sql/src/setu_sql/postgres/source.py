@@ -14,8 +14,8 @@ import setu
 from setu_sql import messages
 from setu_sql.config import PostgresSourceConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Fetched, Key, Select
-from setu_sql.postgres import catalog, constraints, copy_out, wire
+from setu_sql.dialect import ColumnRef, Fetched, Key, Select, Snapshot, SnapshotLostError
+from setu_sql.postgres import catalog, constraints, copy_out, snapshot, wire
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, PostgresDialect
 from setu_sql.postgres.pooler import READER
 from setu_sql.postgres.types import base_type
@@ -56,7 +56,7 @@ class PostgresSourceDialect(PostgresDialect):
     config: PostgresSourceConfig
     application = READER
     row_values = True
-    exports_snapshots = True
+    exports_snapshots = opens_snapshots = True
     clock_sql = "SELECT pg_catalog.clock_timestamp()"
     open_transactions_sql = _OPEN_TRANSACTIONS
     references_sql = constraints.REFERENCES
@@ -116,15 +116,18 @@ class PostgresSourceDialect(PostgresDialect):
         connection.execute(f"BEGIN READ ONLY; {self._lock(stream)}")
         return str(rows(connection, "SELECT pg_catalog.pg_export_snapshot()")[0][0])
 
+    def open_snapshot(self, streams: Sequence[setu.Stream]) -> Snapshot:
+        return snapshot.PostgresSnapshot(self)
+
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         try:
             connection.execute("; ".join(self._begin_read(select)))
         except (errors.UndefinedObject, errors.InvalidParameterValue) as error:
             if select.snapshot is None:
                 raise
-            raise setu.TransientError(
-                "Postgres: the session that held the snapshot ended"
-            ) from error
+            raise SnapshotLostError("Postgres: the session that held the snapshot ended") from error
+        if select.snapshot:
+            snapshot.check_visible(connection, select)
         stream, limits = select.stream, (select.batch_rows, select.batch_bytes)
         locked = stream.type in ("table", catalog.PARTITIONED)
         name = self.table(stream.namespace, stream.name)

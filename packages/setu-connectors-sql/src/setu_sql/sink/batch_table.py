@@ -28,14 +28,21 @@ class BatchTable:
             self._made = True
 
     def fill(self, rows: pa.RecordBatch) -> None:
-        """With those of its columns that the rows have."""
-        columns = [column for column in self._columns if column.name in rows.schema.names]
+        self.clear()
+        self.add(rows)
+
+    def clear(self) -> None:
+        """Make it if need be, for statements that add rows themselves."""
         self._forget_if_ended()
         if self._used:
             self._session.run(self._dialect.empty_temporary.format(self.quoted))
             self._made = not self._dialect.empty_temporary.startswith("DROP")
         self.make()
         self._used = True
+
+    def add(self, rows: pa.RecordBatch) -> None:
+        """With those of its columns that the rows have."""
+        columns = [column for column in self._columns if column.name in rows.schema.names]
         if rows.num_rows:
             self._dialect.load(self._session, self.name, columns, [rows[c.name] for c in columns])
 

@@ -36,7 +36,17 @@ class Children:
         keyed: KeyedStatements,
         history: History | None,
     ) -> None:
-        """After the batch's rows are written. The key of a refused row counts as present."""
+        """After the batch's rows are written."""
+        names = self.stage(batch, now, incoming), [column.name for column in self._key.values()]
+        self._session.tune_joins(all(map(self._table.is_indexed, names)))
+        for sql in keyed.remove_others(self.parents.quoted, list(self._parent.values()), history):
+            self._session.run(sql)
+
+    def stage(self, batch: setu.Batch, now: datetime | None, incoming: BatchTable) -> list[str]:
+        """Fill `parents`, whose columns it returns, and `incoming` with the keys that stay.
+
+        The key of a refused row counts as present.
+        """
         assert batch.parents is not None
         data = batch.data
         if batch.operations is not None:
@@ -50,10 +60,7 @@ class Children:
             )
         self.parents.fill(parents)
         incoming.fill(self._fitting(data, self._key))
-        names = ([c.name for c in each.values()] for each in (self._parent, self._key))
-        self._session.tune_joins(all(map(self._table.is_indexed, names)))
-        for sql in keyed.remove_others(self.parents.quoted, list(self._parent.values()), history):
-            self._session.run(sql)
+        return [column.name for column in self._parent.values()]
 
     def _fitting(self, data: pa.RecordBatch, columns: Mapping[str, Column]) -> pa.RecordBatch:
         """A key that does not fit the target cannot be in it."""

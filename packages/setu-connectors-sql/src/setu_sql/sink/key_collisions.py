@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -43,6 +43,8 @@ class KeyCollisions:
     incoming: BatchTable
     row_errors: RowErrors
     stages_keys: bool
+    current_rows: Callable[[], str] | None = None
+    """A subquery in place of the table, where changes are held back. It may use `incoming`."""
 
     def turns(
         self, rows: pa.RecordBatch, reasons: Reasons, versions: History | None
@@ -68,7 +70,11 @@ class KeyCollisions:
             self.row_errors.write(keys, self.incoming.fill, reasons)  # refuses the unreadable ones
             rows = without(rows, list(reasons))
             self.incoming.fill(rows.select([*names, ROW]))
-        session.tune_joins(self.stages_keys or self.table.is_indexed(names))
+        if self.current_rows and stored:
+            stored = self.current_rows()
+            session.tune_joins(None)
+        else:
+            session.tune_joins(self.stages_keys or self.table.is_indexed(names))
         alike = session.run(_collisions_sql(session.dialect, self.incoming.quoted, key, stored))
         found = _classify(rows, key, alike, distinct)
         for row in found.refused:

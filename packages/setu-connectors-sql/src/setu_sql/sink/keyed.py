@@ -56,7 +56,7 @@ class KeyedStatements:
     def upsert(self, deletes: bool, merges: bool = True) -> Iterator[str]:
         dialect, join = self.dialect, self._join()
         if deletes:
-            yield dialect.delete(join, "1 = 1", f"s.{self._is_delete}")
+            yield self.delete()
             join = self._without_deletes(join)
         changing = [c for c in self.columns if self._may_differ(c) and c.updatable]
         values = {name: f"s.{name}" for name in self._names(changing)}
@@ -67,6 +67,9 @@ class KeyedStatements:
         if values:
             yield dialect.update(join, values, where)
         yield self._insert(join, "1 = 1", {})
+
+    def delete(self) -> str:
+        return self.dialect.delete(self._join(), "1 = 1", f"s.{self._is_delete}")
 
     def changes(self, after: int, others: Sequence[int], history: History | None) -> str:
         """A query for some rows: `ROW`, and the place in `CHANGES` of what it would do."""

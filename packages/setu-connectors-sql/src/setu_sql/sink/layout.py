@@ -100,6 +100,11 @@ def _is_string(field: pa.Field) -> bool:
     return (setu.is_text(kind) or setu.is_bytes(kind)) and setu.logical_type(field) is None
 
 
+def ignores_case(field: pa.Field) -> bool:
+    """Whether the source compares its values without regard to letter case."""
+    return "_ci" in (_case_folding(field) or "")
+
+
 def _case_folding(field: pa.Field) -> str | None:
     """The part of its native type by which the source itself ignores letter case or padding."""
     found = _CASE_FOLDING.search(setu.native_type(field) or "")

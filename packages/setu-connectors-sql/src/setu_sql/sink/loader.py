@@ -58,10 +58,11 @@ class Loader:
         tables: tuple[Table, Table | None] | None,
         load: ReadEntries,
         targets: Collection[TableName],
+        more: Sequence[Column] = (),
     ) -> None:
         """`tables` are the target and its staging, if they have just been described.
 
-        `targets` are all that its writer has.
+        `targets` are all that its writer has. `more` are further columns of the incoming rows.
         """
         dialect, target = session.dialect, layout.target
         self._dialect, self._session, self.layout = dialect, session, layout
@@ -79,7 +80,7 @@ class Loader:
             and bool(staging or dialect.describe_table(session, layout.staging))
         )
         number = dialect.column_type(pa.field(ROW, pa.int64()))
-        extra = [Column(ROW, number), Column(OPERATION, number)]
+        extra = [Column(ROW, number), Column(OPERATION, number), *more]
         self._since: Column | None = None
         if target.changes and target.mode == "scd2":
             self._since = match([VALID_FROM.name], self.table)[0][VALID_FROM.name]
@@ -99,6 +100,7 @@ class Loader:
             finder = SampleFinder(session, self.table)
             self._tracker = SampleTracker(finder, layout, load, appends=self._direct)
         self._wires: deque[setu.Wire] = deque(maxlen=2)
+        self._highest: dict[str, int] = {}
         if dialect.temporary_commits and not self._direct:
             self._incoming.make()
             if self._children:
@@ -152,6 +154,11 @@ class Loader:
             self._tune_joins()
         return self._tracker.entries()
 
+    def advance_sequences(self) -> None:
+        """Past the changes since the last call. A copy does so once, at its end."""
+        highest, self._highest = self._highest, {}
+        self._dialect.advance_sequences(self._session, self.table, highest)
+
     def wire_formats(self) -> Sequence[str]:
         schema = self.layout.target.stream.schema
         looks = self._stages_keys or self._orphans.keys
@@ -199,13 +206,9 @@ class Loader:
         scd2 = self.layout.target.mode == "scd2"
         return history(self._dialect, self.table, now) if scd2 else None
 
-    def _write(
-        self,
-        data: pa.RecordBatch,
-        operations: pa.Array | None,
-        times: pa.Array | None,
-        now: datetime,
-    ) -> values.Reasons:
+    def _prepared(
+        self, data: pa.RecordBatch, operations: pa.Array | None, more: Mapping[str, pa.Array]
+    ) -> tuple[pa.RecordBatch, values.Reasons]:
         whole = None
         if operations is None:
             operations = pa.nulls(data.num_rows, pa.int64())
@@ -217,10 +220,20 @@ class Loader:
                 nothing = pa.field(column.name, pa.null()), pa.nulls(data.num_rows)
                 arrays[column.name] = self._dialect.prepare(*nothing, column)[0]
         arrays |= {ROW: pa.arange(0, data.num_rows), OPERATION: operations.cast(pa.int64())}
+        return without(pa.RecordBatch.from_pydict({**arrays, **more}), list(reasons)), reasons
+
+    def _write(
+        self,
+        data: pa.RecordBatch,
+        operations: pa.Array | None,
+        times: pa.Array | None,
+        now: datetime,
+    ) -> values.Reasons:
+        timing = {}
         if times is not None and self._since:
             since = values.moments(self._dialect, times, self._since)
-            arrays |= {SINCE: since, TICKS: times.view(pa.int64())}
-        rows = without(pa.RecordBatch.from_pydict(arrays), list(reasons))
+            timing = {SINCE: since, TICKS: times.view(pa.int64())}
+        rows, reasons = self._prepared(data, operations, timing)
         rows = self._orphans.refuse(rows, reasons)
         if self._direct:
             self._row_errors.write(rows, self._insert, reasons, self._insert_each, inserts=True)
@@ -232,7 +245,7 @@ class Loader:
             for row, reason in self._cascades.refusals(self._incoming.quoted, self._key).items():
                 reasons[row].append(reason)
             rows = without(rows, list(reasons))
-        each = None if TICKS in arrays else partial(self._apply_each, versions)
+        each = None if timing else partial(self._apply_each, versions)
         for turn in self._collisions.turns(rows, reasons, versions):
             self._row_errors.write(turn, partial(self._apply, versions), reasons, each)
         return reasons
@@ -285,6 +298,12 @@ class Loader:
 
     def _record(self, rows: pa.RecordBatch, changes: Mapping[Change, list[int]] | None) -> None:
         """Without `changes`, all were inserted."""
+        for column in self._columns if self.layout.target.changes else ():
+            numbers = rows[column.name]
+            if column.has_default and pa.types.is_integer(numbers.type):
+                top = pc.max(numbers).as_py()
+                if top is not None:
+                    self._highest[column.name] = max(top, self._highest.get(column.name, top))
         if self._stages_keys and rows.num_rows:
             self._load(self.layout.staging, self._key, rows)
         if self._tracker and changes is None:

@@ -121,6 +121,7 @@ def _plan(
         },
         widenings=tuple(_widenings(table, gap)) if table else (),
         depends_on=tuple(parent_names(dialect, layout.name, table)) if table else (),
+        takes_cascades=dialect.lists_foreign_keys,
         problems=tuple(problems),
     )
 

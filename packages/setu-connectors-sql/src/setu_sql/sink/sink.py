@@ -14,6 +14,7 @@ from setu_sql.config import SchemaSinkConfig, SinkConfig
 from setu_sql.dialect import Dialect, Session
 from setu_sql.pool import Pool
 from setu_sql.schema import Table, TableName
+from setu_sql.sink.changes.writer import ChangeWriter
 from setu_sql.sink.checkpoints import CheckpointTables, tokens_of
 from setu_sql.sink.last_step.finalize import finalize
 from setu_sql.sink.layout import TargetLayout, staging_name
@@ -145,6 +146,8 @@ class SqlSink:
     def open(self, request: setu.WriteRequest) -> SqlWriter:
         self._open_for_writing()
         targets = [(self._layout(t), self._migrated.pop(t.scope, None)) for t in request.targets]
+        if request.settles:
+            return ChangeWriter(self._pool, self._checkpoints, targets, request.cascades)
         return SqlWriter(self._pool, self._checkpoints, targets)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,11 +10,12 @@ from functools import partial
 
 import setu
 from setu_sql.pool import Pool
-from setu_sql.schema import Table
+from setu_sql.schema import Table, TableName
 from setu_sql.sink.checkpoints import CheckpointTables, tokens_of
 from setu_sql.sink.last_step.finalize import finalize
 from setu_sql.sink.layout import TargetLayout
 from setu_sql.sink.loader import Loader
+from setu_sql.sink.samples.tracking import ReadEntries
 
 
 class SqlWriter:
@@ -36,8 +37,17 @@ class SqlWriter:
             for layout, tables in targets:
                 load = partial(checkpoints.own_entries, session, layout.target.scope)
                 name = layout.target.stream.qualified_name
-                self._loaders[name] = Loader(session, layout, tables, load, names)
+                self._loaders[name] = self._loader(layout, tables, load, names)
             self._borrowed: ExitStack | None = stack.pop_all()
+
+    def _loader(
+        self,
+        layout: TargetLayout,
+        tables: tuple[Table, Table | None] | None,
+        load: ReadEntries,
+        names: Collection[TableName],
+    ) -> Loader:
+        return Loader(self._session, layout, tables, load, names)
 
     def write(self, batch: setu.Batch) -> setu.Written:
         name = next(iter(self._loaders)) if len(self._loaders) == 1 else batch.stream
@@ -68,6 +78,8 @@ class SqlWriter:
             for loader in watching:
                 entries.setdefault(loader.layout.target.scope, {}).update(loader.samples())
             self._checkpoints.put(self._session, entries)
+            for loader in self._loaders.values():
+                loader.advance_sequences()
             self._session.connection.commit()
         self._began = None
 
@@ -85,8 +97,11 @@ class SqlWriter:
         # A connection that fails here is closed, which discards just as much.
         with suppress(setu.SetuError), borrowed:
             self._session.connection.rollback()
-            for loader in self._loaders.values():
-                loader.close()
+            self._close_tables()
+
+    def _close_tables(self) -> None:
+        for loader in self._loaders.values():
+            loader.close()
 
     def _watch(self, loader: Loader) -> None:
         """A foreign key may pass a change on to another of the targets."""

@@ -6,8 +6,8 @@ A table with a key is read in key order, so that the last key of any batch is a 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from typing import Any
@@ -22,8 +22,11 @@ from setu_sql.connection import Connection
 from setu_sql.dialect import Dialect, Fetched, Key, Select
 from setu_sql.pool import Pool
 from setu_sql.source import constraints, cursors, statements
+from setu_sql.source.job_snapshot import JobSnapshot
 from setu_sql.source.snapshots import Snapshots
 from setu_sql.source.subset.subset import Subset
+
+_FIRST_TURN_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class SqlSource:
         self._pool = Pool(dialect)
         self._subset = Subset(dialect, self._pool)
         self._snapshots = Snapshots(dialect)
+        self._job: JobSnapshot | None = None
 
     @property
     def dialect(self) -> Dialect:
@@ -151,18 +155,53 @@ class SqlSource:
         ends = zip([None, *cuts], [*cuts, None], strict=True)
         return [KeyRange(*pair, part, len(cuts) + 1).position for part, pair in enumerate(ends)]
 
+    @contextmanager
+    def hold_snapshot(self, streams: Sequence[setu.Stream]) -> Iterator[setu.HeldSnapshot | None]:
+        if self._job or not self._dialect.opens_snapshots:
+            yield None
+            return
+        self._job = JobSnapshot(self._dialect, streams)
+        try:
+            with closing(self._job) as job:
+                yield job
+        finally:
+            self._job = None
+
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         stream, keys = request.stream, KeyRange.at(request.position)
-        select = self._select(request, keys)
-        with (
-            self._pool.borrow() as connection,
-            self._snapshots.shared(stream, keys.part, keys.parts) as snapshot,
-            closing(self._dialect.fetch(connection, replace(select, snapshot=snapshot))) as batches,
-        ):
+        with closing(self._fetch(request, keys)) as batches:
             for fetched in batches:
                 last = _last_key(fetched, stream.key)
                 position = replace(keys, after=last).position if last else None
                 yield setu.Batch(fetched.data, position, fetched.rejected, wire=fetched.wire)
+
+    def _fetch(self, request: setu.ReadRequest, keys: KeyRange) -> Generator[Fetched, None, None]:
+        """The table's own snapshot is held even beside the job's, for it keeps DDL away."""
+        stream, select, job = request.stream, self._select(request, keys), self._job
+        with self._dialect.errors(), self._snapshots.shared(stream, keys.part, keys.parts) as own:
+            if not (job and job.serves(stream, keys.parts)):
+                with self._pool.borrow() as connection:
+                    yield from self._dialect.fetch(connection, replace(select, snapshot=own))
+            elif select.filtered or request.limit or not self._dialect.reads_in_turns(stream):
+                yield from job.fetch(select)
+            else:
+                yield from self._in_turns(job, request, keys)
+
+    def _in_turns(
+        self, job: JobSnapshot, request: setu.ReadRequest, keys: KeyRange
+    ) -> Generator[Fetched, None, None]:
+        """A statement for about a batch at a time, so that other reads get the connection too."""
+        limit = min(request.batch_rows, _FIRST_TURN_ROWS)
+        while True:
+            count = size = 0
+            with closing(job.fetch(self._select(replace(request, limit=limit), keys))) as batches:
+                for fetched in batches:
+                    count, size = count + fetched.data.num_rows, size + fetched.data.nbytes
+                    keys = replace(keys, after=_last_key(fetched, request.stream.key) or keys.after)
+                    yield fetched
+            if count < limit:
+                return
+            limit = max(1, min(request.batch_rows, request.batch_bytes * count // size))
 
     def _select(self, request: setu.ReadRequest, keys: KeyRange) -> Select:
         dialect, stream = self._dialect, request.stream
@@ -205,6 +244,8 @@ class SqlSource:
     def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
         self._subset.refuse("--cursor")
         self._snapshots.reset(stream)  # an older one would lack rows below the horizon
+        if job := self._job:
+            job.must_be_newer(stream)
         with self._pool.borrow() as connection:
             return cursors.horizon(self._dialect, connection, stream, window, memo, self._zone)
 

@@ -14,16 +14,17 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Fetched, Select, quote_text
+from setu_sql.dialect import ColumnRef, Fetched, Select, Snapshot, quote_text
 from setu_sql.source.undecodable import without_undecodable
 from setu_sql.sqlite import catalog, constraints, types
 from setu_sql.sqlite.connection import SqliteDialect
+from setu_sql.sqlite.snapshot import SqliteSnapshot
 
 _PYTHON_VALUES = 200_000
 
 
 class SqliteSourceDialect(SqliteDialect):
-    row_values = True
+    row_values = opens_snapshots = True
     refine = catalog.refine
     references_sql = constraints.REFERENCES
     unique_columns_sql = constraints.UNIQUE_COLUMNS
@@ -50,6 +51,9 @@ class SqliteSourceDialect(SqliteDialect):
 
     def row_hash(self, columns: Sequence[ColumnRef]) -> str:
         return f"setu_hash({' || '.join(f'quote({column.sql})' for column in columns)})"
+
+    def open_snapshot(self, streams: Sequence[setu.Stream]) -> Snapshot:
+        return SqliteSnapshot(self)
 
     def fetch(self, connection: Connection, select: Select) -> Generator[Fetched, None, None]:
         schema = select.schema

@@ -46,24 +46,25 @@ def copy(
     options, began = options or Options(), time.monotonic()
     with _session(source, sink, options, host or Host()) as session:
         run = JobRun(session)
-        if options.cdc:
-            Capture(session, session.job.copies).check()
+        capture = Capture(session, session.job.copies) if options.cdc else None
+        if capture:
+            capture.check()
         starts = run.claim(session.job.copies)
         if not options.dry_run:
             try:
-                _execute(run, starts)
+                _execute(run, starts, capture)
             finally:
                 run.stats.seconds = time.monotonic() - began
     return run.stats
 
 
-def _execute(run: JobRun, starts: Sequence[Start]) -> None:
+def _execute(run: JobRun, starts: Sequence[Start], checked: Capture | None) -> None:
     session, options, stats = run.session, run.session.options, run.stats
     try:
         stats.status = "running"
         session.emit(Started(stats))
-        if options.cdc:
-            CaptureRun(run).run([start.plan for start in starts])
+        if checked:
+            CaptureRun(run).run([start.plan for start in starts], checked)
         if drop := session.source.capability(DropSource):
             return load_new_files(run, drop, starts[0])
         worked = options.cdc or run.copy_all(starts)

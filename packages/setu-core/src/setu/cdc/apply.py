@@ -10,22 +10,26 @@ from datetime import datetime
 from functools import partial
 from typing import Any, cast
 
+import pyarrow as pa
+
 from setu.cdc.capture import Capture, changes_target
+from setu.cdc.cascades import as_in_targets
 from setu.cdc.lag import LagMeter
 from setu.cdc.reader import Changes, Item, LogReader
 from setu.cdc.state import LOG_CURSOR
+from setu.cdc.unsettled import Unsettled
 from setu.execute.commit import Load, commit_loop
 from setu.execute.counters import Counters
 from setu.execute.session import Session, Stopped
 from setu.extract.pacing import read_ahead
 from setu.plan.dropped_columns import add_dropped_columns, save_columns
 from setu.plan.model import CopyPlan
-from setu.plan.planner import plan_targets
+from setu.plan.planner import refreshed
 from setu.plan.schema_changes import SchemaChange
 from setu.report import Committed, Progress, Status, StreamState
-from setu.spi.changes import Boundary, Resnapshot, SnapshotMark
+from setu.spi.changes import Boundary, Cascade, Resnapshot, SnapshotMark
 from setu.spi.errors import ConfigError, FatalError
-from setu.spi.sink import Target
+from setu.spi.sink import SettlingWriter, Target
 from setu.transform.changes import as_written
 
 _FOLLOWING_SECONDS = 0.5
@@ -62,6 +66,8 @@ class ChangeApplier:
         """The number of a commit that may or may not have landed."""
         self._open = _Uncommitted(None)
         self._caught_up = self._stale = False
+        self._settler: SettlingWriter | None = None
+        self._unsettled: Unsettled
 
     def catch_up(self) -> bool:
         """Apply changes until the log has caught up. False if a stream must be copied again."""
@@ -119,9 +125,8 @@ class ChangeApplier:
                 self._plans[name] = session.replan(self._plans[name], change.wider)
 
     def _targets_changed(self) -> bool:
-        plans, self._checked_at = list(self._plans.values()), time.monotonic()
-        found = plan_targets(self._session.sink, map(self._target, plans))
-        now = [replace(plan, existing=each) for plan, each in zip(plans, found, strict=True)]
+        self._checked_at = time.monotonic()
+        now = refreshed(self._session.sink, list(self._plans.values()), self._target)
         return bool(self._capture.outdated(now))
 
     def _target(self, plan: CopyPlan) -> Target:
@@ -149,7 +154,13 @@ class ChangeApplier:
         self._open, self._caught_up = _Uncommitted(capture.log.label), False
         self._stale = any(member.get("stale") for member in capture.log.streams.values())
         targets = [self._target(plan) for plan in self._plans.values()]
-        with Load(session.job, targets) as load, closing(self._read()) as items:
+        keys = tuple(as_in_targets(key, self._plans) for key in capture.cascades)
+        with (
+            Load(session.job, targets, settles=True, cascades=keys) as load,
+            closing(Unsettled()) as self._unsettled,
+            closing(self._read()) as items,
+        ):
+            self._settler = load.writer if isinstance(load.writer, SettlingWriter) else None
             write, commit = partial(self._take, load), partial(self._commit, load)
             ended = commit_loop(items, write, commit, session.stopped)
         return ended and self._caught_up and not self._stale
@@ -174,6 +185,10 @@ class ChangeApplier:
             self._reach(item)
         elif isinstance(item, Resnapshot):
             pending.at, pending.stale[item.stream] = None, item.reason
+        elif isinstance(item, Cascade):
+            pending.at, key = None, as_in_targets(item.key, self._plans)
+            with self._session.sink.calling("write", item.key.child):
+                cast(SettlingWriter, self._settler).cascade(replace(item, key=key))
         elif item is not None:
             pending.at = None
             self._write(load, item)
@@ -222,6 +237,15 @@ class ChangeApplier:
         if parents is not None:
             at = None if batch.log_times is None else batch.log_times[-1].as_py()
             ready = replace(ready, parents=parents, parents_at=at)
+        if (
+            self._settler
+            and name in self._settler.held_streams()
+            and (len(ready) or parents is not None)
+        ):
+            self._unsettled.add(plan, rows)
+            if self._capture.cascades and len(ready):
+                positions = cast(pa.Array, batch.log_positions).take(rows.origin)
+                ready = replace(ready, log_positions=positions)
         rows.remove("write", load.write(ready, plan.name))
         if len(rows.traced) > rejected:
             self._widen(plan)
@@ -242,9 +266,17 @@ class ChangeApplier:
                 self._widened |= new
                 raise SchemaChange(stream)
 
+    def _settle(self) -> None:
+        with self._session.sink.calling("write"):
+            refused = self._settler.settle() if self._settler else {}
+        for plan, rows in self._unsettled.settled(refused):
+            self._widen(plan)
+            self._counters[plan.name].record(self, self._rejects(plan), rows)
+
     def _commit(self, load: Load) -> bool:
         """Whether to stop applying: the log has caught up, or the plans are outdated."""
         session, capture, old = self._session, self._capture, self._capture.log
+        self._settle()
         pending, at = self._open, cast(Boundary, self._open.at)
         self._open = _Uncommitted(pending.label)
         log = replace(old, streams=old.streams | self._members(pending, at), label=pending.label)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
+from setu.cdc.cascades import cascade_problems
 from setu.cdc.state import (
     SNAPSHOT,
     CaptureState,
@@ -23,7 +24,14 @@ from setu.plan.provenance import check_incremental, is_landing_table, provenance
 from setu.plan.resume import Start, was_dropped
 from setu.record.model import Position
 from setu.report import Notice
-from setu.spi.changes import ChangeRequest, ChangeSource, SnapshotMark, SnapshotMarker
+from setu.spi.changes import (
+    CascadeSource,
+    CascadingKey,
+    ChangeRequest,
+    ChangeSource,
+    SnapshotMark,
+    SnapshotMarker,
+)
 from setu.spi.errors import ConfigError, collecting
 from setu.spi.sink import Target
 from setu.state.keys import digest
@@ -41,6 +49,10 @@ class Capture:
         self.marker = session.source.capability(SnapshotMarker)
         self.slots = [slot] if slot else load_slots(session.job)
         self.slot = own_slot(self.slots, session.options, self.scopes)
+        self.cascades: tuple[CascadingKey, ...] = ()
+        """As of the last `check`."""
+        self.passed: ChangeRequest | None = None
+        """What the source has just found no fault with, so that `start` need not ask again."""
 
     @property
     def scopes(self) -> set[str]:
@@ -79,14 +91,16 @@ class Capture:
             batch_rows=self._session.batch_rows,
             marks={plan.name: self.slot.snapshot(plan.scope).mark for plan in marked},
             histories={p.name: p.chain.source.schema.names for p in plans if is_history(p)},
+            cascades=self.cascades,
         )
 
     def check(self) -> tuple[CaptureState | None, dict[str, str]]:
         """Raise every problem. Returns the log to go on with, if any, and `outdated()`."""
         log, refresh = self.slot.log, self._session.options.full_refresh
+        problems = self._check_cascades()
         if log and (not log.position or (refresh and (log.streams or self._problems(log)))):
             log = None  # else it is the same refresh, left unfinished
-        problems = self._problems(log)
+        problems += self._problems(log)
         for plan in self.plans.values():
             joined = log and log.streams.get(plan.scope)
             if joined and joined["shape"] != _shape(plan):
@@ -96,8 +110,20 @@ class Capture:
         return log, self.outdated(list(self.plans.values())) if log else {}
 
     def _problems(self, log: CaptureState | None) -> list[str]:
+        request = self.request(log)
+        if request == self.passed:
+            return []
         with self._session.source.calling("plan"):
-            return list(self.source.check_changes(self.request(log)))
+            problems = list(self.source.check_changes(request))
+        self.passed = None if problems else request
+        return problems
+
+    def _check_cascades(self) -> list[str]:
+        if source := self._session.source.capability(CascadeSource):
+            streams = [plan.stream for plan in self.plans.values()]
+            with self._session.source.calling("plan"):
+                self.cascades = tuple(source.cascading_keys(streams))
+        return list(cascade_problems(self.cascades, self.plans))
 
     def outdated(self, plans: Sequence[CopyPlan]) -> dict[str, str]:
         """Why to copy each of the joined streams again that needs it, by scope; or raise."""
@@ -110,12 +136,13 @@ class Capture:
                     reasons[plan.scope] = reason
         if problems:
             raise ConfigError(*problems)
-        again = {plan.existing.name for plan in plans if plan.scope in reasons}
-        for plan in joined:  # parents come first, and their deletes may cascade
-            parents = again.intersection(plan.existing.depends_on) - {plan.existing.name}
-            if parents and not is_history(plan):
-                reasons.setdefault(plan.scope, f"it has a foreign key to {min(parents)}")
-                again.add(plan.existing.name)
+        # A copy is newer than the other targets, which would lack the rows that it refers to.
+        again = [p for p in plans if p.scope in reasons or p.scope not in self.log.streams]
+        for copied in again:
+            for plan in joined:
+                if plan.scope not in reasons and not is_history(plan) and _linked(plan, copied):
+                    reasons[plan.scope] = f"a foreign key links it with {copied.existing.name}"
+                    again.append(plan)
         return reasons
 
     def _outdated(self, plan: CopyPlan, state: State) -> str | None:
@@ -131,6 +158,7 @@ class Capture:
     def start(self) -> list[CopyPlan]:
         """Have the log cover every stream. Returns those that need their snapshot."""
         session, (log, reasons), old = self._session, self.check(), self.slot.log
+        self.passed = None
         if log is None:  # saved first, so that `setu cdc remove` finds whatever is made next
             old = old or CaptureState(self.slot.name, "", [])
             self.save(self._chosen(replace(old, position=[], streams={}, copying=[])))
@@ -205,12 +233,13 @@ class Capture:
             target=replace(plan.target, delete_missing=removes),
         )
 
-    def join(self, copied: Sequence[CopyPlan]) -> None:
+    def join(self, copied: Sequence[CopyPlan], whole: bool) -> None:
         streams = dict(self.log.streams)
+        copies = {p.scope: replace(self.slot.snapshot(p.scope), whole=whole) for p in copied}
         for plan in refreshed(self._session.sink, copied):
             member = {"shape": _shape(plan), "rejected": 0, "fresh": True}
             streams[plan.scope] = member | {"identity": plan.existing.identity}
-        self.save(replace(self.log, streams=streams, copying=[]))
+        self.save(replace(self.log, streams=streams, copying=[]), copies)
 
 
 def change_key(plan: CopyPlan) -> tuple[str, ...]:
@@ -231,6 +260,11 @@ def _source_key(plan: CopyPlan) -> tuple[str, ...]:
 
 def is_history(plan: CopyPlan) -> bool:
     return plan.target.mode != "merge"
+
+
+def _linked(one: CopyPlan, other: CopyPlan) -> bool:
+    first, second = one.existing, other.existing
+    return first.name in second.depends_on or second.name in first.depends_on
 
 
 def _is_log(plan: CopyPlan) -> bool:

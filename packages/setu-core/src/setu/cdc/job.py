@@ -31,9 +31,10 @@ class CaptureRun:
         self._run, self._session, self._lag = run, run.session, LagMeter(run.session)
         self._following = run.session.options.follow is not None
 
-    def run(self, plans: Sequence[CopyPlan]) -> None:
+    def run(self, plans: Sequence[CopyPlan], checked: Capture) -> None:
         session = self._session
         capture = self._claim(plans)
+        capture.passed = checked.passed
         if capture.slot.log and capture.log.streams:
             self._lag.start()
         with self._lag.ticking() if self._following else nullcontext():
@@ -106,11 +107,12 @@ class CaptureRun:
         """
         session = self._session
         try:
-            starts = session.retrying(lambda again: self._prepare(capture))
-            if starts is None:
-                return False
-            if starts:
-                self._copy(capture, starts)
+            with self._run.snapshot(list(capture.plans.values())):
+                starts = session.retrying(lambda again: self._prepare(capture))
+                if starts is None:
+                    return False
+                if starts:
+                    self._copy(capture, starts)
         except (ConfigError, FatalError) as error:
             altered = capture.marker and error.phase in (None, "plan", "read")
             if not (altered and self._have_changed(list(capture.plans.values()))):
@@ -164,8 +166,9 @@ class CaptureRun:
 
     def _copy(self, capture: Capture, starts: Sequence[Start]) -> None:
         session, plans = self._session, [start.plan for start in starts]
+        session.needs_one_snapshot = bool(capture.cascades)
         self._run_snapshots(capture, starts)
-        session.retrying(lambda again: capture.join(plans))
+        session.retrying(lambda again: capture.join(plans, self._run.is_one_snapshot))
         self._run.close(starts)
 
     def _run_snapshots(self, capture: Capture, starts: Sequence[Start]) -> None:
@@ -173,7 +176,7 @@ class CaptureRun:
         targets = [plan.existing for plan in capture.plans.values()]
         alone = any(each.max_writers == "one" or each.depends_on for each in targets)
         others = any(not member["fresh"] for member in capture.log.streams.values())
-        if alone or not (self._following and others and capture.marker):
+        if alone or capture.cascades or not (self._following and others and capture.marker):
             self._run.copy_streams(starts)
             return
         with ThreadPoolExecutor(1, "setu-snapshot") as pool:

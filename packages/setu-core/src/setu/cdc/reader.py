@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu.cdc.capture import Capture, change_key, changes_target
-from setu.cdc.ordering import LogItem, in_foreign_key_order
 from setu.cdc.parents import by_parent, changed_parents
 from setu.execute.session import Session
 from setu.plan.model import CopyPlan
 from setu.plan.schema_changes import conform
 from setu.record.model import Batch, Operation
-from setu.spi.changes import Boundary, Resnapshot
+from setu.spi.changes import Boundary, Cascade, Resnapshot
 from setu.spi.connector import Interruptible
 from setu.spi.errors import TransientError
 from setu.transform.changes import has_values, push_changes, take_changes
@@ -32,7 +31,8 @@ class Changes(NamedTuple):
     parents: pa.RecordBatch | None = None
 
 
-Item = Changes | Boundary | Resnapshot
+LogItem = Batch | Boundary | Resnapshot | Cascade
+Item = Changes | Boundary | Resnapshot | Cascade
 
 
 class LogReader:
@@ -51,11 +51,10 @@ class LogReader:
         with (
             ExitStack() as stack,
             self._session.source.calling("read"),
-            closing(self._timed()) as log,
-            closing(in_foreign_key_order(log, list(self._plans.values()))) as items,
+            closing(self._timed()) as items,
         ):
             for item in items:
-                if isinstance(item, Boundary):
+                if isinstance(item, Boundary | Cascade):
                     yield item
                 elif (plan := self._plans.get(item.stream or "")) is None:
                     continue

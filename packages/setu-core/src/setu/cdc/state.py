@@ -72,6 +72,7 @@ class Snapshot:
 
     log_position: str = ""
     memo: Any = None
+    whole: bool = False
     again: bool = False
     """The target has rows of an earlier one, which it supersedes."""
     may_be_empty: bool = False
@@ -81,7 +82,7 @@ class Snapshot:
 
     @property
     def mark(self) -> SnapshotMark:
-        return SnapshotMark(self.log_position, self.memo)
+        return SnapshotMark(self.log_position, self.memo, self.whole)
 
 
 @dataclass

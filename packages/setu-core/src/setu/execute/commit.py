@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from setu.execute.session import Stopped
 from setu.plan.model import JobPlan
@@ -20,10 +20,13 @@ T = TypeVar("T")
 class Load:
     """An open writer. Leaving the `with` discards what it can of the rows not committed."""
 
-    def __init__(self, job: JobPlan, targets: Sequence[Target], stream: str | None = None) -> None:
+    def __init__(
+        self, job: JobPlan, targets: Sequence[Target], stream: str | None = None, **more: Any
+    ) -> None:
+        """`more` are fields of the `WriteRequest`."""
         self._sink, self._store, self._stream = job.sink, job.store, stream
         with job.sink.calling("write", stream):
-            self.writer = job.sink.plugin.open(WriteRequest(targets=tuple(targets)))
+            self.writer = job.sink.plugin.open(WriteRequest(targets=tuple(targets), **more))
         self.can_discard = isinstance(self.writer, Committer)
         self._open = True
 

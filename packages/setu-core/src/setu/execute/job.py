@@ -5,7 +5,8 @@ from __future__ import annotations
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NoReturn, cast
@@ -24,6 +25,7 @@ from setu.plan.siblings import list_as_sibling
 from setu.report import Lag, Notice, Progress, Stats
 from setu.spi.errors import ConstraintError
 from setu.spi.sink import JobFinalizer
+from setu.spi.source import HeldSnapshot, SnapshotSource
 from setu.state.records import WATERMARK, Entries, Run, encode, timestamp
 
 
@@ -33,6 +35,22 @@ class JobRun:
         self.counters: dict[str, Counters] = {}
         """By scope."""
         self._first_pass: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._snapshot: HeldSnapshot | None = None
+        self.is_one_snapshot = False
+        """Whether the last `copy_streams` took all its rows from one state of the source."""
+
+    @contextmanager
+    def snapshot(self, plans: Sequence[CopyPlan]) -> Iterator[None]:
+        """Inside it the streams are read from one state, if the source can do that. It may nest."""
+        source = self.session.source.capability(SnapshotSource)
+        if self._snapshot or not source:
+            yield
+            return
+        try:
+            with source.hold_snapshot([plan.stream for plan in plans]) as self._snapshot:
+                yield
+        finally:
+            self._snapshot = None
 
     def claim(self, plans: Sequence[CopyPlan]) -> list[Start]:
         """Refuse what can be refused untouched; then claim the targets, and look again."""
@@ -125,6 +143,13 @@ class JobRun:
         self.copy_streams(incremental, unfinished)
 
     def copy_streams(self, starts: Sequence[Start], unfinished: Run | None = None) -> bool:
+        afresh = all(start.action == "begin" for start in starts)
+        with self.snapshot([start.plan for start in starts]):
+            worked = self._copy_streams(starts, unfinished)
+            self.is_one_snapshot = bool(afresh and self._snapshot and self._snapshot.is_whole)
+        return worked
+
+    def _copy_streams(self, starts: Sequence[Start], unfinished: Run | None) -> bool:
         session, unfinished = self.session, unfinished or _unfinished(starts)
         load, now, streams = secrets.token_hex(6), timestamp(), []
         for start in starts:

@@ -207,7 +207,7 @@ class StreamRun:
     def _delegate_parts(self) -> None:
         copy, session, delegate = self.copy, self._session, self._session.host.delegate
         shareable = session.store.in_destination and self._parts_are_independent
-        if not (delegate and shareable and len(copy.state.parts) > 1):
+        if not (delegate and shareable and len(copy.state.parts) > 1) or session.needs_one_snapshot:
             return
         shared = {"run_id": session.run_id, "stream": copy.plan.name, "scope": copy.scope}
 

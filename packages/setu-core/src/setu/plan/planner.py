@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -42,9 +42,13 @@ def plan_targets(sink: ConfiguredSink, targets: Iterable[Target]) -> Sequence[Ta
     return [TargetPlan(name=name, identity="?", max_writers="one") for name in names]
 
 
-def refreshed(sink: ConfiguredSink, plans: Sequence[CopyPlan]) -> list[CopyPlan]:
+def refreshed(
+    sink: ConfiguredSink,
+    plans: Sequence[CopyPlan],
+    target: Callable[[CopyPlan], Target] = lambda plan: plan.target,
+) -> list[CopyPlan]:
     """The plans, with their targets as they are now."""
-    found = plan_targets(sink, (plan.target for plan in plans))
+    found = plan_targets(sink, map(target, plans))
     return [replace(plan, existing=each) for plan, each in zip(plans, found, strict=True)]
 
 

@@ -10,7 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
+
+import pyarrow as pa
 
 from setu.record.model import Batch, Position, Stream
 
@@ -23,6 +25,36 @@ class SnapshotMark:
     """Sorts after the `log_positions` that the copy holds for certain, and before all others."""
     memo: Any = None
     """JSON that only the source understands. None if the copy was made without a mark."""
+    whole: bool = False
+    """Every row of the copy came from the `HeldSnapshot` in which this mark was made."""
+
+
+@dataclass(frozen=True)
+class CascadingKey:
+    """A foreign key whose effect on the child the log lacks. Streams go by qualified name."""
+
+    name: str
+    child: str
+    columns: tuple[str, ...]
+    parent: str
+    parent_columns: tuple[str, ...]
+    on_delete: Literal["cascade", "set null"] | None
+    on_update: Literal["cascade", "set null"] | None
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """Values of a key's `parent_columns` that were deleted, or all at once became `new`.
+
+    Only for what the log shows: the sink passes it on from child to child. Deletes may come at any
+    point before the next `Boundary` or update. An update comes after all earlier changes of the
+    streams that it reaches, and before their later ones.
+    """
+
+    key: CascadingKey
+    old: pa.RecordBatch
+    new: pa.RecordBatch | None
+    log_positions: pa.Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +74,8 @@ class ChangeRequest:
 
     Those must be as the change left them: a value looked up later may be a newer one.
     """
+    cascades: tuple[CascadingKey, ...] = ()
+    """What a `CascadeSource` gave for these streams."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +121,9 @@ class ChangeSource(Protocol):
         returns, each change that a later `read` does not see must come from `read_changes`.
         """
 
-    def read_changes(self, request: ChangeRequest) -> Iterator[Batch | Boundary | Resnapshot]:
+    def read_changes(
+        self, request: ChangeRequest
+    ) -> Iterator[Batch | Boundary | Resnapshot | Cascade]:
         """Yield the changes after `request.position`, without end.
 
         A batch is of one `stream`, has `operations`, `log_positions` and `log_times`, and may span
@@ -107,6 +143,17 @@ class ChangeSource(Protocol):
 
     def stop_changes(self, name: str) -> Sequence[str]:
         """Remove what `start_changes` made, and name each thing removed."""
+
+
+@runtime_checkable
+class CascadeSource(Protocol):
+    """A `ChangeSource` that may yield `Cascade`.
+
+    Replaying one over a newer copy does harm, so it yields `Resnapshot` wherever it is in doubt.
+    """
+
+    def cascading_keys(self, streams: Sequence[Stream]) -> Sequence[CascadingKey]:
+        """Those of which one of `streams` is the child."""
 
 
 @runtime_checkable

@@ -8,7 +8,7 @@ target's writers and starts again from `load`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -16,6 +16,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 import pyarrow as pa
 
 from setu.record.model import Batch, Refusal, Rejected, Stream
+from setu.spi.changes import Cascade, CascadingKey
 
 Mode = Literal["append", "overwrite", "upsert", "merge", "scd2"]
 Guarantee = Literal["transactional", "repeatable", "at-least-once"]
@@ -109,6 +110,8 @@ class TargetPlan:
     """
     can_stage: bool = False
     """Whether a `RelatedFinalizer` would take this target with `Target.staged`."""
+    takes_cascades: bool = False
+    """Whether its writer is a `SettlingWriter` that follows `WriteRequest.cascades`."""
     problems: tuple[str, ...] = ()
     """Reasons that the copy cannot start, each with its remedy."""
 
@@ -118,6 +121,10 @@ class WriteRequest:
     """One part of one target. Only a writer of changes has several: see `Batch.stream`."""
 
     targets: tuple[Target, ...]
+    settles: bool = False
+    """Each commit ends on a whole source transaction, and a `SettlingWriter` is asked first."""
+    cascades: tuple[CascadingKey, ...] = ()
+    """In the targets' names. Batches of their children have `log_positions`."""
 
     @property
     def target(self) -> Target:
@@ -195,6 +202,23 @@ class Committer(Writer, Protocol):
 
     def commit(self, checkpoint: Checkpoint | None) -> None:
         """Store the rows since the last commit and the checkpoint: both or neither."""
+
+
+@runtime_checkable
+class SettlingWriter(Committer, Protocol):
+    """Holds changes back until they are whole transactions, which constraints may require.
+
+    The runner keeps only each stream's own order, so targets with foreign keys need this.
+    """
+
+    def held_streams(self) -> Collection[str]:
+        """The qualified names of the targets whose changes wait for `settle`."""
+
+    def cascade(self, cascade: Cascade) -> None:
+        """Do to the children what the source's key did."""
+
+    def settle(self) -> Mapping[int, Sequence[Refusal]]:
+        """Apply the held changes. Refusals go by their batch's place among those held, from 0."""
 
 
 @runtime_checkable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -107,6 +108,24 @@ class ResumePlanner(Protocol):
 
         They are frozen in the checkpoint, so they must stay valid in another process: key ranges,
         never offsets or physical addresses. The end of a part is always a point to commit at.
+        """
+
+
+class HeldSnapshot(Protocol):
+    @property
+    def is_whole(self) -> bool:
+        """False once it was lost, and later reads were given a newer one."""
+
+
+@runtime_checkable
+class SnapshotSource(Protocol):
+    def hold_snapshot(
+        self, streams: Sequence[Stream]
+    ) -> AbstractContextManager[HeldSnapshot | None]:
+        """Inside it, all reads of these streams see one state; with None, there is no such promise.
+
+        That state is no older than the last call of `mark_snapshots`, nor, for a stream, than the
+        last call of its `horizon`. So take it at the first `read`.
         """
 
 

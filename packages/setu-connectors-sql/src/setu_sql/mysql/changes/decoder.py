@@ -15,7 +15,7 @@ from setu_sql.mysql.changes.charsets import Charsets
 from setu_sql.mysql.changes.table_map import BinlogColumn
 
 _INSERT, _UPDATE, _DELETE, _TRUNCATE = (operation.value for operation in setu.Operation)
-_Row = list[bytes | None]
+Row = list[bytes | None]
 Decode = Callable[[pa.Field, pa.Array], tuple[pa.Field, pa.Array]]
 
 
@@ -44,7 +44,7 @@ class RowDecoder:
         self._fields = [
             _field(name, columns[name], known) for name in dict.fromkeys(f.name for f in known)
         ]
-        self._changes: list[tuple[_Row, int, str, int]] = []
+        self._changes: list[tuple[Row, int, str, int]] = []
 
     def __len__(self) -> int:
         return len(self._changes)
@@ -55,14 +55,21 @@ class RowDecoder:
         same = [field for field in self._fields if planned.get(field.name) == field.type]
         return len(same) == len(self._columns)
 
-    def add(self, event: events.Event, place: str, micros: int) -> None:
+    def key_of(self, row: Row) -> Row:
+        return [row[place] for place in self._key]
+
+    def images(self, event: events.Event) -> Iterator[Row]:
+        """An update has two for each row."""
         body = events.FieldReader(event.body, 8)
         body.take(body.number(2) - 2)
         every = (1 << (count := body.packed())) - 1
         for _ in range(2 if event.type == events.UPDATES else 1):
             if body.number((count + 7) // 8) & every != every:
                 raise PartialImageError
-        images = self._images(event.body, body.at)
+        return self._images(event.body, body.at)
+
+    def add(self, event: events.Event, place: str, micros: int) -> None:
+        images = self.images(event)
         if event.type == events.UPDATES:
             changes = self._updates(images)
         else:
@@ -73,13 +80,13 @@ class RowDecoder:
             for n, (row, operation) in enumerate(changes)
         )
 
-    def _images(self, data: bytes, at: int) -> Iterator[_Row]:
+    def _images(self, data: bytes, at: int) -> Iterator[Row]:
         """Each row is a bit for every NULL, and then its other values."""
         sizes, lead = self._sizes, (len(self._sizes) + 7) // 8
         while at < len(data):
             nulls = int.from_bytes(data[at : at + lead], "little")
             at += lead
-            row: _Row = []
+            row: Row = []
             for size in sizes:
                 if nulls & 1:
                     row.append(None)
@@ -94,7 +101,7 @@ class RowDecoder:
             name = self.stream.qualified_name
             raise setu.FatalError(f"{name}: a logged row does not fit its columns; {REFRESH}")
 
-    def _updates(self, images: Iterator[_Row]) -> Iterator[tuple[_Row, int]]:
+    def _updates(self, images: Iterator[Row]) -> Iterator[tuple[Row, int]]:
         for old, new in zip(images, images, strict=True):
             if self._net_changes or any(old[place] != new[place] for place in self._key):
                 yield from ((old, _DELETE), (new, _INSERT))
@@ -105,21 +112,23 @@ class RowDecoder:
         changes, self._changes = self._changes, []
         for start in range(0, len(changes), batch_rows):
             rows, *marks = zip(*changes[start : start + batch_rows], strict=True)
-            stored = dict(zip(self._columns, zip(*rows, strict=True), strict=True))
-            pairs = []
-            for field in self._fields:
-                column = self._columns[field.name]
-                sent = charsets.to_utf8(column.collation, stored[field.name])
-                if text := column.text:
-                    sent = [None if value is None else text(value) for value in sent]
-                pairs.append(decode(field, pa.array(sent, pa.binary())))
-            fields, arrays = zip(*pairs, strict=True)
-            data = pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))
-            batch = _batch(self.stream, data, *marks)
+            batch = _batch(self.stream, self.typed(rows, charsets, decode), *marks)
             if self._net_changes:
-                self._net_changes.add(batch, ([row[at] for at in self._key] for row in rows), rows)
+                self._net_changes.add(batch, map(self.key_of, rows), rows)
             else:
                 yield batch
+
+    def typed(self, rows: Sequence[Row], charsets: Charsets, decode: Decode) -> pa.RecordBatch:
+        stored = dict(zip(self._columns, zip(*rows, strict=True), strict=True))
+        pairs = []
+        for field in self._fields:
+            column = self._columns[field.name]
+            sent = charsets.to_utf8(column.collation, stored[field.name])
+            if text := column.text:
+                sent = [None if value is None else text(value) for value in sent]
+            pairs.append(decode(field, pa.array(sent, pa.binary())))
+        fields, arrays = zip(*pairs, strict=True)
+        return pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))
 
 
 def _field(name: str, column: BinlogColumn, known: Sequence[pa.Field]) -> pa.Field:

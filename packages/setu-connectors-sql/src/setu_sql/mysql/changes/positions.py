@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import re
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from typing import Any
-
-import pymysql
-from pymysql.constants import ER
 
 import setu
 from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
+from setu_sql.mysql import log_status
 from setu_sql.mysql.changes import events
 
 FIRST_OFFSET = 4
-_WAIT_SECONDS = 30
-_COMMIT_LOCKS = """
-SELECT owner_thread_id, owner_event_id, object_instance_begin
-FROM performance_schema.metadata_locks WHERE object_type = 'COMMIT'
-    AND lock_type = 'INTENTION_EXCLUSIVE' AND lock_status = 'GRANTED'
-"""
 
 
 @dataclass(frozen=True)
@@ -56,16 +45,6 @@ def label(file: str, offset: int) -> str:
     return "{:010}-{:012}".format(*divmod(order(file, offset), 10**12))
 
 
-def status(connection: Connection) -> Any:
-    """The last file, its size, and the databases that alone are logged or are left out."""
-    try:
-        return rows(connection, "SHOW BINARY LOG STATUS")[0][:4]
-    except pymysql.ProgrammingError as error:
-        if error.args[0] != ER.PARSE_ERROR:
-            raise
-        return rows(connection, "SHOW MASTER STATUS")[0][:4]  # before MySQL 8.2
-
-
 def file_start_time(dialect: Dialect, file: str) -> int:
     with closing(dialect.connect()) as connection:
         found = events.read(connection, file, FIRST_OFFSET, None)
@@ -73,7 +52,7 @@ def file_start_time(dialect: Dialect, file: str) -> int:
 
 
 def end(dialect: Dialect, connection: Connection, streams: Sequence[setu.Stream]) -> BinlogPosition:
-    file, offset, *_ = status(connection)
+    file, offset, *_ = log_status.status(connection)
     names = sorted(stream.qualified_name for stream in streams)
     return BinlogPosition(_server(connection), file, offset, file_start_time(dialect, file), names)
 
@@ -93,21 +72,3 @@ def gaps(dialect: Dialect, connection: Connection, place: BinlogPosition) -> Ite
         )
     elif sizes[place.file] < place.offset or file_start_time(dialect, place.file) != place.begun:
         yield f"the binary log was reset or cut short since the position was saved; {REFRESH}"
-
-
-def committing(connection: Connection) -> set[object]:
-    """The transactions that may be in the log, though no query can see their rows yet."""
-    [(mode, owned)] = rows(connection, "SELECT @@gtid_mode, @@global.gtid_owned")
-    return set(re.findall(r"\d+#\d+", owned) if mode == "ON" else rows(connection, _COMMIT_LOCKS))
-
-
-def await_commits(connection: Connection) -> None:
-    """Return once a query sees all that the log holds now."""
-    waited, deadline = committing(connection), time.monotonic() + _WAIT_SECONDS
-    while waited := waited and waited & committing(connection):
-        if time.monotonic() > deadline:
-            raise setu.TransientError(
-                f"a transaction has been committing for {_WAIT_SECONDS} seconds; "
-                "look for it with SHOW PROCESSLIST"
-            )
-        time.sleep(0.01)

@@ -11,7 +11,8 @@ from pymysql.constants import ER
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
-from setu_sql.mysql.changes import positions
+from setu_sql.mysql import log_status
+from setu_sql.mysql.changes import foreign_keys, positions
 
 NEEDED = {
     "binlog_format": "ROW",
@@ -20,14 +21,9 @@ NEEDED = {
     "binlog_row_value_options": "",
     "binlog_transaction_compression": "OFF",
 }
-_OTHERS = "log_bin", "gtid_mode", "performance_schema", "innodb_native_foreign_keys"
+_OTHERS = "log_bin", "gtid_mode", "performance_schema"
 _PASSED_ON = "log_replica_updates", "log_slave_updates"
 _DENIED = 1044, 1045, 1142, 1143, 1227
-_CASCADES = """
-SELECT table_name, constraint_name FROM information_schema.referential_constraints
-WHERE constraint_schema = DATABASE()
-    AND (delete_rule IN ('CASCADE', 'SET NULL') OR update_rule IN ('CASCADE', 'SET NULL'))
-"""
 
 
 def fix_sql(setting: str) -> str:
@@ -47,7 +43,7 @@ def problems(dialect: Dialect, connection: Connection, request: setu.ChangeReque
     if settings["log_bin"] != "ON":
         found.append("the binary log is off; restart the server with --log-bin")
     else:
-        lists = _may(partial(positions.status, connection))
+        lists = _may(partial(log_status.status, connection))
         reads = _may(partial(positions.file_start_time, dialect, ""))
         for may, right in (lists, "REPLICATION CLIENT"), (reads, "REPLICATION SLAVE"):
             if not may:
@@ -62,11 +58,8 @@ def problems(dialect: Dialect, connection: Connection, request: setu.ChangeReque
         why = "without GTIDs, Setu needs the lock table to join its copy to the log"
         if settings["performance_schema"] != "ON":
             found.append(f"{why}; restart the server with --performance-schema=ON")
-        elif not _may(partial(positions.committing, connection)):
+        elif not _may(partial(log_status.committing, connection)):
             found.append(f"{why}; run: GRANT SELECT ON performance_schema.metadata_locks TO {user}")
-    # Until MySQL 9.6, which brought this setting, InnoDB cascaded where the log does not see it.
-    hidden = settings.get("innodb_native_foreign_keys", "ON") == "ON"
-    cascades = rows(connection, _CASCADES) if hidden else []
     for stream in request.streams:
         label, table = stream.qualified_name, dialect.table(stream.namespace, stream.name)
         if stream.type != "table":
@@ -75,14 +68,7 @@ def problems(dialect: Dialect, connection: Connection, request: setu.ChangeReque
         select = f"SELECT {dialect.names(stream.schema.names)} FROM {table} LIMIT 0"
         if not _may(partial(rows, connection, select)):
             found.append(f"this user may not read {label}; run: GRANT SELECT ON {table} TO {user}")
-        found += (
-            f"the log lacks the rows of {label} that its foreign key {key} deletes or updates; "
-            "use MySQL 9.6 or later without innodb_native_foreign_keys, copy the table without "
-            f"--cdc, or run: ALTER TABLE {table} DROP FOREIGN KEY {dialect.quote(key)}"
-            for name, key in cascades
-            if name == stream.name
-        )
-    return found
+    return [*found, *foreign_keys.problems(connection, request.streams)]
 
 
 def _may(act: Callable[[], object]) -> bool:
@@ -96,7 +82,7 @@ def _may(act: Callable[[], object]) -> bool:
 
 
 def _left_out(connection: Connection, settings: Mapping[str, str], schema: str) -> Iterator[str]:
-    *_, only, ignored = positions.status(connection)
+    *_, only, ignored = log_status.status(connection)
     if only and schema not in only.split(","):
         yield f"the log leaves {schema} out; restart the server with --binlog-do-db={schema} too"
     elif not only and schema in ignored.split(","):

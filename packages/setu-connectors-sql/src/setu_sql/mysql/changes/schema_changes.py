@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import setu
 from setu_sql.changes.resnapshots import Resnapshots, next_poll
 from setu_sql.connection import Connection, rows
-from setu_sql.mysql.changes import positions
+from setu_sql.mysql import log_status
+from setu_sql.mysql.changes import foreign_keys, positions
 from setu_sql.pool import Pool
 
 _WATCH_SECONDS = 2.0
@@ -25,16 +26,30 @@ _Columns = dict[str, tuple[str, bool]]
 """Each column's definition, and whether adding it gave old rows a value."""
 
 
-def marks(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, setu.SnapshotMark]:
-    found = _columns(connection, streams)  # first: whatever alters a table after this is noticed
-    file, offset = positions.status(connection)[:2]
-    positions.await_commits(connection)
+def marks(
+    connection: Connection,
+    streams: Sequence[setu.Stream],
+    begin: Callable[[bool], tuple[log_status.Place, log_status.Place | None]],
+) -> dict[str, setu.SnapshotMark]:
+    """`begin(exactly)` gives the places in the log between which the copy's state lies."""
+    # First: whatever alters a table after this is noticed.
+    found, keys = _columns(connection, streams), _keys(connection, streams)
+    first, last = begin(bool(keys))
+    span = {"place": positions.order(*first)} | ({"until": positions.order(*last)} if last else {})
     return {
         stream.qualified_name: setu.SnapshotMark(
-            positions.label(file, offset), _memo(positions.order(file, offset), found[stream.name])
+            positions.label(*first), span | _memo(found[stream.name], keys[stream.qualified_name])
         )
         for stream in streams
     }
+
+
+def _keys(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = defaultdict(list)
+    for key in foreign_keys.of_streams(connection, streams):
+        ends = *key.columns, key.parent, *key.parent_columns
+        found[key.child] = sorted([*found[key.child], f"{ends} {key.on_delete} {key.on_update}"])
+    return found
 
 
 def _columns(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str, _Columns]:
@@ -44,8 +59,9 @@ def _columns(connection: Connection, streams: Sequence[setu.Stream]) -> dict[str
     return found
 
 
-def _memo(place: int, columns: _Columns) -> dict[str, Any]:
-    return {"place": place, "columns": {name: kind for name, (kind, _) in columns.items()}}
+def _memo(columns: _Columns, keys: list[str]) -> dict[str, Any]:
+    memo: dict[str, Any] = {"columns": {name: kind for name, (kind, _) in columns.items()}}
+    return memo | {"cascades": keys} if keys else memo
 
 
 def _alterations(old: dict[str, str], new: _Columns) -> Iterator[str]:
@@ -69,14 +85,17 @@ class MysqlSchemaWatcher:
         if not self._streams or (began < self._next and not now):
             return
         with self._pool.borrow() as connection:
-            found = _columns(connection, self._streams)
+            found, keys = _columns(connection, self._streams), _keys(connection, self._streams)
             for stream in (s for s in self._streams if s.qualified_name not in resnapshots.reasons):
                 name, columns = stream.qualified_name, found[stream.name]
-                old = resnapshots.memo(name) or _memo(0, columns)
-                if reason := next(_alterations(old["columns"], columns), None):
+                old = resnapshots.memo(name) or _memo(columns, []) | {"place": 0}
+                reason = next(_alterations(old["columns"], columns), None)
+                if old.get("cascades", []) != keys[name]:
+                    reason = reason or "its cascading foreign keys changed"
+                if reason:
                     resnapshots.request(
-                        name, reason, lambda: positions.order(*positions.status(connection)[:2])
+                        name, reason, lambda: positions.order(*log_status.status(connection)[:2])
                     )
-                elif (new := _memo(old["place"], columns)) != resnapshots.memo(name):
+                elif (new := old | _memo(columns, keys[name])) != resnapshots.memo(name):
                     resnapshots.revise(name, new)
         self._next = next_poll(began, _WATCH_SECONDS)

@@ -9,10 +9,14 @@ from functools import partial
 import setu
 from setu_sql.changes.heartbeat import ChangeItem, with_heartbeats
 from setu_sql.dialect import Dialect
-from setu_sql.mysql import types
-from setu_sql.mysql.changes import events, positions, preflight, schema_changes
+from setu_sql.mysql import log_status, types
+from setu_sql.mysql.changes import events, foreign_keys, positions, preflight, schema_changes
 from setu_sql.mysql.changes.reader import BinlogReader
+from setu_sql.mysql.snapshot import MysqlSnapshot, connections_for
 from setu_sql.source.source import SqlSource
+
+_QUIET_SECONDS = 3.0
+"""How long to look for an instant in which nothing commits."""
 
 
 class MysqlSource(SqlSource):
@@ -29,12 +33,27 @@ class MysqlSource(SqlSource):
         dialect, position = self._dialect, request.position
         with self._pool.borrow() as connection:
             position = position or positions.end(dialect, connection, request.streams).position
-            positions.await_commits(connection)
+            log_status.await_commits(connection)
         return position
 
     def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
+        def begin(exactly: bool) -> tuple[log_status.Place, log_status.Place | None]:
+            if self._job is None:
+                place = log_status.status(connection)[:2]
+                log_status.await_commits(connection)
+                return place, None
+            count, patience = connections_for(request.streams), _QUIET_SECONDS * exactly
+            snapshot = MysqlSnapshot(self._dialect, count, patience)
+            self._job.begin_with(snapshot)
+            assert snapshot.between
+            return snapshot.between
+
         with self._pool.borrow() as connection:
-            return schema_changes.marks(connection, request.streams)
+            return schema_changes.marks(connection, request.streams, begin)
+
+    def cascading_keys(self, streams: Sequence[setu.Stream]) -> Sequence[setu.CascadingKey]:
+        with self._pool.borrow() as connection:
+            return foreign_keys.of_streams(connection, streams)
 
     def read_changes(self, request: setu.ChangeRequest) -> Iterator[ChangeItem]:
         if request.position is None:

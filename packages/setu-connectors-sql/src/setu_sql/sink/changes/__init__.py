@@ -1,0 +1,1 @@
+"""Captured changes that wait in temporary tables until they are whole transactions."""
