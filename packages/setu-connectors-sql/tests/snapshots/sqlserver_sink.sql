@@ -75,7 +75,6 @@ SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerNam
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
-SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT SCHEMA_NAME(schema_id), name FROM sys.tables WHERE LEFT(name, 11) = N'_setu_load_' AND APPLOCK_TEST('public', name, 'Exclusive', 'Session') = 1 AND HAS_PERMS_BY_NAME(QUOTENAME(SCHEMA_NAME(schema_id)), 'SCHEMA', 'ALTER') = 1
 SET LANGUAGE us_english; SET ANSI_NULL_DFLT_ON ON; SET ANSI_WARNINGS, ANSI_PADDING, ANSI_NULLS, ARITHABORT, QUOTED_IDENTIFIER ON; SET NOCOUNT, XACT_ABORT, IMPLICIT_TRANSACTIONS, NUMERIC_ROUNDABORT OFF; SET DATEFORMAT ymd;
 DECLARE @r int; EXEC @r = sp_getapplock N'setu …', 'Exclusive', 'Session', 0; SELECT @r
@@ -131,7 +130,6 @@ SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced
 SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
-SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -202,7 +200,6 @@ SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE'), HAS_
 SELECT SCHEMA_ID(N'dbo')
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
-SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -285,7 +282,6 @@ SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE'), HAS_
 SELECT SCHEMA_ID(N'dbo')
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
-SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
