@@ -58,7 +58,7 @@ def make_random(to, seed, tables=5, rows=12):
     chance, names = random.Random(seed), [f"t{n}" for n in range(tables)]
     links, later = {}, []
     for child in names:
-        columns = ["id int UNIQUE", "code varchar(9) UNIQUE", "a varchar(5)", "b bigint"]
+        columns = ["id int NOT NULL UNIQUE", "code varchar(9) UNIQUE", "a varchar(5)", "b bigint"]
         clauses, data = ["UNIQUE (a, b)"], [list(values(n).values()) for n in range(rows)]
         clauses += ["PRIMARY KEY (id)"] * (chance.random() < 0.7)
         for number in range(chance.randint(1, 3)):
@@ -167,5 +167,5 @@ def test_too_many_ways_between_two_tables_are_refused(to_sqlite):
     for n in range(1, 40):
         keys = f"a int REFERENCES t{n - 1}, b int REFERENCES t{n - 1}"
         to_sqlite.sql(f"CREATE TABLE t{n} (id int PRIMARY KEY, {keys})")
-    with pytest.raises(setu.ConfigError, match="in more than 2,000 ways"):
+    with pytest.raises(setu.ConfigError, match="in more than 5,000 ways"):
         read(to_sqlite, "t0:5%")

@@ -33,20 +33,24 @@ def _is_real_day(date: str) -> str:
 
 class MysqlSourceDialect(MysqlDialect):
     config: MysqlSourceConfig
-    # A subset follows a chain of references to its end, which it reaches since no row comes twice.
-    session_settings = (
-        "sql_mode = '', transaction_read_only = 1, cte_max_recursion_depth = 4294967295"
-    )
+    session_settings = "sql_mode = '', transaction_read_only = 1"
     clock_sql = "SELECT UTC_TIMESTAMP(6)"
     opens_snapshots = True
     open_transactions_sql = _OPEN_TRANSACTIONS
     references_sql = constraints.REFERENCES
     unique_columns_sql = constraints.UNIQUE_COLUMNS
-    max_expansions = 2_000
+    max_expansions = 5_000
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)
     view_query = staticmethod(catalog.view_query)
     indexed_columns = staticmethod(catalog.indexed_columns)
+
+    def configure(self, connection: Connection) -> None:
+        super().configure(connection)
+        if self.config.subset:
+            # A chain of references has any length. A WITH query that is named twice fails with
+            # "Table '#sql...' doesn't exist" if it finds no room in memory, so all start on disk.
+            rows(connection, "SET cte_max_recursion_depth = 4294967295, big_tables = 1")
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
         """A column is nullable once it has a zero date. A later one is a change of schema."""

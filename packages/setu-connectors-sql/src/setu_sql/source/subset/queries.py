@@ -10,11 +10,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 import setu
 from setu_sql.dialect import Dialect
 from setu_sql.source.subset.graph import Graph
 
 _NEEDED = "_setu_needed"
+_FEW = 3
 
 _Key = tuple[str, tuple[str, ...]]
 """A table, and those of its columns that a foreign key points at."""
@@ -70,13 +73,7 @@ class Queries:
     def rows_of(self, table: str) -> str:
         own = [each for each in self._taken if each.table == table]
         below = self._graph.reach([table], down=True)
-        leads = [
-            (each, key)
-            for each in self._taken
-            for key in self._graph.of[each.table]
-            # A row that was taken only for its parent refers to nothing new by that key.
-            if key.parent in below and list(each.owners) != [key]
-        ]
+        leads = [(each, key) for each in self._taken for key in self._leads(each, below)]
         used = [*own, *(each for each, _ in leads)]
         self._check_size(table, sum(each.expansions for each in used))
         conditions = [condition for each in own for condition in self._conditions(each)]
@@ -86,7 +83,18 @@ class Queries:
             parts.append(needed.definition())
             conditions += needed.conditions(table)
         head = f"WITH RECURSIVE {', '.join(parts)} " if parts else ""
-        return head + self._select(table, self._tables[table].schema.names, conditions)
+        return f"{head}SELECT {self._rows(table, self._tables[table].schema.names, conditions)}"
+
+    def _leads(self, taken: _Taken, below: set[str]) -> list[setu.Reference]:
+        """The keys by which these rows may refer to rows of `below` that are not yet taken."""
+        keys = self._graph.of[taken.table]
+        keys = [key for key in keys if key.parent in below and list(taken.owners) != [key]]
+        table = self._tables[taken.table]
+        costly = self._dialect.max_expansions and len(keys) > 1 and taken.expansions > _FEW
+        if costly and table.key and all(map(_never_null, map(table.schema.field, table.key))):
+            # Named once, the rows enter the recursive query themselves, which follows each key.
+            return [setu.Reference(taken.table, table.key, taken.table, table.key)]
+        return keys
 
     def _check_size(self, table: str, expansions: int) -> None:
         if (most := self._dialect.max_expansions) and expansions > most:
@@ -102,9 +110,12 @@ class Queries:
         for each in (each for each in self._taken if each in wanted):
             columns = [name for key in self._graph.of[each.table] for name in key.columns]
             columns += (name for key in self._graph.to[each.table] for name in key.parent_columns)
+            columns += self._tables[each.table].key if self._dialect.max_expansions else ()
             if columns:
-                rows = self._select(each.table, dict.fromkeys(columns), self._conditions(each))
-                yield f"{each.name} AS ({rows})"
+                # Where it is parsed anew, DISTINCT keeps it from being run anew too.
+                verb = "SELECT DISTINCT" if self._dialect.max_expansions else "SELECT"
+                rows = self._rows(each.table, dict.fromkeys(columns), self._conditions(each))
+                yield f"{each.name} AS ({verb} {rows})"
 
     def _conditions(self, taken: _Taken) -> list[str]:
         names = self._dialect.names
@@ -113,13 +124,13 @@ class Queries:
             for key, owner in taken.owners.items()
         ]
 
-    def _select(self, table: str, columns: Iterable[str], conditions: Sequence[str]) -> str:
-        """The rows that meet any of the conditions."""
+    def _rows(self, table: str, columns: Iterable[str], conditions: Sequence[str]) -> str:
+        """What follows SELECT, for the rows that meet any of the conditions."""
         source, where = self._dialect.from_table(self._tables[table]), " OR ".join(conditions)
         if len(conditions) > 1 and (address := ", ".join(self._dialect.row_address)):
             each = (f"SELECT {address} FROM {source} WHERE {one}" for one in conditions)
             where = f"({address}) IN ({' UNION ALL '.join(each)})"
-        return f"SELECT {self._dialect.names(columns)} FROM {source} WHERE {where or '1 = 0'}"
+        return f"{self._dialect.names(columns)} FROM {source} WHERE {where or '1 = 0'}"
 
 
 class _Needed:
@@ -205,6 +216,10 @@ class _Needed:
 
     def _from(self, table: str) -> str:
         return self._dialect.from_table(self._tables[table])
+
+
+def _never_null(field: pa.Field) -> bool:
+    return not field.nullable or (setu.native_type(field, "sqlite") or "").upper() == "INTEGER"
 
 
 def _target(key: setu.Reference) -> _Key:
