@@ -94,6 +94,8 @@ def owner(url: str, on_server: str = "") -> Iterator[str]:
         cursor.execute(f"GRANT {WRITE_GRANTS} ON {urlsplit(url).path[1:]}.* TO {name}")
         if on_server:
             cursor.execute(f"GRANT {on_server} ON *.* TO {name}")
+        if "REPLICATION" in on_server:
+            cursor.execute(f"GRANT SELECT ON performance_schema.metadata_locks TO {name}")
     try:
         yield server.with_user(url, name)
     finally:

@@ -1,6 +1,7 @@
 """Postgres and MySQL as they are rented, each under a name."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
@@ -18,6 +19,9 @@ MANAGED_MYSQL = (
     "--local-infile=0",
     "--gtid-mode=ON",
     "--enforce-gtid-consistency=ON",
+    "--sql-mode=ANSI,TRADITIONAL",
+    "--default-time-zone=+05:30",
+    "--max-execution-time=60000",
 )
 
 
@@ -26,7 +30,7 @@ class Rented:
 
     The names are `postgres`, `postgres-13` or another version, `postgres-pooled`, `postgres-tls`,
     `mysql`, `mysql-8.4` or another version, `mysql-8.4-managed`, `mysql-tls` and `mariadb`.
-    `SETU_TEST_<NAME>_URL` names an existing server in the place of one.
+    `SETU_TEST_<NAME>_URL` names an existing server in the place of one, with `_` for `-` and `.`.
     """
 
     def __init__(self) -> None:
@@ -36,7 +40,8 @@ class Rented:
     def url(self, name: str) -> str:
         """The URL of the server's superuser."""
         if name not in self._urls:
-            self._urls[name] = os.environ.get(f"SETU_TEST_{name.upper()}_URL") or self._start(name)
+            given = os.environ.get(re.sub(r"\W", "_", f"SETU_TEST_{name.upper()}_URL"))
+            self._urls[name] = given or self._stack.enter_context(self._serve(name)).url
         return self._urls[name]
 
     @contextmanager
@@ -67,9 +72,6 @@ class Rented:
 
     def close(self) -> None:
         self._stack.close()
-
-    def _start(self, name: str) -> str:
-        return self._stack.enter_context(self._serve(name)).url
 
     def _serve(self, name: str) -> AbstractContextManager[Server]:
         from testbed import mariadb, mysql, pgbouncer, postgres

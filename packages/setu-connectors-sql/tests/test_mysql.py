@@ -96,7 +96,7 @@ def test_every_native_type_is_mapped_or_refused(every_type):
     )
     mapped = {types.parse(name).name for name in names.split(",")}
     assert len(mapped) == 38
-    for unknown in "inet6", "int); DROP TABLE t; --", "enum('a\\')":
+    for unknown in "xmltype", "int); DROP TABLE t; --", "enum('a\\')":
         with pytest.raises(ValueError, match="does not know"):
             types.parse(unknown)
 

@@ -1,6 +1,7 @@
 """The conformance kit, for MySQL as a source and as a sink."""
 
 import datetime as dt
+import os
 from dataclasses import replace
 
 import pymysql
@@ -8,8 +9,9 @@ import pytest
 
 import setu
 from setu_conformance import KINDS, SinkTests, SourceTests
+from setu_conformance.source.changes import ChangeSourceTests
 from testbed import mysql
-from testbed.server import PASSWORD, free_ports, with_database
+from testbed.server import PASSWORD, free_ports, with_database, with_parameters
 
 TYPES = {kind: kind for kind in KINDS} | {
     "int": "bigint",
@@ -26,18 +28,29 @@ TYPES = {kind: kind for kind in KINDS} | {
 }
 
 
+# An application's older tables may lack a key on a server that now requires one.
+ADMIN_SETTINGS = "SET time_zone = '+00:00' /*!80013 , sql_require_primary_key = 0 */"
+
+
 def quoted(name):
     return "`" + name.replace("`", "``") + "`"
 
 
 class Mysql:
     kind = "mysql"
+    server = os.environ.get("SETU_TEST_MYSQL", "mysql")
+    grants = ""
 
     @pytest.fixture(autouse=True, scope="class")
     @classmethod
-    def database(cls, mysql_server):
-        with mysql.database(mysql_server) as cls.url, mysql.connect(cls.url) as cls.admin:
-            cls.admin.query("SET time_zone = '+00:00'")
+    def database(cls, rented):
+        """Setu has only the documented grants."""
+        with (
+            rented.database(cls.server) as cls.admin_url,
+            mysql.owner(cls.admin_url, cls.grants) as cls.url,
+            mysql.connect(cls.admin_url) as cls.admin,
+        ):
+            cls.admin.query(ADMIN_SETTINGS)
             yield
 
     def options(self, name):
@@ -49,19 +62,20 @@ class Mysql:
             ({"url": self.url.replace(PASSWORD, "wr0ng@pa/ss#wörd")}, setu.FatalError),
             ({"url": with_database(self.url, "no_such_database")}, setu.FatalError),
             ({"url": f"mysql://me:{PASSWORD}@127.0.0.1:{port}/db"}, setu.TransientError),
-            ({"url": f"{self.url}?no_such_parameter=1"}, setu.ConfigError),
-            ({"url": f"{self.url}?ssl-mode=VERIFY_IDENTITY"}, setu.FatalError),
+            ({"url": with_parameters(self.url, no_such_parameter=1)}, setu.ConfigError),
+            ({"url": f"{self.url.partition('?')[0]}?ssl-mode=VERIFY_IDENTITY"}, setu.FatalError),
         ]
 
     def disconnect(self):
-        mysql.end_sessions(self.url)
+        mysql.end_sessions(self.admin_url)
         self.admin.connect()
-        self.admin.query("SET time_zone = '+00:00'")
+        self.admin.query(ADMIN_SETTINGS)
 
 
 class TestSource(Mysql, SourceTests):
     kinds = KINDS - {"list"}
     lacks = ("float-nan", "case-twins", "long-twins")
+    grants = "REPLICATION SLAVE, REPLICATION CLIENT"
 
     def options(self, name):
         return {"url": self.url, "part_rows": 100}
@@ -75,7 +89,7 @@ class TestSource(Mysql, SourceTests):
         lines += [f"PRIMARY KEY ({', '.join(map(quoted, table.key))})"] if table.key else []
         with self.admin.cursor() as cursor:
             cursor.execute(f"DROP TABLE IF EXISTS {name}")
-            cursor.execute(f"CREATE TABLE {name} ({', '.join(lines)})")
+            cursor.execute(f"CREATE TABLE {name} ({', '.join(lines)}) CHARSET utf8mb4")
             cursor.executemany(
                 f"INSERT INTO {name} VALUES ({', '.join(['%s'] * len(table.columns))})",
                 [list(row.values()) for row in table.to_arrow().to_pylist()],
@@ -121,3 +135,38 @@ class TestSink(Mysql, SinkTests):
             return [
                 row | {c: row[c].replace(tzinfo=dt.UTC) for c in in_utc if row[c]} for row in cursor
             ]
+
+
+@pytest.mark.servers
+class TestManaged80Source(TestSource):
+    server = "mysql-8.0-managed"
+
+
+@pytest.mark.servers
+class TestManaged80Sink(TestSink):
+    server = "mysql-8.0-managed"
+
+
+@pytest.mark.servers
+class TestManaged84Source(TestSource):
+    server = "mysql-8.4-managed"
+
+
+@pytest.mark.servers
+class TestManaged84Sink(TestSink):
+    server = "mysql-8.4-managed"
+
+
+@pytest.mark.servers
+class TestMariadbSource(TestSource):
+    server = "mariadb"
+    gaps = {
+        name: "change capture from MariaDB is refused"
+        for name in vars(ChangeSourceTests)
+        if name.startswith("test_")
+    }
+
+
+@pytest.mark.servers
+class TestMariadbSink(TestSink):
+    server = "mariadb"

@@ -147,7 +147,9 @@ class MysqlConfig(setu.Config):
         description="mysql://user:password@host:3306/database, with any of the parameters "
         "ssl-mode, ssl-ca, ssl-cert, ssl-key and socket."
     )
-    _url = _url_validator("mysql", "[^/]*/[^/?]+", "mysql://user:password@host:3306/database")
+    _url = _url_validator(
+        "mysql|mariadb", "[^/]*/[^/?]+", "mysql://user:password@host:3306/database"
+    )
 
 
 class MysqlSourceConfig(SubsetConfig, ParallelSourceConfig, MysqlConfig):

@@ -17,7 +17,7 @@ def _database(kind: str, name: str, *other_schemes: str) -> dict[str, Any]:
 
 
 _POSTGRES = _database("postgres", "PostgreSQL", "postgresql")
-_MYSQL = _database("mysql", "MySQL")
+_MYSQL = _database("mysql", "MySQL", "mariadb")
 _CLICKHOUSE = _database("clickhouse", "ClickHouse", "clickhouses")
 _SNOWFLAKE = _database("snowflake", "Snowflake")
 _ORACLE = _database("oracle", "Oracle")

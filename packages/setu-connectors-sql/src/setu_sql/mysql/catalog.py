@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
@@ -14,7 +15,12 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Session
 from setu_sql.mysql import protocol, types
 from setu_sql.mysql.connection import literal
+from setu_sql.mysql.server import either, is_mariadb
 from setu_sql.schema import MARK, Column, ForeignKey, Index, Table, TableName
+
+ROW_ID = "_setu_row_id"
+"""The invisible key of a table that has no other, on a server that requires one."""
+_TABLE_TYPES = "BASE TABLE", "SYSTEM VERSIONED"
 
 _TABLES = """
 SELECT table_schema, table_name, table_type, table_rows, create_time FROM information_schema.tables
@@ -23,6 +29,11 @@ WHERE table_schema = DATABASE() AND {} ORDER BY table_name
 _COLUMNS = """
 SELECT table_name, column_name, column_type, collation_name, column_comment, is_nullable = 'YES'
 FROM information_schema.columns WHERE table_schema = DATABASE() AND {} ORDER BY ordinal_position
+"""
+# In MariaDB, JSON is a text with this check.
+_JSON_COLUMNS = """
+SELECT table_name, check_clause FROM information_schema.check_constraints
+WHERE constraint_schema = {} AND check_clause LIKE 'json_valid(%' AND {}
 """
 _INDEXES = """
 SELECT table_name, index_name, column_name, seq_in_index FROM information_schema.statistics
@@ -66,14 +77,17 @@ _ENGINE = f"""
 SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine)
 WHERE {_THIS} AND savepoints <> 'YES'
 """
+_DEFAULT = either("column_default", "NULLIF(column_default, 'NULL')")
 _TARGET_COLUMNS = f"""
 SELECT column_name, column_type, collation_name, column_comment, is_nullable = 'YES',
-    column_default IS NOT NULL OR extra LIKE '%%auto_increment%%', generation_expression <> ''
+    {_DEFAULT} IS NOT NULL OR extra LIKE '%%auto_increment%%', generation_expression <> '',
+    extra = 'auto_increment INVISIBLE' OR column_name = '{ROW_ID}'
 FROM information_schema.columns WHERE {_THIS} ORDER BY ordinal_position
 """
+_VISIBLE = either("is_visible = 'YES'", "ignored = 'NO'")
 _TARGET_INDEXES = f"""
 SELECT index_name, NOT non_unique, column_name FROM information_schema.statistics
-WHERE {_THIS} AND index_type = 'BTREE' AND is_visible = 'YES' ORDER BY seq_in_index
+WHERE {_THIS} AND index_type = 'BTREE' AND {_VISIBLE} ORDER BY seq_in_index
 """
 _REFERRERS = """
 SELECT DISTINCT table_name FROM information_schema.referential_constraints
@@ -109,7 +123,12 @@ WHERE t.table_schema = coalesce(%s, DATABASE()) AND t.table_name = %s
 def streams(connection: Connection, names: Collection[str] | None) -> list[setu.Stream]:
     among = "true" if names is None else f"table_name IN ({', '.join(map(literal, names))})"
     fields, keys, warnings = defaultdict(list), defaultdict(list), defaultdict(list)
+    json = _json_columns(connection, among)
     for table, name, *type, nullable in rows(connection, _COLUMNS.format(among)):
+        if name == ROW_ID:
+            continue
+        if type[0] == "longtext" and (table, name) in json:
+            type = ["json", None, ""]
         try:
             fields[table].append(types.field(name, types.type_sql(*type), bool(nullable)))
         except ValueError as error:
@@ -117,7 +136,9 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             warnings[table].append(f"{name} is read as the server's bytes: {error}")
     chosen: dict[str, str] = {}
     for table, index, name in rows(connection, _KEYS.format(among)):
-        if chosen.setdefault(table, index) == index:
+        # MariaDB adds a hidden `row_end` to the keys of a table with system versioning.
+        hidden = name in (ROW_ID, "row_end") and all(name != f.name for f in fields[table])
+        if not hidden and chosen.setdefault(table, index) == index:
             keys[table].append(name)
     return [
         setu.Stream(
@@ -125,14 +146,23 @@ def streams(connection: Connection, names: Collection[str] | None) -> list[setu.
             pa.schema(fields[name]),
             namespace=database,
             key=tuple(keys[name]),
-            type="table" if type == "BASE TABLE" else "view",
-            estimated_rows=estimate if type == "BASE TABLE" else None,
+            type="table" if type in _TABLE_TYPES else "view",
+            estimated_rows=estimate if type in _TABLE_TYPES else None,
             warnings=tuple(warnings[name]),
-            generation=str(made) if type == "BASE TABLE" else None,
+            generation=str(made) if type in _TABLE_TYPES else None,
         )
         for database, name, type, estimate, made in rows(connection, _TABLES.format(among))
         if fields[name]  # a view of a table that is gone has none
     ]
+
+
+def _json_columns(
+    connection: Connection, among: str, database: str | None = None
+) -> set[tuple[str, str]]:
+    sql = _JSON_COLUMNS.format(literal(database) if database else "DATABASE()", among)
+    checks = rows(connection, sql) if is_mariadb(connection) else []
+    found = ((table, re.fullmatch(r"json_valid\(`(.*)`\)", check)) for table, check in checks)
+    return {(table, column[1].replace("``", "`")) for table, column in found if column}
 
 
 def indexed_columns(connection: Connection, stream: setu.Stream) -> list[str]:
@@ -170,38 +200,50 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         return None
     [(kind, comment)] = found
     mark, own = MARK.search(comment), name.name.startswith("_setu_")
-    keys = defaultdict(list)
+    columns = _target_columns(session, name, managed=mark is not None)
+    keys, known = defaultdict(list), {None, *(column.name for column in columns)}
     for index, unique, column in session.run(_TARGET_INDEXES, *name):
-        keys[index, bool(unique)].append(column)
+        if column in known or column not in (ROW_ID, "my_row_id", "row_end"):
+            keys[index, bool(unique)].append(column)
     plain = {index: tuple(key) for index, key in keys.items() if all(key)}
     referrers = () if own else tuple(table for (table,) in session.run(_REFERRERS, *name))
     outgoing = [] if own else _foreign_keys(session, _OWN_KEYS, name)
     incoming = _foreign_keys(session, _KEYS_TO, name) if referrers else []
     return Table(
         name=name,
-        columns=tuple(
-            Column(
-                column,
-                types.type_sql(type, collation, remark),
-                nullable=bool(nullable),
-                has_default=bool(default or computed),
-                computed=bool(computed),
-                loose=collation not in (None, types.BINARY_COLLATION),
-            )
-            for column, type, collation, remark, nullable, default, computed in session.run(
-                _TARGET_COLUMNS, *name
-            )
-        ),
+        columns=columns,
         identity=mark[1] if mark else "unmarked",
         managed=mark is not None,
-        keeps_rows=kind == "BASE TABLE",  # a trigger can refuse a row here, but not drop it
-        is_view=kind != "BASE TABLE",
+        keeps_rows=kind in _TABLE_TYPES,  # a trigger can refuse a row here, but not drop it
+        is_view=kind not in _TABLE_TYPES,
         indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),
         constraints={index: key for (index, _), key in plain.items()},
         referenced_by=referrers,
         references=tuple(dict.fromkeys(key.parent for key in outgoing)),
         foreign_keys=tuple(dict.fromkeys([*outgoing, *incoming])),
     )
+
+
+def _target_columns(session: Session, table: TableName, managed: bool) -> tuple[Column, ...]:
+    """Without the key that Setu or the server has given to one of Setu's tables that had none."""
+    json = _json_columns(session.connection, f"table_name = {literal(table.name)}", table.namespace)
+    columns = []
+    for name, type, collation, remark, *flags in session.run(_TARGET_COLUMNS, *table):
+        nullable, default, computed, is_row_id = map(bool, flags)
+        if type == "longtext" and (table.name, name) in json:
+            type, collation, remark = "json", None, ""
+        if not (is_row_id and managed):
+            columns.append(
+                Column(
+                    name,
+                    types.type_sql(type, collation, remark),
+                    nullable=nullable,
+                    has_default=default or computed,
+                    computed=computed,
+                    loose=collation not in (None, *types.BINARY_COLLATIONS),
+                )
+            )
+    return tuple(columns)
 
 
 def _foreign_keys(session: Session, which: str, table: TableName) -> list[ForeignKey]:

@@ -10,21 +10,26 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pymysql
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, CR, ER
 
 import setu
 from setu_sql.config import MysqlConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
 from setu_sql.dialect import Dialect
+from setu_sql.mysql.server import check_version, either, is_mariadb
 from setu_sql.urls import check_parameters, port_of
 
 # These shape the text of values, in both directions, or would cut a long copy short.
 _SESSION = (
     "SET SESSION time_zone = '+00:00', sql_auto_is_null = 0, sql_safe_updates = 0,"
     " sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_notes = 1,"
-    " max_sort_length = 16384, max_execution_time = 0, net_read_timeout = 3600,"
+    " max_sort_length = 16384, net_read_timeout = 3600,"
     " net_write_timeout = 86400, wait_timeout = 2000000, explicit_defaults_for_timestamp = 1,"
-    " transaction_isolation = 'READ-COMMITTED', "
+    + either(
+        "max_execution_time = 0, transaction_isolation = 'READ-COMMITTED',",
+        "max_statement_time = 0, idle_transaction_timeout = 0, idle_write_transaction_timeout = 0,"
+        " idle_readonly_transaction_timeout = 0,",
+    )
 )
 
 _PARAMETERS = ("ssl-mode", "ssl-ca", "ssl-cert", "ssl-key", "socket", "charset")
@@ -33,13 +38,18 @@ _SSL_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity
 # Too many clients, shutdowns, network errors, lock waits, deadlocks, kills and lost connections.
 _TRANSIENT = (0, 1040, 1053, *range(1158, 1162), 1203, 1205, 1213, 1317, 1412, 1927, 4031)
 _UNREACHABLE = (2002, 2003, 2006, 2013, 2055)
+_TLS = re.compile(r"CERTIFICATE|_ALERT_|\[SSL: (UNSUPPORTED|NO_|WRONG_|DH_KEY)")
+_CHECK_TLS = "check ssl-mode, ssl-ca, ssl-cert and ssl-key in the URL, and the host's name"
 _NEXT_STEP = {
     **dict.fromkeys((1044, 1045, 1049), "check the user, password and database"),
     **dict.fromkeys((1142, 1143), "grant the privilege to this user, or connect as another"),
     **dict.fromkeys((3, 1021, 1114), "free some space on the server, then give the command again"),
     1118: "the table is too wide for InnoDB; choose fewer columns with --select",
     1153: "raise the server's max_allowed_packet",
-    1193: "Setu needs MySQL 8.0.17 or later, and does not support MariaDB",
+    1290: "if the server is a replica, connect to its primary to write",
+    2026: _CHECK_TLS,
+    3159: "take ssl-mode=DISABLED out of the URL",
+    3750: "give that table a primary key",
     1236: "unless another run of this capture has taken over, add --full-refresh",
 }
 _OWN_TABLES = (
@@ -59,10 +69,13 @@ def literal(text: str) -> str:
 class MysqlDialect(Dialect):
     kind = "mysql"
     config: MysqlConfig
+    # MariaDB has no id of its own, so its servers are told apart as clones are.
     identity_sql = (
-        "SELECT CONCAT_WS('/', @@server_uuid, DATABASE()),"
+        f"SELECT CONCAT_WS('/', {either('@@server_uuid', '@@server_id')}, DATABASE()),"
         " CONCAT_WS(':', @@hostname, @@port, @@datadir)"
     )
+    read_only = False
+    _has_logged_in = False
     session_settings: str
     quote = staticmethod(quote)
     literal = staticmethod(literal)
@@ -87,7 +100,25 @@ class MysqlDialect(Dialect):
         return connection
 
     def configure(self, connection: Connection) -> None:
-        connection.connect()
+        try:
+            connection.connect()
+        except pymysql.OperationalError as error:
+            if error.args[0] == ER.UNKNOWN_SYSTEM_VARIABLE:
+                check_version(connection)
+            # With TLS 1.3, the server's reason may be lost as it hangs up.
+            hung_up = error.args[0] in (CR.CR_SERVER_GONE_ERROR, CR.CR_SERVER_LOST)
+            with_certificate = re.search("[?&]ssl[-_]cert=", self.config.url.get_secret_value())
+            if hung_up and with_certificate and not self._has_logged_in:
+                raise setu.FatalError(
+                    f"MySQL hung up on the client's certificate ({error.args[1]}); check that "
+                    "ssl-cert is from an authority that the server trusts, and has not expired"
+                ) from error
+            raise
+        self._has_logged_in = True
+        check_version(connection)
+        if is_mariadb(connection):  # whose names for these settings change with its version
+            access = ", READ ONLY" * self.read_only
+            rows(connection, f"SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED{access}")
 
     def cancel(self, connection: Connection) -> None:
         """The server goes on with a statement whose client has hung up, unless it is killed."""
@@ -100,8 +131,8 @@ class MysqlDialect(Dialect):
         if not isinstance(error, pymysql.Error):
             return None
         code, message = error.args if len(error.args) == 2 else (0, str(error))
-        if "CERTIFICATE_VERIFY_FAILED" in message:
-            return setu.FatalError(f"MySQL: {message}; check ssl-ca and the host's name")
+        if code in _UNREACHABLE and _TLS.search(message):
+            return setu.FatalError(f"MySQL: {message}; {_CHECK_TLS}")
         if code in _UNREACHABLE:
             return setu.TransientError(
                 f"MySQL: {message}; check the host and port, and that the server is running"

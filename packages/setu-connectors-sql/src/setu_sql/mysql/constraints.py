@@ -1,5 +1,7 @@
 """The foreign and unique keys of a source, from the views that show them to any reader."""
 
+from setu_sql.mysql.server import either
+
 REFERENCES = """
 SELECT k.constraint_name, CONCAT(k.table_schema, '.', k.table_name),
     CONCAT(c.table_schema, '.', c.table_name), k.column_name, c.column_name
@@ -12,9 +14,10 @@ JOIN (
 WHERE k.table_schema = DATABASE() ORDER BY k.ordinal_position
 """
 
-UNIQUE_COLUMNS = """
+_IN_EXPRESSION = either("OR LOCATE(CONCAT('`', c.column_name, '`'), i.expression)", "")
+UNIQUE_COLUMNS = f"""
 SELECT CONCAT(table_schema, '.', table_name), c.column_name FROM information_schema.statistics i
 JOIN information_schema.columns c USING (table_schema, table_name)
 WHERE table_schema = DATABASE() AND NOT non_unique
-    AND (i.column_name = c.column_name OR LOCATE(CONCAT('`', c.column_name, '`'), i.expression))
+    AND (i.column_name = c.column_name {_IN_EXPRESSION})
 """

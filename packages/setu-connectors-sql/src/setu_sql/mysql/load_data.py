@@ -23,7 +23,7 @@ from setu_sql.values import slices
 
 _PIECE_BYTES = 1 << 19
 """The server takes in one piece while the next is encoded. As an INSERT, it fits in a packet."""
-_TURNED_OFF = (1148, 3948)
+_TURNED_OFF = (1148, 3948, 4166)
 _HARMLESS = (1287, 1592, 1681)  # about deprecated syntax and the binary log
 _DUPLICATE = 1062
 _AT_ROW = re.compile(r" at row (\d+)$")
@@ -32,7 +32,7 @@ _VERB = re.compile(r"^\w+ (/\*\+.*?\*/ )?")
 _ROW_FAULTS = (
     *(_DUPLICATE, 1048, 1216, 1217, 1261, 1262, 1263, 1264, 1265, 1292, 1299, 1300, 1301),
     *(1364, 1365, 1366, 1367, 1406, 1416, 1451, 1452, 1526, 1644, 1690, 3037, 3140, 3141, 3157),
-    *(3548, 3616, 3617, 3643, 3819, 3854, 3988, 6136, 6138),
+    *(3548, 3616, 3617, 3643, 3819, 3854, 3988, 4025, 4079, 6136, 6138),
 )
 
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import pyarrow as pa
 
 import setu
 from setu_sql import messages
+from setu_sql.connection import Connection
 from setu_sql.dialect import Join, Session
 from setu_sql.locks import Locks, SessionLocks
 from setu_sql.mysql import catalog, load_data, types
 from setu_sql.mysql.connection import MysqlDialect
+from setu_sql.mysql.server import Destination
 from setu_sql.schema import Column, Table, TableName, new_mark
 
 _MAX_NAME = 64
-_TABLE_OPTIONS = f"ENGINE = InnoDB COLLATE = {types.BINARY_COLLATION}"
+_ROW_ID = f"{catalog.ROW_ID} bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
 
 
 class MysqlSinkDialect(MysqlDialect):
@@ -29,8 +33,6 @@ class MysqlSinkDialect(MysqlDialect):
     # Until its statistics catch up, a table that is being loaded looks too small for an index.
     index_hint = "/*+ INDEX({}) */ "
 
-    column_type = staticmethod(types.column_type)
-    wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
     describe_table = staticmethod(catalog.describe_table)
     cascades_sql = catalog.CASCADES
@@ -39,6 +41,29 @@ class MysqlSinkDialect(MysqlDialect):
     try_each_row = staticmethod(load_data.try_each_row)
     unparsable_rows = staticmethod(load_data.unparsable_rows)
     fold = staticmethod(str.lower)
+    _asked: Destination | None = None
+
+    def configure(self, connection: Connection) -> None:
+        super().configure(connection)
+        self._asked = self._asked or Destination.ask(connection)
+
+    @property
+    def _server(self) -> Destination:
+        if self._asked is None:
+            with self.errors():
+                self.connect().close()
+        assert self._asked
+        return self._asked
+
+    def column_type(self, field: pa.Field) -> str:
+        return types.column_type(self._server.adapted(field))
+
+    def wider_type(self, column: Column, field: pa.Field) -> str | None:
+        return types.wider_type(column, self._server.adapted(field))
+
+    def definitions(self, columns: Iterable[Column], key: Sequence[str] = ()) -> str:
+        body = super().definitions(columns, key)
+        return f"{body}, {_ROW_ID}" if self._server.requires_key and not key else body
 
     def locks(self) -> Locks:
         database = self.config.url.get_secret_value().partition("?")[0].rpartition("/")[2]
@@ -81,11 +106,14 @@ class MysqlSinkDialect(MysqlDialect):
     ) -> None:
         """Two runs may both find the checkpoint tables missing."""
         session.run(
-            f"CREATE TABLE IF NOT EXISTS {session.table(name)} ({body}) {_TABLE_OPTIONS}"
-            f" COMMENT = '{new_mark()}'"
+            f"CREATE TABLE IF NOT EXISTS {session.table(name)} ({body})"
+            f" {self._server.table_options} COMMENT = '{new_mark()}'"
         )
 
     def create_like(self, session: Session, table: Table, name: TableName, indexes: bool) -> None:
+        if self._server.requires_key and not table.primary_key:
+            super().create_like(session, table, name, indexes)
+            return
         session.run(f"CREATE TABLE {session.table(name)} LIKE {session.table(table.name)}")
 
     def alter_columns(self, session: Session, table: Table, columns: Sequence[Column]) -> None:
@@ -93,7 +121,7 @@ class MysqlSinkDialect(MysqlDialect):
         session.run(f"ALTER TABLE {session.table(table.name)} {changes}")
 
     def create_temporary(self, name: str, body: str) -> str:
-        return f"{super().create_temporary(name, body)} {_TABLE_OPTIONS}"
+        return f"{super().create_temporary(name, body)} {self._server.table_options}"
 
     def index_suffix(self, column: Column) -> str:
         type = types.parse(column.type)
@@ -118,7 +146,8 @@ class MysqlSinkDialect(MysqlDialect):
         if join.indexed == "table":
             hint, sides = self.index_hint.format("t"), sides[::-1]
         elif join.indexed == "neither":
-            hint, sides[1] = "/*+ NO_MERGE(s) */ ", f"(SELECT * FROM {join.source} m) s"
+            unmerged = f" LIMIT {2**64 - 1}" * self._server.is_mariadb  # which takes no hints
+            hint, sides[1] = "/*+ NO_MERGE(s) */ ", f"(SELECT * FROM {join.source} m{unmerged}) s"
         return hint, f"{' STRAIGHT_JOIN '.join(sides)} ON {join.on}"
 
     def differs(self, columns: Sequence[Column]) -> str:

@@ -10,11 +10,13 @@ import pyarrow as pa
 import pymysql
 
 import setu
+from setu_sql import messages
 from setu_sql.config import MysqlSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select, Snapshot, number_literal
 from setu_sql.mysql import catalog, constraints, protocol, types
 from setu_sql.mysql.connection import MysqlDialect, literal
+from setu_sql.mysql.server import either
 from setu_sql.mysql.snapshot import MysqlSnapshot, connections_for
 from setu_sql.source import partitions, statements
 
@@ -33,7 +35,8 @@ def _is_real_day(date: str) -> str:
 
 class MysqlSourceDialect(MysqlDialect):
     config: MysqlSourceConfig
-    session_settings = "sql_mode = '', transaction_read_only = 1"
+    session_settings = "sql_mode = ''" + either(", transaction_read_only = 1", "")
+    read_only = True
     clock_sql = "SELECT UTC_TIMESTAMP(6)"
     opens_snapshots = True
     open_transactions_sql = _OPEN_TRANSACTIONS
@@ -50,10 +53,18 @@ class MysqlSourceDialect(MysqlDialect):
         if self.config.subset:
             # A chain of references has any length. A WITH query that is named twice fails with
             # "Table '#sql...' doesn't exist" if it finds no room in memory, so all start on disk.
-            rows(connection, "SET cte_max_recursion_depth = 4294967295, big_tables = 1")
+            depth = either("big_tables = 1, cte_max_recursion_depth", "max_recursive_iterations")
+            rows(connection, f"SET {depth} = 4294967295")
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
         """A column is nullable once it has a zero date. A later one is a change of schema."""
+        try:
+            rows(connection, statements.select(self, stream, ["1"], limit=0))
+        except pymysql.OperationalError as error:
+            if not self.is_denied(error):
+                raise
+            step = f"grant it SELECT, or {messages.leave_out(stream.qualified_name)}"
+            return replace(stream, problems=(f"this user may not read it; {step}",))
         required = [f.name for f in stream.schema if types.is_day(f.type) and not f.nullable]
         if self.config.zero_dates != "null" or not required:
             return stream

@@ -25,8 +25,10 @@ from setu_sql.values import (
     was_padded,
 )
 
-BINARY_COLLATION = "utf8mb4_0900_bin"
-"""Compares by code point and counts trailing spaces. It is the default of the tables Setu makes."""
+BINARY_COLLATIONS = "utf8mb4_0900_bin", "utf8mb4_nopad_bin"
+"""MySQL's and MariaDB's, which compare by code point and count trailing spaces. They are the
+default of the tables that Setu makes."""
+UUID = "char(36) COMMENT 'setu:uuid'"
 
 INTEGERS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 64}
 TEXTS = ("char", "varchar", "tinytext", "text", "mediumtext", "longtext", "enum", "set")
@@ -35,8 +37,9 @@ GEOMETRIES = (
     *("multipoint", "multilinestring", "multipolygon", "geomcollection"),
 )
 BYTES = ("binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob", "vector", *GEOMETRIES)
+_ALIASES = {"geometrycollection": "geomcollection"}
 _PLAIN = {
-    **dict.fromkeys((*TEXTS, "json"), pa.string()),
+    **dict.fromkeys((*TEXTS, "json", "uuid", "inet4", "inet6"), pa.string()),
     **dict.fromkeys(BYTES, pa.binary()),
     "float": pa.float32(),
     "double": pa.float64(),
@@ -56,7 +59,7 @@ _MEANINGS: dict[str, tuple[pa.DataType, Logical]] = {
 }
 _LABEL = r"'(?:[^'\\]|''|\\.)*+'"
 _TYPE = re.compile(
-    rf"(?s)(?P<name>[a-z]+)(?:\((?:(?P<size>\d+)(?:,(?P<scale>\d+))?|(?P<labels>(?:{_LABEL},?)+))\))?"
+    rf"(?s)(?P<name>[a-z]+[46]?)(?:\((?:(?P<size>\d+)(?:,(?P<scale>\d+))?|(?P<labels>(?:{_LABEL},?)+))\))?"
     r"(?P<unsigned> unsigned)?(?: zerofill)?(?: COLLATE (?P<collation>\w+))?"
     rf"(?: COMMENT 'setu:(?P<meaning>{'|'.join(_MEANINGS)})')?"
 )
@@ -78,7 +81,7 @@ _NAMES = {
     pa.float64(): "double",
     pa.date32(): "date",
     pa.date64(): "date",
-    pa.uuid(): "char(36) COMMENT 'setu:uuid'",
+    pa.uuid(): UUID,
 }
 
 
@@ -96,7 +99,9 @@ class MysqlType:
 
 def type_sql(column_type: str, collation: str | None, comment: str) -> str:
     """A column's type as CREATE TABLE takes it, from the catalog's three parts."""
-    collate = f" COLLATE {collation}" if collation not in (None, BINARY_COLLATION) else ""
+    # MariaDB notes in a comment how a column is stored.
+    column_type = re.sub(r" /\*[^']*\*/$", "", column_type)
+    collate = f" COLLATE {collation}" if collation not in (None, *BINARY_COLLATIONS) else ""
     mark = comment.rpartition(" ")[2]  # a migrated column has its own comment first
     meaning = mark.removeprefix("setu:") in _MEANINGS and mark.startswith("setu:")
     return column_type + collate + (f" COMMENT '{mark}'" if meaning else "")
@@ -105,11 +110,11 @@ def type_sql(column_type: str, collation: str | None, comment: str) -> str:
 def parse(declared: str) -> MysqlType:
     """Raises ValueError for anything but a type that Setu knows."""
     found = _TYPE.fullmatch(declared)
-    name = found["name"] if found else ""
+    name = _ALIASES.get(found["name"], found["name"]) if found else ""
     if not found or name not in (*INTEGERS, *_PLAIN, "decimal", "bit"):
         raise ValueError(f"Setu does not know the MySQL type {declared!r}")
     size, scale = (None if found[part] is None else int(found[part]) for part in ("size", "scale"))
-    logical: Logical = "json" if name == "json" else None
+    logical: Logical = "json" if name == "json" else "uuid" if name == "uuid" else None
     if found["meaning"]:
         kind, logical = _MEANINGS[found["meaning"]]
     elif name in INTEGERS:

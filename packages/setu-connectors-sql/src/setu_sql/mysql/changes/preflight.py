@@ -13,6 +13,7 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
 from setu_sql.mysql import log_status
 from setu_sql.mysql.changes import foreign_keys, positions
+from setu_sql.mysql.server import is_mariadb
 
 NEEDED = {
     "binlog_format": "ROW",
@@ -31,6 +32,11 @@ def fix_sql(setting: str) -> str:
 
 
 def problems(dialect: Dialect, connection: Connection, request: setu.ChangeRequest) -> list[str]:
+    if is_mariadb(connection):
+        return [
+            "the server is MariaDB, whose binary log Setu cannot read; "
+            "use --cursor for new and changed rows, or --mode merge to follow deletes too"
+        ]
     names = (*NEEDED, *_OTHERS, *_PASSED_ON)
     settings = dict(rows(connection, "SHOW GLOBAL VARIABLES WHERE variable_name IN %s", names))
     [(account, schema)] = rows(connection, "SELECT CURRENT_USER(), DATABASE()")
