@@ -54,6 +54,16 @@ def test_what_the_user_may_not_read_is_named_before_any_row_moves(
     assert sql("out.db", NAMES) == [("own",)]
 
 
+def test_capture_names_a_schema_that_the_user_may_not_use(cli, sql, postgres_url, as_owner):
+    user = as_owner(postgres_url, "REPLICATION")
+    [(name,)] = sql(user, "SELECT current_user")
+    table = f"CREATE TABLE hr.pay (id int PRIMARY KEY); ALTER TABLE hr.pay OWNER TO {name}"
+    sql(postgres_url, "CREATE SCHEMA hr", table)
+    assert "GRANT USAGE ON SCHEMA hr" in " ".join(
+        cli(f"copy {user} out.db --cdc", 2).output.split()
+    )
+
+
 @pytest.fixture
 def family(postgres_url, sql):
     sql(

@@ -100,7 +100,9 @@ class Capture:
         problems = self._check_cascades()
         if log and (not log.position or (refresh and (log.streams or self._problems(log)))):
             log = None  # else it is the same refresh, left unfinished
-        problems += self._problems(log)
+        problems += self._problems(log) or [
+            f"{plan.name}: {each}" for plan in self.plans.values() for each in plan.stream.problems
+        ]
         for plan in self.plans.values():
             joined = log and log.streams.get(plan.scope)
             if joined and joined["shape"] != _shape(plan):

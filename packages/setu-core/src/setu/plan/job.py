@@ -44,7 +44,9 @@ def plan_job(
     planner = Planner(source, sink, options)
     if not problems:
         choose_files(planner, host, store)
-    copies = planner.plan_all(select_streams(source, options, only), problems)
+    before_preflight = options.cdc and store is None  # which lists all that a user lacks at once
+    selected = select_streams(source, options, only, checked=not before_preflight)
+    copies = planner.plan_all(selected, problems)
     problems += _collisions(source, sink, copies)
     if problems:
         raise ConfigError(*problems)

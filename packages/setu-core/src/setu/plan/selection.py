@@ -17,15 +17,18 @@ from setu.spi.source import DropSource
 
 
 def select_streams(
-    source: ConfiguredSource, options: Options, only: str | None = None
+    source: ConfiguredSource, options: Options, only: str | None = None, *, checked: bool = True
 ) -> list[tuple[Stream, StreamOptions]]:
-    """Each selected stream with the settings of each of its targets; with `only`, just that one."""
+    """Each selected stream with the settings of each of its targets; with `only`, just that one.
+
+    Unless they are `checked` here, the caller must raise the streams' own problems.
+    """
     left_out = source.left_out(options.streams)
     pairs = [pair for pair in _selected(source, options) if pair[0].qualified_name not in left_out]
     if not pairs:
         raise ConfigError("the source has no streams to copy; views are read only when named")
     streams = source.together([stream for stream, _ in pairs], left_out)
-    problems = [f"{s.qualified_name}: {each}" for s in streams for each in s.problems]
+    problems = [f"{s.qualified_name}: {each}" for s in streams for each in s.problems if checked]
     for stream, (alone, _) in zip(streams, pairs, strict=True):
         if options.cdc and stream.definition != alone.definition:  # no log has just these rows
             problems.append(f"{stream.qualified_name}: {'; '.join(stream.notes)}")
