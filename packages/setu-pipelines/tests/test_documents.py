@@ -8,7 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from setu import parse_yaml as parse
+from setu_pipelines.documents.parser import parse
 from setu_pipelines.references import expand_in_sql, expand_references
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -17,7 +17,6 @@ from pydantic import (
 )
 
 import setu
-from setu_rest.description import load
 from setu_rest.option_types import (
     Body,
     HeaderName,
@@ -234,6 +233,8 @@ class RestConfig(Part):
     def _from_file(cls, given: Any) -> Any:
         path = given.get("url") if isinstance(given, dict) else None
         if isinstance(path, str) and "://" not in path and path.lower().endswith((".yaml", ".yml")):
+            from setu_rest.description import load  # noqa: PLC0415 (start-up time)
+
             return load(path) | {name: value for name, value in given.items() if name != "url"}
         return given
 

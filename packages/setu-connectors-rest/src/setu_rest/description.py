@@ -4,51 +4,77 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import setu
+import yaml
 
-_MAX_BYTES = 1 << 20
+_MAX_BYTES, _MAX_VALUES = 1 << 20, 50_000
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
 def load(path: str) -> dict[str, Any]:
-    """No message quotes the file, which may hold a secret."""
-    document, lines, repeated = setu.parse_yaml(_text(path), path)
-    if not isinstance(document, dict):
-        raise setu.ConfigError(f"{path} must be a mapping, with url and streams")
-    for where, _ in repeated:
-        raise setu.ConfigError(f"{path}, line {lines[where]}: a key is repeated; remove one")
-
-    def expanded(value: Any, where: tuple[str | int, ...], line: int) -> Any:
-        line = lines.get(where, line)  # what an alias brings has the alias's line
-        if isinstance(value, dict):
-            return {key: expanded(item, (*where, key), line) for key, item in value.items()}
-        if isinstance(value, list):
-            return [expanded(item, (*where, n), line) for n, item in enumerate(value)]
-        return _expand(value, f"{path}, line {line}") if isinstance(value, str) else value
-
-    return dict(expanded(document, (), 1))
-
-
-def _text(path: str) -> str:
+    """Raises `ValueError`. No message quotes the file, which may hold a secret."""
     try:
         with Path(path).expanduser().open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
-            raise setu.ConfigError(f"{path} is larger than 1 MB; split it into several")
-        return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+            raise ValueError(f"{path} is larger than 1 MB; split it into several descriptions")
+        root = yaml.compose(content, yaml.BaseLoader)
+        if not isinstance(root, yaml.MappingNode):
+            raise ValueError(f"{path} must be a mapping, with url and streams")
+        return dict(_value(root, path, count()))
     except OSError as error:
-        raise setu.ConfigError(f"{path}: {error.strerror}; check the path") from None
-    except UnicodeError:
-        raise setu.ConfigError(f"{path} is not text; save it as UTF-8") from None
+        raise ValueError(f"{path}: {error.strerror}; check the path") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ValueError(
+            f"{path}, line {line}: this is not YAML; check the indentation (spaces only), "
+            "and quote text that has : # { [ or *"
+        ) from None
+    except yaml.YAMLError:
+        raise ValueError(f"{path} is not text; save it as UTF-8") from None
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply; flatten it") from None
 
 
-def _expand(text: str, where: str) -> str:
+def _value(node: yaml.Node, path: str, counter: count[int]) -> Any:
+    where = f"{path}, line {node.start_mark.line + 1}"
+    if next(counter) > _MAX_VALUES:
+        raise ValueError(f"{where}: more than {_MAX_VALUES:,} values, aliases expanded; split it")
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, path, counter) for item in node.value]
+    if isinstance(node, yaml.ScalarNode):
+        return _scalar(node, where)
+    found: dict[str, Any] = {}
+    for key, item in node.value:
+        if not isinstance(key, yaml.ScalarNode) or key.value in found:
+            raise ValueError(
+                f"{path}, line {key.start_mark.line + 1}: a key is repeated, or not text"
+            )
+        found[key.value] = _value(item, path, counter)
+    merged = found.pop("<<", {})
+    if not isinstance(merged, dict):
+        raise ValueError(f"{where}: << takes one mapping")
+    return merged | found
+
+
+def _scalar(node: yaml.ScalarNode, where: str) -> Any:
+    """A number only if it prints back the same: 007, 1.10 and dates are sent as typed."""
+    text = node.value
+    if not node.style:
+        if text in _WORDS:
+            return _WORDS[text]
+        if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", text):
+            return int(text)
+        if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and repr(float(text)) == text:
+            return float(text)
+
     def put(match: re.Match[str]) -> str:
         if not match[1] and match[2] not in os.environ:
-            raise setu.ConfigError(f"{where}: the environment variable {match[2]} is not set")
+            raise ValueError(f"{where}: the environment variable {match[2]} is not set")
         return match[0][1:] if match[1] else os.environ[match[2]]
 
     return _REFERENCE.sub(put, text)

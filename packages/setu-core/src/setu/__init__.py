@@ -114,7 +114,6 @@ from setu.spi.spec import (
 )
 from setu.spi.urls import escape_url
 from setu.spi.views import ViewDescriber
-from setu.spi.yaml_values import parse_yaml
 
 __all__ = [
     "KEYED_MODES",
@@ -244,7 +243,6 @@ __all__ = [
     "kept_rows",
     "logical_type",
     "native_type",
-    "parse_yaml",
     "preview",
     "purge_state",
     "read_state",

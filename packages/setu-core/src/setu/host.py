@@ -7,10 +7,8 @@ from setu.options import Claim, PartJob, RejectCloser, RejectCounter
 from setu.registry.loading import Origin
 from setu.registry.registry import UnknownKindError
 from setu.report import ColumnLineage, StreamPlan, StreamState
-from setu.spi.yaml_values import MAX_DEPTH, parse_scalar
 
 __all__ = [
-    "MAX_DEPTH",
     "Claim",
     "ColumnLineage",
     "ExpectedRows",
@@ -25,6 +23,5 @@ __all__ = [
     "StreamState",
     "UnknownKindError",
     "expected_rows",
-    "parse_scalar",
     "watch_calls",
 ]

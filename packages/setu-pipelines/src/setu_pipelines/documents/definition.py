@@ -65,9 +65,11 @@ class Definition:
 def parse_definition(
     text: str, label: str = "the document", folder: Path | None = None
 ) -> Definition:
+    from setu_pipelines.documents.parser import parse  # noqa: PLC0415 (start-up time)
+
     if len(text) > MAX_BYTES:
         raise setu.ConfigError(f"{label} is larger than 1 MB; split it into several pipelines")
-    data, lines, flaws = setu.parse_yaml(text, label)
+    data, lines, flaws = parse(text, label)
     if not isinstance(data, dict):
         raise setu.ConfigError(
             f"{label} is not a pipeline: it needs the keys source and destination, "

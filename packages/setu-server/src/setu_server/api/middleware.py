@@ -14,8 +14,8 @@ from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from setu.host import MAX_DEPTH
 from setu_pipelines import Workspace
+from setu_pipelines.host import MAX_DEPTH
 from setu_server.access.tokens import identify
 from setu_server.api.errors import reply
 

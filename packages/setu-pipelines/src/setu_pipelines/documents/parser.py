@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from setu.spi.errors import ConfigError
+import yaml
+
+import setu
 
 Where = tuple[str | int, ...]
 
@@ -14,13 +16,10 @@ MAX_DEPTH = 50
 MAX_VALUES = 50_000
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_UNFINISHED = object()
 
 
-def parse_yaml(text: str, label: str) -> tuple[Any, dict[Where, int], list[tuple[Where, str]]]:
+def parse(text: str, label: str) -> tuple[Any, dict[Where, int], list[tuple[Where, str]]]:
     """The document's value, the line of every path in it, and its repeated keys."""
-    import yaml  # noqa: PLC0415 (start-up time)
-
     text = text.removeprefix("\ufeff")
     if text.lstrip().startswith("{"):  # JSON may be indented with tabs, and YAML may not
         text = text.replace("\t", " ")
@@ -31,10 +30,9 @@ def parse_yaml(text: str, label: str) -> tuple[Any, dict[Where, int], list[tuple
         # Not str(error), which quotes the line, and the line may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "check the indentation (spaces only), and quote text that has : # { or *"
-        problem = f"this is not YAML ({error.problem})"
-        raise ConfigError(f"{label}, line {line}: {problem}; {hint}") from None
+        raise setu.ConfigError(f"{label}, line {line}: {error.problem}; {hint}") from None
     except (yaml.YAMLError, UnicodeError):
-        raise ConfigError(f"{label} holds control characters; save it as UTF-8 text") from None
+        raise setu.ConfigError(f"{label} holds control characters; save it as UTF-8 text") from None
 
 
 def parse_scalar(text: str) -> Any:
@@ -61,14 +59,14 @@ class _Builder:
     def document(self) -> Any:
         value = None
         for event in self.events:
-            if _is(event, "DocumentStart"):
+            if isinstance(event, yaml.DocumentStartEvent):
                 if value is not None:
                     raise self.error(event, "a second document starts here; use a file for each")
                 value = self.node(next(self.events), ())
         return value
 
-    def error(self, event: Any, message: str) -> ConfigError:
-        return ConfigError(f"{self.label}, line {event.start_mark.line + 1}: {message}")
+    def error(self, event: Any, message: str) -> setu.ConfigError:
+        return setu.ConfigError(f"{self.label}, line {event.start_mark.line + 1}: {message}")
 
     def count(self, event: Any, depth: int) -> None:
         self.values += 1
@@ -86,20 +84,16 @@ class _Builder:
     def node(self, event: Any, where: Where) -> Any:
         self.count(event, len(where))
         self.lines.setdefault(where, event.start_mark.line + 1)
-        if _is(event, "Alias"):
+        if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self.error(event, "a value that starts with * needs quotes, or an anchor")
-            if self.anchors[event.anchor] is _UNFINISHED:
-                raise self.error(event, "nested too deeply, as this alias is inside its own anchor")
             return self.copy(self.anchors[event.anchor], event, len(where))
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise self.error(event, "tags are not supported; quote a value that starts with !")
-        if event.anchor:
-            self.anchors[event.anchor] = _UNFINISHED
         value: Any
-        if _is(event, "Scalar"):
+        if isinstance(event, yaml.ScalarEvent):
             value = _text(event) if event.style or event.tag else parse_scalar(event.value)
-        elif _is(event, "SequenceStart"):
+        elif isinstance(event, yaml.SequenceStartEvent):
             value = [self.node(item, (*where, n)) for n, item in enumerate(self.members())]
         else:
             value = self.mapping(where)
@@ -108,19 +102,19 @@ class _Builder:
         return value
 
     def members(self) -> Iterator[Any]:
-        while not _is(event := next(self.events), "SequenceEnd", "MappingEnd"):
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
     def mapping(self, where: Where) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for event in self.members():
-            if not _is(event, "Scalar"):
+            if not isinstance(event, yaml.ScalarEvent):
                 raise self.error(event, "a key must be text; quote it")
             key = _text(event)
             if key in found:
                 first = self.lines[(*where, key)]
                 self.problems.append(((*where, key), f"given twice (first on line {first})"))
-            self.lines[(*where, key)] = event.start_mark.line + 1
+            self.lines[(*where, key)] = event.start_mark.line + 1  # type: ignore[union-attr]
             found[key] = self.node(next(self.events), (*where, key))
         merged = found.pop("<<", [])
         for other in merged if isinstance(merged, list) else [merged]:
@@ -128,10 +122,6 @@ class _Builder:
                 raise self.error(event, "<< takes a mapping, or a list of them")
             found = other | found
         return found
-
-
-def _is(event: Any, *kinds: str) -> bool:
-    return type(event).__name__.removesuffix("Event") in kinds
 
 
 def _text(event: Any) -> str:
