@@ -41,6 +41,14 @@ def test_a_bucket_is_known_with_its_service(monkeypatch):
     assert identify("s3://lake/a.csv") == one
 
 
+def test_a_container_is_known_with_the_account_of_its_connection_string(monkeypatch):
+    named = identify("az://lake/a.csv", access_key="one")
+    for account, same in ("one", True), ("two", False):
+        text = f"AccountName={account};BlobEndpoint=http://127.0.0.1:9/{account}"
+        monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", text)
+        assert (identify("az://lake/a.csv") == named) == same
+
+
 @pytest.mark.parametrize("role", ["source", "sink"])
 def test_an_interrupt_ends_a_call_to_a_silent_store(role):
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:

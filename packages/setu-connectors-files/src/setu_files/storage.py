@@ -7,6 +7,7 @@ import glob
 import hashlib
 import os
 import posixpath
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,6 +35,7 @@ _ENDPOINT_VARIABLES = {
     "az": (),
 }
 _AZURE_ACCOUNT = "AZURE_STORAGE_ACCOUNT_NAME"
+_AZURE_CONNECTION = "AZURE_STORAGE_CONNECTION_STRING"
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _REMOTE_IO = getattr(errno, "EREMOTEIO", errno.EIO)
 _EXTRAS = {"gs": "gcs", "az": "azure"}
@@ -168,7 +170,9 @@ class Storage:
             return ""
         if self.scheme == "az" and (not host or host.endswith(".core.windows.net")):
             named = config.access_key and config.access_key.get_secret_value()
-            account = host.partition(".")[0] or named or os.environ.get(_AZURE_ACCOUNT, "")
+            shared = re.search(r"(?i)AccountName=(\w+)", os.environ.get(_AZURE_CONNECTION, ""))
+            default = shared[1] if shared else os.environ.get(_AZURE_ACCOUNT, "")
+            account = host.partition(".")[0] or named or default
             return hashlib.sha256(account.encode()).hexdigest()[:16]  # it is given as a secret
         port = "" if url.port in (None, 80, 443) else f":{url.port}"
         return host + port + url.path.rstrip("/")
