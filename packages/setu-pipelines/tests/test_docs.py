@@ -1,5 +1,7 @@
 import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
@@ -17,6 +19,16 @@ def test_the_tutorial_runs(cli, folder, write, sql):
         cli(line.removeprefix("setu "))
     counts = [sql(f"{name}.db", "SELECT count(*) FROM orders") for name in ("mirror", "warehouse")]
     assert counts == [[(12,)], [(10,)]]
+
+
+def test_the_staging_page_runs_and_shows_its_output(cli, write):
+    with closing(sqlite3.connect("prod.db")) as connection:
+        connection.executescript((ROOT / "examples/data/shop.sql").read_text())
+    for shown in blocks("staging.md", "console")[0].split("$ setu ")[1:]:
+        line, *tables, _ = shown.splitlines()
+        assert set(tables) <= set(cli(line).stderr.splitlines())
+    write("p.yaml", *blocks("staging.md", "yaml"))
+    assert "products: 400 rows" in cli("run p.yaml").stderr
 
 
 def test_the_python_page_runs(folder, sql):

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import setu
+from setu_pipelines import Workspace, build, find_definition
+from setu_pipelines.api.runs import connect
 from testbed import mysql
 
 SHOP = [
@@ -153,6 +156,8 @@ def test_a_staging_copy_keeps_its_keys_and_holds_no_real_value(request, cli, ver
     verify(f"{source} {target} {STAGING}")
     run(target, "UPDATE users SET name = 'Real'")
     assert verify(f"{source} {target} {STAGING}", 1).found == (0, 0, 20)
+    cli(f"copy {source} {target} {STAGING}")
+    assert run(target, "SELECT * FROM users ORDER BY id") == users
 
 
 def test_a_document_masks_with_a_key_of_this_machine(shop, cli, write, sql, verify, monkeypatch):
@@ -219,3 +224,25 @@ def test_a_file_is_masked_by_its_columns_names(cli, write):
     assert "no column 'emial'" in cli("copy a.csv b.csv --mask emial=redact", 2).stderr
     assert cli("copy a.csv b.csv --mask a.email=redact")
     assert Path("b.csv").read_text().replace('"', "").split() == ["id,Email", "1,***"]
+
+
+@pytest.mark.parametrize("key", ["subset: users:5%", "mask: {users.id: hash}"])
+def test_a_source_that_a_host_brings_is_refused(shop, write, key):
+    write("p.yaml", f"source: in.db\ndestination: out.db\n{key}")
+    with Workspace() as workspace, workspace.registry.source("in.db") as source:
+        pipeline = build(workspace, find_definition(workspace, "p.yaml"))
+        with pytest.raises(setu.ConfigError, match="agent"), connect(workspace, pipeline, source):
+            pass
+
+
+def test_a_unique_name_stays_unique_and_equal_to_its_copies(cli, sql):
+    names = "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 300)"
+    sql(
+        "in.db",
+        "CREATE TABLE a (id INTEGER PRIMARY KEY, name varchar(20) UNIQUE)",
+        f"{names} INSERT INTO a SELECT n, 'user' || n FROM s",
+        "CREATE TABLE b AS SELECT id, name FROM a",
+    )
+    cli(f"copy {ENDS} --mask name=fake_name")
+    joined = "SELECT count(DISTINCT name) FROM a NATURAL JOIN b WHERE name NOT LIKE 'user%'"
+    assert sql("out.db", joined) == [(300,)]
