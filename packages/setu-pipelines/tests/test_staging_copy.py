@@ -246,3 +246,22 @@ def test_a_unique_name_stays_unique_and_equal_to_its_copies(cli, sql):
     cli(f"copy {ENDS} --mask name=fake_name")
     joined = "SELECT count(DISTINCT name) FROM a NATURAL JOIN b WHERE name NOT LIKE 'user%'"
     assert sql("out.db", joined) == [(300,)]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
+def test_a_generated_or_inherited_column_holds_no_real_value(request, cli, verify, sql, kind):
+    source = "in.db" if kind == "sqlite" else request.getfixturevalue(f"{kind}_url")
+    loud = "loud text GENERATED ALWAYS AS (upper(email)) STORED"
+    twice = "twice int GENERATED ALWAYS AS (n * 2) STORED"
+    heirs = ["heir"] * (kind == "postgres")
+    (my if kind == "mysql" else sql)(
+        source,
+        f"CREATE TABLE t (n int, email text, {loud}, {twice})",
+        *(f"CREATE TABLE {name} () INHERITS (t)" for name in heirs),
+        *(f"INSERT INTO {name} (n, email) VALUES (2, 'a@real.org')" for name in ["t", *heirs]),
+    )
+    line = f"{source} out.db --mask t.email=redact"
+    assert "computes it from a masked column: loud" in cli(f"copy {line}").stderr
+    for name in "t", *heirs:
+        assert sql("out.db", f"SELECT * FROM {name}") == [(2, "***", 4)]
+    verify(line)

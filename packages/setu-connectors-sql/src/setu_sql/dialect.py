@@ -397,6 +397,8 @@ class Dialect:
     qualified names of the child and the parent, a child's column and the parent's."""
     unique_columns_sql: str | None = None
     """A query for the table's qualified name and the column's, for each in a unique index."""
+    derived_columns_sql: str | None = None
+    """The same for each generated or inherited column, and then for one that it comes from."""
     row_address: tuple[str, ...] = ()
     """The system columns that tell rows apart, if subqueries joined by OR can be slow."""
     recurses_once = False

@@ -1,4 +1,4 @@
-"""The foreign and unique keys of a source, from the views that show them to any reader."""
+"""A source's keys and derived columns, from the views that show them to any reader."""
 
 from setu_sql.mysql.server import either
 
@@ -20,4 +20,13 @@ SELECT CONCAT(table_schema, '.', table_name), c.column_name FROM information_sch
 JOIN information_schema.columns c USING (table_schema, table_name)
 WHERE table_schema = DATABASE() AND NOT non_unique
     AND (i.column_name = c.column_name {_IN_EXPRESSION})
+"""
+
+DERIVED_COLUMNS = """
+SELECT CONCAT(table_schema, '.', table_name), made.column_name,
+    CONCAT(table_schema, '.', table_name), used.column_name
+FROM information_schema.columns made
+JOIN information_schema.columns used USING (table_schema, table_name)
+WHERE table_schema = DATABASE()
+    AND LOCATE(CONCAT('`', used.column_name, '`'), made.generation_expression)
 """

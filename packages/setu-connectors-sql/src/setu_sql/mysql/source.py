@@ -42,6 +42,7 @@ class MysqlSourceDialect(MysqlDialect):
     open_transactions_sql = _OPEN_TRANSACTIONS
     references_sql = constraints.REFERENCES
     unique_columns_sql = constraints.UNIQUE_COLUMNS
+    derived_columns_sql = constraints.DERIVED_COLUMNS
     max_expansions = 5_000
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)

@@ -1,4 +1,4 @@
-"""The foreign and unique keys of a source. Those of a partition count as its table's."""
+"""A source's keys and derived columns. A partition's count as its table's."""
 
 _NAMES = """
 WITH names AS (
@@ -23,4 +23,16 @@ SELECT name, attname FROM pg_catalog.pg_index JOIN names ON names.oid = indrelid
 JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attnum > 0
 WHERE indisunique AND (attnum = ANY((indkey::int2[])[0:indnkeyatts - 1])
     OR indexprs::text LIKE '%:varattno ' || attnum || ' %')
+"""
+
+DERIVED_COLUMNS = f"""{_NAMES}
+SELECT name, made.attname, name, used.attname FROM pg_catalog.pg_attrdef
+JOIN names ON names.oid = adrelid
+JOIN pg_catalog.pg_attribute made ON made.attrelid = adrelid AND made.attnum = adnum
+JOIN pg_catalog.pg_attribute used ON used.attrelid = adrelid
+WHERE made.attgenerated <> '' AND adbin::text LIKE '%:varattno ' || used.attnum || ' %'
+UNION SELECT child.name, attname, parent.name, attname FROM pg_catalog.pg_inherits
+JOIN names child ON child.oid = inhrelid JOIN names parent ON parent.oid = inhparent
+JOIN pg_catalog.pg_attribute ON attrelid = inhparent AND attnum > 0 AND NOT attisdropped
+WHERE child.name <> parent.name
 """

@@ -61,6 +61,7 @@ class PostgresSourceDialect(PostgresDialect):
     open_transactions_sql = _OPEN_TRANSACTIONS
     references_sql = constraints.REFERENCES
     unique_columns_sql = constraints.UNIQUE_COLUMNS
+    derived_columns_sql = constraints.DERIVED_COLUMNS
     row_address = ("tableoid", "ctid")
     recurses_once = True
     streams = staticmethod(catalog.streams)

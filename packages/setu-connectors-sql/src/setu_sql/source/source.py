@@ -144,6 +144,10 @@ class SqlSource:
         sql = self._dialect.unique_columns_sql
         return {(table, column) for table, column in self._pool.run(sql)} if sql else set()
 
+    def derived_columns(self) -> list[tuple[tuple[str, str], tuple[str, str]]]:
+        sql = self._dialect.derived_columns_sql
+        return [((a, b), (c, d)) for a, b, c, d in self._pool.run(sql)] if sql else []
+
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         stream, cuts = request.stream, list[Key]()
         self._snapshots.reset(stream)

@@ -1,4 +1,4 @@
-"""The foreign and unique keys of a source."""
+"""A source's keys and derived columns."""
 
 # A key may spell its parent in any case, and leave out the columns of its primary key.
 REFERENCES = """
@@ -20,4 +20,13 @@ WHERE t.type = 'table' AND t.rootpage AND (c.pk OR EXISTS (
     LEFT JOIN main.sqlite_master made ON made.name = i.name
     WHERE i."unique" AND (part.name = c.name
         OR part.cid = -2 AND instr(lower(substr(made.sql, instr(made.sql, '('))), lower(c.name)))))
+"""
+
+# The catalog lacks the expression, so any column that is named after its start may be in it.
+DERIVED_COLUMNS = """
+SELECT t.name, made.name, t.name, used.name FROM main.sqlite_master t
+CROSS JOIN pragma_table_xinfo(t.name, 'main') made
+CROSS JOIN pragma_table_xinfo(t.name, 'main') used
+WHERE t.type = 'table' AND t.rootpage AND made.hidden > 1 AND used.cid <> made.cid
+    AND instr(lower(substr(t.sql, instr(t.sql, made.name))), lower(used.name))
 """

@@ -28,6 +28,7 @@ class SqliteSourceDialect(SqliteDialect):
     refine = catalog.refine
     references_sql = constraints.REFERENCES
     unique_columns_sql = constraints.UNIQUE_COLUMNS
+    derived_columns_sql = constraints.DERIVED_COLUMNS
     max_expansions = 5_000
     streams = staticmethod(catalog.streams)
     describe_query = staticmethod(catalog.describe_query)

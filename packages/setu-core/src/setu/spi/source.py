@@ -228,6 +228,9 @@ class ConstraintDescriber(Protocol):
     def unique_columns(self) -> Collection[tuple[str, str]]:
         """The stream's qualified name and the column's, for each column in a unique key."""
 
+    def derived_columns(self) -> Sequence[tuple[tuple[str, str], tuple[str, str]]]:
+        """Pairs of a generated or inherited column, and one that it comes from."""
+
 
 @runtime_checkable
 class RateLimited(Protocol):

@@ -33,6 +33,8 @@ class _Tables:
     streams: Mapping[str, setu.Stream] = field(default_factory=dict)
     masks: dict[_Column, _Options] = field(default_factory=dict)
     problems: dict[_Column, str] = field(default_factory=dict)
+    generated: set[_Column] = field(default_factory=set)
+    """The columns without a mask that the source computes from one that has."""
 
 
 class TableMasks:
@@ -79,6 +81,10 @@ class TableMasks:
         kept = {column: how | {"keep_type": True} for column, how in columns.items()}
         return self._registry.step("mask", columns=kept).make()
 
+    def left_out(self, stream: setu.Stream) -> list[str]:
+        generated = self._tables.generated
+        return [name for name in stream.schema.names if (stream.qualified_name, name) in generated]
+
     def _own(self, stream: setu.Stream) -> dict[str, _Options]:
         return {column: how for (_, column), how in self._direct([stream]).items()}
 
@@ -102,6 +108,7 @@ class TableMasks:
             streams = source.streams()
             with source.calling("plan"):
                 references, unique = catalog.references(), set(catalog.unique_columns())
+                derived = catalog.derived_columns()
         tables = _Tables({stream.qualified_name: stream for stream in streams})
         unique |= {(stream.qualified_name, name) for stream in streams for name in stream.key}
         direct, tied = (
@@ -115,6 +122,7 @@ class TableMasks:
             tables.masks |= {each: dict(how) for each in group}
             if problem := _conflict(column, group, direct, unique):
                 tables.problems |= dict.fromkeys(group, problem)
+        _follow_derived(tables, derived)
         _make_alike(tables, tied, unique)
         return tables
 
@@ -123,13 +131,29 @@ class _StreamMask:
     def __init__(self, masks: TableMasks) -> None:
         self._masks = masks
         self._mask: setu.Operator | None = None
+        self._left_out: list[str] = []
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
         self._mask = self._masks.operator(stream)
-        return self._mask.prepare(stream) if self._mask else setu.Prepared(stream, reads=())
+        prepared = self._mask.prepare(stream) if self._mask else setu.Prepared(stream, reads=())
+        self._left_out = self._masks.left_out(stream)
+        return _without_columns(prepared, self._left_out) if self._left_out else prepared
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        return self._mask.process(data) if self._mask else setu.Processed(data)
+        done = self._mask.process(data) if self._mask else setu.Processed(data)
+        return replace(done, data=done.data.drop_columns(self._left_out))
+
+
+def _without_columns(prepared: setu.Prepared, names: Sequence[str]) -> setu.Prepared:
+    stream = prepared.stream
+    note = f"left out, since the source computes it from a masked column: {', '.join(names)}"
+    stream = replace(
+        stream,
+        schema=pa.schema((f for f in stream.schema if f.name not in names), stream.schema.metadata),
+        key=stream.key if set(stream.key).isdisjoint(names) else (),
+        warnings=(*stream.warnings, note),
+    )
+    return replace(prepared, stream=stream, masks=[*prepared.masks, *names])
 
 
 def _without_steps(options: setu.Options) -> setu.Options:
@@ -188,6 +212,20 @@ def _tied(references: Iterable[setu.Reference]) -> dict[_Column, set[_Column]]:
             group = {each for end in ends for each in groups.get(end, {end})}
             groups |= dict.fromkeys(group, group)
     return groups
+
+
+def _follow_derived(tables: _Tables, derived: Sequence[tuple[_Column, _Column]]) -> None:
+    """An inherited column takes its parent's mask, and a generated one is left to the target."""
+    while True:
+        hidden = tables.masks.keys() | tables.generated
+        found = [(own, origin) for own, origin in derived if origin in hidden and own not in hidden]
+        if not (found := [pair for pair in found if pair[0][0] in tables.streams]):
+            return
+        for own, origin in found:
+            if own[0] != origin[0] and origin in tables.masks:
+                tables.masks[own] = dict(tables.masks[origin])
+            else:
+                tables.generated.add(own)
 
 
 def _conflict(
