@@ -158,6 +158,16 @@ class TestManaged84Sink(TestSink):
 
 
 @pytest.mark.servers
+class TestTlsSource(TestSource):
+    server = "mysql-tls"
+
+
+@pytest.mark.servers
+class TestTlsSink(TestSink):
+    server = "mysql-tls"
+
+
+@pytest.mark.servers
 class TestMariadbSource(TestSource):
     server = "mariadb"
     gaps = {

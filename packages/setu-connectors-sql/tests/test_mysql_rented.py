@@ -241,11 +241,15 @@ def test_mariadb_rejects_the_rows_that_its_checks_refuse(new_database, copy, sql
         " (4, NULL, 'x', 1), (5, NULL, NULL, NULL)",
     )
     for mode in "append", "upsert":
-        assert len(copy(str(source), url, mode=mode)) == 4
+        reasons = copy(str(source), url, mode=mode)
+        assert len(reasons) == 4
+        assert "Check constraint 't.id' is violated." in reasons
         assert run(url, "SELECT * FROM t") == [(1, "[]", UUID, 1)]
 
 
 @servers
-def test_capture_from_mariadb_is_refused(every_type, copy, tmp_path):
+def test_capture_and_subsets_from_mariadb_are_refused(every_type, copy, tmp_path):
     with pytest.raises(setu.ConfigError, match="the server is MariaDB.*use --cursor"):
         copy(every_type, f"{tmp_path}/a.db", cdc=True)
+    with pytest.raises(setu.ConfigError, match="--subset is not for MariaDB"):
+        copy({"kind": "mysql", "url": every_type, "subset": ["t:10%"]}, f"{tmp_path}/a.db")

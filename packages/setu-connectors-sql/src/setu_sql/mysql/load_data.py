@@ -27,6 +27,7 @@ _TURNED_OFF = (1148, 3948, 4166)
 _HARMLESS = (1287, 1592, 1681)  # about deprecated syntax and the binary log
 _DUPLICATE = 1062
 _AT_ROW = re.compile(r" at row (\d+)$")
+_MARIADB_CHECK = re.compile(r"^CONSTRAINT `(?:_setu_\w+\.)?(.*)` failed for `.*")
 _VERB = re.compile(r"^\w+ (/\*\+.*?\*/ )?")
 # The classes 22 and 23 of SQLSTATE, which PyMySQL does not keep, and warnings of changed values.
 _ROW_FAULTS = (
@@ -202,7 +203,7 @@ def data_error(error: Exception, table: Table) -> DataError | None:
     code, message = error.args
     if not (isinstance(error, LoadWarningError) or code in _ROW_FAULTS):
         return None
-    reason = _AT_ROW.sub("", message)
+    reason = _MARIADB_CHECK.sub(r"Check constraint '\1' is violated.", _AT_ROW.sub("", message))
     if code == _DUPLICATE:  # the message quotes a part of the value, which could not be masked
         index = reason.rpartition(" for key '")[2].rstrip("'").rpartition(".")[2]
         key = ", ".join(table.constraints.get(index, (index,)))

@@ -16,7 +16,7 @@ from setu_sql.connection import Connection, rows
 from setu_sql.dialect import ColumnRef, Fetched, Key, Select, Snapshot, number_literal
 from setu_sql.mysql import catalog, constraints, protocol, types
 from setu_sql.mysql.connection import MysqlDialect, literal
-from setu_sql.mysql.server import either
+from setu_sql.mysql.server import either, is_mariadb
 from setu_sql.mysql.snapshot import MysqlSnapshot, connections_for
 from setu_sql.source import partitions, statements
 
@@ -51,11 +51,15 @@ class MysqlSourceDialect(MysqlDialect):
 
     def configure(self, connection: Connection) -> None:
         super().configure(connection)
+        if self.config.subset and is_mariadb(connection):
+            raise setu.ConfigError(
+                "--subset is not for MariaDB, where its queries can take all of the server's "
+                "memory; use --where, or take the subset from a copy in another database"
+            )
         if self.config.subset:
             # A chain of references has any length. A WITH query that is named twice fails with
             # "Table '#sql...' doesn't exist" if it finds no room in memory, so all start on disk.
-            depth = either("big_tables = 1, cte_max_recursion_depth", "max_recursive_iterations")
-            rows(connection, f"SET {depth} = 4294967295")
+            rows(connection, "SET cte_max_recursion_depth = 4294967295, big_tables = 1")
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
         """A column is nullable once it has a zero date. A later one is a change of schema."""
