@@ -1,7 +1,9 @@
-"""Change capture of an application's schema: cascades, cycles and unique values that move."""
+"""A related schema that is being written: one snapshot, cascades, cycles and moving values."""
 
 import random
 import sqlite3
+import tempfile
+import threading
 from contextlib import closing, suppress
 
 import psycopg
@@ -74,17 +76,26 @@ class Kept(dict):
 class Capture:
     def __init__(self, registry, source, target):
         self.registry, self.source, self.target = registry, source, target
-        self.kept, self.notices = Kept(), []
+        self.kept, self.notices, self.has_capture = Kept(), [], False
 
-    def copy(self, observe=lambda event: None, **options):
+    def copy(self, after=(), stops=False, **options):
+        """`after` is a table, and what to run in the source once its rows are committed."""
+        cancel, due = threading.Event(), [*after]
+
         def watch(event):
             if isinstance(event, setu.Notice):
                 self.notices.append(event.message)
-            observe(event)
+            if due and isinstance(event, setu.Committed) and event.state.stream.endswith(due[0]):
+                self.source.run(*due[1:])
+                due.clear()
+                if stops:
+                    cancel.set()
 
         with self.registry.source(self.source.url) as a, self.registry.sink(self.target.url) as b:
             options = setu.Options(**{"cdc": True, "retries": 0, **options})
-            return setu.copy(a, b, options, setu.Host(quarantine=self.kept, observe=watch))
+            host = setu.Host(quarantine=self.kept, observe=watch, cancel=cancel)
+            self.has_capture |= options.cdc
+            return setu.copy(a, b, options, host)
 
     def sync(self, streams=tuple(COLUMNS), **options):
         assert self.copy(streams=streams, **options).status == "succeeded", self.kept.rejects
@@ -92,7 +103,8 @@ class Capture:
 
     def close(self):
         with self.registry.source(self.source.url) as a, self.registry.sink(self.target.url) as b:
-            setu.remove_changes(a, b, setu.Options())
+            if self.has_capture:
+                setu.remove_changes(a, b, setu.Options())
         self.source.native.close()
         self.target.native.close()
 
@@ -102,20 +114,20 @@ def capture(sql_registry, new_database, as_owner, tmp_path):
     """Between users who are no superusers."""
     made = []
 
-    def database(name, grants=""):
+    def database(name, grants="", cdc=False):
         if name == "sqlite":
-            return Database(f"sqlite:///{tmp_path}/target.db")
+            return Database(f"sqlite:///{tmp_path}/{bool(grants)}.db")
         admin = new_database(name)
-        url = as_owner(admin, grants)
-        if "CLIENT" in grants:
+        url = as_owner(admin, grants if cdc else "")
+        if cdc and "CLIENT" in grants:
             with mysql.connect(admin) as connection:
                 user = url.split("//")[1].partition(":")[0]
                 connection.query(f"GRANT SELECT ON performance_schema.metadata_locks TO {user}")
         return Database(url, admin)
 
-    def make(source, target, keys=None):
+    def make(source, target, keys=None, cdc=True):
         grants = "REPLICATION" if source == "postgres" else "REPLICATION SLAVE, REPLICATION CLIENT"
-        made.append(Capture(sql_registry, database(source, grants), database(target)))
+        made.append(Capture(sql_registry, database(source, grants, cdc), database(target)))
         if keys:
             made[-1].source.create("same")
             made[-1].target.create(keys)
@@ -172,11 +184,13 @@ def write_at_random(source, chance, count):
 
 
 def follows_random_writes(pair, seed, rounds):
-    chance = random.Random(seed)
+    chance, filled = random.Random(seed), set()
     pair.sync()
     for number in range(rounds):
         write_at_random(pair.source, chance, (80, 30, 8)[number % 3])
         pair.sync(batch_rows=(1000, 3)[number % 2])
+        filled.update(name for name, rows in pair.source.rows().items() if rows)
+    assert filled == set(COLUMNS)
     assert not [each for each in pair.notices if "copied again" in each]
 
 
@@ -205,3 +219,250 @@ def test_many_more_valid_transactions_are_applied(capture, target, keys):
 )
 def test_cascades_that_the_log_lacks_are_followed(capture, source, target, keys):
     follows_random_writes(capture(source, target, keys), 3, 9)
+
+
+SHOP = [
+    "CREATE TABLE users (id int PRIMARY KEY, name varchar(9))",
+    "CREATE TABLE orders (id int PRIMARY KEY, uid int, FOREIGN KEY (uid) REFERENCES users (id))",
+]
+PLAIN_SHOP = [SHOP[0], "CREATE TABLE orders (id int PRIMARY KEY, uid int)"]
+CASCADING_SHOP = [SHOP[0], f"{SHOP[1][:-1]} {BOTH})"]
+TWO = ("users", "orders")
+FIRST = "INSERT INTO users VALUES (1, 'a'), (2, 'b')", "INSERT INTO orders VALUES (1, 1), (2, 2)"
+LATER = "INSERT INTO users VALUES (3, 'c')", "INSERT INTO orders VALUES (3, 3)"
+
+
+def shop(pair, ours=SHOP, theirs=SHOP):
+    pair.source.run(*ours, *FIRST)
+    pair.target.run(*theirs or ["SELECT 1"])
+    return pair
+
+
+@pytest.mark.parametrize("source", ["postgres", "mysql", "sqlite"])
+def test_all_tables_are_read_from_one_snapshot(capture, source):
+    pair = shop(capture(source, "sqlite", cdc=False))
+    before = pair.source.rows(TWO)
+    writes = "users", *LATER, "DELETE FROM orders WHERE id = 1"
+    assert pair.copy(writes, cdc=False, batch_rows=1).status == "succeeded"
+    assert pair.target.rows(TWO) == before != pair.source.rows(TWO)
+
+
+@pytest.mark.parametrize("source", ["postgres", "mysql"])
+def test_a_table_that_is_rebuilt_after_the_snapshot_does_not_look_empty(capture, source):
+    pair = shop(capture(source, "sqlite", cdc=False))
+    writes = "users", "TRUNCATE orders", FIRST[1], *LATER
+    assert pair.copy(writes, cdc=False, mode="merge").status == "succeeded"
+    assert pair.target.rows(TWO) == pair.source.rows(TWO)
+
+
+def test_related_cursors_read_up_to_one_snapshot(capture):
+    pair = shop(capture("sqlite", "sqlite"))
+    streams = {name: setu.StreamOptions(cursor="id") for name in TWO}
+    assert pair.copy(("users", *LATER), cdc=False, streams=streams).status == "succeeded"
+    assert pair.target.rows(["orders"]) == {"orders": [(1, 1), (2, 2)]}
+    pair.copy(cdc=False, streams=streams)
+    assert pair.target.rows(TWO) == pair.source.rows(TWO)
+
+
+@pytest.mark.parametrize("options", [{"mode": "merge"}, {"mode": "upsert"}, {"cdc": True}], ids=str)
+def test_a_resumed_run_copies_again_what_no_longer_fits_together(capture, options):
+    pair, options = shop(capture("postgres", "sqlite")), {"cdc": False, **options}
+    assert pair.copy(("users", *LATER), stops=True, **options).status == "cancelled"
+    pair.sync(TWO, **options)
+    assert pair.kept.rejects == []
+
+
+def test_a_resumed_run_that_stops_for_its_rejects_starts_afresh(capture):
+    pair, options = shop(capture("sqlite", "sqlite")), {"cdc": False, "mode": "merge"}
+    pair.copy(("users", "DELETE FROM orders", *LATER), stops=True, **options)
+    with pytest.raises(setu.FatalError, match="the only row was rejected"):
+        pair.copy(**options)
+    assert "give the same command" in pair.notices[-1]
+    pair.sync(TWO, **options)
+
+
+def test_a_resumed_append_says_why_a_row_has_no_parent(capture):
+    pair = shop(capture("sqlite", "sqlite"))
+    pair.copy(("users", *LATER), stops=True, cdc=False)
+    assert pair.copy(cdc=False).status == "partial"
+    assert [each.row["id"] for each in pair.kept.rejects] == ["3"]
+    assert "were read at different times" in pair.notices[-1]
+
+
+def test_a_new_child_is_copied_with_its_parent(capture):
+    pair = shop(capture("postgres", "sqlite"))
+    pair.sync(["users"])
+    pair.source.run(*LATER)
+    pair.sync(TWO)
+
+
+def test_a_child_that_is_copied_again_does_not_keep_its_parent(capture):
+    pair = shop(capture("postgres", "sqlite"))
+    pair.sync(TWO)
+    pair.source.run("DELETE FROM orders WHERE id = 1", "DELETE FROM users WHERE id = 1", *LATER)
+    pair.source.run("ALTER TABLE orders ADD n int DEFAULT 5")
+    pair.sync(TWO)
+    assert pair.kept.rejects == []
+
+
+@pytest.mark.parametrize(
+    ("target", "key"),
+    [
+        ("postgres", "int PRIMARY KEY GENERATED ALWAYS AS IDENTITY"),
+        ("postgres", "int PRIMARY KEY DEFAULT nextval('shared')"),
+        ("mysql", "int PRIMARY KEY AUTO_INCREMENT"),
+    ],
+)
+def test_the_target_gives_the_next_free_id(capture, target, key):
+    users = SHOP[0].replace("int PRIMARY KEY", key)
+    theirs = [*["CREATE SEQUENCE shared"] * ("shared" in key), users, SHOP[1]]
+    pair = shop(capture("postgres", target), theirs=theirs)
+    pair.sync(TWO)
+    pair.source.run("INSERT INTO users VALUES (70, 'c')")
+    pair.sync(TWO)
+    pair.target.run("INSERT INTO users (name) VALUES ('new')")
+    assert pair.target.run("SELECT id FROM users WHERE name = 'new'") == [(71,)]
+
+
+@pytest.mark.parametrize("target", ["postgres", "mysql", "sqlite"])
+def test_a_bad_row_is_rejected_with_its_children_and_no_other(capture, target):
+    strict = SHOP[0].replace("varchar(9)", "varchar(9) UNIQUE CHECK (name <> 'bad')")
+    pair = shop(capture("postgres", target), CASCADING_SHOP, [strict, SHOP[1]])
+    pair.sync(TWO)
+    pair.source.run(
+        "UPDATE users SET id = 7 WHERE id = 1",
+        "INSERT INTO users VALUES (4, 'bad')",
+        "INSERT INTO orders VALUES (4, 4), (5, 7)",
+    )
+    assert pair.copy().status == "partial"
+    assert pair.target.rows(TWO) == {
+        "users": [(2, "b"), (7, "a")],
+        "orders": [(1, 7), (2, 2), (5, 7)],
+    }
+    assert [each.row for each in pair.kept.rejects] == [
+        {"id": "4", "name": "bad"},
+        {"id": "4", "uid": "4"},
+    ]
+
+
+def test_sqlite_keeps_a_parent_whose_children_stay(capture):
+    pair = shop(capture("postgres", "sqlite"), PLAIN_SHOP)
+    pair.sync(TWO)
+    pair.source.run("DELETE FROM users WHERE id = 1")
+    assert pair.copy().status == "partial"
+    assert pair.target.run("PRAGMA foreign_key_check") == []
+
+
+def test_unique_dates_trade_places_by_the_sources_own_steps(capture):
+    table = "CREATE TABLE t (id int PRIMARY KEY, day date NOT NULL UNIQUE)"
+    pair = capture("postgres", "postgres")
+    pair.source.run(table, "INSERT INTO t VALUES (1, '2020-01-01'), (2, '2020-01-02')")
+    pair.target.run(table)
+    pair.sync(["t"])
+    moves = (1, 9), (2, 1), (1, 2)
+    pair.source.run(*(f"UPDATE t SET day = '2020-01-0{day}' WHERE id = {n}" for n, day in moves))
+    pair.sync(["t"])
+
+
+def test_a_deferred_cycle_and_a_truncate_are_applied(capture):
+    tables = [
+        "CREATE TABLE a (id int PRIMARY KEY, b int NOT NULL)",
+        "CREATE TABLE b (id int PRIMARY KEY, a int NOT NULL REFERENCES a)",
+        "ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b",
+    ]
+    pair = capture("postgres", "postgres")
+    pair.source.run(*tables[:2], f"{tables[2]} INITIALLY DEFERRED")
+    pair.target.run(*tables)
+    pair.sync(["a", "b"])
+    both = "INSERT INTO a VALUES ({0}, {0}); INSERT INTO b VALUES ({0}, {0})"
+    for statements in [both.format(1), both.format(2)], ["TRUNCATE a, b", both.format(2)]:
+        pair.source.run(*statements)
+        pair.sync(["a", "b"])
+
+
+def test_no_masked_value_reaches_a_temporary_file(capture, monkeypatch, sql_registry):
+    written, write = [], tempfile.SpooledTemporaryFile.write
+    monkeypatch.setattr(
+        tempfile.SpooledTemporaryFile,
+        "write",
+        lambda self, data: written.append(bytes(data)) or write(self, data),
+    )
+    pair = capture("postgres", "sqlite")
+    pair.source.run(
+        "CREATE TABLE users (id int PRIMARY KEY DEFERRABLE, name text)",
+        "ALTER TABLE users REPLICA IDENTITY FULL",
+    )
+    pair.target.run(*SHOP)
+    steps = [sql_registry.step("mask", columns={"name": "redact"})]
+    pair.copy(steps=steps)
+    pair.source.run("INSERT INTO users VALUES (1, 'top secret')")
+    pair.copy(steps=steps)
+    assert pair.target.run("SELECT id FROM users") == [(1,)]
+    assert len(written) >= 2
+    assert b"top secret" not in b"".join(written)
+
+
+@pytest.mark.servers
+class TestCascadesThatTheLogLacks:
+    @pytest.fixture
+    def pair(self, capture):
+        return shop(capture("mysql-8.4", "postgres"), CASCADING_SHOP, None)
+
+    def test_the_parent_need_not_be_captured(self, pair):
+        pair.sync(["orders"])
+        pair.source.run("DELETE FROM users WHERE id = 1", "UPDATE users SET id = 5")
+        pair.sync(["orders"])
+        assert pair.target.rows(["orders"]) == {"orders": [(2, 5)]}
+
+    def test_none_happens_without_foreign_key_checks(self, pair):
+        pair.sync(TWO)
+        pair.source.run("SET foreign_key_checks = 0", "DELETE FROM users")
+        pair.sync(TWO)
+        assert pair.target.rows(["orders"]) == {"orders": [(1, 1), (2, 2)]}
+
+    def test_one_during_the_first_copy_is_applied_once(self, pair):
+        moves = ["UPDATE users SET id = 3 WHERE id = 2", "UPDATE users SET id = 2 WHERE id = 1"]
+        pair.sync(TWO, after=("orders", *moves), parallel=1)
+        assert pair.notices == []
+
+    def test_one_before_a_resume_has_the_child_copied_again(self, pair):
+        moves = ["UPDATE users SET id = 3 WHERE id = 2", "UPDATE users SET id = 2 WHERE id = 1"]
+        pair.target.run(*SHOP)
+        pair.copy(("users", *moves), stops=True)
+        pair.sync(TWO)
+        assert pair.kept.rejects == []
+        assert any("copied again" in each for each in pair.notices)
+
+    def test_a_key_that_came_and_went_has_the_child_copied_again(self, capture):
+        pair = shop(capture("mysql-8.4", "sqlite"), PLAIN_SHOP, None)
+        pair.sync(TWO)
+        pair.source.run(
+            f"ALTER TABLE orders ADD CONSTRAINT k FOREIGN KEY (uid) REFERENCES users (id) {BOTH}",
+            "DELETE FROM users WHERE id = 1",
+            "ALTER TABLE orders DROP FOREIGN KEY k",
+        )
+        pair.sync(TWO)
+
+    def test_a_child_may_spell_its_parent_in_another_case(self, pair):
+        pair.source.run(
+            "CREATE TABLE lands (code char(2) PRIMARY KEY, n int)",
+            "CREATE TABLE towns (id int PRIMARY KEY, land char(2),"
+            f" FOREIGN KEY (land) REFERENCES lands (code) {BOTH})",
+            "INSERT INTO lands VALUES ('IN', 1), ('FR', 2)",
+            "INSERT INTO towns VALUES (1, 'in'), (2, 'fr')",
+        )
+        pair.sync(["lands", "towns"])
+        pair.source.run("DELETE FROM lands WHERE n = 1", "UPDATE lands SET code = 'BE'")
+        pair.sync(["lands", "towns"])
+
+    def test_what_cannot_be_followed_is_refused(self, capture, sql_registry):
+        pair = capture("mysql-8.4", "sqlite")
+        pair.source.create("same")
+        with pytest.raises(setu.ConfigError, match=r"rows of \w+.orders; capture that table too"):
+            pair.copy(streams=["items"])
+        with pytest.raises(setu.ConfigError, match="in scd2, only in merge"):
+            pair.copy(mode="scd2")
+        steps = [sql_registry.step("select", columns=["id"])]
+        streams = {"users": setu.StreamOptions(), "tags": setu.StreamOptions(steps=steps)}
+        with pytest.raises(setu.ConfigError, match=r"a step changes or drops \w+.tags.email"):
+            pair.copy(streams=streams)

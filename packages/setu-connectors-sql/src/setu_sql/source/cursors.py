@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import partial
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Dialect, Select
+from setu_sql.dialect import ColumnRef, Dialect, Fetched, Select
 from setu_sql.source import statements
 from setu_sql.source.statements import compared_as
 
@@ -58,7 +58,7 @@ def horizon(
 ) -> setu.Horizon:
     """`zone` is the one in which times without a zone are written."""
     cursor = statements.column(dialect, stream, window.column)
-    high = mark = _highest(dialect, connection, stream, cursor)
+    high = mark = highest(dialect, partial(dialect.fetch, connection), stream, cursor)
     if high is not None and _is_time(high.type):
         now = _as_cursor(dialect.clock(connection), high.type, zone)
         mark = now if now.value < high.value else high
@@ -131,8 +131,11 @@ def _as_cursor(now: datetime, kind: pa.DataType, zone: tzinfo) -> pa.Scalar:
     return pa.scalar(now.astimezone(timezone(offset)).replace(tzinfo=None)).cast(kind, safe=False)
 
 
-def _highest(
-    dialect: Dialect, connection: Connection, stream: setu.Stream, cursor: ColumnRef
+def highest(
+    dialect: Dialect,
+    fetch: Callable[[Select], Iterable[Fetched]],
+    stream: setu.Stream,
+    cursor: ColumnRef,
 ) -> pa.Scalar | None:
     conditions = [f"{cursor.sql} IS NOT NULL"]
     if beyond := dialect.out_of_range(cursor):
@@ -142,7 +145,7 @@ def _highest(
     sql = statements.select(dialect, stream, [dialect.output(cursor)], conditions, *top)
     select = Select(sql=sql, schema=pa.schema([cursor.field]), stream=stream, filtered=True)
     kind = compared_as(cursor.field)
-    peaks = [pc.max(setu.fit(got.data[0], kind)[0]) for got in dialect.fetch(connection, select)]
+    peaks = [pc.max(setu.fit(got.data[0], kind)[0]) for got in fetch(select)]
     high = pc.max(pa.array(peaks, kind))
     return high if high.is_valid else None
 

@@ -6,8 +6,11 @@ import threading
 from collections.abc import Generator, Sequence
 from contextlib import closing
 
+import pyarrow as pa
+
 import setu
 from setu_sql.dialect import Dialect, Fetched, Select, Snapshot, SnapshotLostError
+from setu_sql.source import cursors, statements
 
 _TRIES = 3
 
@@ -39,6 +42,10 @@ class JobSnapshot:
             if self._open:
                 self._open.close()
             self._open, self.is_whole = snapshot, True
+
+    def highest(self, stream: setu.Stream, column: str) -> pa.Scalar | None:
+        cursor = statements.column(self._dialect, stream, column)
+        return cursors.highest(self._dialect, self.fetch, stream, cursor)
 
     def fetch(self, select: Select) -> Generator[Fetched, None, None]:
         for tries_left in reversed(range(_TRIES)):

@@ -254,6 +254,8 @@ class SqlSource:
             return cursors.horizon(self._dialect, connection, stream, window, memo, self._zone)
 
     def count_behind(self, request: setu.ReadRequest) -> int:
+        if job := self._job:
+            job.must_be_newer(request.stream)
         with self._pool.borrow() as connection:
             return cursors.count_behind(self._dialect, connection, request)
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from setu.cdc.capture import Capture, changes_target
+from setu.cdc.capture import LINKED, Capture, changes_target, linked_mirrors
 from setu.cdc.cascades import as_in_targets
 from setu.cdc.lag import LagMeter
 from setu.cdc.reader import Changes, Item, LogReader
@@ -185,6 +185,9 @@ class ChangeApplier:
             self._reach(item)
         elif isinstance(item, Resnapshot):
             pending.at, pending.stale[item.stream] = None, item.reason
+            plan = self._plans[item.stream]
+            for other in linked_mirrors(plan, self._plans.values()):
+                pending.stale.setdefault(other.name, LINKED.format(plan.existing.name))
         elif isinstance(item, Cascade):
             pending.at, key = None, as_in_targets(item.key, self._plans)
             with self._session.sink.calling("write", item.key.child):
@@ -267,8 +270,14 @@ class ChangeApplier:
                 raise SchemaChange(stream)
 
     def _settle(self) -> None:
+        """A stream that is to be copied again may lack changes that its held ones depend on."""
+        stale = [
+            plan.target.stream.qualified_name
+            for name, plan in self._plans.items()
+            if name in self._open.stale or self._member(plan).get("stale")
+        ]
         with self._session.sink.calling("write"):
-            refused = self._settler.settle() if self._settler else {}
+            refused = self._settler.settle(stale) if self._settler else {}
         for plan, rows in self._unsettled.settled(refused):
             self._widen(plan)
             self._counters[plan.name].record(self, self._rejects(plan), rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -21,6 +21,7 @@ from setu.execute.session import Session
 from setu.plan.model import CopyPlan
 from setu.plan.planner import refreshed
 from setu.plan.provenance import check_incremental, is_landing_table, provenance_entry
+from setu.plan.relations import related_to
 from setu.plan.resume import Start, was_dropped
 from setu.record.model import Position
 from setu.report import Notice
@@ -38,6 +39,8 @@ from setu.state.keys import digest
 from setu.state.records import WATERMARK, Entries, State, encode
 from setu.transform.changes import with_snapshot_position
 from setu.transform.children import with_parents
+
+LINKED = "foreign keys link it with {}"
 
 
 class Capture:
@@ -139,12 +142,10 @@ class Capture:
         if problems:
             raise ConfigError(*problems)
         # A copy is newer than the other targets, which would lack the rows that it refers to.
-        again = [p for p in plans if p.scope in reasons or p.scope not in self.log.streams]
-        for copied in again:
-            for plan in joined:
-                if plan.scope not in reasons and not is_history(plan) and _linked(plan, copied):
-                    reasons[plan.scope] = f"a foreign key links it with {copied.existing.name}"
-                    again.append(plan)
+        for copied in [p for p in plans if p.scope in reasons or p.scope not in self.log.streams]:
+            for plan in linked_mirrors(copied, plans) if joined else ():
+                if plan.scope in self.log.streams:
+                    reasons.setdefault(plan.scope, LINKED.format(copied.existing.name))
         return reasons
 
     def _outdated(self, plan: CopyPlan, state: State) -> str | None:
@@ -235,11 +236,13 @@ class Capture:
             target=replace(plan.target, delete_missing=removes),
         )
 
-    def join(self, copied: Sequence[CopyPlan], whole: bool) -> None:
+    def join(self, copied: Sequence[CopyPlan], whole: bool, stale: Mapping[str, str]) -> None:
+        """`stale` says, by scope, why some are to be copied once more."""
         streams = dict(self.log.streams)
         copies = {p.scope: replace(self.slot.snapshot(p.scope), whole=whole) for p in copied}
         for plan in refreshed(self._session.sink, copied):
-            member = {"shape": _shape(plan), "rejected": 0, "fresh": True}
+            member: dict[str, object] = {"shape": _shape(plan), "rejected": 0, "fresh": True}
+            member |= {"stale": stale[plan.scope]} if plan.scope in stale else {}
             streams[plan.scope] = member | {"identity": plan.existing.identity}
         self.save(replace(self.log, streams=streams, copying=[]), copies)
 
@@ -264,9 +267,10 @@ def is_history(plan: CopyPlan) -> bool:
     return plan.target.mode != "merge"
 
 
-def _linked(one: CopyPlan, other: CopyPlan) -> bool:
-    first, second = one.existing, other.existing
-    return first.name in second.depends_on or second.name in first.depends_on
+def linked_mirrors(plan: CopyPlan, plans: Iterable[CopyPlan]) -> list[CopyPlan]:
+    """Those that must be copied again whenever `plan` is."""
+    mirrors = [each for each in plans if not is_history(each)]
+    return [each for each in related_to([plan], mirrors) if each.scope != plan.scope]
 
 
 def _is_log(plan: CopyPlan) -> bool:

@@ -15,6 +15,7 @@ from setu.cdc.state import CaptureState, remove_captures
 from setu.execute.commit import Load
 from setu.execute.job import JobRun
 from setu.execute.session import Stopped
+from setu.execute.snapshot import MIXED
 from setu.extract.pacing import pause
 from setu.plan.model import CopyPlan
 from setu.plan.resume import Start
@@ -107,7 +108,7 @@ class CaptureRun:
         """
         session = self._session
         try:
-            with self._run.snapshot(list(capture.plans.values())):
+            with self._run.snapshot.held(list(capture.plans.values())):
                 starts = session.retrying(lambda again: self._prepare(capture))
                 if starts is None:
                     return False
@@ -166,9 +167,14 @@ class CaptureRun:
 
     def _copy(self, capture: Capture, starts: Sequence[Start]) -> None:
         session, plans = self._session, [start.plan for start in starts]
-        session.needs_one_snapshot = bool(capture.cascades)
+        session.needs_one_snapshot |= bool(capture.cascades)
         self._run_snapshots(capture, starts)
-        session.retrying(lambda again: capture.join(plans, self._run.is_one_snapshot))
+        snapshot = self._run.snapshot
+        again = [start for start in snapshot.mismatched(starts) if not is_history(start.plan)]
+        stale = dict.fromkeys((start.plan.scope for start in again), MIXED)
+        session.retrying(lambda again: capture.join(plans, snapshot.is_whole, stale))
+        for start in again:
+            self._run.counters[start.plan.scope].withdraw(start.state.run)
         self._run.close(starts)
 
     def _run_snapshots(self, capture: Capture, starts: Sequence[Start]) -> None:

@@ -12,6 +12,7 @@ from setu.plan.model import CopyPlan
 from setu.record.model import Rejected
 from setu.report import Progress, StageStats, StreamPlan, StreamStats, Traced
 from setu.spi.errors import FatalError
+from setu.state.records import Run
 from setu.transform.rows import Rows
 
 _HOPELESS = 10_000
@@ -75,6 +76,15 @@ class Counters:
             quarantine.keep(
                 RejectLog(run_id=run_id, stream=name, part=part, start=start, rejects=rejects)
             )
+
+    def withdraw(self, run: Run | None) -> None:
+        """Drop the rejects and counts of a finished pass, since another takes its place."""
+        if run and run.totals.get("rejected"):
+            for part in *range(run.parts), "staged":
+                self.keep_rejects(f"{run.load}/{self._plan.scope}/{part}", 0)
+        with self._lock:
+            self.committed, self._offset = Counter(), Counter()
+            self._refresh()
 
     def total(self) -> Counter[str]:
         with self._lock:

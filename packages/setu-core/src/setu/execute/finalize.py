@@ -131,7 +131,7 @@ def _finish(session: Session, ends: Sequence[_End], stored: bool) -> None:
 def _finished_entries(copy: CopyProgress, state: State, counts: Counter[str]) -> Entries:
     job, plan, target = copy.session.job, copy.plan, copy.plan.target
     run = replace(copy.run, status="finished", identity="", window={}, totals=dict(counts))
-    run.finished_at = timestamp()
+    run.finished_at, run.parts = timestamp(), len(state.parts)
     entries = copy.state.without_progress() | {"run": encode(run)}
     kept = plan.existing.has_rows and not target.replace
     has_rows = kept or (bool(counts["written"]) and job.store.in_destination)

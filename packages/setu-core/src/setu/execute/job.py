@@ -5,8 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NoReturn, cast
@@ -14,18 +13,19 @@ from typing import NoReturn, cast
 from setu.execute.counters import Counters
 from setu.execute.related import run_streams
 from setu.execute.session import Session
+from setu.execute.snapshot import MIXED, JobSnapshot, can_repeat
 from setu.execute.stream import StreamRun
 from setu.options import Options, RejectCounter
 from setu.plan.job import plan_job
 from setu.plan.model import CopyPlan
 from setu.plan.planner import refreshed
 from setu.plan.provenance import provenance_entry
+from setu.plan.relations import related_to
 from setu.plan.resume import Start, decide_starts
 from setu.plan.siblings import list_as_sibling
 from setu.report import Lag, Notice, Progress, Stats
 from setu.spi.errors import ConstraintError
 from setu.spi.sink import JobFinalizer
-from setu.spi.source import HeldSnapshot, SnapshotSource
 from setu.state.records import WATERMARK, Entries, Run, encode, timestamp
 
 
@@ -35,22 +35,7 @@ class JobRun:
         self.counters: dict[str, Counters] = {}
         """By scope."""
         self._first_pass: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._snapshot: HeldSnapshot | None = None
-        self.is_one_snapshot = False
-        """Whether the last `copy_streams` took all its rows from one state of the source."""
-
-    @contextmanager
-    def snapshot(self, plans: Sequence[CopyPlan]) -> Iterator[None]:
-        """Inside it the streams are read from one state, if the source can do that. It may nest."""
-        source = self.session.source.capability(SnapshotSource)
-        if self._snapshot or not source:
-            yield
-            return
-        try:
-            with source.hold_snapshot([plan.stream for plan in plans]) as self._snapshot:
-                yield
-        finally:
-            self._snapshot = None
+        self.snapshot = JobSnapshot(session)
 
     def claim(self, plans: Sequence[CopyPlan]) -> list[Start]:
         """Refuse what can be refused untouched; then claim the targets, and look again."""
@@ -107,6 +92,7 @@ class JobRun:
             if all(start.action == "begin" for start in starts):
                 raise
             worked = self._read_anew(starts)
+        self._mend(starts)
         self._catch_up([start for start in starts if start.catch_up])
         self.close(starts)
         return worked or self.session.options.run_id is None
@@ -128,6 +114,20 @@ class JobRun:
             self.copy_all(session.retrying(lambda again: self.claim(self.replan(session.options))))
             session.emit(Lag(seconds + time.monotonic() - began))
 
+    def _mend(self, starts: Sequence[Start]) -> None:
+        """Have related tables copied once more, if they came from several snapshots and clash."""
+        chosen = self.snapshot.mismatched(starts)
+        plans = [start.plan for start in chosen]
+        once = (plan for plan in plans if not can_repeat(plan))
+        kept = {plan.scope for plan in related_to(once, plans)}
+        for start in chosen:
+            step = "copy the parents that its rejects lack and replay them, or add --full-refresh"
+            if start.plan.scope not in kept:
+                step, start.catch_up = "it is copied again", True
+                self.counters[start.plan.scope].withdraw(start.state.run)
+            if start.catch_up or start.state.count("write/rejected"):
+                self.session.emit(Notice(f"{MIXED}; {step}", start.plan.name))
+
     def _catch_up(self, starts: Sequence[Start]) -> None:
         """Before the run closes, so that a crash in here leaves its other streams finished."""
         unfinished, plans = _unfinished(starts), [start.plan for start in starts]
@@ -143,13 +143,6 @@ class JobRun:
         self.copy_streams(incremental, unfinished)
 
     def copy_streams(self, starts: Sequence[Start], unfinished: Run | None = None) -> bool:
-        afresh = all(start.action == "begin" for start in starts)
-        with self.snapshot([start.plan for start in starts]):
-            worked = self._copy_streams(starts, unfinished)
-            self.is_one_snapshot = bool(afresh and self._snapshot and self._snapshot.is_whole)
-        return worked
-
-    def _copy_streams(self, starts: Sequence[Start], unfinished: Run | None) -> bool:
         session, unfinished = self.session, unfinished or _unfinished(starts)
         load, now, streams = secrets.token_hex(6), timestamp(), []
         for start in starts:
@@ -163,7 +156,9 @@ class JobRun:
             run = Run(session.run_id, load, now, plan.signature(), mirrors=plan.mirrors)
             run.group, run.cdc = unfinished.group if unfinished else load, session.options.cdc
             streams.append((start, StreamRun(session, start, counters, run)))
-        run_streams(session, [stream for _, stream in streams])
+        runs = [stream for _, stream in streams]
+        with self.snapshot.one_pass(starts, runs):
+            run_streams(session, runs)
         for start, stream in streams:
             start.state = stream.copy.state
             if stream.left_stale:

@@ -9,13 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import datetime
 
+import pyarrow.compute as pc
+
 from setu.execute.counters import Counters, TooManyRejectsError
 from setu.execute.finalize import finalize
 from setu.execute.part import PartRun
 from setu.execute.progress import CopyProgress
 from setu.execute.session import Session, Stopped
 from setu.incremental.continuity import DiscontinuityError
-from setu.incremental.ledger import Ledger
+from setu.incremental.ledger import Ledger, extreme
 from setu.incremental.window import plan_window
 from setu.options import PartJob
 from setu.plan.dropped_columns import column_entries
@@ -34,8 +36,8 @@ from setu.spi.errors import (
     TransientError,
 )
 from setu.spi.sink import KEYED_MODES, TargetPlan
-from setu.spi.source import ResumePlanner
-from setu.state.cursors import WindowPlan
+from setu.spi.source import HeldSnapshot, ResumePlanner
+from setu.state.cursors import WindowPlan, cursor_text
 from setu.state.records import Entries, Part, Run, encode
 
 
@@ -59,6 +61,22 @@ class StreamRun:
         self._session.emit(Progress(stats))
         with self.reporting():
             self._session.retrying(self._attempt, copy.plan.name)
+
+    def fix_window(self, snapshot: HeldSnapshot | None) -> None:
+        """Ahead of `execute`. Given a snapshot, the window is raised to its highest cursor."""
+        copy, session = self.copy, self._session
+
+        def attempt(again: bool) -> None:
+            self._drop_old_state()
+            self._open_ledger()
+            if snapshot and copy.ledger:
+                with session.source.calling("read", copy.plan.name):
+                    high = snapshot.highest(copy.plan.stream, copy.ledger.window.column)
+                if high is not None:
+                    high = extreme(pc.max, high.cast(copy.ledger.kind), copy.ledger.window.high)
+                    copy.run.window["high"] = cursor_text(high)
+
+        session.retrying(attempt, copy.plan.name)
 
     def abandon(self) -> None:
         """If it is held for a last step that will not come."""
@@ -146,9 +164,7 @@ class StreamRun:
 
     def _prepare(self) -> None:
         copy, job, plan, run = self.copy, self._session.job, self.copy.plan, self.copy.run
-        if self._forget:
-            copy.save(self._forget)
-            self._forget = {}
+        self._drop_old_state()
         self._open_ledger()
         entries = {} if copy.begun else copy.state.without_progress() | self._plan_parts()
         with job.sink.calling("write", plan.name):
@@ -172,6 +188,11 @@ class StreamRun:
         else:
             copy.save(entries)
         copy.begun = True
+
+    def _drop_old_state(self) -> None:
+        if self._forget:
+            self.copy.save(self._forget)
+            self._forget = {}
 
     def _open_ledger(self) -> None:
         copy, session = self.copy, self._session

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from setu.plan.model import CopyPlan
@@ -56,6 +56,14 @@ def _place(
     now.staged.update(staged & names)
     if (group := (staged | removing) & names) and (staged & names or len(names) > 1):
         now.groups.append(group)
+
+
+def related_to(chosen: Iterable[CopyPlan], plans: Sequence[CopyPlan]) -> list[CopyPlan]:
+    """Those of `plans` that foreign keys link with a chosen one, the chosen included."""
+    every, names = {plan.existing.name for plan in plans}, {plan.existing.name for plan in chosen}
+    parents = {plan.existing.name: every.intersection(plan.existing.depends_on) for plan in plans}
+    found = names.union(*(each for each in _components(parents) if each & names))
+    return [plan for plan in plans if plan.existing.name in found]
 
 
 def _deletes(plan: CopyPlan) -> bool:

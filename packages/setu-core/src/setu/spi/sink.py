@@ -217,8 +217,11 @@ class SettlingWriter(Committer, Protocol):
     def cascade(self, cascade: Cascade) -> None:
         """Do to the children what the source's key did."""
 
-    def settle(self) -> Mapping[int, Sequence[Refusal]]:
-        """Apply the held changes. Refusals go by their batch's place among those held, from 0."""
+    def settle(self, discard: Collection[str]) -> Mapping[int, Sequence[Refusal]]:
+        """Apply the held changes, but for those of some streams, which are to be copied again.
+
+        Refusals go by their batch's place among those held since the last call, from 0.
+        """
 
 
 @runtime_checkable

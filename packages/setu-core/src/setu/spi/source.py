@@ -116,6 +116,9 @@ class HeldSnapshot(Protocol):
     def is_whole(self) -> bool:
         """False once it was lost, and later reads were given a newer one."""
 
+    def highest(self, stream: Stream, column: str) -> pa.Scalar | None:
+        """As `Horizon.high`, in this state. It counts as a read."""
+
 
 @runtime_checkable
 class SnapshotSource(Protocol):

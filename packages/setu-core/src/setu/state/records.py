@@ -60,6 +60,8 @@ class Run:
     cdc: bool = False
     deferred: bool = False
     """As `Target.staged`."""
+    parts: int = 0
+    """How many it had, once it has finished."""
 
 
 @dataclass

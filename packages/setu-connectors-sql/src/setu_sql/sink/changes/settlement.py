@@ -230,7 +230,8 @@ class Settlement:
 
 def _is_parent(loader: HoldingLoader) -> bool:
     table = loader.table
-    return bool(table.referenced_by) or any(n.name == table.name.name for n in table.references)
+    parents = *table.references, *(key.parent for key in table.foreign_keys)
+    return bool(table.referenced_by) or any(each.name == table.name.name for each in parents)
 
 
 def _doubt(error: DataError) -> int:

@@ -55,7 +55,7 @@ class ChangeWriter(SqlWriter):
             key = {column.name for column in key_columns(layout, table)}
             unique = any(index.unique and not set(index.columns) >= key for index in table.indexes)
             cascades = any(each.child == target.stream.qualified_name for each in self._keys)
-            if unique or cascades or table.references or table.referenced_by:
+            if unique or cascades or table.foreign_keys or table.references or table.referenced_by:
                 return HoldingLoader(self._session, layout, table, load, names)
         return super()._loader(layout, tables or (table, None), load, names)
 
@@ -75,13 +75,15 @@ class ChangeWriter(SqlWriter):
         with self._transaction():
             self._cascades.take(cascade)
 
-    def settle(self) -> Mapping[int, Sequence[setu.Refusal]]:
+    def settle(self, discard: Collection[str]) -> Mapping[int, Sequence[setu.Refusal]]:
         assert self._cascades
         refused, loaders = defaultdict(list), list(self._holding.values())
         if self._began is None or not loaders:
             return {}
         with self._transaction():
             self._cascades.pass_deletes_on()
+            for name in self._holding.keys() & set(discard):
+                self._holding[name].versions.forget()
             for loader in (each for each in loaders if each.versions):
                 self._watch(loader)
                 loader.versions.take_net()
@@ -95,7 +97,7 @@ class ChangeWriter(SqlWriter):
         return refused
 
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
-        for refusals in self.settle().values():  # nothing, unless the runner has not settled
+        for refusals in self.settle(()).values():  # nothing, unless the runner has not settled
             raise setu.FatalError(f"a change was refused: {refusals[0].reasons[0]}")
         super().commit(checkpoint)
 
