@@ -10,6 +10,8 @@ from .dialect import Fetched as Fetched
 from .dialect import Join as Join
 from .dialect import Select as Select
 from .dialect import Session as Session
+from .dialect import Snapshot as Snapshot
+from .dialect import SnapshotLostError as SnapshotLostError
 from .locks import SessionLocks as SessionLocks
 from .schema import MARK as MARK
 from .schema import Column as Column
