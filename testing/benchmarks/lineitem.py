@@ -45,13 +45,13 @@ class Expected:
     computed: dict[str, str] = field(default_factory=dict)
 
 
-def csv_file(scale: float) -> Path:
-    path = cache_folder() / "tpch" / f"{scale:g}" / "lineitem.csv"
+def csv_file(scale: float, table: str = "lineitem") -> Path:
+    path = cache_folder() / "tpch" / f"{scale:g}" / f"{table}.csv"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         generator = Path(sys.executable).with_name("tpchgen-cli")
         with path.with_suffix(".partial").open("wb") as partial:
-            arguments = ["csv", "--quiet", "--stdout", "--tables=lineitem", f"-s{scale:g}"]
+            arguments = ["csv", "--quiet", "--stdout", f"--tables={table}", f"-s{scale:g}"]
             subprocess.run([generator, *arguments], stdout=partial, check=True)
         Path(partial.name).rename(path)
     return path

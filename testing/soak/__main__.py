@@ -8,7 +8,7 @@ from random import Random
 
 from setu_conformance.model import rig
 from setu_conformance.model.sequences import Scenario
-from soak import changes, drop_folder, large, model
+from soak import changes, drop_folder, large, migration, model
 from soak.banks import BANKS
 from soak.cases import Case, Soak
 from soak.command import SoakError
@@ -88,6 +88,7 @@ def main() -> int:
     add = parser.add_argument
     add("--kills", type=int, help="how many; by default 200; --cdc: 50 a source; --drop: 25")
     add("--cdc", action="store_true", help=changes.__doc__)
+    add("--migrate", action="store_true", help=migration.__doc__)
     add("--seed", type=int, default=1)
     add("--sources", nargs="+", choices=KINDS, default=KINDS)
     add("--sinks", nargs="+", choices=KINDS, default=KINDS)
@@ -108,12 +109,16 @@ def main() -> int:
     if others := set(options.modes) - MODES.keys():
         parser.error(f"only --model has the modes {', '.join(sorted(others))}")
     random = Random(options.seed)
-    options.kills = options.kills or (50 if options.cdc else 25 if options.drop else 200)
+    options.kills = options.kills or (
+        50 if options.cdc else 25 if options.drop else 10 if options.migrate else 200
+    )
     if options.cdc:
         logged = (kind for kind in options.sources if kind in BANKS)
         findings: Iterator[str] = (changes.capture_killed(k, options.kills, random) for k in logged)
     elif options.drop:
         findings = drop_folder.killed_while_files_arrive(options.drop, options.kills, random)
+    elif options.migrate:
+        findings = migration.live_migration_killed(options.kills, random)
     elif options.large:
         findings = large.killed_twice(options.large, random)
     else:

@@ -45,6 +45,16 @@ def use_pipelines(registry: setu.Registry) -> None:
         subprocess.run([program, *command.split()], check=True, stdout=subprocess.DEVNULL)
 
 
+def use_migrate(registry: setu.Registry) -> None:
+    with closing(sqlite3.connect("old.db")) as source:
+        source.executescript("CREATE TABLE t (id DEFAULT 7); INSERT INTO t VALUES (1)")
+    program = Path(sys.executable).with_name("setu")
+    subprocess.run([program, "migrate", "old.db", "new.db"], check=True)
+    with closing(sqlite3.connect("new.db")) as target:
+        target.execute("INSERT INTO t DEFAULT VALUES")
+        assert target.execute("SELECT * FROM t").fetchall() == [(1,), (7,)]
+
+
 def copy(registry: setu.Registry, origin: str, destination: str) -> None:
     with registry.source(origin) as source, registry.sink(destination) as sink:
         assert setu.copy(source, sink, setu.Options(mode="overwrite")).rows_written == 1
@@ -54,6 +64,7 @@ USES: dict[str, Callable[[setu.Registry], None]] = {
     "setu-core": use_core,
     "setu-connectors-files": use_files,
     "setu-connectors-sql": use_sql,
+    "setu-migrate": use_migrate,
     "setu-pipelines": use_pipelines,
 }
 
