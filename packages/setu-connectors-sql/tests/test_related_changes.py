@@ -296,6 +296,14 @@ def test_a_new_child_is_copied_with_its_parent(capture):
     pair.sync(TWO)
 
 
+def test_tables_are_copied_again_though_unique_values_have_moved(capture):
+    tables = [SHOP[0].replace("varchar(9)", "varchar(9) UNIQUE"), CASCADING_SHOP[1]]
+    pair = shop(capture("postgres", "postgres"), tables, tables)
+    pair.sync(TWO)
+    pair.source.run("UPDATE users SET id = 7 WHERE id = 1", "ALTER TABLE users ADD n int DEFAULT 5")
+    pair.sync(TWO)
+
+
 def test_a_child_that_is_copied_again_does_not_keep_its_parent(capture):
     pair = shop(capture("postgres", "sqlite"))
     pair.sync(TWO)

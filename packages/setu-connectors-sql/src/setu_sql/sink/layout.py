@@ -56,6 +56,11 @@ class TargetLayout:
     def tracks_keys(self) -> bool:
         return self.is_keyed and self.target.delete_missing and not self.stages_rows
 
+    def has_other_keys(self, table: Table) -> bool:
+        """Whether two rows with different keys can be in each other's way."""
+        key = {column.name for column in match(self.target.stream.key, table)[0].values()}
+        return any(index.unique and not set(index.columns) >= key for index in table.indexes)
+
     def may_collide(self, table: Table) -> bool:
         """Whether the table may take two of the stream's keys for one."""
         stream = self.target.stream

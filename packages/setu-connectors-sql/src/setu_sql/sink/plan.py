@@ -121,6 +121,8 @@ def _plan(
         },
         widenings=tuple(_widenings(table, gap)) if table else (),
         depends_on=tuple(parent_names(dialect, layout.name, table)) if table else (),
+        has_other_keys=bool(table and layout.has_other_keys(table)),
+        has_other_columns=bool(table and any(not c.computed for c in _unwritten(table, gap))),
         takes_cascades=dialect.lists_foreign_keys,
         problems=tuple(problems),
     )
@@ -142,9 +144,13 @@ def is_plain_text(column: Column) -> bool:
     return bool(_PLAIN_TEXT.fullmatch(column.plain_type))
 
 
+def _unwritten(table: Table, gap: Difference) -> set[Column]:
+    return set(table.columns) - set(gap.matched.values())
+
+
 def _order_matters(table: Table, gap: Difference) -> bool:
     """Whether the order of rows decides which of two is refused, or which number each gets."""
-    unwritten = set(table.columns) - set(gap.matched.values())
+    unwritten = _unwritten(table, gap)
     return any(index.unique for index in table.indexes) or any(c.has_default for c in unwritten)
 
 

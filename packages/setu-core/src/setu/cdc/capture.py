@@ -189,6 +189,8 @@ class Capture:
         joined = old.streams if old else {}
         again = {s for s in new if stored[s].entries or s in joined or session.options.full_refresh}
         copies = {s: Snapshot(again=s in again, may_be_empty=s in joined) for s in new}
+        for plan in (each for each in pending if each.scope in copies and each.scope in joined):
+            copies[plan.scope].replaces = _is_better_replaced(plan, pending)
         self.save(self._chosen(log), copies)
         return pending
 
@@ -229,11 +231,12 @@ class Capture:
             return plan
         steps = with_snapshot_position(plan.options.steps, copy.label)
         empty = plan.options.allow_empty or copy.may_be_empty
-        removes = not (_is_log(plan) or plan.target.replace)
+        replaces = plan.target.replace or copy.replaces
+        removes = not (_is_log(plan) or replaces)
         return replace(
             plan,
             options=replace(plan.options, steps=steps, allow_empty=empty),
-            target=replace(plan.target, delete_missing=removes),
+            target=replace(plan.target, replace=replaces, delete_missing=removes),
         )
 
     def join(self, copied: Sequence[CopyPlan], whole: bool, stale: Mapping[str, str]) -> None:
@@ -271,6 +274,13 @@ def linked_mirrors(plan: CopyPlan, plans: Iterable[CopyPlan]) -> list[CopyPlan]:
     """Those that must be copied again whenever `plan` is."""
     mirrors = [each for each in plans if not is_history(each)]
     return [each for each in related_to([plan], mirrors) if each.scope != plan.scope]
+
+
+def _is_better_replaced(plan: CopyPlan, plans: Sequence[CopyPlan]) -> bool:
+    """A merge would find old rows in the way, wherever a unique value has passed to another."""
+    targets = [each.existing for each in (plan, *linked_mirrors(plan, plans))]
+    loses = is_history(plan) or any(target.has_other_columns for target in targets)
+    return not loses and any(target.has_other_keys for target in targets)
 
 
 def _is_log(plan: CopyPlan) -> bool:

@@ -77,6 +77,8 @@ class Snapshot:
     """The target has rows of an earlier one, which it supersedes."""
     may_be_empty: bool = False
     """The capture saw the table until now, so no rows means that they were removed."""
+    replaces: bool = False
+    """It takes the place of a mirror's rows, and is not merged into them."""
     label: str | None = None
     """The position of its rows in a change log."""
 

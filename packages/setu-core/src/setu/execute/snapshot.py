@@ -14,7 +14,7 @@ from setu.plan.resume import Start
 from setu.report import Notice
 from setu.spi.source import HeldSnapshot, SnapshotSource
 
-MIXED = "its related tables were read at different times, and their rows do not fit together"
+MIXED = "its rows and those related to them were read at different times, and do not fit together"
 
 
 class JobSnapshot:
@@ -76,7 +76,9 @@ class JobSnapshot:
         """After a pass: the targets that may have refused rows only since their parents are older,
         with all that are related to them."""
         plans = [start.plan for start in starts]
-        children = {plan.scope for plan in _children(plans) if self._was_broken}
+        # Replaying the log would leave a capture with the rejects of rows that it has since got.
+        unique = [p for p in plans if p.existing.has_other_keys and self._session.options.cdc]
+        children = {plan.scope for plan in (*_children(plans), *unique) if self._was_broken}
         refusing = (
             start.plan
             for start in starts

@@ -110,6 +110,10 @@ class TargetPlan:
     """
     can_stage: bool = False
     """Whether a `RelatedFinalizer` would take this target with `Target.staged`."""
+    has_other_keys: bool = False
+    """Whether it has unique keys besides the stream's."""
+    has_other_columns: bool = False
+    """Whether it has columns that the stream does not fill, and that `replace` would empty."""
     takes_cascades: bool = False
     """Whether its writer is a `SettlingWriter` that follows `WriteRequest.cascades`."""
     problems: tuple[str, ...] = ()

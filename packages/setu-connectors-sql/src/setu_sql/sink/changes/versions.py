@@ -53,7 +53,7 @@ class Versions:
         self._names = [column.name for column in self._shape if column.name != PLACE]
         self._all, self.scratch, *self._nets = (BatchTable(session, self._shape) for _ in range(5))
         self.tables = self._all, self.scratch, *self._nets
-        self._step, self._copies = 0, 0
+        self._step, self._copies, self._scratch_is_empty = 0, 0, False
         self.size = 0
         """The highest `PLACE` in the net change."""
         self.deletes = self.writes = False
@@ -82,11 +82,13 @@ class Versions:
 
     def derive(self, join: str, *kinds: Mapping[str, str]) -> int:
         """For each version `v` that passes a join, add one of each kind. They stay in `scratch`."""
-        self.scratch.clear()
+        if not self._scratch_is_empty:  # most find nothing, and emptying a table is slow
+            self.scratch.clear()
         added = sum(
             self._insert(self.scratch, f"{self.timeline} v {join}", values | step)
             for values, step in [(dict(kind), {STEP: str(self.next_step())}) for kind in kinds]
         )
+        self._scratch_is_empty = not added
         if added:
             self.add(f"{self.scratch.quoted} v", {})
         return added
@@ -158,7 +160,7 @@ class Versions:
 
     def forget(self) -> None:
         self._step = self.size = 0
-        self.deletes = self.writes = False
+        self.deletes = self.writes = self._scratch_is_empty = False
 
     @property
     def _order(self) -> str:

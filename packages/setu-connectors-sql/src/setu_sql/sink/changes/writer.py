@@ -19,7 +19,7 @@ from setu_sql.sink.changes.settlement import Settlement
 from setu_sql.sink.checkpoints import CheckpointTables
 from setu_sql.sink.layout import TargetLayout
 from setu_sql.sink.loader import Loader
-from setu_sql.sink.migration import existing, key_columns
+from setu_sql.sink.migration import existing
 from setu_sql.sink.samples.tracking import ReadEntries
 from setu_sql.sink.writer import SqlWriter
 
@@ -52,10 +52,9 @@ class ChangeWriter(SqlWriter):
     ) -> Loader:
         target, table = layout.target, tables[0] if tables else existing(self._session, layout.name)
         if target.changes and target.mode == "merge":
-            key = {column.name for column in key_columns(layout, table)}
-            unique = any(index.unique and not set(index.columns) >= key for index in table.indexes)
+            related = table.foreign_keys or table.references or table.referenced_by
             cascades = any(each.child == target.stream.qualified_name for each in self._keys)
-            if unique or cascades or table.foreign_keys or table.references or table.referenced_by:
+            if related or cascades or layout.has_other_keys(table):
                 return HoldingLoader(self._session, layout, table, load, names)
         return super()._loader(layout, tables or (table, None), load, names)
 
