@@ -38,7 +38,10 @@ def _masks(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> 
 
 
 stream_option = option(
-    "--stream", multiple=True, metavar="NAME", help="A stream, or a wildcard; by default all."
+    "--stream",
+    multiple=True,
+    metavar="NAME",
+    help="A stream or a wildcard, or !NAME to leave out; by default all.",
 )
 query_option = option("--query", metavar="SQL", help="Read this query's result.")
 source_option = pairs_option("--source-option", help="An option of the source.")
