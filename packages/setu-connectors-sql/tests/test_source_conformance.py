@@ -40,6 +40,7 @@ class TestPostgresSource(SourceTests):
     kind = "postgres"
     kinds = KINDS - {"list"}  # an array is carried as Postgres prints it
     lacks = ("text-nul",)
+    types = POSTGRES_TYPES
     server = os.environ.get("SETU_TEST_POSTGRES", "postgres")
 
     @pytest.fixture(autouse=True, scope="class")
@@ -58,7 +59,7 @@ class TestPostgresSource(SourceTests):
         return {"url": self.url}
 
     def seed(self, table):
-        self.admin.execute(create(table, POSTGRES_TYPES))
+        self.admin.execute(create(table, self.types))
         self.insert(table)
 
     def insert(self, table):
@@ -96,6 +97,7 @@ class TestPostgresSource(SourceTests):
 @pytest.mark.servers
 class TestPostgres13Source(TestPostgresSource):
     server = "postgres-13"
+    types = POSTGRES_TYPES | {"text": "text"}  # conda-forge builds it without ICU
 
 
 @pytest.mark.servers
