@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle
 from random import Random
 
 from setu_conformance.model import rig
@@ -12,7 +13,7 @@ from soak import changes, drop_folder, large, migration, model
 from soak.banks import BANKS
 from soak.cases import Case, Soak
 from soak.command import SoakError
-from soak.model import rigs, search
+from soak.model import related, rigs, search
 from soak.modes import MODES
 from soak.stores import FILES, KINDS
 
@@ -76,6 +77,22 @@ def repeat(scenario: Scenario) -> int:
     return bool(error)
 
 
+def explore_related(given: str, seed: int) -> int:
+    """So many cases, or the one that is named, with its commands."""
+    modes = zip(range(int(given)), cycle(related.MODES)) if given.isdigit() else ()
+    chosen = [related.draw_case(mode, f"{seed} {number}") for number, mode in modes] or [given]
+    failed = 0
+    with search.real_stores(echo=not given.isdigit()) as stores:
+        for case in chosen:
+            try:
+                stores.play_related(case)
+            except related.RelatedError as error:
+                failed += 1
+                print(f"FAILED {case}: {error}", flush=True)
+    print(f"{len(chosen)} cases, {failed} failed")
+    return bool(failed)
+
+
 def parse_case(text: str) -> Case:
     source, sink, mode, seed = text.split(":")
     if source not in KINDS or sink not in KINDS or mode not in MODES:
@@ -100,7 +117,10 @@ def main() -> int:
     add("--drop", type=int, nargs="?", const=2000, metavar="FILES", help=drop_folder.__doc__)
     add("--model", type=int, nargs="?", const=2000, metavar="SEQUENCES", help=model.__doc__)
     add("--sequence", type=Scenario.parse, help="repeat one of the model's, and show its commands")
+    add("--related", nargs="?", const="200", metavar="N|CASE", help=related.__doc__)
     options = parser.parse_args()
+    if options.related:
+        return explore_related(options.related, options.seed)
     if options.sequence:
         return repeat(options.sequence)
     if options.model:

@@ -124,6 +124,12 @@ class TestSink(Mysql, SinkTests):
             link = f"FOREIGN KEY (seq) REFERENCES {parent} (id)"
             cursor.execute(f"CREATE TABLE {child} ({columns}, {link})")
 
+    def create_tree_target(self, name):
+        columns = "id BIGINT PRIMARY KEY, label TEXT, seq BIGINT"
+        with self.admin.cursor() as cursor:
+            link = f"FOREIGN KEY (seq) REFERENCES {name} (id)"
+            cursor.execute(f"CREATE TABLE {name} ({columns}, {link})")
+
     def read(self, name):
         with self.admin.cursor(pymysql.cursors.DictCursor) as cursor:
             try:

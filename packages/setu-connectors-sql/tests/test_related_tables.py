@@ -1,6 +1,7 @@
 """Every write mode, into tables that have foreign keys to each other or to themselves."""
 
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pytest
@@ -251,3 +252,31 @@ def test_a_table_named_like_an_alias_loses_its_missing_keys(to):
     create(to, {"s": None})
     mirrors(to, {"s": [(1, 1), (2, 2)]}, "merge")
     mirrors(to, {"s": [(2, 2)]}, "merge")
+
+
+def test_an_index_that_spares_scans_of_a_child_is_gone_afterwards(to_postgres):
+    create(to_postgres, {"users": None, "orders": "users"})
+    to_postgres.sql(
+        "INSERT INTO users SELECT generate_series(1, 4000)",
+        "INSERT INTO orders SELECT id, id FROM users",
+        "CREATE TABLE made (tag text)",
+        "CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql"
+        " AS 'BEGIN INSERT INTO made VALUES (tg_tag); END'",
+        "CREATE EVENT TRIGGER note ON ddl_command_end WHEN TAG IN ('CREATE INDEX')"
+        " EXECUTE FUNCTION note()",
+    )
+    mirrors(to_postgres, {"users": [(1, None)], "orders": [(1, 1)]}, "overwrite")
+    assert to_postgres.rows("made") == [("CREATE INDEX",)]
+    indexes = to_postgres.rows("pg_indexes WHERE tablename = 'orders'", "indexname")
+    assert indexes == [("orders_pkey",)]
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_an_owner_who_is_no_superuser_replaces_and_merges_a_cycle(request, as_owner, kind):
+    to = request.getfixturevalue(f"to_{kind}")
+    to.location = as_owner(to.location)
+    if kind == "postgres":
+        to.sql(f"SET ROLE {urlsplit(to.location).username}")
+    create(to, CYCLE, up="bigint NOT NULL")
+    for n, mode in enumerate(["overwrite", "overwrite", "merge"]):
+        mirrors(to, {name: [(n, n + 1), (n + 1, n)] for name in CYCLE}, mode)

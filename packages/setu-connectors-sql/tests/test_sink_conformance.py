@@ -49,6 +49,9 @@ class TestPostgres(SinkTests):
     def create_linked_targets(self, parent, child):
         self.native.execute(linked_tables(parent, child))
 
+    def create_tree_target(self, name):
+        self.native.execute(linked_tables(name, name).partition(";")[2])
+
     def faults(self):
         return [({"url": self.url.replace(":testbed-", ":wrong-")}, setu.FatalError)]
 
@@ -94,6 +97,10 @@ class TestSqlite(SinkTests):
     def create_linked_targets(self, parent, child):
         with closing(sqlite3.connect(self.path)) as native:
             native.executescript(linked_tables(parent, child))
+
+    def create_tree_target(self, name):
+        with closing(sqlite3.connect(self.path)) as native:
+            native.execute(linked_tables(name, name).partition(";")[2])
 
     def faults(self):
         other = self.path.with_name("text.db")

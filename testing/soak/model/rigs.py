@@ -19,7 +19,7 @@ from setu_conformance.model.rig import (
     Transforms,
 )
 from setu_conformance.model.sequences import STEPS, Model, Setup
-from soak.model import files, mongodb, sql
+from soak.model import files, mongodb, related, sql
 from soak.model.commands import CommandLine
 from soak.stores import FILES, SERVED, Sql, empty_store
 
@@ -95,6 +95,19 @@ class Stores(ExitStack):
 
     def model(self) -> Model:
         return Model(self._rig, offers)
+
+    def play_related(self, case: str) -> None:
+        """`case` is MODE,SOURCE,SINK,SEED. Raises `RelatedError`."""
+        (mode, source, sink, _), name = case.split(","), next(self._names)
+        folder = self._folder / name
+        folder.mkdir()
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, folder)
+            ends = [
+                self._database(k, folder / f"end{n}", stack) for n, k in enumerate([source, sink])
+            ]
+            play = related.Play(ends[0], ends[1], self._setu, folder / f"{name}.json", case)
+            play.run(mode, sink)
 
     @contextmanager
     def _rig(self, setup: Setup) -> Iterator["Rig"]:

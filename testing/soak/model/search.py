@@ -18,6 +18,12 @@ _ORDINARY = {"run", "insert", "update", "update_all", "delete"}
 
 @contextmanager
 def real_model(echo: bool = False) -> Iterator[Model]:
+    with real_stores(echo) as stores:
+        yield stores.model()
+
+
+@contextmanager
+def real_stores(echo: bool = False) -> Iterator[Stores]:
     """With servers of its own, started when first needed, unless the test variables name some."""
     with ExitStack() as servers:
 
@@ -27,7 +33,7 @@ def real_model(echo: bool = False) -> Iterator[Model]:
             return given or servers.enter_context(import_module(f"testbed.{kind}").serve()).url
 
         with Stores(server, echo) as stores:
-            yield stores.model()
+            yield stores
 
 
 def _causes(scenario: Scenario) -> frozenset[str]:

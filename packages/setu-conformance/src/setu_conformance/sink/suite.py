@@ -15,9 +15,9 @@ from setu_conformance.memory import Collector, CsvFeed, Feed
 from setu_conformance.sink.changes import ChangeSinkTests
 from setu_conformance.sink.checkpoints import keeps_checkpoints, target_for
 from setu_conformance.sink.harness import joined
-from setu_conformance.sink.jobs import JobTests
 from setu_conformance.sink.model import ModelTests
 from setu_conformance.sink.modes import ModeTests
+from setu_conformance.sink.related import RelatedTests
 from setu_conformance.suite import each
 from setu_conformance.values import (
     KINDS,
@@ -58,7 +58,7 @@ def _growing(suite: Any) -> list[str]:
     return [mode for mode in suite.spec.modes if mode in ("append", "upsert")][:1]
 
 
-class SinkTests(ModeTests, ChangeSinkTests, JobTests, ModelTests):
+class SinkTests(ModeTests, ChangeSinkTests, RelatedTests, ModelTests):
     """Set `kind`, and write `options` and `read`."""
 
     def test_spec_matches_capabilities(self) -> None:
