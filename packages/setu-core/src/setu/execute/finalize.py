@@ -57,19 +57,24 @@ def finalize(
 def finalize_related(copies: Sequence[CopyProgress]) -> None:
     session, refused = copies[0].session, dict[str, Sequence[Rejected]]()
     finalizer = cast(RelatedFinalizer, session.sink.capability(RelatedFinalizer))
-    for copy in copies:
-        if copy.run.deferred and copy.retried:
-            _quarantine(copy, ())
-    while True:
-        ends = [_end_of(copy, refused=len(refused.get(copy.scope, ()))) for copy in copies]
-        with session.sink.calling("finalize", copies[0].plan.name if len(copies) == 1 else None):
-            found = finalizer.finalize_related([end.request for end in ends])
-        if not found:
-            break
-        refused.update(found)
-        for copy in (copy for copy in copies if copy.scope in found):
-            _quarantine(copy, found[copy.scope])
-    _finish(session, ends, stored=True)
+    name = copies[0].plan.name if len(copies) == 1 else None
+    found: Mapping[str, Sequence[Rejected]] = {
+        c.scope: () for c in copies if c.retried and c.run.deferred
+    }
+    try:
+        while True:
+            for copy in (copy for copy in copies if copy.scope in found):
+                _quarantine(copy, found[copy.scope])
+            ends = [_end_of(copy, refused=len(refused.get(copy.scope, ()))) for copy in copies]
+            with session.sink.calling("finalize", name):
+                found = finalizer.finalize_related([end.request for end in ends])
+            if not found:
+                break
+            refused.update(found)
+        _finish(session, ends, stored=True)
+    finally:
+        for copy in copies:
+            copy.counters.end_batches(copy, committed=False)
 
 
 def _quarantine(copy: CopyProgress, rejects: Sequence[Rejected]) -> None:
@@ -81,9 +86,9 @@ def _quarantine(copy: CopyProgress, rejects: Sequence[Rejected]) -> None:
     for each in rejects:
         row = {name: each.row[to] for name, to in shown.items() if to in each.row}
         rows.untraced.append(replace(each, row=row | dict.fromkeys(chain.revealing([row]), MASK)))
-    copy.counters.end_batches(log, committed=False)
+    copy.counters.end_batches(copy, committed=False)
     copy.counters.keep_rejects(log, 0)
-    copy.counters.record(log, (log, 0), rows)
+    copy.counters.record(copy, (log, 0), rows)
 
 
 def _end_of(copy: CopyProgress, last: Entries | None = None, refused: int = 0) -> _End:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NoReturn, cast
 
-from setu.execute.counters import Counters
+from setu.execute.counters import Counters, TooManyRejectsError
 from setu.execute.related import run_streams
 from setu.execute.session import Session
 from setu.execute.snapshot import MIXED, JobSnapshot, can_repeat
@@ -26,7 +26,7 @@ from setu.plan.siblings import list_as_sibling
 from setu.report import Lag, Notice, Progress, Stats
 from setu.spi.errors import ConstraintError
 from setu.spi.sink import JobFinalizer
-from setu.state.records import WATERMARK, Entries, Run, encode, timestamp
+from setu.state.records import WATERMARK, Entries, Run, State, encode, timestamp
 
 
 class JobRun:
@@ -88,8 +88,9 @@ class JobRun:
         """Run every copy to its end and close the run. False if it had been closed before."""
         try:
             worked = self.copy_streams(starts)
-        except ConstraintError:
-            if all(start.action == "begin" for start in starts):
+        except (ConstraintError, TooManyRejectsError) as error:
+            by_key = isinstance(error, ConstraintError) or "foreign key" in str(error).lower()
+            if not by_key or all(start.action == "begin" for start in starts):
                 raise
             worked = self._read_anew(starts)
         self._mend(starts)
@@ -99,9 +100,14 @@ class JobRun:
 
     def _read_anew(self, starts: Sequence[Start]) -> bool:
         """Rows that were read before and after an interruption need not fit together."""
-        self.session.recover()
-        self.session.emit(Notice("the resumed rows break a foreign key, so they are read again"))
-        for start, new in zip(starts, self.claim([start.plan for start in starts]), strict=True):
+        session, plans = self.session, [start.plan for start in starts]
+        session.recover()
+        session.emit(Notice("the resumed rows break a foreign key, so they are read again"))
+        names = {name for plan in plans for name in plan.existing.depends_on}
+        parents = {plan.scope: plan for plan in plans if plan.existing.name in names}
+        states = session.store.load(list(parents)).items()
+        session.store.save({s: e.without_run() for s, e in states if _may_repeat(parents[s], e)})
+        for start, new in zip(starts, self.claim(plans), strict=True):
             start.plan, start.state, start.action = new.plan, new.state, new.action
             start.forget, start.catch_up, start.notices = new.forget, new.catch_up, []
         return self.copy_streams(starts)
@@ -199,6 +205,13 @@ class JobRun:
                 knows = isinstance(self.session.host.quarantine, RejectCounter)
                 counts = {} if knows and run.status == "closed" else run.totals
             counters.count_set_aside(start.plan.report(), counts)
+
+
+def _may_repeat(plan: CopyPlan, state: State) -> bool:
+    """Whether a new start would bring no row twice."""
+    if plan.target.mode != "append" or not state.run:
+        return True
+    return state.run.deferred if state.run.status == "open" else bool(plan.options.cursor)
 
 
 def _outlives_run(plan: CopyPlan) -> bool:
