@@ -108,11 +108,18 @@ def test_an_orphan_stops_an_overwrite_and_the_mended_source_is_read_anew(to):
     mirrors(to, NEW, "overwrite")
 
 
-def test_rows_from_before_an_interruption_that_no_longer_fit_are_read_again(to_sqlite):
-    create(to_sqlite, SHOP)
+@pytest.mark.parametrize("parents", ["overwrite", "merge"])
+@pytest.mark.parametrize("mode", ["overwrite", "merge"])
+def test_rows_from_before_an_interruption_that_no_longer_fit_are_read_again(
+    to_sqlite, mode, parents
+):
+    create(to_sqlite, {"users": None, "orders": "users"})
+    each = {"users": {"mode": parents}}
     with pytest.raises(setu.FatalError, match="the kit"):
-        copy(to_sqlite, OLD, "overwrite", fails={"orders": 2})
-    mirrors(to_sqlite, NEW, "overwrite")
+        copy(
+            to_sqlite, {"users": [(1, 0)], "orders": [(1, 1)]}, mode, each=each, fails={"orders": 0}
+        )
+    mirrors(to_sqlite, {"users": [(2, 0)], "orders": [(1, 2)]}, mode, each=each)
 
 
 @pytest.mark.parametrize("action", ["", CASCADE, SET_NULL])
@@ -187,6 +194,16 @@ def test_only_true_orphans_and_their_descendants_are_rejected(to, mode):
     assert {"id": "3", "up": "99", "v": "3"} in [each.row for each in to.rejects]
     assert to.rows("t") == [(1, 5, 1), (5, None, 5), (8, None, 80)]
     assert to.rows("leaves") == [(11, 1, 1)]
+
+
+@pytest.mark.parametrize("mode", ["upsert", "merge", "overwrite"])
+def test_rows_of_a_tree_exchange_their_unique_values(to, mode):
+    create(to, TREE, CASCADE, v="bigint NOT NULL UNIQUE")
+    mirrors(to, {"t": [(1, 2, 1), (2, 1, 2), (3, 1, 3)], "leaves": [(1, 1, 1)]}, mode)
+    mirrors(to, {"t": [(1, 2, 2), (2, 1, 1), (3, 1, 4), (4, 3, 3)]}, mode)
+    if mode != "overwrite":  # a row that is refused keeps its value
+        copy(to, {"t": [(1, 2, 2), (2, 1, 1), (3, 99, 5), (4, 3, 4)]}, mode)
+        assert (sorted(to.reasons), to.rows()[2:]) == ([3, 4], [(3, 1, 4), (4, 3, 3)])
 
 
 def test_a_merged_tree_keeps_a_quarantined_key_and_frees_a_unique_value(to):

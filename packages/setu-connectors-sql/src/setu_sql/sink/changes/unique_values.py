@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from setu_sql.dialect import Join, Session
 from setu_sql.schema import Column
@@ -26,7 +26,7 @@ def vacating_statements(session: Session, versions: Versions) -> Iterator[str]:
             continue
         free = [written[n] for n in names if n not in key and written[n].updatable]
         free.sort(key=lambda column: (not column.nullable, column.name in linking))
-        placeholders = ((c, _placeholder(session, versions, c)) for c in free)
+        placeholders = ((c, placeholder(session, c, [versions.stored, versions.net])) for c in free)
         column, value = next(((c, value) for c, value in placeholders if value), (None, ""))
         if column is None:
             continue
@@ -43,7 +43,7 @@ def vacating_statements(session: Session, versions: Versions) -> Iterator[str]:
         yield dialect.update(join, {dialect.quote(column.name): value}, "1 = 1")
 
 
-def _placeholder(session: Session, versions: Versions, column: Column) -> str:
+def placeholder(session: Session, column: Column, tables: Sequence[str]) -> str:
     """A value of its own for each row `s`; empty if there is none for this type."""
     name, place = map(session.dialect.quote, (column.name, PLACE))
     if column.nullable:
@@ -52,5 +52,5 @@ def _placeholder(session: Session, versions: Versions, column: Column) -> str:
         return f"-s.{place}"
     if not _NUMBER.match(column.plain_type):
         return ""
-    tops = (session.run(f"SELECT MAX({name}) FROM {t}") for t in (versions.stored, versions.net))
+    tops = (session.run(f"SELECT MAX({name}) FROM {t}") for t in tables)
     return f"{max(int(top or 0) for [(top,)] in tops) + 1} + s.{place}"

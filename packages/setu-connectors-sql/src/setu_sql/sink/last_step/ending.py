@@ -57,6 +57,13 @@ class Ending:
     def deletes(self) -> bool:
         return self.replaces or (self.removes_keys and self.target.mode == "merge")
 
+    @property
+    def other_unique_keys(self) -> list[tuple[str, ...]]:
+        """Those in which a staged row may meet a stored row that it does not replace."""
+        key = {column.name for column in self.key}
+        unique = dict.fromkeys(index.columns for index in self.table.indexes if index.unique)
+        return [names for names in unique if self.brings(names) and not (key and key <= {*names})]
+
     def prepare(self) -> None:
         """Before any row changes: note the keys of quarantined rows, and take samples."""
         session, layout, table = self.session, self.layout, self.table

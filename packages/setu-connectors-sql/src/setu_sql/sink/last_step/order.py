@@ -9,6 +9,7 @@ import setu
 from setu_sql.schema import Column
 from setu_sql.sink.last_step.ending import Ending
 from setu_sql.sink.last_step.group import Group
+from setu_sql.sink.last_step.moved_values import moves
 from setu_sql.sink.last_step.refusals import has_taken_keys, refuse
 from setu_sql.sink.migration import existing
 
@@ -26,13 +27,15 @@ def apply_in_order(group: Group) -> Mapping[str, Sequence[setu.Rejected]]:
         if group.dialect.suspend_foreign_keys is None and group.dialect.enforces_foreign_keys:
             _index_children(group, stack)
         _free_unique_keys(group)
+        moved = {each: list(moves(each)) for each in group.endings}
         refused = {
             ending.target.scope: rejects
-            for ending, rejects in refuse(group).items()
+            for ending, rejects in refuse(group, moved).items()
             if len(rejects) != ending.request.refused
         }
         if not refused:
             group.check_referrers()
+            _run(group, (), (move.vacate for each in moved.values() for move in each))
             _change(group)
     for each in () if refused else group.endings:
         if not each.request.discard:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
@@ -14,6 +14,7 @@ from setu_sql import messages
 from setu_sql.schema import Column
 from setu_sql.sink.last_step.ending import Ending
 from setu_sql.sink.last_step.group import Group
+from setu_sql.sink.last_step.moved_values import Move
 
 _MOST_ROWS, _MOST_GENERATIONS = 100_000, 1000
 _FEW = 1000
@@ -30,22 +31,24 @@ class Fault:
 
 
 def has_taken_keys(group: Group, ending: Ending) -> bool:
-    faults = _taken_keys(ending)
+    faults = _taken_keys(ending, ())
     return any(group.has_any(f"{ending.staged_rows} setu_c WHERE {f.where}") for f in faults)
 
 
-def refuse(group: Group) -> dict[Ending, list[setu.Rejected]]:
+def refuse(
+    group: Group, moves: Mapping[Ending, Sequence[Move]]
+) -> dict[Ending, list[setu.Rejected]]:
     """Take them out of staging, and then the rows that referred to them.
 
     Rows that are to replace a table's have no quarantine: one of them stops the run.
     """
     refused: dict[Ending, list[setu.Rejected]] = {e: [] for e in group.endings if e.brings_rows}
-    for generation in range(_MOST_GENERATIONS):
+    for _ in range(_MOST_GENERATIONS):
         last = None
         for ending, rejects in refused.items() if group.keys else ():
             few = not ending.replaces and group.count(f"{ending.staged_rows} LIMIT {_FEW}") < _FEW
             group.session.tune_joins(few and not any(each.deletes for each in refused))
-            for fault in _faults(group, ending, first=not generation):
+            for fault in _faults(group, ending, moves[ending]):
                 rows = f"{ending.staged_rows} setu_c WHERE {fault.where}"
                 if not (count := group.count(rows)):
                     continue
@@ -66,29 +69,29 @@ def _stop(ending: Ending, fault: Fault, rows: str) -> setu.ConstraintError:
     )
 
 
-def _faults(group: Group, ending: Ending, first: bool) -> Iterator[Fault]:
-    if first and not ending.replaces:
-        yield from _taken_keys(ending)
+def _faults(group: Group, ending: Ending, moves: Sequence[Move]) -> Iterator[Fault]:
+    if not ending.replaces:
+        yield from _taken_keys(ending, moves)
     for key in group.keys_from(ending):
         whole_rows = ending.replaces or not ending.key
         if key.readable and (whole_rows or ending.brings(key.columns)):
             yield Fault(key.columns, group.is_orphan(key, "setu_c"), messages.no_parent(key))
 
 
-def _taken_keys(ending: Ending) -> Iterator[Fault]:
+def _taken_keys(ending: Ending, moves: Sequence[Move]) -> Iterator[Fault]:
     dialect, key = ending.session.dialect, tuple(column.name for column in ending.key)
 
     def same(names: Sequence[str]) -> str:
         return " AND ".join(f"t.{name} = setu_c.{name}" for name in map(dialect.quote, names))
 
-    for names in dict.fromkeys(index.columns for index in ending.table.indexes if index.unique):
-        if ending.brings(names) and not (key and set(key) <= set(names)):
-            other = f" AND NOT ({same(key)})" if key else ""
-            yield Fault(
-                tuple(dict.fromkeys([*names, *key])),
-                f"EXISTS (SELECT 1 FROM {ending.rows} t WHERE {same(names)}{other})",
-                f"{', '.join(names)}: the target already has a row with this unique key",
-            )
+    for names in ending.other_unique_keys:
+        other = f" AND NOT ({same(key)})" if key else ""
+        other += f" AND NOT {ending.is_listed('t')}" * any(m.columns == names for m in moves)
+        yield Fault(
+            tuple(dict.fromkeys([*names, *key])),
+            f"EXISTS (SELECT 1 FROM {ending.rows} t WHERE {same(names)}{other})",
+            f"{', '.join(names)}: the target already has a row with this unique key",
+        )
     direct = replace(ending.layout, target=replace(ending.target, staged=False))
     if direct.may_collide(ending.table) and direct.trusts_stored_keys():
         differs = dialect.differs([column for column in ending.key if column.loose])
