@@ -111,13 +111,14 @@ class _Reader:
         name = Name(None, plain)
         statement = rows(self.connection, f"SHOW CREATE TABLE {SQL.quote(name)}")[0][1]
         table = parsing.parse_table(name, statement, self.columns[plain])
-        body = words("mysql", statement).group()
+        said = words("mysql", statement)
+        body, collation = said.group(), said.after("COLLATE =").key(0)
         counted = {column.name for column in table.columns if column.identity}
         # InnoDB orders the rows by the first key, and an auto-increment column must begin one.
         first = next((i for i in table.indexes if i.parts[0].column in counted), None)
         key = table.copy_to(name).key
         kept, later = [], []
-        for element, text in zip(body.items(), _lines(body.items()), strict=True):
+        for element, text in zip(body.items(), _lines(body.items(), collation), strict=True):
             index = parsing.parse_index(element) if parsing.is_index(element) else None
             if index and index.name and index != first and not (key and index.columns == key):
                 later.append((index, index.name, text))
@@ -266,8 +267,12 @@ def _collating(collation: str) -> str:
     return f"SET SESSION collation_connection = {SQL.literal(collation)}"
 
 
-def _lines(elements: list[Words]) -> Iterator[str]:
+def _lines(elements: list[Words], collation: str) -> Iterator[str]:
     """Each element's text, with the end of a /*!80023 comment */ that closes it."""
     for element in elements:
-        closed = element[0].statement.startswith(" */", element[-1].end)
-        yield element.text + " */" * closed
+        text, at = element.text, element.find("COLLATE")
+        if at and element.key(at) == collation and not element.has("CHARACTER SET"):
+            # It is the table's; given again, it would become the column's own.
+            start, end = (word.end - element[0].start for word in (element[at - 2], element[at]))
+            text = text[:start] + text[end:]
+        yield text + " */" * element[0].statement.startswith(" */", element[-1].end)

@@ -162,7 +162,9 @@ class Tables:
             if inherits and not column.local:
                 default = column.default and not column.generated
                 settings += [f"DEFAULT {column.default}"] * bool(default)
-                settings += ["NOT NULL"] * column.required
+                above = (each for parent in table.parents for each in self.columns[parent])
+                inherited = any(each.required and each.name == column.name for each in above)
+                settings += ["NOT NULL"] * (column.required and not inherited)
             for setting in settings:
                 yield f"ALTER TABLE ONLY {table.quoted} ALTER {column.quoted} SET {setting}"
         if identity := {"f": "FULL", "n": "NOTHING"}.get(table.replica_identity):

@@ -255,7 +255,7 @@ class Operators(Conversions, ABC):
 
     def _cast(self, node: exp.Cast) -> Value:
         value, to = self.value(node.this), node.to
-        if to.is_type("character_set", "char") and self.source == "mysql" and not to.expressions:
+        if to.this.name in ("CHARACTER_SET", "CHAR") and self.source == "mysql" and not to.expressions:
             return self.to(value, TEXT)
         is_zoned = to.is_type("timestamptz") and self.source == "postgres"
         wanted = replace(parse_type(to.sql("postgres")), zoned=is_zoned)

@@ -86,9 +86,7 @@ class Translator(Operators):
             case exp.Extract() if node.name.lower() in _FIELDS:
                 return self._field(node.name.lower(), node.expression)
             case exp.DateDiff() if self.source == "mysql":
-                a, b = (self.to(self._local(each), DATE) for each in (node.this, node.expression))
-                days = f"CAST(julianday({a}) - julianday({b}) AS INTEGER)"
-                return Value(self.pick(f"({a} - {b})", None, days, ""), INTEGER)
+                return self._days_between(node.this, node.expression)
             case exp.TimeToStr() if self.use != "stored" or self.target != "postgres":
                 return self._formatted(node)
         return None
@@ -109,6 +107,13 @@ class Translator(Operators):
         if value.type.zoned and self.target == "postgres" and self.use == "stored":
             raise Untranslatable("it depends on the session's time zone")
         return replace(value, type=naive)
+
+    def _days_between(self, later: Node, earlier: Node) -> Value:
+        year_zero = any(each.this == "0000-01-01" for each in earlier.find_all(exp.Literal))
+        start = self.string("0001-01-01") if year_zero else self._local(earlier)  # from TO_DAYS
+        a, b = self.to(self._local(later), DATE), self.to(start, DATE)
+        sqlite = f"CAST(julianday({a}) - julianday({b}) AS INTEGER)"
+        return Value(self.pick(f"{a} - {b}", None, sqlite, "") + " + 365" * year_zero, INTEGER, True)
 
     def _field(self, name: str, node: Node) -> Value:
         value = self._local(node).sql
@@ -166,7 +171,7 @@ class Translator(Operators):
                 )
             case exp.DPipe():
                 return self._joined([self.as_type(each, TEXT) for each in node.flatten()])
-            case exp.Concat():
+            case exp.Concat() if not isinstance(node, exp.ConcatWs):
                 texts = [self.as_type(each, TEXT) for each in node.expressions]
                 if self.source != "mysql":  # where alone a NULL makes the whole NULL
                     texts = [
@@ -261,8 +266,8 @@ class Translator(Operators):
         null = "'null'" if self.source == "mysql" else "NULL"
         sql = self.pick(
             f"coalesce({value} #>> {steps}, CAST({value} #> {steps} AS text))",
-            f"CASE WHEN json_type(json_extract({path})) <> 'NULL'"
-            f" THEN json_unquote(json_extract({path})) END",
+            f"CASE WHEN CAST(json_extract({path}) AS char) <> 'null'"
+            f" THEN CAST(json_unquote(json_extract({path})) AS char) END",
             f"CASE json_type({path}) WHEN 'null' THEN {null} WHEN 'true' THEN 'true'"
             f" WHEN 'false' THEN 'false' ELSE CAST(json_extract({path}) AS TEXT) END",
             "",
