@@ -24,7 +24,10 @@ EVERYWHERE = [
     *("u IS NOT NULL", "f AND a > 0 OR b = 3", "f = true", "f IS TRUE", "d > '2024-01-01'"),
     *("m <= '2024-01-01 00:00:00'", "m < CURRENT_TIMESTAMP", "d < CURRENT_DATE", "date(m)"),
     *("CASE WHEN a > 0 THEN 'up' WHEN a < 0 THEN s END", "CASE b WHEN 2 THEN p ELSE 0 END"),
-    *("(SELECT max(x.a) FROM t x WHERE x.id < t.id)", "EXISTS (SELECT 1 FROM t x WHERE x.b = t.id)"),
+    *(
+        "(SELECT max(x.a) FROM t x WHERE x.id < t.id)",
+        "EXISTS (SELECT 1 FROM t x WHERE x.b = t.id)",
+    ),
     *("id IN (SELECT b FROM t)", "row_number() OVER (ORDER BY a)", "sum(p) OVER (PARTITION BY f)"),
     "rank() OVER (ORDER BY b DESC)",
 ]
@@ -32,7 +35,11 @@ OWN = {
     "postgres": [
         *("s || u", "concat(s, a)", "s ILIKE 'a%'", r"s LIKE '%\_\%%'", "greatest(a, b)"),
         *("p::integer", "a::numeric / 4", "a::text", "extract(year FROM d)", "j ->> 'k'"),
-        *("a IS DISTINCT FROM 7", "to_char(m, 'YYYY-MM-DD HH24:MI')", "m > now() - interval '1 day'"),
+        *(
+            "a IS DISTINCT FROM 7",
+            "to_char(m, 'YYYY-MM-DD HH24:MI')",
+            "m > now() - interval '1 day'",
+        ),
         *("concat_ws('-', s, u)", "left(s, 2)", "s::varchar(2)", "f::integer"),
     ],
     "mysql": [
@@ -57,7 +64,14 @@ QUERIES = [
     "WITH big AS (SELECT id, a FROM t WHERE a > 0) SELECT DISTINCT big.a FROM big JOIN t USING (id)",
 ]
 UNSURE = {
-    "postgres": ["date_trunc('week', m)", "d + 1", "p::float::integer", r"s ~ '\mA'", "j::text", "m::text"],
+    "postgres": [
+        "date_trunc('week', m)",
+        "d + 1",
+        "p::float::integer",
+        r"s ~ '\mA'",
+        "j::text",
+        "m::text",
+    ],
     "mysql": ["s + 1", "s = 0", "soundex(s)", "week(d)", "substr(s, -1)", "d + 1", "a & 1"],
     "sqlite": ["s + 1", "typeof(a)", "a = 'x'", "julianday(d)", "s GLOB 'a*'", "j ->> '$.k'"],
 }
@@ -87,7 +101,9 @@ def test_a_view_gives_the_same_rows_or_is_listed(database, first, second):
     source.script(";".join([table, ROWS, *(f"CREATE VIEW {v} AS {q}" for v, q in views.items())]))
     left_out = source.make(target)
     target(ROWS)
-    listed = {views[n.removeprefix("public.")]: e.reason for (k, n), e in left_out.items() if k == "view"}
+    listed = {
+        views[n.removeprefix("public.")]: e.reason for (k, n), e in left_out.items() if k == "view"
+    }
     assert {query: why for query, why in listed.items() if query in sure} == {}
     assert [query for query in unsure if query not in listed] == []
     both = ((q, results(source, v), results(target, v)) for v, q in views.items() if q in sure)

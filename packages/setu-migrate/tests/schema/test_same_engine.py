@@ -12,7 +12,10 @@ from setu_migrate import schema
 
 def dump(database):
     if database.engine == "sqlite":
-        return [sorted(database("SELECT name, sql FROM sqlite_master")), database("PRAGMA user_version")]
+        return [
+            sorted(database("SELECT name, sql FROM sqlite_master")),
+            database("PRAGMA user_version"),
+        ]
     if database.engine == "mysql":
         named = [(kind.split()[-1], name) for name, kind in database("SHOW FULL TABLES")]
         for kind in ("FUNCTION", "PROCEDURE"):
@@ -34,7 +37,9 @@ def test_postgres_comes_out_as_pg_dump_shows_it(database):
     assert {kind for kind, _ in source.make(target)} == {"grant"}
     assert dump(target) == dump(source)
     assert target("SELECT nextval('invoices'), nextval('readings_id_seq')") == [(75, 4)]
-    assert target("SELECT has_function_privilege('public', 'next_code(codes)', 'EXECUTE')") == [(False,)]
+    assert target("SELECT has_function_privilege('public', 'next_code(codes)', 'EXECUTE')") == [
+        (False,)
+    ]
 
 
 def test_mysql_comes_out_as_it_shows_itself(database):
@@ -51,7 +56,10 @@ def test_sqlite_keeps_its_statements(database):
 
 @pytest.mark.parametrize("engine", ["postgres", "mysql", "sqlite"])
 def test_a_stored_plan_can_be_repeated_and_undone(database, engine):
-    source, target = database(engine, admin=engine == "mysql"), database(engine, admin=engine == "mysql")
+    source, target = (
+        database(engine, admin=engine == "mysql"),
+        database(engine, admin=engine == "mysql"),
+    )
     empty, plan = dump(target), source.load("everything").plan(target)
     stored = TypeAdapter(schema.Plan)
     assert stored.validate_json(stored.dump_json(plan)) == plan
@@ -78,7 +86,9 @@ def test_a_type_is_overridden_with_the_columns_that_refer_to_it(database, engine
     )
     source.make(target, {"a.code": "varchar(9)", "smallint": "bigint"})
     made = schema.read_schema(engine, target.connection)
-    declared = [c.declared.replace("character varying", "varchar") for t in made.tables for c in t.columns]
+    declared = [
+        c.declared.replace("character varying", "varchar") for t in made.tables for c in t.columns
+    ]
     assert sorted(declared) == ["bigint", "varchar(9)", "varchar(9)"]
     target("INSERT INTO a (code) VALUES ('123456789')")
     assert target("SELECT n FROM a") == [(3,)]
@@ -109,9 +119,13 @@ def test_what_needs_an_unchosen_table_is_listed(database, engine):
     )
     target = database("postgres")
     left_out = source.make(target, wanted=lambda name: name.name != "a")
-    lacking = {name.removeprefix("public.") for (_, name), e in left_out.items() if "needs" in e.reason}
+    lacking = {
+        name.removeprefix("public.") for (_, name), e in left_out.items() if "needs" in e.reason
+    }
     assert lacking == {"b.to_a", "v", "w"}
-    made = "SELECT table_name FROM information_schema.tables WHERE table_schema = 'public' ORDER BY 1"
+    made = (
+        "SELECT table_name FROM information_schema.tables WHERE table_schema = 'public' ORDER BY 1"
+    )
     assert target(made) == [("b",), ("x",)]
 
 
@@ -137,5 +151,8 @@ def test_what_a_postgres_user_cannot_make_is_listed(database):
     left_out = source.make(target)
     assert "permission denied" in left_out["extension", "pg_buffercache"].reason
     assert left_out["publication", "news"].original == "CREATE PUBLICATION news FOR TABLE public.t"
-    assert left_out["grant", "PUBLIC on public.t"].original == "GRANT SELECT ON TABLE public.t TO PUBLIC"
+    assert (
+        left_out["grant", "PUBLIC on public.t"].original
+        == "GRANT SELECT ON TABLE public.t TO PUBLIC"
+    )
     assert "grant SELECT" in left_out["next value", "public.t_id_seq"].reason

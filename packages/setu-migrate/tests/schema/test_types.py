@@ -41,7 +41,7 @@ TYPES = {
         ("time", "'-838:59:59'", "interval", "TEXT"),
         ("datetime", "'9999-12-31'", "timestamp(0) without time zone", "TIMESTAMP"),
         ("timestamp(6)", "'2030-01-01'", "timestamp with time zone", "TIMESTAMPTZ"),
-        ("json", "'{\"bb\": [1.5], \"a\": null}'", "jsonb", "JSON_TEXT"),
+        ("json", '\'{"bb": [1.5], "a": null}\'', "jsonb", "JSON_TEXT"),
         ("set('a','b')", "'a,b'", "text", "TEXT"),
         (f"enum('{'x' * 70}')", "1", "text", "TEXT"),
         ("point", "point(1, 2)", "bytea", "BLOB"),
@@ -64,7 +64,7 @@ TYPES = {
         ("timestamptz(3)", "'2100-01-01 00:00+05'", "datetime(3)", "TIMESTAMPTZ"),
         ("interval", "'1 month'", "longtext", "TEXT"),
         ("uuid", "gen_random_uuid()", "char(36)", "UUID_TEXT"),
-        ("jsonb", "'{\"bb\": [1.5], \"a\": null}'", "json", "JSON_TEXT"),
+        ("jsonb", '\'{"bb": [1.5], "a": null}\'', "json", "JSON_TEXT"),
         ("integer[]", "'{1,2}'", "longtext", "TEXT"),
         ("inet", "'10.0.0.1'", "longtext", "TEXT"),
     ],
@@ -101,7 +101,9 @@ def test_each_type_holds_its_values(database, first, second):
     source(f"INSERT INTO t VALUES (1, {', '.join(case[1] for case in cases)})")
     assert source.migrate(target)["status"] == "equal"
     made = columns(target, "t")
-    assert [(*c[:2], made[f"c{n}"]) for n, c in enumerate(cases)] == [(*c[:2], c[place]) for c in cases]
+    assert [(*c[:2], made[f"c{n}"]) for n, c in enumerate(cases)] == [
+        (*c[:2], c[place]) for c in cases
+    ]
 
 
 def test_an_unsigned_id_stays_an_integer_and_so_does_what_refers_to_it(database):
@@ -140,7 +142,12 @@ def test_long_text_keys_stay_unique_in_mysql(database):
         "CREATE INDEX ON b (z); INSERT INTO a VALUES ('x', 'y', repeat('u', 900))"
     )
     assert {kind for kind, _ in source.make(target)} == {"grant"}
-    assert columns(target, "a") == {"x": "varchar(384)", "y": "varchar(384)", "url": "longtext", "name": "varchar(768)"}
+    assert columns(target, "a") == {
+        "x": "varchar(384)",
+        "y": "varchar(384)",
+        "url": "longtext",
+        "name": "varchar(768)",
+    }
     insert = "INSERT INTO a (x, y, url) VALUES ('{}', 'y', concat(repeat('u', 900), '{}'))".format
     target(insert("x", 1)), target(insert("X", 2)), target(insert("x ", 3))
     assert "Duplicate" in target.refuses(insert("z", 1))
@@ -160,7 +167,9 @@ def test_names_that_clash_or_are_too_long_are_changed_and_said(database):
     source.make(target)
     assert [*plan.tables[0].renamed.values()] == [*columns(target, "a")]
     assert "a.xmin is named xmin_2" in plan.notes
-    names = {name for (name,) in target("SELECT indexname FROM pg_indexes WHERE schemaname = 'public'")}
+    names = {
+        name for (name,) in target("SELECT indexname FROM pg_indexes WHERE schemaname = 'public'")
+    }
     assert len(names) == 4
     assert {"a_b", "b_b"} < names
     assert "check" in target.refuses("INSERT INTO a VALUES (2, 0, 1)")

@@ -190,6 +190,7 @@ class Across:
             if column.generated:
                 parts = self._translator(table, "stored")
                 generated = self._stored(parts, column.generated, column.type).sql
+                self._caveats("generated column", label, parts.caveats, column.original)
             elif column.default:
                 value = self._stored(
                     self._translator(table, "default"), column.default, column.type
@@ -250,6 +251,8 @@ class Across:
             self.report.leave(kind, label, error, index.original)
             return
         self._particulars(kind, label, index.particulars, index.original)
+        if kind != "index":
+            self._caveats(kind, label, translator.caveats, index.original)
         columns = () if kind == "primary key" else (part.column for part in parts)
         name = self._name(named, kind, index.name, *columns)
         if kind != "index" and self.target.engine == "postgres":  # it is a constraint too
@@ -261,17 +264,21 @@ class Across:
             reason = f"the {kind} is carried without {', '.join(lost)}"
             self.report.leave(f"{kind} option", label, reason, original)
 
+    def _caveats(self, kind: str, label: object, caveats: set[str], original: str) -> None:
+        if caveats:
+            reason = f"the {kind} is carried, but {' and '.join(sorted(caveats))}"
+            self.report.leave("collation", label, reason, original)
+
     def _check(self, table: Table, named: Table, check: Check) -> Iterator[Check]:
+        label, parts = f"{table.name}.{check.name or 'check'}", self._translator(table, "check")
         try:
             if not check.valid:
                 raise Untranslatable("the source's rows need not satisfy it")
-            node = parse(check.expression, self.schema.engine)
-            condition = self._translator(table, "check").condition(node).sql
+            condition = parts.condition(parse(check.expression, self.schema.engine)).sql
         except Untranslatable as error:
-            self.report.leave(
-                "check", f"{table.name}.{check.name or 'check'}", error, check.original
-            )
+            self.report.leave("check", label, error, check.original)
         else:
+            self._caveats("check", label, parts.caveats, check.original)
             yield replace(check, name=self._name(named, "check", check.name), expression=condition)
 
     def _foreign_keys(self, name: Name, made: Mapping[Name, Table]) -> Iterator[ForeignKey]:
@@ -331,17 +338,15 @@ class Across:
         query, sql = Query(self.schema.engine, self.target.engine, self.relations), self.target.sql
         try:
             text, types = query.translate(view.query)
+            if len(types) != len(view.columns):
+                raise Untranslatable("its columns could not be told")
         except Untranslatable as error:
             self.report.leave("view", view.name, error, view.original)
             return []
         self._relate(view.name, dict(zip(view.columns, types, strict=True)))
-        lost = (*view.particulars, *["its comment"] * bool(view.comment))
-        self._particulars(
-            "view", view.name, lost + ("MATERIALIZED",) * view.materialized, view.original
-        )
-        if query.collated:
-            reason = "the view sorts or groups text exactly, and no longer as the source does"
-            self.report.leave("collation", view.name, reason, view.original)
+        lost = (*view.particulars, *["MATERIALIZED"] * view.materialized)
+        self._particulars("view", view.name, lost, view.original)
+        self._caveats("view", view.name, query.caveats, view.original)
         name, columns = self.names[view.name], self.relations[view.name].columns.values()
         create = f"CREATE VIEW {sql.quote(name)} ({sql.names(c for c, _ in columns)}) AS {text}"
         step = sql.relation_step(

@@ -171,7 +171,6 @@ class View:
     query: str
     original: str
     materialized: bool = False
-    comment: str | None = None
     particulars: tuple[str, ...] = ()
 
 

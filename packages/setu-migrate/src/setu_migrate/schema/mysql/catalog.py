@@ -23,15 +23,16 @@ from setu_sql.connection import Connection, rows
 SQL = Sql("mysql")
 _RELATIONS = """
 SELECT table_name, table_type = 'VIEW' FROM information_schema.tables
-WHERE table_schema = DATABASE() ORDER BY table_name
+WHERE table_schema = DATABASE() AND table_type <> 'SEQUENCE' ORDER BY table_name
+"""
+# Only MariaDB has these.
+_UNCARRIED = """
+SELECT table_name, table_type FROM information_schema.tables
+WHERE table_schema = DATABASE() AND table_type IN ('SEQUENCE', 'SYSTEM VERSIONED') ORDER BY 1
 """
 _COLUMNS = """
 SELECT table_name, column_name, collation_name FROM information_schema.columns
 WHERE table_schema = DATABASE() ORDER BY table_name, ordinal_position
-"""
-_READS = """
-SELECT view_name, table_name FROM information_schema.view_table_usage
-WHERE view_schema = DATABASE() AND table_schema = DATABASE() ORDER BY 1, 2
 """
 _ROUTINES = """
 SELECT LOWER(routine_type), routine_name FROM information_schema.routines
@@ -85,6 +86,7 @@ class _Reader:
         for table, column, collation in rows(connection, _COLUMNS):
             self.columns[table][column] = collation
         self.definitions: list[Definition] = []
+        self.indexes: dict[Name, list[str]] = defaultdict(list)
         self.native: list[LeftOut] = []
         self.left_out: list[LeftOut] = []
 
@@ -94,6 +96,10 @@ class _Reader:
         self.programs()
         views = tuple(self.views())
         self.grants()
+        for name, type in rows(self.connection, _UNCARRIED):
+            text = rows(self.connection, f"SHOW CREATE TABLE {SQL.quote(name)}")[0][1]
+            kind = "sequence" if type == "SEQUENCE" else "history"
+            self.left_out.append(LeftOut(kind, name, "Setu does not carry this of MariaDB", text))
         counters = (
             Counter(t.name, t.name, c.name) for t in tables for c in t.columns if c.identity
         )
@@ -130,11 +136,13 @@ class _Reader:
         made = SQL.relation_step("table", name, SQL.create_table(name, kept) + options)
         self.definitions.append(Definition("before", made))
         for index, called, text in later:
-            self.definitions.append(Definition("after", index_step(name, index.kind, called, text)))
+            step = index_step(name, index.kind, called, text)
+            self.definitions.append(Definition("after", step))
+            self.indexes[name].append(step.name)
         for column in table.columns:
-            if words("mysql", column.original).has("INVISIBLE"):
-                label = f"{name}.{column.name}"
-                self.native.append(model.native_only("invisibility", label, column.original))
+            own, label = words("mysql", column.original), f"{name}.{column.name}"
+            for option in filter(own.has, ("INVISIBLE", "ZEROFILL", "SRID")):
+                self.native.append(model.native_only(f"{option} option", label, column.original))
         return table
 
     def foreign_keys(self, table: Table) -> Table:
@@ -147,31 +155,28 @@ class _Reader:
             spelled = {column.lower(): column for column in self.columns[parent.name]}
             key = replace(key, parent_columns=tuple(spelled[c.lower()] for c in key.parent_columns))
             kept.append(key)
-            indexes = tuple(
-                each.step.name
-                for each in self.definitions
-                if each.step.table in (table.name, parent) and each.step.kind != "foreign key"
-            )
+            indexes = tuple(dict.fromkeys(self.indexes[table.name] + self.indexes[parent]))
             step = foreign_key_step(table.name, key, key.original, indexes)
             self.definitions.append(Definition("after", step))
         return replace(table, foreign_keys=tuple(kept))
 
     def views(self) -> Iterator[View]:
-        reads: dict[str, list[str]] = {name: [] for name, view in self.is_view.items() if view}
-        for view, table in rows(self.connection, _READS):
-            reads.get(view, []).append(table)
+        views = (name for name, is_view in self.is_view.items() if is_view)
+        shown = {name: each for name in views if (each := self.show("view", name, 1, "SHOW VIEW"))}
+        statements = {name: self.portable(each[1]) for name, each in shown.items()}
+        reads = {
+            name: sorted(_sources(statement) & self.columns.keys() - {name})
+            for name, statement in statements.items()
+        }
         made = {name for name, view in self.is_view.items() if not view}
         for plain in (name for name in TopologicalSorter(reads).static_order() if name in reads):
-            name, shown = Name(None, plain), self.show("view", plain, 1, "SHOW VIEW")
-            if shown is None:
-                continue
-            statement = self.portable(shown[1])
+            name, statement = Name(None, plain), statements[plain]
             if missing := next((each for each in reads[plain] if each not in made), None):
                 self.left_out.append(model.unselected("view", name, missing, statement))
                 continue
             made.add(plain)
             needs = tuple(f"view {each}" for each in reads[plain] if each in reads)
-            step = SQL.relation_step("view", name, _collating(shown[3]), statement)
+            step = SQL.relation_step("view", name, _collating(shown[plain][3]), statement)
             self.define("after", replace(step, needs=needs))
             query = words("mysql", statement).after("AS")
             checked = query.has("CHECK OPTION")
@@ -261,6 +266,16 @@ class _Reader:
             if held.isdisjoint((*needed, "ALL PRIVILEGES")):
                 reason = f"the source's user cannot see if there are any; grant it {needed[0]}"
                 self.left_out.append(LeftOut(kind, f"any in {self.database}", reason, ""))
+
+
+def _sources(view: str) -> set[str]:
+    """The server writes each table of a view after FROM or JOIN."""
+    tokens = Words(words("mysql", view).flat())
+    return {
+        token.name
+        for at, token in enumerate(tokens)
+        if tokens.key(at - 1) in ("FROM", "JOIN", "STRAIGHT_JOIN") and tokens.key(at + 1) != "."
+    }
 
 
 def _collating(collation: str) -> str:

@@ -29,6 +29,7 @@ _AFTER_DEFAULT = (
     "COMMENT",
     "INVISIBLE",
     "COLUMN_FORMAT",
+    "CHECK",
     "STORAGE",
     "SRID",
 )
@@ -43,7 +44,7 @@ def is_foreign_key(element: Words) -> bool:
 
 
 def is_index(element: Words) -> bool:
-    return not is_column(element) and element.key(0) != "CONSTRAINT"
+    return element.key(0) in ("PRIMARY", "UNIQUE", "KEY", "FULLTEXT", "SPATIAL")
 
 
 def parse_table(name: Name, statement: str, collations: dict[str, str]) -> Table:
@@ -56,11 +57,7 @@ def parse_table(name: Name, statement: str, collations: dict[str, str]) -> Table
         name,
         columns,
         tuple(parse_index(each) for each in elements if is_index(each)),
-        tuple(
-            Check(each[1].name, each.group().text, each.text, not each.has("NOT ENFORCED"))
-            for each in elements
-            if each.key(0) == "CONSTRAINT" and each.key(2) == "CHECK"
-        ),
+        tuple(_check(each) for each in elements if each.has("CHECK")),
         tuple(_foreign_key(each) for each in elements if is_foreign_key(each)),
         own_comment(comment[0].mysql_string) if comment else None,
         _partitioning(options.after("PARTITION BY"), spelled),
@@ -77,6 +74,8 @@ def _column(table: Name, said: Words, collations: dict[str, str]) -> Column:
     type, remark = meant(
         parse_type(declared, collation), comment[0].mysql_string if comment else ""
     )
+    if type.kind == "enum" and said.has("NOT NULL") and not (default or generated):
+        default = said[2].items()[0].text  # even a strict MySQL takes the first label
     return Column(
         said[0].name,
         type,
@@ -111,6 +110,11 @@ def parse_index(said: Words) -> Index:
         method=first.lower() if first in ("FULLTEXT", "SPATIAL") else None,
         particulars=tuple(word for word in ("INVISIBLE", "COMMENT") if said.has(word)),
     )
+
+
+def _check(said: Words) -> Check:
+    name = None if is_column(said) else said[1].name  # MariaDB keeps some with their column
+    return Check(name, said.after("CHECK")[0].text, said.text, not said.has("NOT ENFORCED"))
 
 
 def _foreign_key(said: Words) -> ForeignKey:

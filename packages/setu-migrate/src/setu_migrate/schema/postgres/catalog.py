@@ -130,7 +130,6 @@ class _Reader:
                     view.query,
                     self.objects["pg_class", view.oid].step.sql[0],
                     view.kind == "m",
-                    view.comment,
                     (view.options,) if view.options else (),
                 )
                 for view in made
@@ -390,8 +389,16 @@ class _Reader:
                 yield made.listed("its columns take its type, default and checks instead")
             elif not described:
                 yield model.native_only(kind, made.label, made.listed().original)
+            elif kind != "table":
+                comments = (each for each in step.sql if each.startswith("COMMENT ON "))
+                yield from (model.native_only("comment", made.label, each) for each in comments)
         for oid in sorted(self.chosen):
             table, name = self.tables.relations[oid], self.tables.name(oid)
+            if table.kind == "r" and (table.options or table.unlogged):
+                storage = ["UNLOGGED"] * table.unlogged + [f"WITH ({table.options})"] * bool(
+                    table.options
+                )
+                yield model.native_only("storage", name, " ".join(storage))
             if table.parents and not table.is_partition:
                 parents = ", ".join(self.tables.relations[each].quoted for each in table.parents)
                 yield model.native_only("inheritance", name, f"INHERITS ({parents})")

@@ -93,7 +93,6 @@ SELECT indrelid AS table, relname AS name, indisprimary AS primary, indisunique 
     ARRAY[CASE WHEN indnatts > indnkeyatts THEN 'INCLUDE' END,
         CASE WHEN NOT indimmediate THEN 'DEFERRABLE' END,
         CASE amname WHEN 'hash' THEN 'USING hash' END,
-        CASE WHEN obj_description(indexrelid, 'pg_class') IS NOT NULL THEN 'COMMENT' END,
         CASE WHEN (to_jsonb(x) ->> 'indnullsnotdistinct')::bool THEN 'NULLS NOT DISTINCT' END]
     || ARRAY(SELECT opcname::text FROM pg_opclass WHERE oid = ANY(indclass) AND NOT opcdefault)
     || ARRAY(
@@ -106,8 +105,7 @@ WHERE indrelid >= 16384 AND indisvalid ORDER BY NOT indisprimary, relname
 """
 _CONSTRAINTS = """
 SELECT conrelid AS table, contypid AS domain, conname AS name, contype AS kind,
-    pg_get_constraintdef(oid) AS original, convalidated AS valid, confrelid AS parent,
-    obj_description(oid, 'pg_constraint') AS comment
+    pg_get_constraintdef(oid) AS original, convalidated AS valid, confrelid AS parent
 FROM pg_constraint WHERE oid >= 16384 AND contype IN ('c', 'f') AND conparentid = 0 ORDER BY conname
 """
 
@@ -250,7 +248,6 @@ class Tables:
         particulars = [
             *(phrase for phrase in ("MATCH FULL", "NOT ENFORCED") if said.has(phrase)),
             *(f"SET {each.cut(0, 2).text}" for each in events if each.key(1).startswith("(")),
-            *["COMMENT"] * bool(key.comment),
         ]
         deferral = "DEFERRABLE" * said.has("DEFERRABLE")
         return ForeignKey(

@@ -45,10 +45,13 @@ class _Reader:
 
     def schema(self) -> Schema:
         tables = list(self.tables())
+        parents = {key.parent.name.lower() for table in tables for key in table.foreign_keys}
         for name, on, sql in self.of_tables("index"):
             kind = "unique key" if words("sqlite", sql).key(1) == "UNIQUE" else "index"
+            step = SQL.table_step(kind, on, name, f"DROP INDEX {SQL.quote(name)}", sql)
+            # A foreign key is an error for as long as its parent lacks the key.
             self.define(
-                "after", SQL.table_step(kind, on, name, f"DROP INDEX {SQL.quote(name)}", sql)
+                "before" if kind != "index" and on.name.lower() in parents else "after", step
             )
         views = tuple(self.views())
         for name, on, sql in self.of_tables("trigger"):

@@ -43,6 +43,8 @@ _COMPARISONS: dict[type[Node], str] = {
     exp.GTE: ">=",
 }
 _ARITHMETIC: dict[type[Node], str] = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*"}
+UNFORESEEN = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
+"""From a tree of a shape that is not expected here. It is listed, and the migration goes on."""
 _UNITS = ("second", "minute", "hour", "day", "month", "year")
 # Escapes, groups and classes that POSIX and ICU do not read alike.
 _OWN_REGEX = re.compile(r"\\[^\Wdsw]|\(\?|\[\[:[<>]|\[\[[.=]|&&|--|[*+?}]\+")
@@ -59,8 +61,8 @@ def parse(text: str, engine: Engine) -> Node:
 class Operators(Conversions, ABC):
     column: Callable[[exp.Column], Value]
     subquery: Callable[[Node], tuple[str, list[Type]]] | None = None
-    collated: list[str] = field(default_factory=list)
-    """Gains each part whose result depends on a collation that is not carried."""
+    caveats: set[str] = field(default_factory=set)
+    """Gains each way in which the result depends on a collation that is not carried."""
 
     @abstractmethod
     def call(self, node: Node) -> Value:
@@ -95,10 +97,16 @@ class Operators(Conversions, ABC):
             raise Untranslatable(f"each engine compares {type.name or 'JSON'} in its own way")
         by_label = type.kind == "enum" and "sqlite" in (self.source, self.target) and not equal
         if (type.ignores_case and type.kind == "text") or by_label:
-            self.collated.append(value.sql)
+            self.caveats.add("it sorts or groups text by its exact letters")
         return self.to(value, type) if type.kind == "decimal" and not equal else value
 
     def value(self, node: Node) -> Value:
+        try:
+            return self._value(node)
+        except UNFORESEEN:
+            raise self.unknown(node) from None
+
+    def _value(self, node: Node) -> Value:
         match node:
             case exp.Paren():
                 return self.value(node.this)
@@ -254,8 +262,14 @@ class Operators(Conversions, ABC):
         return Value(f"CASE {' '.join(whens)} ELSE {results[-1].sql} END", type)
 
     def _cast(self, node: exp.Cast) -> Value:
+        if isinstance(node.this, exp.Array) and not node.this.expressions:
+            return self.string("{}")
         value, to = self.value(node.this), node.to
-        if to.this.name in ("CHARACTER_SET", "CHAR") and self.source == "mysql" and not to.expressions:
+        if (
+            to.this.name in ("CHARACTER_SET", "CHAR")
+            and self.source == "mysql"
+            and not to.expressions
+        ):
             return self.to(value, TEXT)
         is_zoned = to.is_type("timestamptz") and self.source == "postgres"
         wanted = replace(parse_type(to.sql("postgres")), zoned=is_zoned)

@@ -70,8 +70,10 @@ class Translator(Operators):
                 if local or not words[1:]
                 else None
             )
-        seconds = utc and isinstance(node, exp.TimeToStr) and node.text("format") == "%s"
-        if (seconds and self.value(node.this).clock) or (
+        form = node.text("format") if utc and isinstance(node, exp.TimeToStr) else ""
+        if re.fullmatch("%Y-%m-%d( %H:%M:%f|T%H:%M:%[Sf]Z?)", form) and self.value(node.this).clock:
+            return self._clock(Clock(True, as_text=False), moment)
+        if (form == "%s" and self.value(node.this).clock) or (
             name in ("unixepoch", "unix_timestamp") and [a.name for a in arguments] in ([], ["now"])
         ):
             self.now(Clock(True), moment)  # which refuses where the time may not be used
@@ -113,7 +115,9 @@ class Translator(Operators):
         start = self.string("0001-01-01") if year_zero else self._local(earlier)  # from TO_DAYS
         a, b = self.to(self._local(later), DATE), self.to(start, DATE)
         sqlite = f"CAST(julianday({a}) - julianday({b}) AS INTEGER)"
-        return Value(self.pick(f"{a} - {b}", None, sqlite, "") + " + 365" * year_zero, INTEGER, True)
+        return Value(
+            self.pick(f"{a} - {b}", None, sqlite, "") + " + 365" * year_zero, INTEGER, True
+        )
 
     def _field(self, name: str, node: Node) -> Value:
         value = self._local(node).sql
@@ -138,6 +142,8 @@ class Translator(Operators):
         match node:
             case exp.Lower() | exp.Upper():
                 value = self.as_type(node.this, TEXT)
+                if "sqlite" in (self.source, self.target):
+                    self.caveats.add(f"SQLite's {node.key}() changes only the letters A to Z")
                 return Value(f"{node.key}({value.sql})", value.type)
             case exp.Length():
                 value = self.value(node.this)
@@ -188,7 +194,9 @@ class Translator(Operators):
             case exp.MD5():
                 sql = f"md5({self.as_type(node.this, TEXT).sql})"
                 return Value(self.pick(sql, sql, None, "md5"), Type("text", 32))
-        if isinstance(node, exp.Uuid) or _named(node)[0] == "uuid_generate_v4":
+        name, arguments = _named(node)
+        packed = name == "uuid_to_bin" and isinstance(arguments[0], exp.Uuid)
+        if isinstance(node, exp.Uuid) or name == "uuid_generate_v4" or packed:
             sql = self.pick("gen_random_uuid()", "uuid()", _SQLITE_UUID, "")
             return Value(sql, Type("uuid")) if self.use in ("default", "view") else None
         return None

@@ -13,7 +13,7 @@ from sqlglot.optimizer.qualify import qualify
 from setu_migrate.schema.model import Type
 from setu_migrate.schema.plan import Engine, Name
 from setu_migrate.schema.sql import Sql
-from setu_migrate.schema.translate.expressions import Node, parse
+from setu_migrate.schema.translate.expressions import UNFORESEEN, Node, parse
 from setu_migrate.schema.translate.functions import Translator
 from setu_migrate.schema.translate.values import TEXT, UNKNOWN, Untranslatable, Value
 
@@ -39,7 +39,7 @@ class Query:
     target: Engine
     relations: Mapping[Name, Relation]
     reads: list[Relation] = field(default_factory=list)
-    collated: list[str] = field(default_factory=list)
+    caveats: set[str] = field(default_factory=set)
 
     def translate(self, text: str) -> tuple[str, list[Type]]:
         tree = parse(text, self.source)
@@ -73,6 +73,8 @@ class Query:
             return self._written(tree), types
         except sqlglot.errors.SqlglotError as error:
             raise Untranslatable(f"its query could not be translated ({error})") from None
+        except UNFORESEEN:
+            raise Untranslatable("its query has a form that is not translated") from None
 
     def _folded(self, name: str) -> str:
         return name if self.source == "postgres" else name.lower()
@@ -115,7 +117,7 @@ class Query:
             types = self._query(node, scope, tables)
             return self._written(node), types
 
-        parts = Translator(self.source, self.target, "view", column, subquery, self.collated)
+        parts = Translator(self.source, self.target, "view", column, subquery, self.caveats)
         if isinstance(node, exp.Select):
             types = self._select(node, scope, tables, parts)
         else:

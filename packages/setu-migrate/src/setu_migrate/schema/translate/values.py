@@ -39,6 +39,8 @@ class Clock:
 
     utc: bool
     shifts: tuple[tuple[int, str], ...] = ()
+    as_text: bool = True
+    """Whether, as SQLite's text, it has the usual form."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,9 @@ class Conversions:
                 return value
             day = self.pick("CAST({} AS date)", "CAST({} AS date)", "date({})", "")
             return Value((day if want == "date" else "datetime({})").format(value.sql), wanted)
+        if (kind, want) == ("uuid", "binary") and self.use == "default":
+            packed = self.pick(f"uuid_send({value.sql})", None, "randomblob(16)", "a binary UUID")
+            return Value(packed, wanted)
         if kind == want and kind not in ("timestamp", "other") and value.type.name == wanted.name:
             return value
         raise Untranslatable(f"it turns {_called(value.type)} into {_called(wanted)}")
@@ -157,6 +162,8 @@ class Conversions:
     def _text(self, value: Value) -> Value:
         type, postgres = value.type, self.target == "postgres"
         text = Type("text", ignores_case=type.ignores_case)
+        if type.fixed and (self.source, self.target) == ("postgres", "sqlite"):
+            return Value(f"rtrim({value.sql})", replace(type, fixed=False))  # without its padding
         if type.kind in ("text", "set"):
             return value
         if type.kind == "enum" and postgres and self.use == "stored":  # its cast is not immutable
@@ -212,7 +219,11 @@ class Conversions:
         if self.use == "stored" or (self.use == "check" and self.target != "postgres"):
             raise Untranslatable(f"{Sql(self.target).title} does not let it depend on the time")
         kind, digits = wanted.kind, wanted.size or 0 if wanted.kind == "timestamp" else 0
-        if kind not in (*MOMENTS, "time") and (kind, self.source) != ("text", "sqlite"):
+        if kind not in (*MOMENTS, "time") and (kind, self.source, clock.as_text) != (
+            "text",
+            "sqlite",
+            True,
+        ):
             raise Untranslatable(f"it turns the present time into {_called(wanted)}")
         if self.target == "sqlite":
             moved = "".join(f", '{count:+d} {unit}'" for count, unit in clock.shifts)
