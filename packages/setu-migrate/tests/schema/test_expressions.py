@@ -11,7 +11,8 @@ TABLE = """CREATE TABLE t (id int PRIMARY KEY, a int, b smallint, p decimal(10,2
     s varchar(20), u varchar(20), f boolean, d date, m {moment}, j json)"""
 ROWS = r"""INSERT INTO t VALUES
     (1, 7, 2, 0.10, 9.5, 'Abc', 'abc', true, '2024-02-29', '2024-02-29 13:05:09', '{"k": "v"}'),
-    (2, -7, 30000, 19.99, 10.25, ' né_% ', '', false, '2023-12-31', '2023-12-31 00:00:00', '{"k": null}'),
+    (2, -7, 30000, 19.99, 10.25, ' né_% ', '', false, '2023-12-31', '2023-12-31 00:00:00',
+        '{"k": null}'),
     (3, 2000000000, 3, 2.50, -1, 'a*c', NULL, true, '2024-01-01', NULL, '{"k": 5}'),
     (4, NULL, NULL, NULL, NULL, NULL, 'x', NULL, NULL, '2024-01-01 00:00:01', NULL)"""
 
@@ -61,7 +62,7 @@ QUERIES = [
     "SELECT a FROM t UNION SELECT b FROM t UNION ALL SELECT 1",
     "SELECT x.id, y.id AS other FROM t x, t y WHERE x.b = y.id",
     "SELECT x.id, q.n FROM t x JOIN (SELECT b, count(*) AS n FROM t GROUP BY b) q ON q.b = x.id",
-    "WITH big AS (SELECT id, a FROM t WHERE a > 0) SELECT DISTINCT big.a FROM big JOIN t USING (id)",
+    "WITH up AS (SELECT id, a FROM t WHERE a > 0) SELECT DISTINCT up.a FROM up JOIN t USING (id)",
 ]
 UNSURE = {
     "postgres": [

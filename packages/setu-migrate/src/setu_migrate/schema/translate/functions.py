@@ -170,7 +170,7 @@ class Translator(Operators):
                     type = replace(value.type, size=size)
                     return Value(f"substr({value.sql}, {', '.join(bounds)})", type)
             case exp.Replace() if node.args.get("replacement"):
-                arguments = node.this, node.expression, node.args["replacement"]
+                arguments = [node.this, node.expression, node.args["replacement"]]
                 texts = [self.as_type(each, TEXT) for each in arguments]
                 return Value(
                     f"replace({', '.join(each.sql for each in texts)})", self._joined(texts).type
