@@ -67,8 +67,8 @@ def test_the_application_runs_on_the_destination(database, first, second):
         assert target(COMMENT[second]) == [("Who's who",)]
     elif first != "sqlite":
         assert {"partitioning", "comment"} <= {each["kind"] for each in left_out}
-    spent = [(n, Decimal(str(s)), i) for n, _, s, i in target("SELECT * FROM spending ORDER BY 1")]
-    assert spent == [(1, Decimal("20.29"), 2), (2, None, 0)]
+    spent = [(n, s and str(s), i) for n, _, s, i in target("SELECT * FROM spending ORDER BY 1")]
+    assert spent == [(1, "20.29", 2), (2, None, 0)]
     assert target("SELECT * FROM big_spenders") == [("ann@example.com",)]
 
     target("INSERT INTO users (email, team_id) VALUES ('cy@example.com', 1)")

@@ -55,7 +55,8 @@ TYPES = {
         ("numeric(30,2)", "1e27 + 0.01", "decimal(30,2)", "DECIMAL_TEXT(30,2)"),
         ("money", "1.5", "decimal(19,2)", "DECIMAL_TEXT(19,2)"),
         ("real", "0.1", "float", "REAL"),
-        ("char(4)", "'é'", "char(4)", "VARCHAR(4)"),
+        ("char(4)", "'abcd'", "char(4)", "VARCHAR(4)"),
+        ("char(4)", "'é'", "varchar(4)", "VARCHAR(4)"),
         ("varchar(9000)", "'a '", "varchar(9000)", "VARCHAR(9000)"),
         ("varchar(9001)", "'😀'", "longtext", "VARCHAR(9001)"),
         ("bytea", r"'\x00ff'", "longblob", "BLOB"),
@@ -132,6 +133,16 @@ def test_zero_dates_lose_not_null_only_where_one_occurs(database):
     assert ("default", "t.unset") in source.make(target)
     target("INSERT INTO t (id, good) VALUES (1, '2020-01-01')")
     assert "null" in target.refuses("INSERT INTO t (id) VALUES (2)")
+
+
+@pytest.mark.parametrize("engine", ["mysql", "sqlite"])
+def test_padded_text_is_still_found_without_its_spaces(database, engine):
+    source, target = database("postgres"), database(engine)
+    source.script("CREATE TABLE t (c char(4) CHECK (length(c) = 1)); INSERT INTO t VALUES ('a')")
+    source.make(target)
+    target("INSERT INTO t VALUES ('a   ')")
+    assert target("SELECT c FROM t WHERE c = 'a'") == [("a   ",)]
+    assert target.refuses("INSERT INTO t VALUES ('ab')")
 
 
 def test_long_text_keys_stay_unique_in_mysql(database):

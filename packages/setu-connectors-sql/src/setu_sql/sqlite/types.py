@@ -203,10 +203,14 @@ def wider_type(column: Column, field: pa.Field) -> str | None:
 def prepare(field: pa.Field, array: pa.Array, column: Column) -> Prepared:
     """Arrays come back as integers, floats, text or bytes: the four things that SQLite stores."""
     kind, logical = declared_type(column.type)
-    if pa.types.is_null(kind):  # the column declares nothing that Setu knows
-        kind = declared_type(column_type(field))[0]
+    # A like column of the source holds these values, whatever it declares.
+    stray = setu.native_type(field, "sqlite") == column.type and kind not in (field.type, pa.null())
+    if stray or pa.types.is_null(kind):  # or the column declares nothing that Setu knows
+        kind, logical = declared_type(column_type(field))[0], None
     fitted, misfits = setu.fit(array, kind)
     wrong = set(misfits)
+    if stray and kind == pa.string():  # bytes that were read as text
+        wrong.update(failing(pc.starts_with(fitted, "\\x")))
     if kind == pa.float64():
         wrong.update(failing(pc.is_nan(fitted)))  # SQLite would store NULL
     if kind in _STORED or kind == pa.bool_():

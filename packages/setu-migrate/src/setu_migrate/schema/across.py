@@ -23,7 +23,7 @@ from setu_migrate.schema.model import (
 )
 from setu_migrate.schema.overrides import Place
 from setu_migrate.schema.plan import Counter, LeftOut, Name, TableCopy
-from setu_migrate.schema.probe import Probe, refine_mysql, refine_sqlite
+from setu_migrate.schema.probe import Probe, refine_mysql, refine_postgres, refine_sqlite
 from setu_migrate.schema.target import Target
 from setu_migrate.schema.translate.expressions import parse
 from setu_migrate.schema.translate.functions import Translator
@@ -66,7 +66,7 @@ class Across:
             elif self.schema.engine == "sqlite":
                 tables.append(refine_sqlite(self.probe, table, self.report))
             else:
-                tables.append(table)
+                tables.append(refine_postgres(self.probe, table))
         types = column_types.choose(tables, self.target.engine, self.probe, self.report)
         for place, declared in self.given.items():
             blind = types[place].ignores_case

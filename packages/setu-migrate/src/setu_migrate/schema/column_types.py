@@ -57,6 +57,8 @@ def _shared(types: list[Type], target: Engine) -> Type | None:
     kinds = {type.kind for type in known}
     if len({*known}) == 1 or (kinds == {"enum"} and len({type.labels for type in known}) == 1):
         return known[0]
+    if padded := [type for type in known if type.padded]:
+        return replace(padded[0], size=max(type.size or 0 for type in known))
     numbers = [type for type in known if type.kind == "integer"]
     if kinds == {"integer", "boolean"} or (kinds == {"integer"} and target == "mysql"):
         return max(numbers, key=lambda type: (type.size, type.unsigned))

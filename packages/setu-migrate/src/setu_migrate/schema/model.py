@@ -41,6 +41,8 @@ class Type:
     """A length that the destination's type cannot have, and a check keeps instead."""
     unsigned: bool = False
     fixed: bool = False
+    padded: bool = False
+    """Whether some values end in spaces, which do not count when they are compared."""
     zoned: bool = False
     ignores_case: bool = False
     labels: tuple[str, ...] = ()

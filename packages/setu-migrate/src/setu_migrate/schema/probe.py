@@ -99,6 +99,13 @@ def _may_be_flag(column: Column) -> bool:
     return column.declared == "tinyint(1)" and column.type.kind == "integer" and plain
 
 
+def refine_postgres(probe: Probe, table: Table) -> Table:
+    fixed = (column.name for column in table.columns if column.type.fixed)
+    padded = probe.occur(table, {name: f"{probe.sql.quote(name)} LIKE '% '" for name in fixed})
+    columns = (replace(c, type=replace(c.type, padded=c.name in padded)) for c in table.columns)
+    return replace(table, columns=tuple(columns))
+
+
 def refine_sqlite(probe: Probe, table: Table, report: Report) -> Table:
     """SQLite lets any column hold anything. Each gets the first type that all its values have."""
 

@@ -162,8 +162,9 @@ class Conversions:
     def _text(self, value: Value) -> Value:
         type, postgres = value.type, self.target == "postgres"
         text = Type("text", ignores_case=type.ignores_case)
-        if type.fixed and (self.source, self.target) == ("postgres", "sqlite"):
-            return Value(f"rtrim({value.sql})", replace(type, fixed=False))  # without its padding
+        if type.padded:
+            cut = self.pick(None, "CAST(rtrim({}) AS char)", "rtrim({})", "padded text")
+            return Value(cut.format(value.sql), replace(type, padded=False))
         if type.kind in ("text", "set"):
             return value
         if type.kind == "enum" and postgres and self.use == "stored":  # its cast is not immutable

@@ -98,6 +98,8 @@ def type_sql(type: Type) -> str:
         return f"{'time' if kind == 'time' else 'datetime'}({size or 0})"
     if kind == "enum":
         return f"enum({Sql('mysql').literals(type.labels)})"
+    if type.padded and size:  # char(n) would drop the spaces, and the usual collation count them
+        return f"varchar({size}) COLLATE utf8mb4_bin"
     if kind in ("text", "binary") and size:
         name = "char" if kind == "text" else "binary"
         return f"{name if type.fixed and size < 256 else 'var' + name}({size})"

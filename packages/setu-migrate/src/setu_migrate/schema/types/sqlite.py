@@ -61,5 +61,5 @@ def type_sql(type: Type) -> str:
     if type.kind == "timestamp":
         return "TIMESTAMPTZ" if type.zoned else "TIMESTAMP"
     if type.kind == "text" and type.size:
-        return f"VARCHAR({type.size})"
+        return f"VARCHAR({type.size})" + " COLLATE RTRIM" * type.padded
     return _NAMES.get(type.kind, "TEXT")
