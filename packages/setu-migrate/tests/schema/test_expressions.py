@@ -6,7 +6,13 @@ from decimal import Decimal
 import pytest
 
 ENGINES = ["postgres", "mysql", "sqlite"]
-PAIRS = [(a, b) for a in ENGINES for b in ENGINES if a != b]
+QUICK = [("mysql", "postgres"), ("postgres", "sqlite")]
+PAIRS = [
+    pytest.param(a, b, marks=() if (a, b) in QUICK else pytest.mark.slow)
+    for a in ENGINES
+    for b in ENGINES
+    if a != b
+]
 TABLE = """CREATE TABLE t (id int PRIMARY KEY, a int, b smallint, p decimal(10,2), w decimal(20,4),
     s varchar(20), u varchar(20), f boolean, d date, m {moment}, j json)"""
 ROWS = r"""INSERT INTO t VALUES
@@ -46,11 +52,25 @@ OWN = {
     "mysql": [
         *("a * b", "a DIV b", "a / (b - 2)", "concat(s, a)", "char_length(s)", "if(f, a, 0)"),
         *("f + 1", "f = 1", "greatest(a, b)", "a <=> NULL", "year(d)", "month(m)", "j ->> '$.k'"),
-        *("datediff(d, m)", "date_format(m, '%Y/%m %i')", "cast(p AS signed)", "ifnull(u, 'é')"),
+        *(
+            "datediff(d, m)",
+            "date_format(m, '%Y/%m %i')",
+            "cast(p AS signed)",
+            "substr(s, 2, length(s))",
+        ),
         *("m > now() - INTERVAL 1 DAY", "concat_ws('-', s, u)", "cast(a AS char)"),
     ],
     "sqlite": [
-        *("a * b", "a / (b - 2)", "s || a", "iif(f, a, 0)", "f + 1", "max(a, b)", "a IS 7"),
+        *(
+            "a * b",
+            "a / (b - 2)",
+            "s || a",
+            "iif(f, a, 0)",
+            "f + 1",
+            "max(a, b)",
+            "a IS 7",
+            "u = 7",
+        ),
         *("strftime('%Y-%m', d)", "CAST(p AS INTEGER)", "CAST(a AS REAL) / 4", r"s LIKE '%\%'"),
     ],
 }
@@ -64,6 +84,10 @@ QUERIES = [
     "SELECT x.id, q.n FROM t x JOIN (SELECT b, count(*) AS n FROM t GROUP BY b) q ON q.b = x.id",
     "WITH up AS (SELECT id, a FROM t WHERE a > 0) SELECT DISTINCT up.a FROM up JOIN t USING (id)",
 ]
+UNGROUPED = (
+    "SELECT y.id, upper(x.u) AS u, count(*) AS n FROM t x JOIN t y ON x.id = y.b GROUP BY y.id"
+    " ORDER BY x.a"
+)
 UNSURE = {
     "postgres": [
         "date_trunc('week', m)",
@@ -96,6 +120,7 @@ def results(database, view):
 def test_a_view_gives_the_same_rows_or_is_listed(database, first, second):
     source, target = database(first), database(second)
     sure = [f"SELECT id, {each} AS x FROM t" for each in EVERYWHERE + OWN[first]] + QUERIES
+    sure += [UNGROUPED] * (first == "mysql")
     unsure = [f"SELECT id, {each} AS x FROM t" for each in UNSURE[first]]
     views = {f"v{n}": query for n, query in enumerate(sure + unsure)}
     table = TABLE.format(moment="timestamp" if first == "postgres" else "datetime")

@@ -48,6 +48,20 @@ def test_mysql_comes_out_as_it_shows_itself(database):
     assert dump(target) == dump(source)
 
 
+def test_an_old_mysql_table_arrives(database):
+    source, target = database("mysql"), database("mysql")
+    source.script(
+        "SET sql_mode = ''; CREATE TABLE Posts (site int, id int AUTO_INCREMENT,"
+        " zero date NOT NULL, good date NOT NULL, PRIMARY KEY (site, id))"
+        " ENGINE=MyISAM ROW_FORMAT=FIXED;"
+        "INSERT INTO Posts VALUES (1, 1, '0000-00-00', '2020-01-01')"
+    )
+    report = source.migrate(target, "--source-option", "zero_dates=null")
+    assert "ENGINE=MyISAM" in report["left_out"][0]["original"]
+    assert target("SELECT id, zero FROM Posts") == [(1, None)]
+    assert "cannot be null" in target.refuses("UPDATE Posts SET good = NULL")
+
+
 def test_sqlite_keeps_its_statements(database):
     source, target = database("sqlite").load("everything"), database("sqlite")
     assert source.make(target) == {}

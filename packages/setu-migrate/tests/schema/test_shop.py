@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 ENGINES = ["postgres", "mysql", "sqlite"]
-QUICK = [("mysql", "postgres"), ("postgres", "sqlite"), ("sqlite", "mysql")]
+QUICK = [("mysql", "postgres"), ("postgres", "sqlite")]
 PAIRS = [
     pytest.param(a, b, marks=() if (a, b) in QUICK else pytest.mark.slow)
     for a in ENGINES

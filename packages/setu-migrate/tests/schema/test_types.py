@@ -186,6 +186,7 @@ def test_names_that_clash_or_are_too_long_are_changed_and_said(database):
     assert "check" in target.refuses("INSERT INTO a VALUES (2, 0, 1)")
 
 
+@pytest.mark.slow
 def test_tables_of_one_name_in_two_schemas_stay_apart(database):
     source, target = database("postgres"), database("sqlite")
     source.script(
@@ -196,7 +197,7 @@ def test_tables_of_one_name_in_two_schemas_stay_apart(database):
     assert target("SELECT id, n_2 FROM a_t JOIN t ON id = N") == [(1, 5)]
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+@pytest.mark.parametrize("engine", ["postgres", pytest.param("mysql", marks=pytest.mark.slow)])
 def test_what_would_change_its_meaning_is_listed_and_the_values_arrive(database, engine):
     source, target = database("sqlite"), database(engine)
     source.script(
@@ -261,3 +262,45 @@ def test_names_fit_and_differ(wanted):
     names = [namer.take("", each) for each in wanted]
     assert len({name.encode()[:63] for name in names}) == len(wanted)
     assert all(len(name.encode()) <= 63 for name in names)
+
+
+DEFAULTS = {
+    "postgres": {
+        "uuid DEFAULT gen_random_uuid()": "length(CAST(c AS char(99))) >= 36",
+        "text[] DEFAULT ARRAY[]::text[]": "c = '{}'",
+        r"bytea DEFAULT '\x0001'": "length(c) = 2",
+        "integer DEFAULT -1": "c = -1",
+        "date DEFAULT ('now'::text)::date": "c > '2025-01-01'",
+        "timestamp DEFAULT timezone('utc', now()) - interval '7 days'": "c < CURRENT_DATE",
+        "timestamptz DEFAULT '2020-01-01 05:00+05'": "c LIKE '2020-01-01 00:00:00%'",
+    },
+    "mysql": {
+        "char(36) DEFAULT (uuid())": "length(c) = 36",
+        "binary(16) DEFAULT (uuid_to_bin(uuid()))": "length(c) = 16",
+        "enum('b', 'a') NOT NULL": "c = 'b'",
+        "bit(1) DEFAULT b'1'": "c",
+        "varchar(5) DEFAULT 'é😀'": "c = 'é😀'",
+        "json DEFAULT (json_array())": "c = '[]'",
+        "date DEFAULT (curdate())": "c > '2025-01-01'",
+    },
+    "sqlite": {
+        "TEXT DEFAULT CURRENT_TIMESTAMP": "c LIKE '____-__-__ __:__:__'",
+        "DATETIME DEFAULT (strftime('%Y-%m-%d %H:%M:%f', 'now'))": "c > '2025-01-01'",
+        "INTEGER DEFAULT (strftime('%s', 'now'))": "c > 1700000000",
+        "BOOLEAN DEFAULT FALSE": "NOT c",
+        "REAL DEFAULT 1e3": "c = 1000",
+        "TEXT DEFAULT word": "c = 'word'",
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "second"), PAIRS)
+def test_a_default_gives_its_value(database, first, second):
+    source, target, cases = database(first), database(second), [*DEFAULTS[first].items()]
+    for n, (declared, _) in enumerate(cases):
+        source(f"CREATE TABLE t{n} (n int, c {declared})")
+    assert [each for (kind, _), each in source.make(target).items() if kind == "default"] == []
+    for n, (declared, holds) in enumerate(cases):
+        target(f"INSERT INTO t{n} (n) VALUES (1)")
+        assert target(f"SELECT n FROM t{n} WHERE {holds}") == [(1,)], declared

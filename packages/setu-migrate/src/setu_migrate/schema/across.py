@@ -53,7 +53,8 @@ class Across:
                 target.namespace, self._take("relation", name, name.name, longer)
             )
         for table in self.tables.values():
-            self._relate(table.name, {column.name: column.type for column in table.columns})
+            key = table.primary_key.columns if table.primary_key else ()
+            self._relate(table.name, {column.name: column.type for column in table.columns}, key)
 
     def _typed(self) -> list[Table]:
         tables = []
@@ -79,12 +80,14 @@ class Across:
             self.report.note(label, f"is named {name}")
         return name
 
-    def _relate(self, name: Name, types: Mapping[str, Type]) -> None:
+    def _relate(self, name: Name, types: Mapping[str, Type], key: tuple[str, ...] = ()) -> None:
         scope = "columns", name
         for reserved in self.target.reserved_columns:
             self.target.names.take(scope, reserved)
         columns = {c: (self._take(scope, f"{name}.{c}", c), type) for c, type in types.items()}
-        self.relations[name] = Relation(self.names[name], columns)
+        self.relations[name] = Relation(
+            self.names[name], columns, tuple(columns[c][0] for c in key)
+        )
 
     def plan(self) -> tuple[list[Definition], list[TableCopy], list[Counter]]:
         tables = {name: self._table(table) for name, table in self.tables.items()}

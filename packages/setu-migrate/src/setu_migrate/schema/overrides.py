@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import setu
 from setu_migrate.schema.model import Schema
-from setu_migrate.schema.plan import Engine, Name, Step
-from setu_migrate.schema.words import Word, words
+from setu_migrate.schema.plan import Engine, Name
+from setu_migrate.schema.words import words
 
 Place = tuple[Name, str]
 """A table, and one of its columns."""
@@ -46,19 +45,3 @@ def resolve(schema: Schema, types: Mapping[str, str], target: Engine) -> dict[Pl
                     found[place] = found[parent]
                     pending.append(place)
     return found
-
-
-def retyped(engine: Engine, step: Step, columns: Mapping[str, tuple[str, str]]) -> Step:
-    """A table's step, in which each of the columns has its (declared, wanted) type changed."""
-    statement = step.sql[0]
-    body: Word = words(engine, statement).group()
-    for element in reversed(body.items()):
-        if element[0].name not in columns:
-            continue
-        declared, wanted = columns[element[0].name]
-        at = 1 + len(words(engine, declared))
-        if engine == "mysql":
-            at += 3 * (element.key(at) == "CHARACTER")
-            at += 2 * (element.key(at) == "COLLATE")
-        statement = f"{statement[: element[0].end]} {wanted}{statement[element[at - 1].end :]}"
-    return replace(step, sql=(statement, *step.sql[1:]))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pkgutil import resolve_name
 
-from setu_migrate.schema import overrides
-from setu_migrate.schema.model import Definition, Schema, Wanted
+from setu_migrate.schema import alike, overrides
+from setu_migrate.schema.model import Schema, Wanted
 from setu_migrate.schema.mysql.privileges import permitted
 from setu_migrate.schema.plan import Engine, Plan, Step
 from setu_migrate.schema.probe import Probe
@@ -40,14 +39,15 @@ def plan_schema(
 ) -> Plan:
     """Changes neither database. `types` has a type for a `table.column`, or for a source's type."""
     given, report = overrides.resolve(schema, types or {}, engine), Report()
+    probe = Probe(Sql(schema.engine), source)
     if engine == schema.engine:
-        definitions = _same(schema, given)
-        copies, counters = [t.copy_to(t.name) for t in schema.tables], list(schema.counters)
+        definitions, copies = alike.plan(schema, probe, given, report)
+        counters = list(schema.counters)
     else:
         # By name, since sqlglot is slow to import and like databases do without it.
         target = resolve_name(f"setu_migrate.schema.{engine}.ddl:{engine.title()}Target")
         across = resolve_name("setu_migrate.schema.across:Across")(
-            schema, Probe(Sql(schema.engine), source), target(destination, report), given
+            schema, probe, target(destination, report), given
         )
         definitions, copies, counters = across.plan()
         report.left_out += schema.native
@@ -74,24 +74,3 @@ def plan_schema(
         tuple(dict.fromkeys((*report.left_out, *schema.left_out))),
         tuple(dict.fromkeys(report.notes)),
     )
-
-
-def _same(schema: Schema, given: Mapping[overrides.Place, str]) -> list[Definition]:
-    changed = {
-        name: columns
-        for table in schema.tables
-        for name in (table.name, *table.children)
-        if (
-            columns := {
-                column.name: (column.declared, given[table.name, column.name])
-                for column in table.columns
-                if (table.name, column.name) in given
-            }
-        )
-    }
-    return [
-        replace(each, step=overrides.retyped(schema.engine, each.step, changed[each.step.table]))
-        if each.step.kind in ("table", "partition") and each.step.table in changed
-        else each
-        for each in schema.definitions
-    ]

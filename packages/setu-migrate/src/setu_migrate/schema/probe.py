@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
+import setu
 from setu_migrate.schema.model import Column, ForeignKey, Table, Type
 from setu_migrate.schema.report import Report
 from setu_migrate.schema.sql import Sql
@@ -56,6 +57,15 @@ def has_zero_date(column: Column) -> str | None:
     return f"MONTH({name}) = 0 OR DAYOFMONTH({name}) = 0" if is_day else None
 
 
+def refuse_zero_keys(table: Table, zero: Collection[str]) -> None:
+    for name in table.primary_key.columns if table.primary_key else ():
+        if name in zero:
+            raise setu.ConfigError(
+                f"{table.name}.{name} holds zero dates, which cannot become NULL in a primary key; "
+                "give those rows a real date in the source"
+            )
+
+
 def refine_mysql(probe: Probe, table: Table, report: Report) -> tuple[Table, tuple[str, ...]]:
     """The table with the types that its values have, and its columns that hold zero dates."""
     conditions = {}
@@ -78,8 +88,9 @@ def refine_mysql(probe: Probe, table: Table, report: Report) -> tuple[Table, tup
                     "default", label, "only MySQL has zero dates; it is NULL", column.original
                 )
                 column = replace(column, default=None)
-            if (found or zero_default) and not column.nullable:
-                report.note(label, "may be NULL, which stands for its zero dates")
+            in_key = table.primary_key and column.name in table.primary_key.columns
+            if (found or zero_default) and not (column.nullable or in_key):
+                report.note(label, "may be NULL, for its zero dates")
                 column = replace(column, nullable=True)
             zero_dates += [column.name] * found
         elif _may_be_flag(column) and found:
@@ -91,6 +102,7 @@ def refine_mysql(probe: Probe, table: Table, report: Report) -> tuple[Table, tup
         elif found and type.kind == "enum":
             type = replace(type, labels=("", *type.labels))
         columns.append(replace(column, type=type))
+    refuse_zero_keys(table, zero_dates)
     return replace(table, columns=tuple(columns)), tuple(zero_dates)
 
 

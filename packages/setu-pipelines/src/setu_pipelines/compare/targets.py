@@ -71,7 +71,9 @@ def _misread(ours: pa.Schema, theirs: pa.Schema, logical: str | None) -> list[st
 
 def _find(source: setu.ConfiguredSource, plan: setu.host.StreamPlan) -> setu.Stream:
     """The sink's name for the target has its default namespace, which the plan's lacks."""
-    names = plan.location, plan.target.qualified_name
+    names = [plan.location, plan.target.qualified_name]
+    if plan.location.casefold() == plan.target.name.casefold():  # a sink with no namespaces
+        names.append(plan.target.name)
     for name in names if source.spec.category != "file" else ():
         with suppress(setu.ConfigError):
             found = [each for each in source.streams([name]) if each.name == plan.target.name]

@@ -133,6 +133,12 @@ class _Reader:
         # The counter moves, and is set after the load.
         options = re.sub(r" AUTO_INCREMENT=\d+", "", statement[body.end :], count=1)
         options = re.sub(r" COMMENT='Made by Setu \([^']*'", "", options, count=1)
+        if said.after("ENGINE =").key(0) != "INNODB":
+            reason = "the table becomes InnoDB, which alone can take rows back after a crash"
+            self.left_out.append(LeftOut("storage engine", plain, reason, options.strip()))
+            options = re.sub(r"ENGINE ?= ?\w+", "ENGINE=InnoDB", options)
+            options = re.sub(r" (ROW_FORMAT|PAGE_CHECKSUM|TRANSACTIONAL)=\w+", "", options)
+            kept += [f"KEY ({SQL.names(counted)})"] * bool(counted and not first)
         made = SQL.relation_step("table", name, SQL.create_table(name, kept) + options)
         self.definitions.append(Definition("before", made))
         for index, called, text in later:

@@ -145,10 +145,10 @@ class MysqlTarget(Target):
 
     def _foreign_key(self, table: Table, key: ForeignKey) -> Step:
         label, actions = f"{table.name}.{key.name}", (key.on_delete, key.on_update)
-        if lost := [
-            each for each in (key.deferral, *actions) if each.startswith(("DEF", "SET DEF"))
-        ]:
-            reason = f"the foreign key is carried without {', '.join(lost)}, which MySQL lacks"
+        required = not all(table.column(name).nullable for name in key.columns)
+        barred = ("DEFERRABLE", "SET DEFAULT", *["SET NULL"] * required)
+        if lost := [each for each in (key.deferral, *actions) if each.startswith(barred)]:
+            reason = f"the foreign key is carried without {', '.join(lost)}, which MySQL refuses"
             self.report.leave("foreign key option", label, reason, key.original)
         on_delete, on_update = ("NO ACTION" if each in lost else each for each in actions)
         key = replace(key, deferral="", on_delete=on_delete, on_update=on_update)

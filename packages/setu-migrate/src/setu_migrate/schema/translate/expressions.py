@@ -26,6 +26,7 @@ from setu_migrate.schema.translate.values import (
     TEXT,
     TEXTS,
     UNKNOWN,
+    Clock,
     Conversions,
     Untranslatable,
     Value,
@@ -204,6 +205,11 @@ class Operators(Conversions, ABC):
 
     def comparable(self, nodes: Sequence[Node], equal: bool) -> list[Value]:
         values = [self.value(node) for node in nodes]
+        if self.source == "sqlite" and any(value.type.kind == "text" for value in values):
+            # It compares a number with a text column as text.
+            values = [
+                self.string(v.constant) if v.constant and v.type == INTEGER else v for v in values
+            ]
         type = self.common(values, compared=True)
         if type.kind in ("other", "json", "set") or (type.kind == "enum" and not equal):
             raise Untranslatable(
@@ -277,6 +283,8 @@ class Operators(Conversions, ABC):
             wanted = FLOAT
         if value.type == UNKNOWN and self.source == "postgres":
             # Postgres gives every literal a type, which the other operand will give it again.
+            if value.constant == "now" and wanted.kind in MOMENTS:
+                return self.now(Clock(False), wanted)
             if wanted.kind == "binary" and value.constant:
                 return self.bytes(value.constant.removeprefix("\\x"))
             if value == NULL or wanted.kind in ("text", "other", "json"):

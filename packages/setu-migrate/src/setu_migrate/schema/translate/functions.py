@@ -37,6 +37,7 @@ _SQLITE_UUID = (
     " hex(randomblob(2)), substr('89ab', 1 + (random() & 3), 1), hex(randomblob(2)),"
     " hex(randomblob(6))))"
 )
+_ISO = r"%Y-%m-%d[ T]%H:%M:%S(\.%f\w*)?Z?"
 _RANKS = (exp.RowNumber, exp.Rank, exp.DenseRank)
 
 
@@ -71,8 +72,8 @@ class Translator(Operators):
                 else None
             )
         form = node.text("format") if utc and isinstance(node, exp.TimeToStr) else ""
-        if re.fullmatch("%Y-%m-%d( %H:%M:%f|T%H:%M:%[Sf]Z?)", form) and self.value(node.this).clock:
-            return self._clock(Clock(True, as_text=False), moment)
+        if re.fullmatch(_ISO, form) and self.value(node.this).clock:
+            return self._clock(Clock(True, as_text=form == "%Y-%m-%d %H:%M:%S"), moment)
         if (form == "%s" and self.value(node.this).clock) or (
             name in ("unixepoch", "unix_timestamp") and [a.name for a in arguments] in ([], ["now"])
         ):
@@ -163,10 +164,12 @@ class Translator(Operators):
             case exp.Substring() | exp.Left():
                 start = node.args.get("start") or exp.Literal.number(1)
                 length = node.args.get("length") or node.args.get("expression")
-                bounds = [self.value(each).constant or "" for each in (start, length) if each]
-                if all(each.isdigit() and int(each) for each in bounds):
+                bounds = [self.value(each).sql for each in (start, length) if each]
+                # Engines differ over a start before the first letter, and a negative length.
+                sure = bounds[:1] if isinstance(length, exp.Length) else bounds
+                if all(each.isdigit() and int(each) for each in sure):
                     value = self.as_type(node.this, TEXT)
-                    size = int(bounds[1]) if length else value.type.size
+                    size = int(sure[1]) if sure[1:] else value.type.size
                     type = replace(value.type, size=size)
                     return Value(f"substr({value.sql}, {', '.join(bounds)})", type)
             case exp.Replace() if node.args.get("replacement"):
@@ -310,6 +313,8 @@ class Translator(Operators):
         if isinstance(node, exp.GroupConcat):
             text = distinct + self.to(value, TEXT).sql
             between = self.as_type(node.args.get("separator") or exp.Literal.string(","), TEXT)
+            if distinct and order:
+                return None
             plain = None if order or distinct else f"group_concat({text}, {between})"
             # MySQL's would cut the text at group_concat_max_len.
             sql = self.pick(

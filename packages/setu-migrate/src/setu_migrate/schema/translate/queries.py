@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import sqlglot
 from sqlglot import exp
@@ -19,6 +20,7 @@ from setu_migrate.schema.translate.values import TEXT, UNKNOWN, Untranslatable, 
 
 Columns = Mapping[str, tuple[str, Type]]
 """By a column's name in the source: its name and type in the destination."""
+_Shown = Callable[[Node], Value]
 Scope = ChainMap[str, Columns]
 
 _CLAUSES = {
@@ -31,6 +33,8 @@ _CLAUSES = {
 class Relation:
     target: Name
     columns: Columns
+    key: tuple[str, ...] = ()
+    """The destination's primary key."""
 
 
 @dataclass
@@ -118,8 +122,9 @@ class Query:
             return self._written(node), types
 
         parts = Translator(self.source, self.target, "view", column, subquery, self.caveats)
+        shown: _Shown = parts.value
         if isinstance(node, exp.Select):
-            types = self._select(node, scope, tables, parts)
+            types, shown = self._select(node, scope, tables, parts)
         else:
             sides = [self._query(side, outer, tables) for side in (node.left, node.right)]
             types = [
@@ -134,13 +139,14 @@ class Query:
             if node.args.get("distinct"):
                 parts.ordered(outputs[name], equal=True)
         if order := node.args.get("order"):
-            keys = (parts.sort_key(each, parts.value(each.this)) for each in order.expressions)
+            keys = (parts.sort_key(each, shown(each.this)) for each in order.expressions)
             order.set("expressions", [exp.Var(this=key) for key in keys])
         return types
 
     def _select(
         self, node: exp.Select, scope: Scope, tables: Mapping[str, Columns], parts: Translator
-    ) -> list[Type]:
+    ) -> tuple[list[Type], _Shown]:
+        primary_keys: dict[str, set[str]] = {}
         joins = list(node.args.get("joins") or ())
         sources = [clause.this for clause in (node.args.get("from_"), *joins) if clause]
         for source in sources:
@@ -152,7 +158,9 @@ class Query:
                     raise parts.unknown(source)
                 scope[source.alias_or_name] = tables[source.name]
                 if source.name.startswith("setu relation "):
-                    namespace, name = self.reads[int(source.name.split()[-1])].target
+                    relation, alias = self.reads[int(source.name.split()[-1])], source.alias
+                    (namespace, name), quote = relation.target, Sql(self.target).quote
+                    primary_keys[alias] = {quote(Name(alias, each)) for each in relation.key}
                     source.set("this", exp.to_identifier(name, quoted=True))
                     source.set("db", namespace and exp.to_identifier(namespace, quoted=True))
             elif isinstance(source, exp.Subquery) and not source.alias:
@@ -171,17 +179,35 @@ class Query:
             join.set("kind", None if on else "CROSS")
         for clause in filter(None, (node.args.get("where"), node.args.get("having"))):
             clause.set("this", exp.Var(this=parts.condition(clause.this).sql))
+        shown: _Shown = parts.value
         if group := node.args.get("group"):
             if any(value for name, value in group.args.items() if name != "expressions"):
                 raise parts.unknown(group)
             keys = [parts.ordered(parts.value(each), equal=True) for each in group.expressions]
             group.set("expressions", [exp.Var(this=key.sql) for key in keys])
+            if (self.source, self.target) == ("mysql", "postgres"):
+                shown = partial(_any_of_group, parts, {key.sql for key in keys}, primary_keys)
         if (distinct := node.args.get("distinct")) and distinct.args.get("on"):
             raise Untranslatable("its DISTINCT ON has no sure translation")
-        values = [parts.value(_without_alias(each)) for each in node.expressions]
+        values = [shown(_without_alias(each)) for each in node.expressions]
         named = zip(values, node.named_selects, strict=True)
         node.set("expressions", [exp.alias_(exp.Var(this=v.sql), n, quoted=True) for v, n in named])
-        return [TEXT if v.type == UNKNOWN and v.constant is not None else v.type for v in values]
+        types = [TEXT if v.type == UNKNOWN and v.constant is not None else v.type for v in values]
+        return types, shown
+
+
+def _any_of_group(
+    parts: Translator, grouped: set[str], primary_keys: Mapping[str, set[str]], node: Node
+) -> Value:
+    """MySQL shows a column that is not grouped by from any row. Postgres must be told to."""
+    value = parts.value(node)
+    if value.sql in grouped or node.find(exp.AggFunc, exp.Window, exp.Select):
+        return value
+    for column in (each for each in node.find_all(exp.Column) if each.table):
+        key = primary_keys.get(column.table)
+        if parts.value(column).sql not in grouped and not (key and key <= grouped):
+            return Value(f"(array_agg({value.sql}))[1]", value.type)
+    return value
 
 
 def _without_alias(node: Node) -> Node:
