@@ -299,7 +299,9 @@ def slices(
     if piece.wire:
         yield rows, piece.wire.batch(rows)
         return
-    count = max(-(-rows // request.batch_rows), round(piece.data.nbytes / request.batch_bytes), 1)
+    # Each batch costs time for every column, so NULLs alone are no reason to cut one.
+    size = sum(each.nbytes * (1 - each.null_count / max(rows, 1)) for each in piece.data.columns)
+    count = max(-(-rows // request.batch_rows), round(size / request.batch_bytes), 1)
     step = max(-(-rows // count), 1)
     for start in range(done or 0, max(rows, bool(rejected)), step):
         data = piece.data.slice(start, step)
