@@ -1,5 +1,6 @@
 import re
 import shutil
+import subprocess
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -35,6 +36,21 @@ def test_the_python_page_runs(folder, sql):
     shutil.copy(ROOT / "examples/data/orders.csv", folder)
     exec("\n".join(blocks("python.md", "python")), {})
     assert sql("shop.db", "SELECT min(quantity) > 1 FROM large_orders") == [(1,)]
+
+
+def test_the_drop_folder_page_runs(cli, folder, write, sql):
+    *setup, copy = blocks("drop-folder.md", "sh")[0].splitlines()
+    subprocess.run(["sh", "-c", "\n".join(setup)], check=True)
+    shown = cli(copy.removeprefix("setu ") + " --source-option settle_seconds=0").output
+    assert shown.splitlines()[0] in (ROOT / "docs/drop-folder.md").read_text()
+    write(
+        "drop.yaml",
+        blocks("drop-folder.md", "yaml")[0].replace("/\n", "/\n  settle_seconds: 0\n", 1),
+    )
+    cli("run drop.yaml")
+    for table in "sales", "orders":
+        rows = sql("shop.db", f"SELECT order_id, amount FROM {table} ORDER BY 1")
+        assert rows == [(1, "3.50"), (2, "1234.50")]
 
 
 def test_every_link_in_the_docs_leads_to_a_file():

@@ -54,3 +54,13 @@ def test_a_long_header_loads_with_the_flag_that_its_error_names(cli, write, post
         assert [str(value) for value in cursor.fetchone()] == ["1", "2.5"]
         assert cursor.description[1].name.startswith("average_number_of_journeys_")
     cli(f"verify trips.csv {postgres_url} --names snake --key trip_id")
+
+
+def test_rows_with_few_of_many_columns_keep_their_nulls(cli, write, sql):
+    write("wide.jsonl", "".join(f'{{"k{n}": {n if n % 2 else [n]}}}\n' for n in range(30)))
+    cli("copy wide.jsonl out.db")
+    cells = [
+        {i: v for i, v in enumerate(row) if v is not None}
+        for row in sql("out.db", "SELECT * FROM wide")
+    ]
+    assert cells == [{n: n if n % 2 else f"[{n}]"} for n in range(30)]

@@ -160,7 +160,8 @@ def _arrays(
     for name, key in keys.items():
         if key in rows:
             values = _array((records[index][key] for index in rows[key]), fields[name])
-            arrays[name] = pc.scatter(values, pa.array(rows[key]), max_index=len(records) - 1)
+            places = pa.array(rows[key], pa.int32())
+            arrays[name] = pc.scatter(values, places, max_index=len(records) - 1)
     return arrays
 
 

@@ -22,7 +22,7 @@ from setu_files.read.content import (
 from setu_files.read.json_records import Number, RepeatedKeys, Span, Walker
 from setu_files.sources import JsonConfig
 
-_CONFIRMED_COLUMNS = 100
+_CONFIRMED_COLUMNS, _FEW_VALUES = 100, 100
 _NESTS = dict, list
 _WS = r"[ \t\r\n]*"
 # Halves of a surrogate pair are left to Python, which can tell when one stands alone.
@@ -46,9 +46,11 @@ class Column:
         if kinds & {list, dict, RepeatedKeys}:
             _check_depth(values)
         if self.kinds == {Number} == kinds:
-            text = pa.array(values, pa.string())
-            novel = pc.invert(pc.match_substring_regex(text, f"^{self._number()}$"))
-            for value in text.filter(novel).to_pylist():
+            if len(values) > _FEW_VALUES:
+                text = pa.array(values, pa.string())
+                known = pc.match_substring_regex(text, f"^{self._number()}$")
+                values = text.filter(pc.invert(known)).to_pylist()
+            for value in filter(None, values):
                 whole, _, fraction = value.lstrip("-").partition(".")
                 if not (whole + fraction).isdigit() or len(value) > 80:
                     self.unbounded = True

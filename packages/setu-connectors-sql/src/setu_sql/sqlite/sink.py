@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 import secrets
 import sqlite3
@@ -11,6 +12,7 @@ from contextlib import closing, suppress
 from decimal import Decimal, InvalidOperation
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import setu
 from setu_sql.connection import Connection
@@ -157,6 +159,11 @@ class SqliteSinkDialect(SqliteDialect):
     ) -> None:
         names = self.names(column.name for column in columns)
         sql = self.insert(session.table(table), names, f"VALUES ({','.join('?' * len(columns))})")
+        if sum(len(array) - array.null_count for array in arrays) * 20 < len(arrays[0]) * len(
+            arrays
+        ):
+            session.connection.executemany(sql, _sparse_rows(arrays))
+            return
         step = max(1, _PYTHON_VALUES // len(arrays))
         for start in range(0, len(arrays[0]), step):
             values = [array.slice(start, step).to_pylist() for array in arrays]
@@ -199,6 +206,20 @@ class SqliteSinkDialect(SqliteDialect):
         """A table with a primary key may have no rowid."""
         last = f"(SELECT max(rowid) FROM {session.table(table.name)})"
         return None if table.primary_key else f"rowid > {last} - 1000"
+
+
+def _sparse_rows(arrays: Sequence[pa.Array]) -> Iterator[list[object]]:
+    """SQLite takes NaN for NULL, and Python binds it many times faster than None."""
+    cells: list[list[tuple[int, object]]] = [[] for _ in range(len(arrays[0]))]
+    for column, array in enumerate(arrays):
+        rows = pc.indices_nonzero(array.is_valid())
+        for index, value in zip(rows.to_pylist(), array.take(rows).to_pylist(), strict=True):
+            cells[index].append((column, value))
+    for filled in cells:
+        row: list[object] = [math.nan] * len(arrays)
+        for column, value in filled:
+            row[column] = value
+        yield row
 
 
 def _converted(old: Column, new: Column, values: Sequence[object]) -> Sequence[object]:

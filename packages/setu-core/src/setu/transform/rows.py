@@ -203,10 +203,9 @@ class Transformer:
     def fit_target(self, rows: Rows) -> Rows:
         """Give the rows the target's schema, less those with a NULL key or no column to go to."""
         data, schema = rows.data, self._target.schema
+        fallbacks = {field.name: field for field in data.schema if is_text_fallback(field)}
         for index, each in enumerate(schema):
-            if each.name in data.schema.names and is_text_fallback(
-                own := data.schema.field(each.name)
-            ):
+            if own := fallbacks.get(each.name):
                 schema = schema.set(index, own.with_nullable(each.nullable))
         data, refused = fit_batch(data, schema)
         rows.reject("write", refused)
