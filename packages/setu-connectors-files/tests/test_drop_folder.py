@@ -212,6 +212,20 @@ def test_a_column_keeps_its_type_and_only_a_code_widens_it(drop):
     ]
 
 
+def test_a_column_with_no_values_takes_the_type_of_the_others(drop):
+    drop.put("a.csv", "id,size\n1,5\n")
+    drop.put("b.csv", 'id,size\n2,""\n3, \n')
+    assert (drop.run().status, drop.rows) == ("succeeded", [(1, 5), (2, None), (3, None)])
+
+
+def test_a_reader_that_fails_in_an_unforeseen_way_holds_up_no_other_file(drop, monkeypatch):
+    monkeypatch.setattr(openpyxl, "load_workbook", lambda *_, **__: None + 1)
+    drop.put("a.xlsx", [["id"], [1]])
+    drop.put("b.csv", table(2))
+    assert (drop.run().status, drop.ids) == ("partial", [2])
+    assert "a.xlsx: cannot be read (TypeError" in drop.reasons["a.xlsx"]
+
+
 def test_types_follow_a_header_through_its_spellings(drop):
     drop.put("a.csv", "id,Zip Code\n1,10115\n")
     drop.put("b.csv", "id\n2\n")

@@ -112,6 +112,19 @@ def test_values_that_differ_in_a_last_zero_stay_apart(read, small_blocks, mark, 
     assert "types=v:decimal" in result.warnings
 
 
+@pytest.mark.parametrize("seed", range(25))
+def test_a_column_is_text_exactly_when_it_has_such_a_pair(read, small_blocks, seed):
+    r = random.Random(seed)
+    digits = (
+        "".join(r.choices("0123456789", k=r.randint(1, 5))) for _ in range(r.choice([9, 300]))
+    )
+    values = [f"{r.randrange(200)}.{each}" for each in digits]
+    fractions = {value for value in values if D(value) % 1}
+    twins = len(set(map(D, fractions))) < len(fractions)
+    found = read("id,v\n" + "".join(f"1,{value}\n" for value in values)).column("v")
+    assert found == (values if twins else list(map(D, values)))
+
+
 def test_numbers_of_uneven_length_are_still_numbers(read):
     values = ["19.99", "5.5", "10.20", "0", "0.00", "0.0"]
     assert read("id,v\n" + "".join(f"1,{v}\n" for v in values)).column("v") == list(map(D, values))
@@ -126,6 +139,12 @@ def test_each_file_of_a_glob_has_its_own_decimal_mark_and_dates(read_path, tmp_p
     result = read_path(tmp_path / "*.csv", **options)
     assert result.column("v") == [D("1234.5"), D("3.5"), 2500, D("2.5")]
     assert result.column("day") == [dt.date(2024, 1, 31), dt.date(2024, 1, 30), None, None]
+
+
+def test_a_file_with_only_empty_strings_keeps_a_column_of_a_glob_text(read_path, tmp_path):
+    (tmp_path / "a.csv").write_text("id,v\n1,5\n")
+    (tmp_path / "b.csv").write_text('id,v\n2,""\n')
+    assert read_path(tmp_path / "*.csv").column("v") == ["5", ""]
 
 
 def test_an_unreadable_file_of_a_glob_is_rejected_once(read_path, tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -39,6 +38,18 @@ class _Pass:
     left: bool = False
     recorded: list[Record] | None = None
     """What the last read to reach its end has covered."""
+
+
+def _reason(file: File, error: Exception) -> str:
+    """A library may fail in any way on a damaged file, which must not hold up the others."""
+    known = isinstance(error, setu.SetuError)
+    reason = "; ".join(error.args) if known else f"cannot be read ({type(error).__name__}: {error})"
+    return _as_text(reason if file.path in reason else f"{file.path}: {reason}")
+
+
+def _as_text(name: str) -> str:
+    """A file's name need not be UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 class DropFolder:
@@ -119,12 +130,11 @@ class DropFolder:
             extends = earlier.digest if earlier and grown else first and first.extends
             if now.take != "new" or not first:
                 arrival.sheets  # noqa: B018 (reading it is the check)
-        except setu.SetuError as error:
+        except Exception as error:
             if not folder.is_unchanged(file):
                 now.warnings.append(_BUSY.format(name))
             elif is_files_fault(error):
-                reason = "; ".join(error.args)
-                now.refused[file] = reason if file.path in reason else f"{file.path}: {reason}"
+                now.refused[file] = _reason(file, error)
             else:
                 raise
             return
@@ -218,7 +228,9 @@ class DropFolder:
             delivered.add(record.digest)
             recorded.append(record)
         if now.refused:
-            rejected = tuple(refused_file(file.path, why) for file, why in now.refused.items())
+            rejected = tuple(
+                refused_file(_as_text(file.path), why) for file, why in now.refused.items()
+            )
             yield setu.Batch(assemble(schema, {}, 0), rejected=rejected)
         now.recorded = recorded
 
@@ -229,12 +241,12 @@ class DropFolder:
         try:
             for sheet in arrival.sheets:
                 yield from self._pieces(now, arrival, sheet, record, schema)
-        except (setu.SetuError, pa.ArrowException, ValueError) as error:
+        except Exception as error:
             if self._folder.is_unchanged(arrival.file):
-                if not (isinstance(error, setu.SetuError) and is_files_fault(error)):
+                if not is_files_fault(error):
                     raise
                 del now.files[arrival]
-                now.refused[arrival.file] = "; ".join(error.args)
+                now.refused[arrival.file] = _reason(arrival.file, error)
                 raise setu.TransientError(f"set aside: {now.refused[arrival.file]}") from error
         if not self._folder.is_unchanged(arrival.file):
             raise setu.TransientError(f"{record.name} changed while it was read")
@@ -249,14 +261,17 @@ class DropFolder:
             pa.field(f.name, pa.string()) if name in texts and not now.columns.declared(name) else f
             for f, name in zip(own, names, strict=True)
         )
+        typed = {f.name for f in schema if not is_plain_text(f)}
+        pairs = zip(own.names, names, strict=True)
+        blank = [name for header, name in pairs if header in sheet.table.blank and name in typed]
         grown = ledger.contents[record.extends].size if now.take == "new" and record.extends else 0
         first = ledger.contents.get(record.digest, record)
         labels = {
-            config.file_column: pa.scalar(os.fsencode(first.name).decode(errors="replace")),
+            config.file_column: pa.scalar(_as_text(first.name)),
             config.modified_column: pa.scalar(round(first.modified * 1e6), MODIFIED),
         }
         for piece in arrival.pieces(sheet, as_written, grown):
-            data = piece.data.rename_columns(names)
+            data = piece.data.rename_columns(names).drop_columns(blank)
             for name, value in labels.items():
                 data = data.append_column(name, pa.repeat(value, len(data))) if name else data
             fitted, refused = setu.fit_batch(data, schema)

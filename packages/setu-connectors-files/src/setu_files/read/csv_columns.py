@@ -51,7 +51,7 @@ def decide_columns(
         each = {
             index: whole if own[index][name].is_text else own[index][name]
             for index, profile in profiles.items()
-            if not profile.blank
+            if profile.seen
         }
         if field := _common_type(whole, list(each.values()), list(profiles.values())):
             some = next(iter(each.values())) if whole.is_text else whole

@@ -89,7 +89,7 @@ def _cell(
     all_quoted: bool,
     strict: bool,
 ) -> str:
-    q, mark, seen = dialect.quote or "", dialect.mark, profile.seen
+    q, mark, seen = dialect.quote or "", dialect.mark, profile.widest()
     if shapes.TEXT in seen and strict:
         bare, quoted = [_STRICT_BARE], [_STRICT_QUOTED]
     elif shapes.TEXT in seen:

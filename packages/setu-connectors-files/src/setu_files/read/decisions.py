@@ -39,9 +39,21 @@ class ColumnProfile:
         return all("void" in shape.flags and shape is not _MAYBE_NULL for shape in self.seen)
 
     @property
+    def uneven(self) -> bool:
+        return len({shape.fraction for shape in self.seen if shape.fraction}) > 1
+
+    @property
     def may_have_twins(self) -> bool:
-        lengths = {shape.fraction for shape in self.seen if shape.fraction}
-        return TEXT not in self.seen and len(lengths) > 1 and "padded" in _flags(self.seen)
+        return TEXT not in self.seen and self.uneven and "padded" in _flags(self.seen)
+
+    def widest(self) -> dict[Shape, str]:
+        """`seen`, without the numbers that a wider shape takes in, to keep a pattern small."""
+        order = sorted(self.seen, key=lambda shape: shape.fraction)
+        return {
+            shape: self.seen[shape]
+            for index, shape in enumerate(order, 1)
+            if not any(_takes_in(wide, shape, self.seen[shape]) for wide in order[index:])
+        }
 
     def merge(self, other: ColumnProfile) -> ColumnProfile:
         sample, twins = [*self.sample, *other.sample][:_SAMPLE], self.twins or other.twins
@@ -60,16 +72,26 @@ class ColumnProfile:
                 values = values.filter(pc.invert(full_match(values, pattern)))
             if len(values):
                 value = values[0].as_py()
-                shape = shapes.shape_of(value, date_format)
+                shape = shapes.shape_of(value, date_format, self.uneven)
                 if value in null_words:  # in quotes, or the parser would have made it NULL
                     shape = Shape(shapes.literal(value), flags=frozenset({"void"}))
                 elif shape is TEXT and re.fullmatch(_USUAL_NULLS, value):
                     shape = _MAYBE_NULL
+                even = not self.uneven
                 self.seen.setdefault(shape, value)
+                for each in [
+                    v for s, v in self.seen.items() if s.fraction and even and self.uneven
+                ]:
+                    self.seen.setdefault(shapes.shape_of(each, date_format, uneven=True), each)
                 if shape is TEXT or not _readings(self.seen):
                     self.seen.setdefault(TEXT, value)
                     return
                 values, pattern = values[1:], shape.pattern
+
+
+def _takes_in(wide: Shape, narrow: Shape, example: str) -> bool:
+    zeros = "padded" in wide.flags or "padded" not in narrow.flags
+    return zeros and narrow.fraction > 0 and bool(re.fullmatch(wide.pattern, example))
 
 
 @dataclass(frozen=True)

@@ -115,9 +115,14 @@ def _by_calamine(file: BinaryIO) -> Iterator[Book]:
         return Sheet([_calamine_value(v, i in clocks) for i, v in enumerate(row)] for row in rows)
 
     file.seek(0)
-    with calamine.CalamineWorkbook.from_filelike(file) as book:
-        kinds = book.sheets_metadata
-        yield Book([s.name for s in kinds if s.typ == calamine.SheetTypeEnum.WorkSheet], sheet)
+    try:
+        with calamine.CalamineWorkbook.from_filelike(file) as book:
+            kinds = book.sheets_metadata
+            yield Book([s.name for s in kinds if s.typ == calamine.SheetTypeEnum.WorkSheet], sheet)
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # a fault in Rust, which is no Exception
+            raise
+        raise ValueError(str(error)) from error
 
 
 def _calamine_value(value: Any, among_clocks: bool) -> Any:

@@ -77,11 +77,11 @@ class Opener:
         self._cleanup.close()
 
 
-def is_files_fault(error: setu.SetuError) -> bool:
+def is_files_fault(error: Exception) -> bool:
     """Whether a file is to blame, and not the machine or the store that holds it."""
-    cause = error.__cause__
+    cause = error.__cause__ or error
     outside = isinstance(cause, OSError) and cause.errno and not isinstance(cause, PermissionError)
-    return not (outside or isinstance(error, setu.TransientError))
+    return not (outside or isinstance(error, setu.TransientError | ImportError | MemoryError))
 
 
 def refused_file(path: str, reason: str) -> setu.Rejected:

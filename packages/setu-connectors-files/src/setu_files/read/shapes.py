@@ -80,14 +80,17 @@ _ZONE = r"Z| ?(?:UTC|GMT)| ?[-+](?:[01][0-9]|2[0-3])(?::?[0-5][0-9])?"
 _TIME = re.compile(_CLOCK, re.ASCII)
 
 
-def shape_of(value: str, date_format: str | None = None) -> Shape:
-    """The shape whose pattern matches `value`; `TEXT` if it is nothing else."""
+def shape_of(value: str, date_format: str | None = None, uneven: bool = False) -> Shape:
+    """The shape whose pattern matches `value`; `TEXT` if it is nothing else.
+
+    `uneven`: the column's fractions differ in length already, so a shorter one tells nothing new.
+    """
     core = value.strip(" ")
     if not core:
         return SPACES if value else EMPTY
     if len(core) > 1000:
         return TEXT
-    number, moment = _number(core), _moment(core, date_format)
+    number, moment = _number(core, uneven), _moment(core, date_format)
     if number and moment:  # 20240131, where the user has said that dates look so
         moment = replace(moment, readings=moment.readings + number.readings, whole=number.whole)
     shape = moment or number or _word(core)
@@ -115,7 +118,7 @@ def _word(value: str) -> Shape | None:
     return None
 
 
-def _number(value: str) -> Shape | None:
+def _number(value: str, uneven: bool) -> Shape | None:
     if re.fullmatch(_EXPONENT, value):
         return _shape(_EXPONENT, {POINT: 0}, unbounded=True)
     if re.fullmatch(_NOT_FINITE, value):
@@ -155,10 +158,12 @@ def _number(value: str) -> Shape | None:
     readings, tail = {own: len(fraction)}, ""
     # Where the last zero of 1.10 could be dropped, the column may hold 1.1 as well.
     padded, count = fraction.endswith("0") and fraction.strip("0"), len(fraction)
+    either = count == 3 and not group and 0 < digits <= 3 and whole != "0"  # 1.234
     if mark:
-        unpadded = f"(?:[0-9]{{{count - 1}}}[1-9]|0{{{count}}})"
-        tail = literal(mark) + (f"[0-9]{{{count}}}" if padded else unpadded)
-    if len(fraction) == 3 and not group and 0 < digits <= 3 and whole != "0":  # 1.234
+        least = 1 if uneven and not either else count
+        unpadded = f"(?:[0-9]{{{least - 1},{count - 1}}}[1-9]|0{{{least},{count}}})"
+        tail = literal(mark) + (f"[0-9]{{{least},{count}}}" if padded else unpadded)
+    if either:
         readings[other] = 0
         body = "[1-9][0-9]{0,2}"
     elif not mark and group not in (".", ","):
