@@ -1,7 +1,7 @@
 import re
 import shutil
-import subprocess
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 

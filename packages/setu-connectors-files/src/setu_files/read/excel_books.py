@@ -129,11 +129,9 @@ def _calamine_value(value: Any, among_clocks: bool) -> Any:
     """It gives 54 hours as a moment in 1900 from .xls, and as they are stored from .ods."""
     if isinstance(value, calamine.CellError):
         return value.value
-    if isinstance(value, dt.date) and value.year == 1900:
-        if isinstance(value, dt.datetime) or among_clocks:
-            # Excel counts a 29 February 1900.
-            since = value - type(value)(1899, 12, 31)
-            return since + dt.timedelta(days=value.month > 2)
+    if isinstance(value, dt.date if among_clocks else dt.datetime) and value.year == 1900:
+        # Excel counts a 29 February 1900.
+        return value - type(value)(1899, 12, 31) + dt.timedelta(days=value.month > 2)
     if isinstance(value, str) and (span := _ODS_DURATION.fullmatch(value)):
         return dt.timedelta(hours=int(span[1]), minutes=int(span[2]), seconds=float(span[3]))
     return None if value == "" else value

@@ -34,7 +34,8 @@ class Csv(Format):
     suffix = ".csv"
 
     def read_options(self, text_columns: Sequence[str]) -> dict[str, object]:
-        return {**super().read_options(text_columns), "header": True, "keep_blank_rows": True}
+        layout = {"header": True, "skip_rows": 0, "skip_footer": 0, "keep_blank_rows": True}
+        return {**super().read_options(text_columns), **layout}
 
     def prepare(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
         fields = []

@@ -227,7 +227,7 @@ def _converted(old: Column, new: Column, values: Sequence[object]) -> Sequence[o
     if old.type == new.type:
         return values
     field = types.as_field(old.name, old.type)
-    array = types.to_arrow(values, field.type)
+    array = types.to_arrow(values, field)
     if array is None:
         array, field = types.as_text(values), field.with_type(pa.string())
     fitted, misfits = types.prepare(field, array, new)
