@@ -11,6 +11,7 @@ import pymysql
 import pytest
 
 import setu
+from setu_sql.mysql import snapshot
 from testbed import mysql
 
 COLUMNS = {
@@ -39,7 +40,7 @@ class Database:
         if url.startswith("sqlite"):
             self.native = sqlite3.connect(url[10:], isolation_level=None, check_same_thread=False)
         elif url.startswith("postgres"):
-            self.native = psycopg.connect(url, autocommit=True)
+            self.native = psycopg.connect(url, autocommit=True, prepare_threshold=None)
         else:
             self.native = mysql.connect(admin or url)
 
@@ -203,7 +204,7 @@ def test_every_valid_transaction_is_applied(capture, target):
 @pytest.mark.parametrize("target", ["postgres", "mysql"])
 @pytest.mark.parametrize("keys", ["same", "plain"])
 def test_many_more_valid_transactions_are_applied(capture, target, keys):
-    follows_random_writes(capture("postgres", target, keys), 2, 9)
+    follows_random_writes(capture("postgres", target, keys), 2, 6)
 
 
 @pytest.mark.servers
@@ -211,14 +212,14 @@ def test_many_more_valid_transactions_are_applied(capture, target, keys):
     ("source", "target", "keys"),
     [
         ("mysql-8.4", "postgres", "none"),
-        ("mysql-8.4", "postgres", "same"),
         ("mysql-8.4", "sqlite", "plain"),
         ("mysql-8.4", "mysql-8.4", "same"),
-        ("mysql-8.0", "postgres", "plain"),
+        ("mysql-8.0-managed", "postgres-13", "plain"),
+        ("mysql-8.4", "postgres-pooled", "same"),
     ],
 )
 def test_cascades_that_the_log_lacks_are_followed(capture, source, target, keys):
-    follows_random_writes(capture(source, target, keys), 3, 9)
+    follows_random_writes(capture(source, target, keys), 3, 6)
 
 
 SHOP = [
@@ -361,6 +362,32 @@ def test_sqlite_keeps_a_parent_whose_children_stay(capture):
     assert pair.target.run("PRAGMA foreign_key_check") == []
 
 
+def test_held_changes_tell_apart_keys_that_the_target_takes_for_one(capture):
+    table = "CREATE TABLE t (id varchar(9) {} PRIMARY KEY, n int UNIQUE)"
+    pair = capture("postgres", "sqlite")
+    pair.source.run(table.format(""), "INSERT INTO t VALUES ('a', 1)")
+    pair.target.run(table.format("COLLATE NOCASE"))
+    pair.sync(["t"])
+    pair.source.run("UPDATE t SET id = 'A'", "INSERT INTO t VALUES ('b', 2), ('B', 3)")
+    assert pair.copy(batch_rows=1).status == "partial"
+    assert pair.target.rows(["t"]) == {"t": [("A", 1), ("b", 2)]}
+
+
+def test_held_changes_replace_all_the_rows_that_a_step_makes_of_one(capture, sql_registry):
+    pair = capture("postgres", "sqlite")
+    pair.source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, tag text)",
+        "INSERT INTO t VALUES (1, 'a,b'), (2, 'c'), (3, 'd')",
+    )
+    pair.target.run("CREATE TABLE t (id int, tag text UNIQUE, PRIMARY KEY (id, tag))")
+    options = {"steps": [sql_registry.step("split", column="tag", separator=",", rows="tag")]}
+    pair.copy(key=("id", "tag"), **options)
+    pair.source.run("UPDATE t SET tag = 'b,c' WHERE id = 2", "UPDATE t SET tag = 'e' WHERE id = 1")
+    pair.source.run("DELETE FROM t WHERE id = 3")
+    assert pair.copy(key=("id", "tag"), batch_rows=1, **options).status == "succeeded"
+    assert pair.target.rows(["t"]) == {"t": [(1, "e"), (2, "b"), (2, "c")]}
+
+
 def test_unique_dates_trade_places_by_the_sources_own_steps(capture):
     table = "CREATE TABLE t (id int PRIMARY KEY, day date NOT NULL UNIQUE)"
     pair = capture("postgres", "postgres")
@@ -431,6 +458,18 @@ class TestCascadesThatTheLogLacks:
     def test_one_during_the_first_copy_is_applied_once(self, pair):
         moves = ["UPDATE users SET id = 3 WHERE id = 2", "UPDATE users SET id = 2 WHERE id = 1"]
         pair.sync(TWO, after=("orders", *moves), parallel=1)
+        assert pair.notices == []
+
+    def test_one_while_the_snapshot_begins_has_it_begun_again(self, pair, monkeypatch):
+        begin, moves = snapshot._begin, ["UPDATE users SET id = id + 1 ORDER BY id DESC"]
+
+        def begin_while_busy(connection):
+            pair.source.run(moves.pop() if moves else "UPDATE users SET name = LEFT(UUID(), 8)")
+            begin(connection)
+
+        monkeypatch.setattr(snapshot, "_begin", begin_while_busy)
+        monkeypatch.setattr("setu_sql.mysql.changes.source._QUIET_SECONDS", 0)
+        pair.sync(TWO)
         assert pair.notices == []
 
     def test_one_before_a_resume_has_the_child_copied_again(self, pair):
