@@ -404,6 +404,7 @@ def test_each_file_lands_once_through_a_crash(drop, monkeypatch, step, refresh, 
     assert (crash.fired, drop.ids, drop.names("drop")) == (True, [0, 1, 2, 3, 4], [])
 
 
+@pytest.mark.slow
 def test_objects_are_loaded_once_and_moved(drop, s3_bucket):
     store, name = s3_bucket.filesystem(), s3_bucket.name
     drop.path = f"s3://{name}/in/*"

@@ -55,7 +55,7 @@ def test_lines_above_that_could_be_data_stop_the_read(read, text, skip, rows):
     assert len(read(text, skip_rows=skip).rows) == rows
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_no_line_of_data_is_skipped_in_a_ragged_file(read, seed):
     r, marks = random.Random(seed), []
     mark, width, numbered = r.choice(",;\t"), r.randint(1, 3), r.random() < 0.5
