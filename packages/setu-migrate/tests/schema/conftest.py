@@ -103,11 +103,12 @@ def connect(engine, url):
 def database(request, as_owner, tmp_path):
     numbers = count()
 
-    def new(engine, admin=False):
+    def new(engine, admin=False, server=None):
         if engine == "sqlite":
             url = admin_url = f"sqlite:///{tmp_path}/{next(numbers)}.db"
         else:
-            admin_url = request.getfixturevalue(f"new_{engine}")()
+            fixture = request.getfixturevalue("new_database" if server else f"new_{engine}")
+            admin_url = fixture(server) if server else fixture()
             url = admin_url if admin else as_owner(admin_url)
         if engine == "mysql" and not admin:
             with closing(connect(engine, admin_url)) as root:

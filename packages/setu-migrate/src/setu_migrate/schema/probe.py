@@ -107,7 +107,7 @@ def refine_mysql(probe: Probe, table: Table, report: Report) -> tuple[Table, tup
 
 
 def _may_be_flag(column: Column) -> bool:
-    plain = not column.identity and column.default in (None, "'0'", "'1'")
+    plain = not column.identity and (column.default or "0").strip("'") in ("0", "1")
     return column.declared == "tinyint(1)" and column.type.kind == "integer" and plain
 
 

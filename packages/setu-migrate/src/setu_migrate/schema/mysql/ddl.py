@@ -47,6 +47,7 @@ class MysqlTarget(Target):
 
     def inspect(self, connection: Connection) -> None:
         self._collation = rows(connection, _EXACT)[0][0] or "utf8mb4_bin"
+        self._is_mariadb = "MariaDB" in rows(connection, "SELECT VERSION()")[0][0]
         self._collate = f"SET SESSION collation_connection = {self._collation}"
 
     def fit(self, tables: Sequence[Table], given: Collection[Place], probe: Probe) -> list[Table]:
@@ -99,7 +100,8 @@ class MysqlTarget(Target):
         text, default = f"{name} {column.declared}", column.default
         if column.generated:
             text += f" AS ({column.generated}) {'STORED' if column.stored else 'VIRTUAL'}"
-        text += " NULL" if column.nullable and not column.identity else " NOT NULL"
+        if not (column.generated and self._is_mariadb):
+            text += " NULL" if column.nullable and not column.identity else " NOT NULL"
         if default:
             if default.startswith("(CURRENT_TIMESTAMP(") and default.count("(") == 2:
                 default = default[1:-1]
@@ -127,10 +129,15 @@ class MysqlTarget(Target):
                     index.kind, label, "MySQL cannot index such values", index.original
                 )
                 return
-            if wide and unique:
+            if self._is_mariadb and (not part.column or (unique and index.where)):
+                self.report.leave(
+                    index.kind, label, "MariaDB indexes no expression", index.original
+                )
+                return
+            if wide and unique and not self._is_mariadb:  # which hashes by itself
                 part = Part(None, value := f"unhex(sha2({value}, 256))")
                 self.report.note(label, "holds a hash of values that are too long for MySQL's keys")
-            elif wide:
+            elif wide and not unique:
                 part = replace(part, prefix=min(255, (most or 0) // 4))
             if unique and index.where:  # rows outside it are NULL, and so never equal
                 part = Part(None, f"CASE WHEN {index.where} THEN {value} END")

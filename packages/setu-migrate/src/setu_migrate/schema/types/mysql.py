@@ -24,6 +24,9 @@ _PLAIN = {
     "YEAR": Type("integer", 16),
     "DATE": Type("date"),
     "JSON": Type("json"),
+    # MariaDB's own.
+    "UUID": Type("uuid"),
+    **dict.fromkeys(("INET4", "INET6"), Type("text", 45)),
 }
 _NAMES = {
     "boolean": "tinyint(1)",
