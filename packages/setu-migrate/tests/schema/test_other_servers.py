@@ -18,6 +18,7 @@ pytestmark = pytest.mark.servers
         ("postgres-pooled", "mariadb"),
         ("mariadb", "postgres-pooled"),
         ("mariadb", "mariadb"),
+        ("mysql", "mariadb"),
     ],
 )
 def test_the_shop_arrives(database, first, second):
@@ -26,7 +27,9 @@ def test_the_shop_arrives(database, first, second):
         for name in (first, second)
     )
     lines = (Path(__file__).parent / f"shop.{source.engine}.sql").read_text().splitlines()
-    kept = (line for line in lines if first != "mariadb" or "one_new_order" not in line)
+    kept = (
+        line for line in lines if "mariadb" not in (first, second) or "one_new_order" not in line
+    )
     report = source.script("\n".join(kept), admin=source.engine == "mysql").migrate(target)
     assert [each for each in report["left_out"] if "refused it" in each["reason"]] == []
     assert target("SELECT * FROM big_spenders") == [("ann@example.com",)]

@@ -8,11 +8,13 @@ from pkgutil import resolve_name
 from setu_migrate.schema import alike, overrides
 from setu_migrate.schema.model import Schema, Wanted
 from setu_migrate.schema.mysql.privileges import permitted
+from setu_migrate.schema.mysql.server import adapted
 from setu_migrate.schema.plan import Engine, Plan, Step
 from setu_migrate.schema.probe import Probe
 from setu_migrate.schema.report import Report
 from setu_migrate.schema.sql import Sql
 from setu_sql.connection import Connection, rows
+from setu_sql.mysql.server import Destination
 
 _COLLATION = """
 SELECT concat_ws(' ', datcollate, j ->> 'datlocale', j ->> 'daticulocale')
@@ -53,6 +55,7 @@ def plan_schema(
         report.left_out += schema.native
     if engine == "mysql":
         definitions = permitted(definitions, destination, report)
+        definitions = adapted(definitions, Destination.ask(destination), report)
     if schema.engine == "postgres":
         own = rows(source, _COLLATION)[0][0]
         theirs = rows(destination, _COLLATION)[0][0] if engine == "postgres" else "C"

@@ -13,14 +13,11 @@ from setu_migrate.schema.probe import Probe
 from setu_migrate.schema.sql import Sql
 from setu_migrate.schema.target import Target
 from setu_migrate.schema.types import mysql as types
-from setu_sql.connection import Connection, rows
+from setu_sql.connection import Connection
+from setu_sql.mysql.server import is_mariadb
+from setu_sql.mysql.types import BINARY_COLLATIONS
 
 SQL = Sql("mysql")
-# The first is MySQL's and the second MariaDB's. Both compare as Postgres and SQLite do.
-_EXACT = """
-SELECT MIN(collation_name) FROM information_schema.collations
-WHERE collation_name IN ('utf8mb4_0900_bin', 'utf8mb4_nopad_bin')
-"""
 
 
 def index_step(table: Name, kind: str, name: str, clause: str) -> Step:
@@ -46,8 +43,8 @@ class MysqlTarget(Target):
     type_sql = staticmethod(types.type_sql)
 
     def inspect(self, connection: Connection) -> None:
-        self._collation = rows(connection, _EXACT)[0][0] or "utf8mb4_bin"
-        self._is_mariadb = "MariaDB" in rows(connection, "SELECT VERSION()")[0][0]
+        self._is_mariadb = is_mariadb(connection)
+        self._collation = BINARY_COLLATIONS[self._is_mariadb]
         self._collate = f"SET SESSION collation_connection = {self._collation}"
 
     def fit(self, tables: Sequence[Table], given: Collection[Place], probe: Probe) -> list[Table]:

@@ -23,6 +23,8 @@ from setu_migrate.schema.plan import Name
 from setu_migrate.schema.types.mysql import meant, parse_type
 from setu_migrate.schema.words import Words, action, words
 
+ROW_ID = "_setu_row_id"
+"""The invisible key that Setu gives a table where the server demands one. It is never copied."""
 _AFTER_DEFAULT = (
     "ON",
     "AUTO_INCREMENT",
@@ -50,6 +52,7 @@ def is_index(element: Words) -> bool:
 def parse_table(name: Name, statement: str, collations: dict[str, str]) -> Table:
     said = words("mysql", statement)
     elements, options = said.group().items(), said.cut(said.index(said.group()) + 1)
+    elements = [e for e in elements if all(word.name != ROW_ID for word in e.flat())]
     comment = options.until("PARTITION").after("COMMENT =")
     columns = tuple(_column(name, each, collations) for each in elements if is_column(each))
     spelled = {column.name.lower(): column.name for column in columns}
