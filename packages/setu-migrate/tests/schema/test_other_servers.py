@@ -27,9 +27,9 @@ def test_the_shop_arrives(database, first, second):
         for name in (first, second)
     )
     lines = (Path(__file__).parent / f"shop.{source.engine}.sql").read_text().splitlines()
-    kept = (
-        line for line in lines if "mariadb" not in (first, second) or "one_new_order" not in line
-    )
+    # MariaDB has no index of an expression, and the trigger's routine is another user's.
+    lacking = ("((IF(", "CALL log_ticket") if "mariadb" in (first, second) else ()
+    kept = (line for line in lines if not any(each in line for each in lacking))
     report = source.script("\n".join(kept), admin=source.engine == "mysql").migrate(target)
     assert [each for each in report["left_out"] if "refused it" in each["reason"]] == []
     assert target("SELECT * FROM big_spenders") == [("ann@example.com",)]

@@ -62,6 +62,14 @@ def test_an_old_mysql_table_arrives(database):
     assert "cannot be null" in target.refuses("UPDATE Posts SET good = NULL")
 
 
+def test_sqlite_values_keep_their_storage_class_or_nothing_starts(database):
+    source, target = database("sqlite"), database("sqlite")
+    source.script("CREATE TABLE t (n INT, v); INSERT INTO t VALUES (1, 1), ('x', '1')")
+    assert "t.v mixes integer and text" in source.migrate(target, code=2)
+    source.migrate(target, "--type", "t.v=TEXT")
+    assert target("SELECT n, v FROM t") == [(1, "1"), ("x", "1")]
+
+
 def test_sqlite_keeps_its_statements(database):
     source, target = database("sqlite").load("everything"), database("sqlite")
     assert source.make(target) == {}

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from setu_migrate.schema.model import Definition, Schema
+import setu
+from setu_migrate.schema.model import Definition, Schema, Table
 from setu_migrate.schema.overrides import Place
 from setu_migrate.schema.plan import Engine, Name, Step, TableCopy
 from setu_migrate.schema.probe import Probe, has_zero_date, refuse_zero_keys
@@ -27,6 +28,8 @@ def plan(
         dates = table.columns if schema.engine == "mysql" else ()
         zero = probe.occur(table, {c.name: each for c in dates if (each := has_zero_date(c))})
         refuse_zero_keys(table, zero)
+        if schema.engine == "sqlite":
+            _refuse_mixed(table, probe, given)
         for column in table.columns:
             if wanted := given.get((table.name, column.name)):
                 retype = partial(_retyped, schema.engine, column.declared, wanted)
@@ -43,6 +46,21 @@ def plan(
         for each in schema.definitions
     ]
     return definitions, copies
+
+
+def _refuse_mixed(table: Table, probe: Probe, given: Mapping[Place, str]) -> None:
+    """A column of several storage classes travels as text, and only an affinity turns it back."""
+    columns = [c for c in table.columns if not c.generated and (table.name, c.name) not in given]
+    asked = {c: f"group_concat(DISTINCT typeof({probe.sql.quote(c.name)}))" for c in columns}
+    for column, found in probe.totals(table, asked).items():
+        classes = sorted({*(found or "null").split(",")} - {"null"})
+        untyped = column.declared.upper() in ("", "ANY") or column.type.kind == "binary"
+        if len(classes) > 1 and (untyped or "blob" in classes):
+            raise setu.ConfigError(
+                f"{table.name}.{column.name} mixes {' and '.join(classes)} values, which would all "
+                f"arrive as text; accept that with --type {table.name}.{column.name}=TEXT, or copy "
+                "the whole file with SQLite's VACUUM INTO"
+            )
 
 
 def _edited(engine: Engine, step: Step, edits: list[tuple[str, _Edit]]) -> Step:
