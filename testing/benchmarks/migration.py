@@ -31,7 +31,8 @@ FROM pg_constraint WHERE conrelid::regclass::text = ANY(%s)
 
 def timed(command: str, folder: Path) -> tuple[float, float]:
     """Seconds and peak megabytes."""
-    watch = [sys.executable, "-IS", str(HERE / "stopwatch.py"), "bash", "-opipefail", "-c", command]
+    script = f"set -o pipefail; {command}"
+    watch = [sys.executable, "-IS", str(HERE / "stopwatch.py"), "bash", "-c", script]
     environment = os.environ | {"SETU_HOME": str(folder / "home")}
     done = subprocess.run(watch, env=environment, cwd=folder, capture_output=True, text=True)
     seconds, megabytes, status = map(float, done.stdout.split())

@@ -50,9 +50,10 @@ class Copies:
     def _of(
         self, tables: Sequence[TableCopy], *, cdc: bool = False, mode: setu.Mode | None = None
     ) -> Pipeline:
+        sizes = self.sizes  # the largest first, so that no worker is left with it at the end
         each = {
             self.streams[table.source].qualified_name: replace(self._settings(table), mode=mode)
-            for table in tables
+            for table in sorted(tables, key=lambda table: -sizes[table.target])
         }
         options, first = replace(self.pipeline.options, cdc=cdc), next(iter(each.values()))
         alike = all(settings == first for settings in each.values())

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from queue import LifoQueue
 from typing import Any, TypeVar
@@ -20,6 +20,13 @@ from setu_sql.connection import discard
 T = TypeVar("T")
 
 _ANALYZE = {"postgres": "ANALYZE {}", "mysql": "ANALYZE TABLE {}"}
+_SORTING = "primary key", "unique key", "index", "foreign key"
+# For this transaction: as much as the server's shared buffers, up to 512 MB, if that is more.
+_SORT_MEMORY = """
+SELECT set_config('maintenance_work_mem', greatest(setting::int8,
+    least(pg_size_bytes(current_setting('shared_buffers')) / 1024, 524288))::text, true)
+FROM pg_settings WHERE name = 'maintenance_work_mem'
+"""
 
 
 class Cancelled(Exception):
@@ -186,6 +193,8 @@ def _blocks(step: Step, other: Step) -> bool:
 
 
 def _making(plan: Plan, step: Step) -> Callable[[Any], LeftOut | None]:
+    if plan.target == "postgres" and step.kind in _SORTING:
+        step = replace(step, sql=(_SORT_MEMORY, *step.sql))
     return lambda connection: apply_step(plan, step, connection)
 
 

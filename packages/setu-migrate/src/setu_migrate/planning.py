@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,6 +20,7 @@ from setu_migrate.report import MigrateRequest
 from setu_migrate.schema import Name, Plan, Step, plan_schema, read_schema, step_exists
 from setu_migrate.settings import settings_of
 from setu_pipelines import Pipeline
+from setu_sql.connection import rows
 
 _RESTART = "add --restart to drop what this migration has made, and begin again"
 _SHARED = "schema", "extension"
@@ -209,7 +211,16 @@ def _found(databases: Databases, plan: Plan, earlier: Record | None) -> list[Ste
     own = {step.name for step in all_steps(earlier.plan)} - set(earlier.found) if earlier else set()
     steps = [*plan.before, *(step for step in plan.after if "view" in step.kind)]
     with databases.target_connection() as target:
+        if earlier and earlier.stage == "creating":  # nothing has been loaded yet
+            tables = (step for step in steps if step.kind == "table" and step_exists(step, target))
+            own -= {step.name for step in tables if _has_rows(databases, target, step)}
         return [s for s in steps if s.exists and s.name not in own and step_exists(s, target)]
+
+
+def _has_rows(databases: Databases, connection: Any, step: Step) -> bool:
+    assert step.table
+    table = databases.target_dialect.table(*step.table)
+    return bool(rows(connection, f"SELECT 1 FROM {table} LIMIT 1"))
 
 
 def _conflicts(found: Sequence[Step], records: Records) -> Iterator[str]:
@@ -247,4 +258,7 @@ def _capture_problems(databases: Databases, copies: Copies) -> Sequence[str]:
         return []
     streams = tuple(replace(copies.streams[t.source], key=copies.key(t)) for t in copies.keyed)
     with databases.source.calling():
-        return changes.check_changes(setu.ChangeRequest(name=digest("migrate"), streams=streams))
+        cascading = databases.source.capability(setu.CascadeSource)
+        cascades = tuple(cascading.cascading_keys(streams)) if cascading else ()
+        request = setu.ChangeRequest(name=digest("migrate"), streams=streams, cascades=cascades)
+        return changes.check_changes(request)

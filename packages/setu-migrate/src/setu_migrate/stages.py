@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 import setu
 from setu_migrate.databases import Databases
 from setu_migrate.ddl import Builder, Cancelled, with_dependents, with_needs
@@ -19,6 +21,8 @@ from setu_pipelines import Pipeline, VerifyRequest, Workspace, verify_pipeline
 from setu_pipelines.host import copy_pipeline
 
 _KEPT = "the capture is kept"
+_COMPARED = 8192
+"""Rows in a batch. Both sides are held as text, on top of the memory that the load has left."""
 
 
 class Stages:
@@ -39,8 +43,13 @@ class Stages:
         self._host = setu.Host(checkpoints=workspace.store.checkpoints())
 
     def run(self) -> Status:
-        if self._record.stage in ("proved", "finished"):
+        if self._record.stage == "finished":
             return self._verify_again()
+        if self._record.stage == "proved":  # it was killed as it removed the capture
+            if self._verify():
+                self._end_capture()
+                return "equal"
+            self._save(stage="finishing")
         with self._timed("create"):
             self._clear()
             self._create()
@@ -107,11 +116,7 @@ class Stages:
             self._result.problem = (
                 "one of the databases has been written since this migration was proved equal"
             )
-            if self._record.stage == "proved":
-                self._result.problem += f", and {_KEPT}; `setu cdc remove` ends it"
             return "different"
-        if self._record.stage == "proved":
-            self._end_capture()
         return "equal"
 
     def _clear(self) -> None:
@@ -183,9 +188,15 @@ class Stages:
             return True
         run = self._request.run
         self._request.tell("verifying")
-        request = VerifyRequest(settle_seconds=0, cancel=run.cancel, notify=run.observe)
+        release = pa.default_memory_pool().release_unused
+        request = VerifyRequest(
+            settle_seconds=0, cancel=run.cancel, notify=run.observe, observe=lambda table: release()
+        )
+        pipeline = self._copies.pipeline
+        options = replace(pipeline.options, batch_rows=min(pipeline.options.batch_rows, _COMPARED))
+        release()
         with self._timed("verify"):
-            found = verify_pipeline(self._workspace, self._copies.pipeline, request)
+            found = verify_pipeline(self._workspace, replace(pipeline, options=options), request)
         self._result.verification = found
         if found.status == "cancelled":
             raise Cancelled

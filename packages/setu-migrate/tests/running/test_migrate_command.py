@@ -73,6 +73,12 @@ def test_a_table_of_the_same_name_is_refused_before_anything_is_made(cli, query)
     assert query("out.db", "SELECT name FROM sqlite_master") == [("orders",)]
 
 
+def test_a_table_that_another_has_filled_since_an_early_kill_is_not_taken_over(cli, killed, query):
+    assert killed("migrate in.db out.db", 1)
+    query("out.db", "CREATE TABLE orders (mine TEXT)", "INSERT INTO orders VALUES ('x')")
+    assert "already has table orders" in cli("migrate in.db out.db --restart", 2).stderr
+
+
 def test_tables_are_chosen_as_for_a_copy(cli, query):
     assert cli("migrate in.db out.db --stream 'us*' --json").json["tables"] == ["users"]
     assert cli("migrate in.db out.db --stream log --json").json["tables"] == ["log"]
@@ -239,3 +245,9 @@ def test_a_wrong_command_changes_nothing(cli, arguments, message):
     before = Path("in.db").read_bytes()
     assert message in cli(f"migrate {arguments}", 2).stderr
     assert (os.listdir(), Path("in.db").read_bytes()) == (["in.db"], before)
+
+
+def test_rows_that_break_a_key_which_sqlite_never_enforced_arrive(cli, query):
+    query("in.db", "UPDATE orders SET uid = 77 WHERE id = 1")
+    cli("migrate in.db out.db")
+    assert query("out.db", "SELECT uid FROM orders WHERE id = 1") == [(77,)]

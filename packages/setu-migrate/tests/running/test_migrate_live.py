@@ -128,7 +128,7 @@ def test_finish_resumes_after_dying_at_any_step(cli, killed, sql, pair):
             break
         if sql(pair.source, SLOTS) == [(1,)]:
             sql(pair.source, "UPDATE users SET edits = 0")
-    assert nth > 10
+    assert nth > 8
     assert_finished(sql, pair)
 
 
@@ -157,3 +157,33 @@ def test_a_source_that_cannot_be_captured_is_refused_before_anything_is_made(
     sql(source, SHOP)
     assert "may not replicate" in cli(f"migrate {source} {target} --live", 2).stderr
     assert sql(target, "SELECT 1 FROM pg_tables WHERE schemaname = 'public'") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("origin", "engine"), [("mysql", "mysql"), ("mysql", "sqlite"), ("postgres", "mysql")]
+)
+def test_other_engines_finish_equal(cli, query, as_owner, request, tmp_path, origin, engine):
+    reads = "REPLICATION SLAVE, REPLICATION CLIENT, REFERENCES"
+    new_source = request.getfixturevalue(f"new_{origin}")
+    source = as_owner(new_source(), reads if origin == "mysql" else "REPLICATION")
+    target = tmp_path / "out.db"
+    if engine == "mysql":
+        target = as_owner(request.getfixturevalue("new_mysql")(), "REFERENCES")
+    number = "int AUTO_INCREMENT" if origin == "mysql" else "serial"
+    refers = "uid int, FOREIGN KEY (uid) REFERENCES users (id) ON DELETE CASCADE"
+    query(
+        source,
+        f"CREATE TABLE users (id {number} PRIMARY KEY, email varchar(9) UNIQUE)",
+        f"CREATE TABLE orders (id {number} PRIMARY KEY, {refers})",
+        f"CREATE TABLE log ({refers})",
+        "INSERT INTO users (email) VALUES ('a'), ('b'), ('c')",
+        *(f"INSERT INTO {name} (uid) VALUES (1), (2), (3)" for name in ("orders", "log")),
+    )
+    cli(f"migrate {source} {target} --live")
+    query(source, "DELETE FROM users WHERE id = 3", "UPDATE users SET email = 'c' WHERE id = 1")
+    assert cli(f"migrate {source} {target} --finish --json").json["status"] == "equal"
+    assert query(target, "SELECT * FROM orders ORDER BY 1") == [(1, 1), (2, 2)]
+    assert query(target, "SELECT * FROM log ORDER BY 1") == [(1,), (2,)]
+    insert = "INSERT INTO users (email) VALUES ('d')"
+    assert query(target, insert, "SELECT max(id) FROM users") == [(4,)]

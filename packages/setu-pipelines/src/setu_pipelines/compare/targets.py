@@ -100,7 +100,7 @@ class Target:
     ) -> None:
         self.source, self.stream, plan = source, stream, expected.plan
         ours, theirs = plan.target.schema.names, stream.schema.names
-        self._planned = ours
+        self._planned, self._batch_rows = ours, expected.run.batch_rows
         history = [matching_column(name, ours, theirs) for name in _HISTORY if name not in ours]
         key = {matching_column(name, ours, theirs) for name in plan.target.key}
         one_version = bool(stream.key) and set(stream.key) <= (key or set(ours))
@@ -119,7 +119,10 @@ class Target:
             return
 
         def read() -> Generator[setu.Batch, None, None]:
-            yield from source.plugin.read(setu.ReadRequest(stream=self.stream, position=position))
+            request = setu.ReadRequest(
+                stream=self.stream, position=position, batch_rows=self._batch_rows
+            )
+            yield from source.plugin.read(request)
 
         with source.calling(), closing(source.calls.each(read())) as batches:
             for batch in batches:
