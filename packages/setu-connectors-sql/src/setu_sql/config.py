@@ -302,4 +302,8 @@ class SqliteSourceConfig(SubsetConfig, SourceConfig, SqliteConfig):
 
 
 class SqliteSinkConfig(SinkConfig, SqliteConfig):
-    pass
+    foreign_keys: Literal["check", "ignore"] = Field(
+        "check",
+        description="Whether Setu holds the rows to the tables' foreign keys, which SQLite itself "
+        "enforces only for connections that ask.",
+    )

@@ -20,7 +20,6 @@ from setu_pipelines.cli import (
     pairs_option,
     param_option,
     say,
-    set_aside,
     show,
     show_json,
     stream_lines,
@@ -34,7 +33,8 @@ _NEXT_STEP = {
     "planned": "dry run: nothing was changed",
     "live": "give --live again to catch up, and --finish once the application has stopped writing",
     "cancelled": "give the same command again to resume",
-    "partial": "then give the same command again; or choose wider types, with --type and --restart",
+    "partial": "choose a wider type, with --type and --restart; or mend the rows in the source, "
+    "give `setu rejects replay`, and then the same command again",
 }
 
 
@@ -140,6 +140,6 @@ def _report(result: Migration) -> None:
         status = _VERDICT.get(result.status, result.status)
         say(f"migration {status} in {seconds:.1f} s: {', '.join(counts)}, {left}")
     if result.status == "partial":
-        say(set_aside(result.rows_set_aside))
+        say(f"{counted(result.rows_set_aside)} set aside; `setu rejects list` says why")
     if advice := result.problem or _NEXT_STEP.get(result.status):
         say(advice)

@@ -112,7 +112,10 @@ def copies_of(
             f"cannot read {', '.join(unreadable)} in the source; if they are still there, "
             "grant SELECT on them, or choose the other tables with --stream"
         )
-    return Copies(registry, replace(pipeline, options=options), plan, streams)
+    endpoints = dict(pipeline.endpoints)
+    if plan.target == "sqlite":  # its keys come with its tables, and old rows may break them
+        endpoints["destination"] = {"foreign_keys": "ignore", **endpoints["destination"]}
+    return Copies(registry, replace(pipeline, options=options, endpoints=endpoints), plan, streams)
 
 
 def all_steps(plan: Plan) -> list[Step]:

@@ -43,7 +43,7 @@ def test_a_database_arrives_whole_and_its_trigger_has_not_fired(cli, query):
     assert_usable(query, "out.db")
 
 
-@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+@pytest.mark.parametrize("engine", ["postgres", pytest.param("mysql", marks=pytest.mark.slow)])
 def test_what_is_left_out_is_told_before_the_start_and_at_the_end(
     cli, query, new_destination, engine
 ):

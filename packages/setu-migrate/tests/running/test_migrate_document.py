@@ -1,6 +1,13 @@
+import threading
 from pathlib import Path
 
 import pytest
+
+from setu_pipelines import Workspace
+from setu_server.store.audit import Actor
+from setu_server.worker import leases
+from setu_server.worker.execution import execute
+from setu_server.worker.queue import enqueue
 
 pytestmark = pytest.mark.usefixtures("shop")
 
@@ -9,7 +16,7 @@ def write(destination="out.db", rest="migrate:"):
     Path("move.yaml").write_text(f"source: in.db\ndestination: {destination}\n{rest}\n")
 
 
-@pytest.mark.parametrize("command", ["run", "migrate"])
+@pytest.mark.parametrize("command", ["run", pytest.param("migrate", marks=pytest.mark.slow)])
 def test_a_document_is_validated_run_and_verified_with_its_types_and_new_names(
     cli, query, postgres_url, command
 ):
@@ -63,9 +70,20 @@ def test_a_document_without_the_key_is_no_migration(cli):
     assert "add the key `migrate: {}`" in cli("migrate move.yaml", 2).stderr
 
 
+@pytest.mark.slow
 def test_a_mended_row_is_replayed_and_the_migration_goes_on(cli, query, postgres_url):
     write(postgres_url, "migrate: {types: {users.age: smallint}}")
     cli("run move.yaml", 3)
     query("in.db", "UPDATE users SET age = 70 WHERE id = 2")
     cli("rejects replay move.yaml")
     assert cli("migrate move.yaml --json").json["status"] == "equal"
+
+
+def test_a_saved_migration_runs_as_a_queued_job(cli, query):
+    write()
+    cli("pipelines add move.yaml")
+    with Workspace() as workspace:
+        enqueue(workspace, "move", Actor.local())
+        job = leases.claim(workspace.database, "worker")
+        assert execute(workspace, job, threading.Event()).status == "succeeded"
+    assert query("out.db", "SELECT * FROM large") == [(2,), (3,)]

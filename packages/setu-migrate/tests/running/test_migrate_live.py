@@ -77,6 +77,7 @@ def test_a_difference_keeps_the_capture(cli, sql, pair):
     assert_finished(sql, pair)
 
 
+@pytest.mark.slow
 def test_a_write_after_the_comparison_is_no_proof(cli, sql, pair, monkeypatch):
     def verify_and_write(*arguments):
         found = verify(*arguments)
@@ -132,6 +133,7 @@ def test_finish_resumes_after_dying_at_any_step(cli, killed, sql, pair):
     assert_finished(sql, pair)
 
 
+@pytest.mark.slow
 def test_follow_applies_changes_until_it_is_stopped(sql, pair):
     def tell(line):
         if "following" in line:

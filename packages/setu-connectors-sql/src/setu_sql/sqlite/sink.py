@@ -9,6 +9,7 @@ import secrets
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 
 import pyarrow as pa
@@ -43,7 +44,6 @@ class SqliteSinkDialect(SqliteDialect):
     column_type = staticmethod(types.column_type)
     wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
-    describe_table = staticmethod(catalog.describe_table)
     tables_sql = "SELECT NULL, name FROM main.sqlite_master WHERE name = {} COLLATE NOCASE"
 
     def exists(self) -> bool:
@@ -72,6 +72,12 @@ class SqliteSinkDialect(SqliteDialect):
                 connection.executescript(f"PRAGMA busy_timeout = 0; PRAGMA journal_mode = {mode}")
 
         return restore
+
+    def describe_table(self, session: Session, name: TableName) -> Table | None:
+        table = catalog.describe_table(session, name)
+        if table and getattr(self.config, "foreign_keys", None) == "ignore":
+            return replace(table, references=(), foreign_keys=())
+        return table
 
     def locks(self) -> Locks:
         return FileLocks(self.path)

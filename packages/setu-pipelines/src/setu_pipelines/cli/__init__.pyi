@@ -1,6 +1,5 @@
 from . import flags as flags
 from .copy import EXIT_STATUS as EXIT_STATUS
-from .copy import set_aside as set_aside
 from .copy import with_progress as with_progress
 from .group import LazyCommand as LazyCommand
 from .group import main as main
