@@ -122,6 +122,15 @@ def test_rows_from_before_an_interruption_that_no_longer_fit_are_read_again(
     mirrors(to_sqlite, {"users": [(2, 0)], "orders": [(1, 2)]}, mode, each=each)
 
 
+def test_a_child_that_has_finished_is_read_again_if_it_holds_up_a_delete(to_sqlite):
+    create(to_sqlite, {"users": None, "orders": "users"})
+    tables, each = {"users": [(1, 0), (2, 0)], "orders": [(1, 1)]}, {"orders": {"mode": "upsert"}}
+    mirrors(to_sqlite, tables, "merge", each=each)
+    with pytest.raises(setu.ConstraintError):
+        copy(to_sqlite, tables | {"users": [(2, 0)]}, "merge", each=each)
+    mirrors(to_sqlite, {"users": [(2, 0)], "orders": [(1, 2)]}, "merge", each=each)
+
+
 @pytest.mark.parametrize("action", ["", CASCADE, SET_NULL])
 @pytest.mark.parametrize("mode", ["overwrite", "merge"])
 def test_a_table_outside_the_job_keeps_its_rows(to, mode, action):
@@ -204,6 +213,15 @@ def test_rows_of_a_tree_exchange_their_unique_values(to, mode):
     if mode != "overwrite":  # a row that is refused keeps its value
         copy(to, {"t": [(1, 2, 2), (2, 1, 1), (3, 99, 5), (4, 3, 4)]}, mode)
         assert (sorted(to.reasons), to.rows()[2:]) == ([3, 4], [(3, 1, 4), (4, 3, 3)])
+
+
+def test_a_trigger_that_refuses_a_staged_row_stops_the_run(to_sqlite):
+    create(to_sqlite, {"t": "t"})
+    refuse = "BEGIN SELECT RAISE(ABORT, 'not two'); END"
+    to_sqlite.sql(f"CREATE TRIGGER no BEFORE INSERT ON t WHEN new.id = 2 {refuse}")
+    with pytest.raises(setu.ConstraintError, match="not two"):
+        copy(to_sqlite, {"t": [(1, 1), (2, 1)]}, "append")
+    mirrors(to_sqlite, {"t": [(1, 1), (3, 1)]}, "append")
 
 
 def test_a_merged_tree_keeps_a_quarantined_key_and_frees_a_unique_value(to):

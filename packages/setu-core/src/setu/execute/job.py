@@ -104,9 +104,9 @@ class JobRun:
         session.recover()
         session.emit(Notice("the resumed rows break a foreign key, so they are read again"))
         names = {name for plan in plans for name in plan.existing.depends_on}
-        parents = {plan.scope: plan for plan in plans if plan.existing.name in names}
-        states = session.store.load(list(parents)).items()
-        session.store.save({s: e.without_run() for s, e in states if _may_repeat(parents[s], e)})
+        linked = {p.scope: p for p in plans if p.existing.name in names or p.existing.depends_on}
+        states = session.store.load(list(linked)).items()
+        session.store.save({s: e.without_run() for s, e in states if _may_repeat(linked[s], e)})
         for start, new in zip(starts, self.claim(plans), strict=True):
             start.plan, start.state, start.action = new.plan, new.state, new.action
             start.forget, start.catch_up, start.notices = new.forget, new.catch_up, []
