@@ -76,6 +76,7 @@ def test_sqlite_keeps_its_statements(database):
     assert dump(target) == dump(source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["postgres", "mysql", "sqlite"])
 def test_a_stored_plan_can_be_repeated_and_undone(database, engine):
     source, target = (
