@@ -196,7 +196,7 @@ class Translator(Operators):
                     return Value(sql, self._joined(texts).type)
             case exp.MD5():
                 sql = f"md5({self.as_type(node.this, TEXT).sql})"
-                return Value(self.pick(sql, sql, None, "md5"), Type("text", 32))
+                return Value(self.pick(sql, None, None, "md5"), Type("text", 32))
         name, arguments = _named(node)
         packed = name == "uuid_to_bin" and isinstance(arguments[0], exp.Uuid)
         if isinstance(node, exp.Uuid) or name == "uuid_generate_v4" or packed:
