@@ -17,6 +17,7 @@ def serve() -> Iterator[Server]:
     with server.data_folder("mariadb") as folder:
         mariadbd = [*debian.command(root, "usr/sbin/mariadbd"), "--no-defaults"]
         mariadbd += [f"--datadir={folder}", f"--lc-messages-dir={share}"]
+        mariadbd += [f"--tmpdir={folder}"]  # a starting server deletes all temporary tables there
         mariadbd += ["--innodb-flush-log-at-trx-commit=2", "--debug-no-sync"]
         # What `mariadb-install-db` does, which works only where the package is installed.
         start = "CREATE DATABASE mysql;\nUSE mysql;\nSET @auth_root_socket = NULL;\n"

@@ -45,6 +45,7 @@ def serve(
     """
     with server.data_folder("mysql") as folder:
         mysqld = [str(bin_folder(version) / "mysqld"), "--no-defaults", f"--datadir={folder}/data"]
+        mysqld += [f"--tmpdir={folder}"]  # a starting server deletes all temporary tables there
         if not durable:
             mysqld += ["--innodb-flush-log-at-trx-commit=2", "--sync-binlog=0"]
             mysqld += ["--innodb-doublewrite=OFF", "--innodb-flush-method=nosync"]
