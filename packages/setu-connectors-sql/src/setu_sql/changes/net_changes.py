@@ -48,10 +48,10 @@ class NetChanges:
     """
 
     def __init__(self) -> None:
-        # Imported here for start-up time: few tables need it.
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # noqa: PLC0415
+        from cryptography.hazmat.primitives.ciphers import aead  # noqa: PLC0415 (start-up time)
 
-        self._cipher, self._digest_key = AESGCM(secrets.token_bytes(32)), secrets.token_bytes(32)
+        self._cipher = aead.AESGCM(secrets.token_bytes(32))
+        self._digest_key = secrets.token_bytes(32)
         self._held: tuple[sqlite3.Connection, IO[bytes]] | None = None
         self._sizes: list[int] = []
         self._rows = self._transactions = self._time = 0

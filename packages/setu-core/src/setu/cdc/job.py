@@ -168,11 +168,13 @@ class CaptureRun:
     def _copy(self, capture: Capture, starts: Sequence[Start]) -> None:
         session, plans = self._session, [start.plan for start in starts]
         session.needs_one_snapshot |= bool(capture.cascades)
+        marked_now = all(start.action == "begin" for start in starts)  # a retry keeps older marks
         self._run_snapshots(capture, starts)
         snapshot = self._run.snapshot
         again = [start for start in snapshot.mismatched(starts) if not is_history(start.plan)]
         stale = dict.fromkeys((start.plan.scope for start in again), MIXED)
-        session.retrying(lambda again: capture.join(plans, snapshot.is_whole, stale))
+        whole = marked_now and snapshot.is_whole
+        session.retrying(lambda again: capture.join(plans, whole, stale))
         for start in again:
             self._run.counters[start.plan.scope].withdraw(start.state.run)
         self._run.close(starts)

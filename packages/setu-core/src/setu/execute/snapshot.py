@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from setu.execute.counters import TooManyRejectsError
 from setu.execute.session import Session
 from setu.execute.stream import StreamRun, raise_gravest
 from setu.plan.model import CopyPlan
 from setu.plan.relations import related_to
 from setu.plan.resume import Start
-from setu.report import Notice
 from setu.spi.source import HeldSnapshot, SnapshotSource
 
 MIXED = "its rows and those related to them were read at different times, and do not fit together"
@@ -48,23 +46,9 @@ class JobSnapshot:
                 session.needs_one_snapshot |= bool(children)
                 linked = {plan.scope for plan in related_to(children, plans) if plan.options.cursor}
                 self._fix_windows(held, [s for s in streams if s.copy.scope in linked])
-            try:
-                yield
-            except TooManyRejectsError as error:
-                if held and not (afresh and held.is_whole):
-                    self._start_afresh([plan for plan in plans if plan.name == error.stream], plans)
-                raise
+            yield
             self.is_whole = bool(held and held.is_whole and afresh)
             self._was_broken = bool(held) and not self.is_whole
-
-    def _start_afresh(self, failed: Sequence[CopyPlan], plans: Sequence[CopyPlan]) -> None:
-        """Or the next run would skip the older parents again, and stop in the same way."""
-        related, store = related_to(failed, plans), self._session.store
-        if _children(related) and all(map(can_repeat, related)):
-            states = store.load([plan.scope for plan in related])
-            store.save({scope: state.without_run() for scope, state in states.items()})
-            step = "give the same command to copy them again"
-            self._session.emit(Notice(f"{MIXED}; {step}", failed[0].name))
 
     def _fix_windows(self, held: HeldSnapshot, streams: Sequence[StreamRun]) -> None:
         """Watermarks are settled before the snapshot is taken; each window then reaches its end."""

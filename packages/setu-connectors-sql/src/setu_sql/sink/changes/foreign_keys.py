@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from setu_sql.dialect import Session
 from setu_sql.schema import ForeignKey, TableName
-from setu_sql.sink.changes.versions import DELETE, PLACE, Versions, equal
+from setu_sql.sink.changes.versions import DELETE, Versions, equal
 from setu_sql.sink.keyed import OPERATION
+from setu_sql.sink.placeholders import PLACE
 
 Faults = dict[int, str]
 """A reason by `PLACE`."""

@@ -13,8 +13,9 @@ from setu_sql.dialect import DataError, Session
 from setu_sql.sink.changes.foreign_keys import Faults, KeyCheck, folded
 from setu_sql.sink.changes.loader import HoldingLoader
 from setu_sql.sink.changes.unique_values import vacating_statements
-from setu_sql.sink.changes.versions import DELETE, DERIVED, PLACE, Versions
+from setu_sql.sink.changes.versions import DELETE, DERIVED, Versions
 from setu_sql.sink.keyed import OPERATION
+from setu_sql.sink.placeholders import PLACE
 
 _PIECES = 8
 _FOREIGN_KEY = re.compile(r"(?i)foreign key|reference constraint|integrity constraint")

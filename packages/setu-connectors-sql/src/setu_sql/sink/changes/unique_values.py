@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from setu_sql.dialect import Join, Session
-from setu_sql.schema import Column
-from setu_sql.sink.changes.versions import DELETE, PLACE, Versions, equal
+from setu_sql.sink.changes.versions import DELETE, Versions, equal
 from setu_sql.sink.keyed import OPERATION
-from setu_sql.sink.plan import is_plain_text
-
-_NUMBER = re.compile(r"(?i)((tiny|small|medium|big)?int(eger)?|numeric|decimal|number)\b")
+from setu_sql.sink.placeholders import PLACE, placeholder
 
 
 def vacating_statements(session: Session, versions: Versions) -> Iterator[str]:
@@ -41,16 +37,3 @@ def vacating_statements(session: Session, versions: Versions) -> Iterator[str]:
         )
         join = Join(table=versions.stored, source=holders, key=quoted, columns=())
         yield dialect.update(join, {dialect.quote(column.name): value}, "1 = 1")
-
-
-def placeholder(session: Session, column: Column, tables: Sequence[str]) -> str:
-    """A value of its own for each row `s`; empty if there is none for this type."""
-    name, place = map(session.dialect.quote, (column.name, PLACE))
-    if column.nullable:
-        return "NULL"
-    if is_plain_text(column):
-        return f"-s.{place}"
-    if not _NUMBER.match(column.plain_type):
-        return ""
-    tops = (session.run(f"SELECT MAX({name}) FROM {t}") for t in tables)
-    return f"{max(int(top or 0) for [(top,)] in tops) + 1} + s.{place}"

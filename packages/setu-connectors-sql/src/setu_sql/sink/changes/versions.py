@@ -13,8 +13,9 @@ from setu_sql.schema import Column, Table, as_key
 from setu_sql.sink.batch_table import BatchTable
 from setu_sql.sink.keyed import OPERATION, ROW
 from setu_sql.sink.layout import chunks
+from setu_sql.sink.placeholders import PLACE
 
-POSITION, STEP, NEXT, PLACE = "_setu_at", "_setu_step", "_setu_next", "_setu_place"
+POSITION, STEP, NEXT = "_setu_at", "_setu_step", "_setu_next"
 UPDATE, DELETE = setu.Operation.UPDATE.value, setu.Operation.DELETE.value
 FIRST_POSITION = "0"
 DERIVED = -1

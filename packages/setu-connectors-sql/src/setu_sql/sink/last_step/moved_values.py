@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from setu_sql.dialect import Join
-from setu_sql.sink.changes.unique_values import placeholder
-from setu_sql.sink.changes.versions import PLACE
 from setu_sql.sink.last_step.ending import Ending
+from setu_sql.sink.placeholders import PLACE, placeholder
 
 
 @dataclass(frozen=True)
