@@ -224,6 +224,30 @@ def test_a_trigger_that_refuses_a_staged_row_stops_the_run(to_sqlite):
     mirrors(to_sqlite, {"t": [(1, 1), (3, 1)]}, "append")
 
 
+@pytest.mark.parametrize("mode", ["overwrite", "merge"])
+def test_a_new_parent_takes_the_unique_value_of_one_that_goes(to, mode):
+    create(to, SHOP, v="bigint NOT NULL UNIQUE")
+    items = {"items": [(1, 1, 1)]}
+    mirrors(to, {"users": [(1, None, 1), (2, None, 2)], "orders": [(1, 1, 1)]} | items, mode)
+    tables = {"users": [(2, None, 2), (3, None, 1)], "orders": [(1, 3, 1)]}
+    mirrors(to, tables | items, mode)
+    mirrors(to, {"users": [(2, None, 2), (4, None, 1)], "orders": [(1, 4, 1)]}, mode)
+
+
+@pytest.mark.parametrize("part", ["((abs(v)))", "(v) WHERE v > 0"], ids=["expression", "partial"])
+def test_a_unique_index_that_staging_cannot_check_does_not_stop_a_merge(to, part):
+    if to.kind == "mysql" and "WHERE" in part:
+        pytest.skip("MySQL has no partial indexes")
+    create(to, {"users": None}, v="bigint UNIQUE")
+    create(to, {"orders": "users"})
+    to.sql(f"CREATE UNIQUE INDEX one ON orders {part}")
+    users = {"users": [(1, None, 1)]}
+    mirrors(to, users | {"orders": [(1, 1, 1), (2, 1, 2)]}, "merge")
+    tables = users | {"orders": [(2, 1, 2), (3, 1, 1)]}
+    copy(to, tables, "merge")  # which may reject the new row, and deletes the old
+    mirrors(to, tables, "merge")
+
+
 def test_a_merged_tree_keeps_a_quarantined_key_and_frees_a_unique_value(to):
     create(to, {"t": "t"}, CASCADE, up="bigint CHECK (up < 50)", v="bigint UNIQUE")
     mirrors(to, {"t": [(1, None, 1), (2, 1, 2), (3, 1, 3), (4, 3, 4)]}, "merge")

@@ -100,6 +100,8 @@ class Table:
     """Other tables inherit from it, and their rows are not its own."""
     indexes: tuple[Index, ...] = ()
     """Those that cover every row, on plain columns."""
+    has_opaque_keys: bool = False
+    """It has a unique index on an expression or on some rows, which `indexes` leaves out."""
     first_load: str | None = None
     """The scope of a first load that is under way, and has yet to build the primary key."""
     constraints: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -217,6 +217,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         keeps_rows=kind in _TABLE_TYPES,  # a trigger can refuse a row here, but not drop it
         is_view=kind not in _TABLE_TYPES,
         indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),
+        has_opaque_keys=any(unique for _, unique in keys.keys() - plain.keys()),
         constraints={index: key for (index, _), key in plain.items()},
         referenced_by=referrers,
         references=tuple(dict.fromkeys(key.parent for key in outgoing)),

@@ -190,7 +190,10 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
     c.relkind IN ('r', 'p') AND NOT (c.relhasrules OR row_security_active(c.oid))
     AND has_any_column_privilege(c.oid, 'SELECT') AND NOT EXISTS (
         SELECT FROM pg_trigger WHERE tgtype & 4 = 4 AND NOT tgisinternal
-        AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
+        AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid)))),
+    EXISTS (
+        SELECT FROM pg_index WHERE indrelid = c.oid
+        AND (indisexclusion OR indisunique AND NOT (indpred IS NULL AND indexprs IS NULL)))
 FROM json_to_recordset($1) w(place int, namespace name, name name), LATERAL (
     SELECT c.oid, relkind, relhasrules FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE nspname = w.namespace AND relname = w.name LIMIT 1) c
@@ -294,7 +297,7 @@ def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table 
 
 def _table(name: TableName, row: Sequence[Any]) -> Table:
     oid, is_table, comment, columns, indexes, constraints, foreign, keys, *rest = row
-    denied, has_children, keeps = rest
+    denied, has_children, keeps, opaque = rest
     mark = _MARK.search(comment or "")
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
     linked = dict.fromkeys((parent, TableName(*other)) for parent, *other in foreign or ())
@@ -307,6 +310,7 @@ def _table(name: TableName, row: Sequence[Any]) -> Table:
         is_view=not is_table,
         has_children=has_children,
         indexes=tuple(Index(named[index], *flags) for index, _, *flags in indexes or ()),
+        has_opaque_keys=opaque,
         first_load=mark[2] if mark else None,
         constraints={i.rpartition(".")[2]: key for i, key in named.items()} | (constraints or {}),
         referenced_by=tuple(str(other) for parent, other in linked if not parent),

@@ -31,7 +31,7 @@ def plan_targets(
         pairs = zip(names, dialect.describe_tables(session, names), strict=True)
         found = {name: table for name, table in pairs if table}
         # Whether a table with foreign keys is staged is decided later, for the whole job.
-        linked = (each for each in layouts if each.name in found and found[each.name].references)
+        linked = (each for each in layouts if each.name in found and _is_linked(found[each.name]))
         if names := [each.staging for each in linked if not each.needs_staging()]:
             pairs = zip(names, dialect.describe_tables(session, names), strict=True)
             found |= {name: table for name, table in pairs if table}
@@ -54,7 +54,11 @@ def plan_targets(
 
 def _can_stage(dialect: Dialect, layout: TargetLayout, table: Table | None) -> bool:
     plain = layout.target.mode != "scd2" and not layout.target.parent_key
-    return dialect.lists_foreign_keys and plain and bool(table and table.references)
+    return dialect.lists_foreign_keys and plain and bool(table and _is_linked(table))
+
+
+def _is_linked(table: Table) -> bool:
+    return bool(table.references or table.foreign_keys)
 
 
 def with_rows(session: Session, tables: Sequence[Table]) -> set[TableName]:
@@ -122,6 +126,7 @@ def _plan(
         widenings=tuple(_widenings(table, gap)) if table else (),
         depends_on=tuple(parent_names(dialect, layout.name, table)) if table else (),
         has_other_keys=bool(table and layout.has_other_keys(table)),
+        has_opaque_keys=bool(table and table.has_opaque_keys),
         has_other_columns=bool(table and any(not c.computed for c in _unwritten(table, gap))),
         takes_cascades=dialect.lists_foreign_keys,
         problems=tuple(problems),

@@ -57,7 +57,7 @@ SELECT name, type, "notnull", dflt_value IS NOT NULL, pk, hidden FROM pragma_tab
 WHERE hidden <> 1
 """
 _INDEXES = """
-SELECT name, "unique" FROM pragma_index_list(?, 'main') WHERE NOT partial AND origin <> 'pk'
+SELECT name, "unique", partial FROM pragma_index_list(?, 'main') WHERE origin <> 'pk'
 """
 
 
@@ -191,9 +191,13 @@ def describe_table(session: Session, name: TableName) -> Table | None:
     described = session.run(_TARGET_COLUMNS, stored) if is_table else []
     key = tuple(c[0] for c in sorted(described, key=lambda c: c[4]) if c[4])
     indexes = [Index(key, unique=True, primary=True)] if key else []
-    for index, unique in session.run(_INDEXES, stored):
+    opaque = False
+    for index, unique, is_partial in session.run(_INDEXES, stored):
         parts = [part for (part,) in session.run("SELECT name FROM pragma_index_info(?)", index)]
-        indexes += [Index(tuple(parts), bool(unique))] if all(parts) else []
+        if all(parts) and not is_partial:
+            indexes.append(Index(tuple(parts), bool(unique)))
+        elif unique:
+            opaque = True
     mark = MARK.search(sql or "")
     collated = (name for name, *_ in described if "collate" in sql.lower())
     collations = {
@@ -221,6 +225,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         keeps_rows=is_table and not (_RESOLVES.search(sql) or session.run(_TRIGGERS, stored)),
         is_view=not is_table,
         indexes=tuple(indexes),
+        has_opaque_keys=opaque,
         references=tuple(dict.fromkeys(key.parent for key in keys if key.child.name == stored)),
         foreign_keys=tuple(keys),
     )

@@ -46,6 +46,11 @@ def _place(
     removing = replaced | {name for name, plan in plans.items() if _deletes(plan)}
     may_stage = {n for n, p in plans.items() if resumed.get(n, p.existing.can_stage)} - replaced
     staged = {name for name in may_stage if name in above[name] or name in resumed}
+    # A new row may have the unique value of one that can go only in the last step.
+    safe = replaced | {name for name in may_stage if not plans[name].existing.has_opaque_keys}
+    blocked = {each for name in plans.keys() - safe for each in (name, *above[name])}
+    if len(plans) > 1:
+        staged |= {n for n in (may_stage & removing) - blocked if plans[n].existing.has_other_keys}
     unlanded = staged | replaced
     below = {n for n in plans if any(n not in above[each] for each in above[n] & unlanded)}
     if removing:

@@ -112,6 +112,8 @@ class TargetPlan:
     """Whether a `RelatedFinalizer` would take this target with `Target.staged`."""
     has_other_keys: bool = False
     """Whether it has unique keys besides the stream's."""
+    has_opaque_keys: bool = False
+    """Whether a staged row could break a unique key unforeseen, and so stop the last step."""
     has_other_columns: bool = False
     """Whether it has columns that the stream does not fill, and that `replace` would empty."""
     takes_cascades: bool = False

@@ -105,6 +105,14 @@ class Ending:
         spared = f" AND NOT {self._is_spared(alias)}" if self._spared else ""
         return f"NOT {self.is_listed(alias)}{spared}"
 
+    def gives_way(self, alias: str) -> str:
+        """It is to be overwritten or deleted, so another row may have its unique values."""
+        if not self.deletes:
+            return self.is_listed(alias)
+        if self._spared:
+            return f"({self.is_listed(alias)} OR NOT {self._is_spared(alias)})"
+        return "(1 = 1)"
+
     def stays(self, alias: str, columns: Sequence[str]) -> str | None:
         """It stays, and staging has no other values for these columns. None if no row can."""
         if self.replaces:

@@ -14,7 +14,7 @@ from setu_sql.sink.placeholders import PLACE, placeholder
 class Move:
     columns: tuple[str, ...]
     vacate: str
-    """Leaves a placeholder, which the staged row then overwrites."""
+    """Leaves a placeholder, until the row is overwritten or deleted."""
 
 
 def moves(ending: Ending) -> Iterator[Move]:
@@ -33,7 +33,7 @@ def moves(ending: Ending) -> Iterator[Move]:
     for names in ending.other_unique_keys:
         rows = (
             f"{new} w JOIN {ending.rows} h ON {same('h', 'w', names)}"
-            f" JOIN {new} x ON {same('x', 'h', key)} WHERE NOT ({same('w', 'h', key)})"
+            f" WHERE NOT ({same('w', 'h', key)}) AND {ending.gives_way('h')}"
         )
         if not session.run(f"SELECT 1 FROM {rows} {dialect.first_rows(1)}"):
             continue

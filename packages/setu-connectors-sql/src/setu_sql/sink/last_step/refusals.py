@@ -86,7 +86,7 @@ def _taken_keys(ending: Ending, moves: Sequence[Move]) -> Iterator[Fault]:
 
     for names in ending.other_unique_keys:
         other = f" AND NOT ({same(key)})" if key else ""
-        other += f" AND NOT {ending.is_listed('t')}" * any(m.columns == names for m in moves)
+        other += f" AND NOT {ending.gives_way('t')}" * any(m.columns == names for m in moves)
         yield Fault(
             tuple(dict.fromkeys([*names, *key])),
             f"EXISTS (SELECT 1 FROM {ending.rows} t WHERE {same(names)}{other})",
