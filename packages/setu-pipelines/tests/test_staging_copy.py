@@ -5,6 +5,7 @@ import re
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 import setu
@@ -265,3 +266,25 @@ def test_a_generated_or_inherited_column_holds_no_real_value(request, cli, verif
     for name in "t", *heirs:
         assert sql("out.db", f"SELECT * FROM {name}") == [(2, "***", 4)]
     verify(line)
+
+
+def test_redact_fits_the_types_that_postgres_sends_as_text(folder, cli, postgres_url):
+    blanks = {
+        "text[]": ("{secret}", "{}"),
+        "daterange": ("[2020-01-01,)", "empty"),
+        "point": ("(1,2)", "(0,0)"),
+        "macaddr": ("08:00:2b:01:02:03", "00:00:00:00:00:00"),
+        "bit(3)": ("101", "000"),
+        "varbit": ("101", "0"),
+    }
+    names = [f"c{n}" for n in range(len(blanks))]
+    columns = ", ".join(f"{name} {kind}" for name, kind in zip(names, blanks, strict=True))
+    row = ", ".join(f"'{value}'" for value, _ in blanks.values())
+    with psycopg.connect(postgres_url, autocommit=True) as db:
+        db.execute(f"CREATE TABLE t ({columns}, area box); CREATE TABLE u (LIKE t)")
+        db.execute(f"INSERT INTO t VALUES ({row})")
+        command = f"copy {postgres_url} {postgres_url} --stream t --to u --mode overwrite"
+        cli(command + "".join(f" --mask {name}=redact" for name in names))
+        found = db.execute(f"SELECT {', '.join(f'{name}::text' for name in names)} FROM u")
+        assert found.fetchall() == [tuple(blank for _, blank in blanks.values())]
+    assert "leave the column out" in cli(f"{command} --mask area=redact", 2).stderr

@@ -85,9 +85,9 @@ class MaskedColumn:
         lengths = how.length, setu.text_length(declared), keeps and setu.text_length(native)
         self._limit = min(filter(None, lengths), default=None) if self._kind == "text" else None
         self._padded = keeps and bool(re.match(r"character\(|bpchar", native or ""))
-        self._bytes = (
-            int(found[1]) if (found := re.match(r"binary\((\d+)", declared or native or "")) else 0
-        )
+        fixed = re.match(r"(binary|bit)\((\d+)", declared or native or "")
+        self._bytes = int(fixed[2]) if fixed and fixed[1] == "binary" else 0
+        self._bits = int(fixed[2]) if fixed and self._kind == "bit string" else 1
         length, unique = min(self._limit or LONGEST, LONGEST), how.unique or in_key
         if method == "fake_email" and length < SHORTEST_EMAIL:
             raise setu.ConfigError(
@@ -121,9 +121,11 @@ class MaskedColumn:
 
     def _blank(self) -> str:
         blank = BLANKS[self._kind][: self._limit]
+        if self._kind == "list" and setu.is_text(self.field.type):
+            return "{}"  # as Postgres writes an array that travels as text
         if getattr(self.field.type, "tz", None):
             return f"{blank} 00:00:00Z"
-        return blank + "00" * self._bytes if self._kind == "bytes" else blank
+        return blank + "00" * self._bytes if self._kind == "bytes" else blank * self._bits
 
     def _partial(self, text: pa.Array, blank: pa.Array) -> pa.Array:
         keep = self._how.keep

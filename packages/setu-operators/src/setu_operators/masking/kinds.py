@@ -21,6 +21,12 @@ _DECLARED = {
     "bytes": r"(bytea|\w*blob|(var)?binary)\b.*",
     "address": r"inet|cidr",
     "enum": r"(enum|set)\b.*",
+    "range": r"(int[48]|num|ts|tstz|date)range",
+    "multirange": r"(int[48]|num|ts|tstz|date)multirange",
+    "point": r"point",
+    "shape": r"line|lseg|box|path|polygon|circle|(\w+\.)?(geometry|geography)\b.*",
+    "MAC address": r"macaddr8?",
+    "bit string": r"(var)?bit\b.*",
 }
 _TEXT = re.compile(r"(?i)([a-z ]*char[\w ]*|(\w+\.)?\w*text|n?clob|string)\b.*")
 

@@ -53,6 +53,11 @@ BLANKS = {
     "bytes": "\\x",
     "address": "0.0.0.0",
     "list": "[]",
+    "range": "empty",
+    "multirange": "{}",
+    "point": "(0,0)",
+    "MAC address": "00:00:00:00:00:00",
+    "bit string": "0",
 }
 """What `redact` gives."""
 
