@@ -100,8 +100,8 @@ def test_the_advice_for_a_time_without_a_zone_works(cli, write, sql):
     assert seen == "2024-01-01 10:00:00"
 
 
-def test_the_advice_for_sqlite_text_that_is_not_utf8_works(cli, sql):
+def test_sqlite_text_that_is_not_utf8_is_named_and_can_be_read_as_bytes(cli, sql):
     sql("in.db", "CREATE TABLE t (a TEXT)", "INSERT INTO t VALUES (CAST(x'ff' AS TEXT))")
-    assert "CAST(... AS BLOB)" in cli("copy in.db out.db", code=1).output
+    assert "a: the text is not valid UTF-8" in cli("copy in.db out.db", code=1).output
     cli("copy in.db out.db --query 'SELECT CAST(a AS BLOB) AS a FROM t'")
     assert sql("out.db", "SELECT a FROM query") == [(b"\xff",)]
