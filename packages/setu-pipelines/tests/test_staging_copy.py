@@ -288,3 +288,11 @@ def test_redact_fits_the_types_that_postgres_sends_as_text(folder, cli, postgres
         found = db.execute(f"SELECT {', '.join(f'{name}::text' for name in names)} FROM u")
         assert found.fetchall() == [tuple(blank for _, blank in blanks.values())]
     assert "leave the column out" in cli(f"{command} --mask area=redact", 2).stderr
+
+
+def test_a_condition_that_fails_for_a_row_does_not_show_its_value(folder, cli, sql, postgres_url):
+    fill(sql, postgres_url)
+    flags = "--mode overwrite --mask users.email=hash --subset users:email::int=1"
+    said = cli(f"copy {postgres_url} out.db {flags}", 1).stderr
+    assert "(invalid text representation)" in said
+    assert "real.org" not in said

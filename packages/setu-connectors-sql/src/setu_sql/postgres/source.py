@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 
+import psycopg
 import pyarrow as pa
 from psycopg import errors
 
@@ -89,6 +90,13 @@ class PostgresSourceDialect(PostgresDialect):
         denied = error.diag if isinstance(error, errors.InsufficientPrivilege) else None
         if denied and denied.source_function == "check_enable_rls":
             return setu.ConfigError(f"Postgres: {denied.message_primary}; {messages.HIDDEN_ROWS}")
+        of_a_row = isinstance(error, psycopg.DataError) and not error.diag.statement_position
+        if of_a_row and self.config.subset:  # the server quotes the value, which may be masked
+            cause = re.sub(r"(?<=.)(?=[A-Z])", " ", type(error).__name__).lower()
+            return setu.FatalError(
+                f"Postgres: a row's value makes the subset's query fail ({cause}); "
+                "write its condition so that it holds or not for every row"
+            )
         return super().translate(error)
 
     def refine(self, connection: Connection, stream: setu.Stream) -> setu.Stream:
