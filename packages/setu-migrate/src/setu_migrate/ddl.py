@@ -12,6 +12,7 @@ from queue import LifoQueue
 from typing import Any, TypeVar
 
 import setu
+from setu_migrate import stored_forms
 from setu_migrate.databases import Databases
 from setu_migrate.schema import LeftOut, Name, Plan, Step, apply_step, drop_step, set_counters
 from setu_sql import Session
@@ -84,6 +85,14 @@ class Builder:
 
         if plan.counters:
             self._run(copy_counters, "cannot set the sequences")
+
+    def restore_forms(self, plan: Plan) -> None:
+        def restore_all(connection: Any) -> None:
+            with self.databases.source_connection() as source:
+                for table in plan.tables:
+                    stored_forms.restore(table, source, connection)
+
+        self._run(restore_all, "cannot copy the values as they are stored")
 
     def analyze(self, plan: Plan) -> None:
         """Without statistics, the application's first queries would get bad plans."""

@@ -39,6 +39,8 @@ class Record:
     stage: Stage = "creating"
     again: bool = False
     """It takes the place of another, whose copy may have left checkpoints."""
+    restored: bool = False
+    """Whether the copied values have been given the forms that they have in a SQLite source."""
     found: tuple[str, ...] = ()
     """The steps whose objects were there before, and so are never dropped."""
     refused: tuple[LeftOut, ...] = ()

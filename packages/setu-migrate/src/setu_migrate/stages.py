@@ -60,6 +60,10 @@ class Stages:
     def _move(self) -> Status:
         if self._plan.tables and not self._copy(self._copies.whole(), run_id=self._record.run_id):
             return "partial"
+        if self._plan.source == self._plan.target == "sqlite" and not self._record.restored:
+            with self._timed("copy"):
+                self._builder.restore_forms(self._plan)
+            self._save(restored=True)
         self._build(self._plan.after)
         if not self._verify():
             self._result.problem = (

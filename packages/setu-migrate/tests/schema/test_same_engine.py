@@ -70,6 +70,32 @@ def test_sqlite_values_keep_their_storage_class_or_nothing_starts(database):
     assert target("SELECT n, v FROM t") == [(1, "1"), ("x", "1")]
 
 
+def test_sqlite_keeps_each_value_as_it_is_stored(database):
+    source, target = database("sqlite"), database("sqlite")
+    source.script(
+        """
+        CREATE TABLE times (id INTEGER PRIMARY KEY, js DATETIME, orm DATETIME, t TIME);
+        INSERT INTO times VALUES
+            (1, '2020-01-01T10:00:00.000Z', '2020-01-01 10:00:00.000000', '10:00'),
+            (2, '2020-01-01T10:00:00+02:00', '2020-01-01', NULL);
+        CREATE TABLE loose (k TEXT PRIMARY KEY, v, bound TEXT) WITHOUT ROWID;
+        INSERT INTO loose VALUES ('a', 1, x'6162'), ('b', 'x', 'c'), ('c', 1.5, NULL);
+        CREATE TABLE numbers (n);
+        INSERT INTO numbers VALUES (1), (2.0);
+        CREATE TABLE gaps (what TEXT, time INTEGER REFERENCES times ON DELETE CASCADE);
+        INSERT INTO gaps (rowid, what, time) VALUES (7, 'seventh', 1);
+        """
+    )
+    source.migrate(target)
+    for query in (
+        "SELECT * FROM times",
+        "SELECT * FROM loose",
+        "SELECT n, typeof(n) FROM numbers",
+        "SELECT rowid, * FROM gaps",
+    ):
+        assert target(query) == source(query)
+
+
 def test_sqlite_keeps_its_statements(database):
     source, target = database("sqlite").load("everything"), database("sqlite")
     assert source.make(target) == {}
