@@ -23,6 +23,7 @@ from setu_pipelines.host import copy_pipeline
 _KEPT = "the capture is kept"
 _COMPARED = 8192
 """Rows in a batch. Both sides are held as text, on top of the memory that the load has left."""
+_RETYPE = "A migration takes no steps: give --type TABLE.COLUMN=TYPE and --restart"
 
 
 class Stages:
@@ -174,7 +175,12 @@ class Stages:
         run = replace(self._request.run, follow=False, restart=False, full_refresh=False)
         request = replace(run, delegate=None, **asked)
         with self._timed("copy"):
-            stats = copy_pipeline(self._workspace, pipeline, request)
+            try:
+                stats = copy_pipeline(self._workspace, pipeline, request)
+            except setu.FatalError as error:
+                if "does not fit" in str(error):  # its own advice is for a copy
+                    error.args = (f"{error.args[0]}. {_RETYPE}",)
+                raise
         self._result.runs.append(stats)
         if stats.status == "cancelled":
             raise Cancelled

@@ -144,6 +144,11 @@ def test_a_row_that_does_not_fit_stops_it_and_a_wider_type_mends_that(cli, query
     assert_usable(query, postgres_url)
 
 
+def test_a_table_of_which_no_row_fits_names_the_flags_that_help(cli, postgres_url):
+    command = f"migrate in.db {postgres_url} --stream log --type log.what=integer"
+    assert "give --type TABLE.COLUMN=TYPE and --restart" in cli(command, 1).stderr
+
+
 def test_a_key_that_the_rows_break_is_named(cli, killed, query, postgres_url):
     assert killed(f"migrate in.db {postgres_url}", 1)
     query("in.db", "UPDATE orders SET uid = 77 WHERE id = 1")
