@@ -2,6 +2,7 @@
 
 from datetime import date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 
@@ -134,3 +135,42 @@ def test_a_view_gives_the_same_rows_or_is_listed(database, first, second):
     assert [query for query in unsure if query not in listed] == []
     both = ((q, results(source, v), results(target, v)) for v, q in views.items() if q in sure)
     assert [each for each in both if each[1] != each[2]] == []
+
+
+def test_a_view_that_would_lose_inherited_rows_is_listed(database):
+    source, target = database("postgres"), database("sqlite")
+    source.script(
+        "CREATE TABLE parent (a int); CREATE TABLE child () INHERITS (parent);"
+        "CREATE VIEW every AS SELECT a FROM parent; CREATE VIEW own AS SELECT a FROM ONLY parent"
+    )
+    assert "inherit from parent" in source.make(target)["view", "public.every"].reason
+    target.script("INSERT INTO parent VALUES (1); INSERT INTO child VALUES (2)")
+    assert target("SELECT a FROM own") == [(1,)]
+
+
+def test_a_view_that_mysql_could_not_read_is_listed(database):
+    source, target = database("sqlite"), database("mysql")
+    source.script(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, a int, b int);"
+        "CREATE VIEW loose AS SELECT id, max(b) AS m FROM t GROUP BY a;"
+        "CREATE VIEW by_key AS SELECT a, max(b) AS m, 'it''s \\ ?' AS c FROM t GROUP BY id"
+    )
+    left_out = source.make(target)
+    assert list(left_out) == [("view", "loose")]
+    assert "GROUP BY" in left_out["view", "loose"].reason
+    assert target("SHOW TABLES") == [("by_key",), ("t",)]
+    assert target("SELECT * FROM by_key") == []
+
+
+def test_mysql_gets_random_uuids_and_keys_on_long_expressions(database):
+    source, target = database("postgres"), database("mysql")
+    source.script(
+        "CREATE TABLE t (token uuid DEFAULT gen_random_uuid(), a text UNIQUE, b varchar(600));"
+        "CREATE UNIQUE INDEX ON t (lower(a)); CREATE UNIQUE INDEX ON t (b) WHERE a IS NULL"
+    )
+    assert [name for kind, name in source.make(target) if kind == "unique key"] == []
+    target("INSERT INTO t (a, b) VALUES ('a', 'x'), ('b', 'x'), (NULL, 'x')")
+    assert "Duplicate" in target.refuses("INSERT INTO t (a) VALUES ('A')")
+    assert "Duplicate" in target.refuses("INSERT INTO t (b) VALUES ('x')")
+    tokens = {UUID(token) for (token,) in target("SELECT token FROM t")}
+    assert [token.version for token in tokens] == [4, 4, 4]

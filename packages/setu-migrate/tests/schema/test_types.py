@@ -304,3 +304,10 @@ def test_a_default_gives_its_value(database, first, second):
     for n, (declared, holds) in enumerate(cases):
         target(f"INSERT INTO t{n} (n) VALUES (1)")
         assert target(f"SELECT n FROM t{n} WHERE {holds}") == [(1,)], declared
+
+
+def test_names_that_postgres_finds_only_in_quotes_are_noted(database):
+    source, target = database("sqlite").script("CREATE TABLE t (a int)"), database("postgres")
+    assert source.plan(target).notes == ()
+    [note] = source.script("ALTER TABLE t ADD ID int").plan(target).notes
+    assert note.startswith('"ID" keeps its capitals')

@@ -45,6 +45,7 @@ class Destination:
 
     is_mariadb: bool
     has_vectors: bool
+    has_random_bytes: bool
     requires_key: bool
     collations: frozenset[str]
 
@@ -57,6 +58,7 @@ class Destination:
         return cls(
             is_mariadb=is_mariadb(connection),
             has_vectors=version >= _VECTORS_SINCE[product],
+            has_random_bytes=product == "MySQL" or version >= (10, 10),
             requires_key=any(value == "ON" for _, value in keys),
             collations=frozenset(str(name) for row in rows(connection, names) for name in row),
         )

@@ -55,6 +55,8 @@ class Across:
         for table in self.tables.values():
             key = table.primary_key.columns if table.primary_key else ()
             self._relate(table.name, {column.name: column.type for column in table.columns}, key)
+            if table.children and not table.partitioning:
+                self.relations[table.name] = replace(self.relations[table.name], has_heirs=True)
 
     def _typed(self) -> list[Table]:
         tables = []
@@ -114,7 +116,22 @@ class Across:
         )
         for view in self.schema.views:
             definitions += self._view(view, definitions)
+        if self.target.engine == "postgres":
+            self._note_capitals()
         return definitions, copies, counters
+
+    def _note_capitals(self) -> None:
+        """The other engines find such a name unquoted, and an application may count on that."""
+        named = (
+            name
+            for each in self.relations.values()
+            for name in (each.target.name, *(column for column, _ in each.columns.values()))
+        )
+        if capital := next((name for name in named if name != name.lower()), None):
+            self.report.note(
+                self.target.sql.quote(capital),
+                "keeps its capitals, as all names do; Postgres finds such a name only in quotes",
+            )
 
     def _copy(self, source: Table, table: Table) -> TableCopy:
         pairs = list(zip(source.columns, table.columns, strict=True))
@@ -353,7 +370,7 @@ class Across:
         name, columns = self.names[view.name], self.relations[view.name].columns.values()
         create = f"CREATE VIEW {sql.quote(name)} ({sql.names(c for c, _ in columns)}) AS {text}"
         step = sql.relation_step(
-            "view", name, *self.target.view_statements(create, sql.quote(name))
+            "view", name, *self.target.view_statements(create, sql.quote(name), text)
         )
         read = {relation.target for relation in query.reads}
         # A query that groups by a primary key may show its table's other columns.

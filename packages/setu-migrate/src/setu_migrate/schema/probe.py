@@ -143,9 +143,8 @@ def refine_sqlite(probe: Probe, table: Table, report: Report) -> Table:
             fitting = (form for form in _forms(type) if (column.name, form) not in failed)
             type = read_as(*next(fitting, (pa.string(), None)))
             if column.type.kind != "unknown":
-                report.note(
-                    label, f"is {type.kind}, since not all its values are {column.declared}"
-                )
+                kind = f"{type.kind}{' with time zone' * type.zoned}"
+                report.note(label, f"is {kind}, since not all its values are {column.declared}")
         elif (column.name, "length") in odd:
             type = replace(type, size=None)
             report.note(label, f"has no limit, since it holds longer text than {column.declared}")

@@ -47,5 +47,5 @@ class Target(ABC):
     def definitions(self, table: Table, referred: bool) -> Iterator[Definition]:
         """The steps for a table whose names and expressions are the destination's."""
 
-    def view_statements(self, create: str, name: str) -> tuple[str, ...]:
+    def view_statements(self, create: str, name: str, query: str) -> tuple[str, ...]:
         return (create,)

@@ -14,7 +14,7 @@ from setu_migrate.schema.sql import Sql
 from setu_migrate.schema.target import Target
 from setu_migrate.schema.types import mysql as types
 from setu_sql.connection import Connection
-from setu_sql.mysql.server import is_mariadb
+from setu_sql.mysql.server import Destination
 from setu_sql.mysql.types import BINARY_COLLATIONS
 
 SQL = Sql("mysql")
@@ -43,8 +43,8 @@ class MysqlTarget(Target):
     type_sql = staticmethod(types.type_sql)
 
     def inspect(self, connection: Connection) -> None:
-        self._is_mariadb = is_mariadb(connection)
-        self._collation = BINARY_COLLATIONS[self._is_mariadb]
+        self._server = Destination.ask(connection)
+        self._collation = BINARY_COLLATIONS[self._server.is_mariadb]
         self._collate = f"SET SESSION collation_connection = {self._collation}"
 
     def fit(self, tables: Sequence[Table], given: Collection[Place], probe: Probe) -> list[Table]:
@@ -97,8 +97,14 @@ class MysqlTarget(Target):
         text, default = f"{name} {column.declared}", column.default
         if column.generated:
             text += f" AS ({column.generated}) {'STORED' if column.stored else 'VIRTUAL'}"
-        if not (column.generated and self._is_mariadb):
+        if not (column.generated and self._server.is_mariadb):
             text += " NULL" if column.nullable and not column.identity else " NOT NULL"
+        if default and types.RANDOM_UUID in default and not self._server.has_random_bytes:
+            reason = "its UUIDs are made of the time, and can be guessed"
+            self.report.leave(
+                "default option", f"{table.name}.{column.name}", reason, column.original
+            )
+            default = default.replace(types.RANDOM_UUID, "uuid()")
         if default:
             if default.startswith("(CURRENT_TIMESTAMP(") and default.count("(") == 2:
                 default = default[1:-1]
@@ -121,17 +127,19 @@ class MysqlTarget(Target):
         for part, type in zip(index.parts, kinds, strict=True):
             value = SQL.quote(part.column) if part.column else part.expression
             wide = most and limits.width(type) > most
+            if not part.column or (unique and index.where):
+                wide = wide or limits.is_long_expression(type)
             if type.kind == "json" or (wide and not unique and not part.column):
                 self.report.leave(
                     index.kind, label, "MySQL cannot index such values", index.original
                 )
                 return
-            if self._is_mariadb and (not part.column or (unique and index.where)):
+            if self._server.is_mariadb and (not part.column or (unique and index.where)):
                 self.report.leave(
                     index.kind, label, "MariaDB indexes no expression", index.original
                 )
                 return
-            if wide and unique and not self._is_mariadb:  # which hashes by itself
+            if wide and unique and not self._server.is_mariadb:  # which hashes by itself
                 part = Part(None, value := f"unhex(sha2({value}, 256))")
                 self.report.note(label, "holds a hash of values that are too long for MySQL's keys")
             elif wide and not unique:
@@ -200,5 +208,10 @@ class MysqlTarget(Target):
         self.report.leave("partitioning", table.name, reason, given.original)
         return ""
 
-    def view_statements(self, create: str, name: str) -> tuple[str, ...]:
-        return self._collate, create
+    def view_statements(self, create: str, name: str, query: str) -> tuple[str, ...]:
+        """MySQL looks at a view's grouping only when it is read, and in the reader's mode."""
+        strict = "SET SESSION sql_mode = concat(@@sql_mode, ',ONLY_FULL_GROUP_BY')"
+        trial = (
+            () if self._server.is_mariadb else (strict, f"PREPARE trial FROM {SQL.literal(query)}")
+        )
+        return self._collate, *trial, create

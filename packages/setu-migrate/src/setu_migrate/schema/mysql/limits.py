@@ -21,6 +21,11 @@ def is_long(type: Type) -> bool:
     return type.kind in ("text", "binary", "decimal", "other", "json") and not type.size
 
 
+def is_long_expression(type: Type) -> bool:
+    """Whether an expression of this type is a TEXT or a BLOB, though a column would not be."""
+    return type.kind in ("text", "binary") and (type.size or 0) > 512
+
+
 def width(type: Type) -> int:
     """The most bytes that a value takes in a key or a row."""
     if is_long(type):

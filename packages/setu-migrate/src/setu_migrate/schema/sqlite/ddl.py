@@ -117,7 +117,7 @@ class SqliteTarget(Target):
             " WHERE _rowid_ = NEW._rowid_; END",
         )
 
-    def view_statements(self, create: str, name: str) -> tuple[str, ...]:
+    def view_statements(self, create: str, name: str, query: str) -> tuple[str, ...]:
         return (
             create,
             f"SELECT * FROM {name} LIMIT 0",

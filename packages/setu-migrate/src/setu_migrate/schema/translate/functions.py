@@ -20,6 +20,7 @@ from setu_migrate.schema.translate.values import (
     Untranslatable,
     Value,
 )
+from setu_migrate.schema.types.mysql import RANDOM_UUID
 
 _NOW = ("now", "transaction_timestamp", "statement_timestamp", "clock_timestamp", "sysdate")
 _FIELDS = {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "minute": "%M"}
@@ -200,7 +201,7 @@ class Translator(Operators):
         name, arguments = _named(node)
         packed = name == "uuid_to_bin" and isinstance(arguments[0], exp.Uuid)
         if isinstance(node, exp.Uuid) or name == "uuid_generate_v4" or packed:
-            sql = self.pick("gen_random_uuid()", "uuid()", _SQLITE_UUID, "")
+            sql = self.pick("gen_random_uuid()", RANDOM_UUID, _SQLITE_UUID, "")
             return Value(sql, Type("uuid")) if self.use in ("default", "view") else None
         return None
 

@@ -35,6 +35,8 @@ class Relation:
     columns: Columns
     key: tuple[str, ...] = ()
     """The destination's primary key."""
+    has_heirs: bool = False
+    """Whether Postgres also shows in it the rows of tables that inherit from it."""
 
 
 @dataclass
@@ -59,6 +61,11 @@ class Query:
             if (relation := known.get((table.db, table.name))) is None:
                 name = ".".join(part.name for part in table.parts) or "a function's rows"
                 raise Untranslatable(f"it reads {name}, which is not carried")
+            if relation.has_heirs and not table.args.get("only"):
+                raise Untranslatable(f"it also reads the tables that inherit from {table.name}")
+            if table.args.get("only") and not relation.has_heirs:
+                raise Untranslatable(f"its ONLY {table.name} has no sure translation")
+            table.set("only", None)
             stand_in = f"setu relation {len(self.reads)}"
             self.reads.append(relation)
             tables[stand_in] = {self._folded(name): c for name, c in relation.columns.items()}
@@ -154,8 +161,8 @@ class Query:
             joins += nested
             sources += [each.this for each in nested]
             if isinstance(source, exp.Table) and source.name in tables:
-                if source.alias_column_names or source.args.get("only"):
-                    raise parts.unknown(source)
+                if source.alias_column_names:
+                    raise Untranslatable(f"it renames the columns of {source.alias}")
                 scope[source.alias_or_name] = tables[source.name]
                 if source.name.startswith("setu relation "):
                     relation, alias = self.reads[int(source.name.split()[-1])], source.alias

@@ -43,6 +43,13 @@ _MEANINGS: dict[str, Kind] = {
     "setu:decimal": "decimal",
     "setu:uuid": "uuid",
 }
+RANDOM_UUID = (
+    "lower(concat_ws('-', hex(random_bytes(4)), hex(random_bytes(2)),"
+    " insert(hex(random_bytes(2)), 1, 1, '4'),"
+    " insert(hex(random_bytes(2)), 1, 1, hex(8 + (ascii(random_bytes(1)) & 3))),"
+    " hex(random_bytes(6))))"
+)
+"""A random one. MySQL's own `uuid()` is made of the time, so one tells what the next will be."""
 
 
 def parse_type(declared: str, collation: str | None = None) -> Type:
