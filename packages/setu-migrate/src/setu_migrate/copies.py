@@ -41,6 +41,10 @@ class Copies:
     def whole(self) -> Pipeline:
         return self._of(self.plan.tables)
 
+    def load(self) -> Pipeline | None:
+        tables = [table for table in self.plan.tables if not table.as_stored]
+        return self._of(tables) if tables else None
+
     def capture(self) -> Pipeline:
         return self._of(self.keyed, cdc=True)
 

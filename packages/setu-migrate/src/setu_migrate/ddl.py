@@ -14,7 +14,16 @@ from typing import Any, TypeVar
 import setu
 from setu_migrate import stored_forms
 from setu_migrate.databases import Databases
-from setu_migrate.schema import LeftOut, Name, Plan, Step, apply_step, drop_step, set_counters
+from setu_migrate.schema import (
+    LeftOut,
+    Name,
+    Plan,
+    Step,
+    TableCopy,
+    apply_step,
+    drop_step,
+    set_counters,
+)
 from setu_sql import Session
 from setu_sql.connection import discard
 
@@ -86,13 +95,12 @@ class Builder:
         if plan.counters:
             self._run(copy_counters, "cannot set the sequences")
 
-    def restore_forms(self, plan: Plan) -> None:
-        def restore_all(connection: Any) -> None:
+    def restore_forms(self, table: TableCopy) -> int:
+        def restore(connection: Any) -> int:
             with self.databases.source_connection() as source:
-                for table in plan.tables:
-                    stored_forms.restore(table, source, connection)
+                return stored_forms.restore(table, source, connection)
 
-        self._run(restore_all, "cannot copy the values as they are stored")
+        return self._run(restore, f"cannot copy {table.source} as it is stored")
 
     def analyze(self, plan: Plan) -> None:
         """Without statistics, the application's first queries would get bad plans."""
@@ -106,9 +114,10 @@ class Builder:
         if plan.target in _ANALYZE:
             self._run(analyze_all, "cannot analyze the tables")
 
-    def _run(self, work: Callable[[Any], None], failure: str) -> None:
+    def _run(self, work: Callable[[Any], T], failure: str) -> T:
         with self._workers(1) as submit:
-            self._finished([submit(work, failure)]).pop().result()
+            done: Future[T] = self._finished([submit(work, failure)]).pop()
+            return done.result()
 
     def _finished(self, futures: Iterable[Future[T]]) -> set[Future[T]]:
         while not self.cancel.is_set():

@@ -37,6 +37,8 @@ class Migration:
     """For a dry run."""
     runs: list[setu.Stats] = field(default_factory=list)
     """The copies that this invocation made."""
+    rows_as_stored: int = 0
+    """Those that went from one SQLite file to another outside these copies."""
     verification: Verification | None = None
     removed: list[str] = field(default_factory=list)
     """What the capture had kept in the source."""
@@ -52,7 +54,7 @@ class Migration:
 
     @property
     def rows_written(self) -> int:
-        return sum(each.rows_written for each in self.runs)
+        return self.rows_as_stored + sum(each.rows_written for each in self.runs)
 
     @property
     def rows_set_aside(self) -> int:

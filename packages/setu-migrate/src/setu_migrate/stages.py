@@ -16,7 +16,7 @@ from setu_migrate.ddl import Builder, Cancelled, with_dependents, with_needs
 from setu_migrate.planning import Course, all_steps
 from setu_migrate.record import Record, Records
 from setu_migrate.report import MigrateRequest, Migration, Status
-from setu_migrate.schema import Name, Step
+from setu_migrate.schema import Name, Step, TableCopy
 from setu_pipelines import Pipeline, VerifyRequest, Workspace, verify_pipeline
 from setu_pipelines.host import copy_pipeline
 
@@ -59,11 +59,16 @@ class Stages:
         return self._finish() if self._request.finish else self._stay_current()
 
     def _move(self) -> Status:
-        if self._plan.tables and not self._copy(self._copies.whole(), run_id=self._record.run_id):
+        tables, load = self._plan.tables, self._copies.load()
+        restoring = self._plan.source == self._plan.target == "sqlite" and not self._record.restored
+        if restoring:  # first, since the copy looks for its rows' parents
+            for table in (table for table in tables if table.as_stored):
+                self._request.tell(f"{table.source}: copying it as it is stored")
+                self._result.rows_as_stored += self._restore([table])
+        if load and not self._copy(load, run_id=self._record.run_id):
             return "partial"
-        if self._plan.source == self._plan.target == "sqlite" and not self._record.restored:
-            with self._timed("copy"):
-                self._builder.restore_forms(self._plan)
+        if restoring:
+            self._restore([table for table in tables if not table.as_stored])
             self._save(restored=True)
         self._build(self._plan.after)
         if not self._verify():
@@ -185,6 +190,10 @@ class Stages:
         if stats.status == "cancelled":
             raise Cancelled
         return stats.status != "partial"
+
+    def _restore(self, tables: Sequence[TableCopy]) -> int:
+        with self._timed("copy"):
+            return sum(map(self._builder.restore_forms, tables))
 
     def _build(self, steps: Sequence[Step]) -> None:
         if steps:

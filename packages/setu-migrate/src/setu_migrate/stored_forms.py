@@ -20,8 +20,11 @@ _LISTED = "SELECT wr FROM pragma_table_list(?)"
 _KEY_INDEX = "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'"
 
 
-def restore(table: TableCopy, source: sqlite3.Connection, target: sqlite3.Connection) -> None:
-    """If the copied table differs in any form or rowid, replace its rows in one transaction."""
+def restore(table: TableCopy, source: sqlite3.Connection, target: sqlite3.Connection) -> int:
+    """If the table differs in any form or rowid, replace its rows in one transaction.
+
+    Gives the number of rows that it wrote.
+    """
     name, ends = _SQL.quote(table.target), (source, target)
     old, new = (end.execute(_COLUMNS, [table.target.name]).fetchall() for end in ends)
     rowid = _rowid(source, table) if _rowid(target, table) else []
@@ -29,14 +32,15 @@ def restore(table: TableCopy, source: sqlite3.Connection, target: sqlite3.Connec
     retyped = {own[0] for own, theirs in zip(old, new, strict=False) if own[1] != theirs[1]}
     compared = [*rowid, *(each for each in table.columns if each.lower() not in retyped)]
     order = f" ORDER BY {_SQL.names(rowid or table.key)}" * bool(rowid or table.key)
-    if not compared or _same(f"SELECT {_SQL.names(compared)} FROM {name}{order}", *ends):
-        return
+    if _same(f"SELECT {_SQL.names(compared) or 1} FROM {name}{order}", *ends):
+        return 0
     columns = [*rowid, *table.columns]
     listed, marks = _SQL.names(columns), ", ".join("?" * len(columns))
     with target, closing(source.execute(f"SELECT {listed} FROM {name}")) as stored:
         target.execute("BEGIN IMMEDIATE")
         target.execute(f"DELETE FROM {name}")
-        target.executemany(f"INSERT OR ABORT INTO {name} ({listed}) VALUES ({marks})", stored)
+        insert = f"INSERT OR ABORT INTO {name} ({listed}) VALUES ({marks})"
+        return target.executemany(insert, stored).rowcount
 
 
 def _rowid(connection: sqlite3.Connection, table: TableCopy) -> list[str]:

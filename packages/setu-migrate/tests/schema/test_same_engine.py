@@ -62,12 +62,13 @@ def test_an_old_mysql_table_arrives(database):
     assert "cannot be null" in target.refuses("UPDATE Posts SET good = NULL")
 
 
-def test_sqlite_values_keep_their_storage_class_or_nothing_starts(database):
-    source, target = database("sqlite"), database("sqlite")
+def test_sqlite_values_keep_their_storage_class_unless_given_a_type(database):
+    source, target, typed = database("sqlite"), database("sqlite"), database("sqlite")
     source.script("CREATE TABLE t (n INT, v); INSERT INTO t VALUES (1, 1), ('x', '1')")
-    assert "t.v mixes integer and text" in source.migrate(target, code=2)
-    source.migrate(target, "--type", "t.v=TEXT")
-    assert target("SELECT n, v FROM t") == [(1, "1"), ("x", "1")]
+    assert source.migrate(target)["rows_written"] == 2
+    assert target("SELECT n, v FROM t") == [(1, 1), ("x", "1")]
+    source.migrate(typed, "--type", "t.v=TEXT")
+    assert typed("SELECT n, v FROM t") == [(1, "1"), ("x", "1")]
 
 
 def test_sqlite_keeps_each_value_as_it_is_stored(database):
@@ -84,6 +85,11 @@ def test_sqlite_keeps_each_value_as_it_is_stored(database):
         INSERT INTO numbers VALUES (1), (2.0);
         CREATE TABLE gaps (what TEXT, time INTEGER REFERENCES times ON DELETE CASCADE);
         INSERT INTO gaps (rowid, what, time) VALUES (7, 'seventh', 1);
+        PRAGMA foreign_keys = off;
+        CREATE TABLE orphans (id INTEGER PRIMARY KEY, time INTEGER REFERENCES times);
+        CREATE TABLE theirs (orphan INTEGER REFERENCES orphans);
+        INSERT INTO orphans VALUES (1, 99);
+        INSERT INTO theirs VALUES (1);
         """
     )
     source.migrate(target)
@@ -92,6 +98,7 @@ def test_sqlite_keeps_each_value_as_it_is_stored(database):
         "SELECT * FROM loose",
         "SELECT n, typeof(n) FROM numbers",
         "SELECT rowid, * FROM gaps",
+        "SELECT * FROM orphans, theirs",
     ):
         assert target(query) == source(query)
 

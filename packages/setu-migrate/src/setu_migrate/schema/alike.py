@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
-import setu
 from setu_migrate.schema.model import Definition, Schema, Table
 from setu_migrate.schema.overrides import Place
 from setu_migrate.schema.plan import Engine, Name, Step, TableCopy
@@ -28,8 +27,6 @@ def plan(
         dates = table.columns if schema.engine == "mysql" else ()
         zero = probe.occur(table, {c.name: each for c in dates if (each := has_zero_date(c))})
         refuse_zero_keys(table, zero)
-        if schema.engine == "sqlite":
-            _refuse_mixed(table, probe, given)
         for column in table.columns:
             if wanted := given.get((table.name, column.name)):
                 retype = partial(_retyped, schema.engine, column.declared, wanted)
@@ -38,7 +35,9 @@ def plan(
             if column.name in zero and not column.nullable:
                 report.note(f"{table.name}.{column.name}", "may be NULL, for its zero dates")
                 edits[table.name].append((column.name, _nullable))
-        copies.append(replace(table.copy_to(table.name), zero_dates=tuple(sorted(zero))))
+        as_stored = schema.engine == "sqlite" and _is_irregular(table, probe)
+        copy = table.copy_to(table.name)
+        copies.append(replace(copy, zero_dates=tuple(sorted(zero)), as_stored=as_stored))
     definitions = [
         replace(each, step=_edited(schema.engine, each.step, edits[each.step.table]))
         if each.step.kind in ("table", "partition")
@@ -48,19 +47,13 @@ def plan(
     return definitions, copies
 
 
-def _refuse_mixed(table: Table, probe: Probe, given: Mapping[Place, str]) -> None:
-    """A column of several storage classes travels as text, and only an affinity turns it back."""
-    columns = [c for c in table.columns if not c.generated and (table.name, c.name) not in given]
-    asked = {c: f"group_concat(DISTINCT typeof({probe.sql.quote(c.name)}))" for c in columns}
-    for column, found in probe.totals(table, asked).items():
-        classes = sorted({*(found or "null").split(",")} - {"null"})
-        untyped = column.declared.upper() in ("", "ANY") or column.type.kind == "binary"
-        if len(classes) > 1 and (untyped or "blob" in classes):
-            raise setu.ConfigError(
-                f"{table.name}.{column.name} mixes {' and '.join(classes)} values, which would all "
-                f"arrive as text; accept that with --type {table.name}.{column.name}=TEXT, or copy "
-                "the whole file with SQLite's VACUUM INTO"
-            )
+def _is_irregular(table: Table, probe: Probe) -> bool:
+    """Whether a SQLite table has rows that a copy may set aside, though SQLite holds them."""
+    names = (probe.sql.quote(column.name) for column in table.columns if not column.generated)
+    kinds = "count(DISTINCT nullif(replace(typeof({}), 'real', 'integer'), 'null'))"
+    classes = {name: kinds.format(name) for name in names}
+    mixed = any(count > 1 for count in probe.totals(table, classes).values())
+    return mixed or any(probe.has_orphans(table, key) for key in table.foreign_keys)
 
 
 def _edited(engine: Engine, step: Step, edits: list[tuple[str, _Edit]]) -> Step:

@@ -64,6 +64,8 @@ class TableCopy:
     """The destination's name for each column whose own is too long for it, or clashes."""
     zero_dates: tuple[str, ...] = ()
     """Columns that hold MySQL's zero dates, to be read as NULL."""
+    as_stored: bool = False
+    """Between SQLite files: its rows go from file to file, and through no ordinary copy."""
 
 
 @dataclass(frozen=True)
