@@ -257,14 +257,14 @@ def linked(sql, place, action):
 
 
 @pytest.mark.parametrize(
-    ("flag", "status", "change"),
+    ("flag", "change"),
     [
-        ("--mode merge", None, "UPDATE orders SET up = 2; DELETE FROM users WHERE id = 1"),
-        ("--cdc", 3, "UPDATE users SET id = 7 WHERE id = 2"),
+        ("--mode merge", "UPDATE orders SET up = 2; DELETE FROM users WHERE id = 1"),
+        ("--cdc", "UPDATE users SET id = 7 WHERE id = 2"),
     ],
 )
 def test_a_repair_leaves_tables_right_whose_deletes_cascade(
-    cli, verify, sql, new_postgres, flag, status, change
+    cli, verify, sql, new_postgres, flag, change
 ):
     source, target, tables = new_postgres(), new_postgres(), ("users", "orders", "items")
     linked(sql, source, "ON UPDATE CASCADE")
@@ -272,12 +272,11 @@ def test_a_repair_leaves_tables_right_whose_deletes_cascade(
     sql(source, *(f"INSERT INTO {table} VALUES (1, 1), (2, 2)" for table in tables))
     cli(copy := f"copy {source} {target} {flag}")
     sql(source, change)
-    if status:
-        cli(copy, code=status)
     assert verify(f"{source} {target} {flag} --repair").json["status"] == "repaired"
     for rows in (f"SELECT * FROM {table} ORDER BY id" for table in tables):
         assert sql(target, rows) == sql(source, rows)
     cli(copy)
+    verify(f"{source} {target} {flag}")
     cli(f"cdc remove {source} {target}")
 
 
@@ -301,6 +300,15 @@ def test_a_parent_is_repaired_only_together_with_the_rows_that_refer_to_it(
     assert verify(f"in.db {target} --repair").json["repaired"] == 3
     for table in tables:
         assert sql(target, f"SELECT * FROM {table}") == [(2, 2)]
+
+
+def test_a_repair_that_deletes_a_row_still_tells_of_one_that_is_refused(cli, verify, sql):
+    sql("in.db", "CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1), (2)")
+    sql("out.db", "CREATE TABLE t (id int PRIMARY KEY CHECK (id < 3))")
+    cli("copy in.db out.db --mode merge")
+    sql("in.db", "UPDATE t SET id = 3 WHERE id = 2")
+    assert "some rows still differ" in str(verify("in.db out.db --repair", 1).json)
+    assert sql("out.db", "SELECT * FROM t") == [(1,)]
 
 
 def test_a_quarantined_row_of_a_tree_is_replayed_once_its_parent_is_there(cli, sql):

@@ -150,7 +150,7 @@ def _verify(
         after = _retrying(partial(compare, True), expected, request)[1]
         result.remaining, result.changing = after.result.remaining, after.result.changing
         _close_rejects(store, state_keys, comparison, differences, after)
-        if result.remaining > result.extra:
+        if result.remaining > after.result.extra:
             result.notices.append("some rows still differ; the destination may refuse them")
         elif after.result.extra and not result.notices:
             result.notices.append("extra rows stay, as they do while other rows refer to them")
