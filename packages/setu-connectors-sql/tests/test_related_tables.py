@@ -339,3 +339,12 @@ def test_an_owner_who_is_no_superuser_replaces_and_merges_a_cycle(request, as_ow
     create(to, CYCLE, up="bigint NOT NULL")
     for n, mode in enumerate(["overwrite", "overwrite", "merge"]):
         mirrors(to, {name: [(n, n + 1), (n + 1, n)] for name in CYCLE}, mode)
+
+
+@pytest.mark.parametrize("v", ["bigint NOT NULL UNIQUE", "bigint UNIQUE CHECK (v IS NOT NULL)"])
+def test_a_merged_parent_passes_its_unique_value_to_a_new_key(to, v):
+    create(to, {"users": None, "orders": "users"}, CASCADE, v=v)
+    mirrors(to, {"users": [(1, 0, 1), (2, 0, 2)], "orders": [(1, 1, 1), (2, 2, 2)]}, "merge")
+    mirrors(to, {"users": [(1, 0, 1), (8, 0, 2)], "orders": [(1, 1, 1), (3, 8, 3)]}, "merge")
+    if "CHECK" not in v:  # which leaves no placeholder for a row that is still referred to
+        mirrors(to, {"users": [(7, 0, 1), (8, 0, 2)], "orders": [(1, 7, 1), (3, 8, 3)]}, "merge")
