@@ -99,6 +99,14 @@ def test_an_overwrite_that_is_cut_short_leaves_all_old_rows_or_all_new(to, step)
     mirrors(to, NEW, "overwrite")
 
 
+def test_bad_rows_in_one_table_make_all_of_an_overwrite_start_afresh(to):
+    create(to, SHOP, v="bigint CHECK (v > 0)")
+    good = {"users": [(1, None, 1)], "orders": [(1, 1, 1)], "items": [(1, 1, 1)]}
+    with pytest.raises(setu.FatalError, match="rejected"):
+        copy(to, good | {"items": [(1, 1, 0)]}, "overwrite", parallel=1)
+    mirrors(to, good | {"users": [(1, None, 2)]}, "overwrite")
+
+
 def test_an_orphan_stops_an_overwrite_and_the_mended_source_is_read_anew(to):
     create(to, SHOP)
     mirrors(to, OLD, "overwrite")

@@ -39,8 +39,14 @@ def _run_round(session: Session, named: Mapping[str, StreamRun], now: Round) -> 
         unseen = copy.run.deferred or (copy.held and copy.plan.target.replace)
         parents = () if unseen else copy.plan.existing.depends_on
         loads.append((name, named[name].execute, parents))
-    _in_parallel(session, loads)
-    groups = ([stream for name, stream in named.items() if name in each] for each in now.groups)
+    groups = [[stream for name, stream in named.items() if name in each] for each in now.groups]
+    try:
+        _in_parallel(session, loads)
+    finally:  # rows that were to land together must be read together
+        for group in (each for each in groups if any(stream.starts_afresh for stream in each)):
+            for stream in group:
+                if stream.copy.begun and stream.copy.unlanded and not stream.starts_afresh:
+                    stream.start_afresh()
     _in_parallel(session, [(str(n), partial(_end, session, g), ()) for n, g in enumerate(groups)])
 
 

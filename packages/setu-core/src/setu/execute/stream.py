@@ -47,6 +47,7 @@ class StreamRun:
         self.copy = CopyProgress(session, start, counters, run)
         self.left_stale = False
         """Whether rows were written before a column that the target has came to light."""
+        self.starts_afresh = False
         self._forget, self._delegated = start.forget, False
 
     def execute(self) -> None:
@@ -291,8 +292,13 @@ class StreamRun:
         else:
             afresh = isinstance(error, DiscontinuityError) and not written
         if afresh:
-            with suppress(SetuError):
-                copy.save(copy.state.without_run())
+            self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """In the next run."""
+        self.starts_afresh = True
+        with suppress(SetuError):
+            self.copy.save(self.copy.state.without_run())
 
 
 def raise_gravest(futures: Sequence[Future[None]]) -> None:
