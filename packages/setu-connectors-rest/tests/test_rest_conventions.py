@@ -86,6 +86,12 @@ STOPS = {
     "field meta.total_pages": {"meta": {"total_pages": 2}},
     "field limit": {"limit": 2, "offset": 0},
     "field comments.next": {"comments": {"data": [], "next": "/comments?p=2"}},
+    "field remaining": {"remaining": 3},
+    "field additional_data.pagination.more_items_in_collection": {
+        "additional_data": {"pagination": {"more_items_in_collection": True}}
+    },
+    "header x-pagination.HasNext": {"X-Pagination": '{"HasNext": true}'},
+    "header sforce-locator": {"Sforce-Locator": "MTAw"},
     "header x-next-page": {"X-Next-Page": "2"},
     "header x-ms-continuation": {"x-ms-continuation": "x"},
     "header x-total-count": {"X-Total-Count": "3"},
@@ -109,6 +115,7 @@ LAST_PAGES = {
     "done": page(1, done=True, queryLocator="x"),
     "sync token": page(1, nextSyncToken="x", **{"@odata.deltaLink": NEXT}),
     "in a record": {"data": [{"id": "1", "next": NEXT, "has_more": True, "total": 9}]},
+    "no errors": page(1, errors=[], error="none", ok=True, rate={"remaining": 9}),
     "another's total": page(1, account={"total": 9}),
 }
 
@@ -214,3 +221,33 @@ def test_a_quota_may_give_its_reset_as_a_time():
     now = 1_700_000_000
     headers = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(now + 9)}
     assert retry_after(httpx.Headers({**headers, "Date": formatdate(now, usegmt=True)})) == 9
+
+
+FAILURES = {
+    "errors.*too slow": page(1, errors=[{"message": "too slow"}]),
+    "error.*bad key": page(success=False, error="bad key"),
+    "ok: false": page(ok=False),
+    "status.*error": page(status="error"),
+    "incomplete_results: true": page(1, incomplete_results=True),
+}
+
+
+@pytest.mark.parametrize("said", FAILURES)
+def test_a_failure_with_status_200_is_not_taken_for_the_listing(api, said):
+    api.routes["/items"] = FAILURES[said]
+    with pytest.raises(setu.FatalError, match=f"failed or left records out .{said}"):
+        api.rows()
+    assert api.rows({"ignore_errors": True}) == FAILURES[said]["data"]
+
+
+def test_errors_may_be_the_records(api):
+    api.routes["/items"] = {"errors": [{"id": 1, "ok": False}]}
+    assert api.ids({"records": "$.errors"}) == [1]
+
+
+def test_an_array_that_begins_with_its_paging_is_not_taken_for_records(api):
+    api.routes["/items"] = [{"page": 1, "pages": 3}, [{"id": 1}]]
+    with pytest.raises(setu.ConfigError, match=r"give records: \$\[1\]"):
+        api.rows()
+    with pytest.raises(setu.ConfigError, match="more pages, by its field 0.pages"):
+        api.rows({"records": "$[1]"})

@@ -175,7 +175,7 @@ class Client:
         try:
             return calls.run(exchange)
         except httpx.HTTPError as error:
-            reason = self._clean(str(error)) or type(error).__name__
+            reason = self.quote(str(error)) or type(error).__name__
         # Outside the handler, so that no traceback shows the library's own message.
         if "CERTIFICATE_VERIFY_FAILED" in reason:
             raise setu.FatalError(f"{where}: {reason}; name your authority in SSL_CERT_FILE")
@@ -214,7 +214,7 @@ class Client:
             bytes(content).strip() in (b"", b"{}") or _asks_to_wait(response)
         )
         if unready or not response.is_success:
-            said = self._clean(content.decode(errors="replace"))
+            said = self.quote(content.decode(errors="replace"))
             answer = f"{where} answered {status}{f' ({said})' * bool(said)}"
             if unready or status in _PASSING or _asks_to_wait(response):
                 wait = retry_after(response.headers)
@@ -235,7 +235,7 @@ class Client:
             f"{where} gave {kind} that is not usable JSON ({reason}); check the path"
         )
 
-    def _clean(self, text: str) -> str:
+    def quote(self, text: str) -> str:
         """Short, printable and without credentials, which are hidden before anything is cut."""
         text = setu.redact(text[:100_000], self._login.secrets)
         return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()[:200]

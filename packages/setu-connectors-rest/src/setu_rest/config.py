@@ -152,6 +152,9 @@ class Resource(Part):
     records_optional: bool = Field(
         default=False, description="A reply that lacks them is an empty page."
     )
+    ignore_errors: bool = Field(
+        default=False, description="Take the records of a reply that reports errors beside them."
+    )
     paging: Paging | None = None
     key: Names = Field(default=[], description="The fields that identify a record.")
     columns: dict[str, TypeName] = Field(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -32,13 +34,13 @@ _POINTER = re.compile(
     f"{_MAKER}(?:next|continuation)(?:{_THINGS}|{_PLACE})*|continue|lastevaluatedkey"
 )
 _MORE = re.compile(
-    f"{_MAKER}(?:(?:has|is)?more|hasnext)(?:{_THINGS}|available|remaining)*"
+    f"{_MAKER}(?:(?:has|is)?more|hasnext)(?:{_THINGS}|available|remaining|in[a-z]+)*"
     "|(?:is)?truncated|exceededtransferlimit"
 )
 _ENDED = re.compile("(?:is)?(?:done|last|lastpage|end|complete|finished)|endofstream|eof")
 _TOKEN = re.compile(
     "(?!.*(?:prev|before|startcursor|current|sync|delta|nextjs))"
-    ".*(?:next|cursor|bookmark|scrollid|marker$|(?<!retry)after$|querylocator|pag(?:e|ing)state"
+    ".*(?:next|cursor|bookmark|scrollid|marker$|(?<!retry)after$|locator$|pag(?:e|ing)state"
     "|(?:page|paging|pagination|resumption|resume|skip)token).*"
 )
 _PAGES = re.compile(f"{_MAKER}(?:(?:total|num|nb|numberof)?pages|(?:total)?pagecount|lastpage)")
@@ -47,7 +49,12 @@ _TOTAL = re.compile(
     "|numfound|nbhits|numbermatched)"
 )
 _SIZE = re.compile(f"{_MAKER}(?:limit|perpage|pagesize|maxresults)")
-_ABOUT_PAGES = re.compile(".*(?:link|pag|meta|info|cursor|summary).*|hydraview|view|response")
+_LEFT = re.compile(f"{_MAKER}(?:{_THINGS})?remaining(?:{_THINGS}|count)*")
+_ABOUT_PAGES = re.compile(
+    ".*(?:link|pag|meta|info|cursor|summary).*|hydraview|view|response|additionaldata"
+)
+_SUCCESS = re.compile("ok|(?:is)?success(?:ful)?|succeeded")
+_PARTIAL = re.compile("(?:is)?(?:incomplete|partial)(?:results?)?|timedout")
 
 
 class _Field(NamedTuple):
@@ -85,11 +92,43 @@ class Envelope:
         self.count = len(holder[0] if holder and isinstance(holder[0], list) else found)
         """As the API counts them, before a path has filtered them or gone into them."""
         self._fields = [*self._walk(reply.document, (), ())]
+        if records.has_header(reply.document):
+            for index, item in enumerate(reply.document):
+                self._fields += self._walk(item, (str(index),), ())
         for name, value in reply.headers.items():
             if name == "content-range":
                 self._fields.append(_Field((name,), ("total",), value.rpartition("/")[2], True))
             else:
                 self._fields.append(_Field((name,), (_plain(name),), value, True))
+            if "pag" in name and value.startswith("{"):
+                with suppress(ValueError, RecursionError):
+                    inner = self._walk(json.loads(value), (name,), ())
+                    self._fields += (field._replace(header=True) for field in inner)
+
+    def failure(self) -> tuple[str, Any] | None:
+        """The field by which the reply says that it failed, or lacks records, and its value."""
+        document, found = self._reply.document, []
+        if not isinstance(document, dict) or id(document) in self._records:
+            return None
+        for key, value in document.items():
+            name = _plain(key)
+            if isinstance(value, list) and (key in self._way or self._holds_records(value)):
+                continue
+            if name == "errors" and value and isinstance(value, list | dict):
+                return key, value
+            # Beside records, these may as well hold a word for "none".
+            if name == "error" and not self._found and _Field((), (), value).is_set:
+                return key, value
+            if (
+                (value is False and _SUCCESS.fullmatch(name))
+                or (value is True and _PARTIAL.fullmatch(name))
+                or (name == "status" and str(value).lower() in ("error", "fail", "failed"))
+            ):
+                found.append((key, value))
+        return next(iter(found), None)
+
+    def _holds_records(self, values: list[Any]) -> bool:
+        return any(id(each) in self._records for each in values[:1])
 
     def link(self) -> str | None:
         if link := header_link(self._reply):
@@ -146,7 +185,8 @@ class Envelope:
             return None
         for field in self._fields:
             opaque = field.names == ("offset",) and not re.fullmatch(r"[-+:\d]+", str(field.value))
-            if field.is_set and (opaque or field.named(_TOKEN) or field.within(_MORE)):
+            named = field.named(_TOKEN) or field.named(_LEFT) or field.within(_MORE)
+            if field.is_set and (opaque or named):
                 return field.label
         label, size = self._largest(_SIZE)
         counter, total = self.total()

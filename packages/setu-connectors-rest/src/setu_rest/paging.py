@@ -65,6 +65,7 @@ class Pages:
             url, (reply, found) = self._request(mark)[0], self._fetch(mark)
             page, here = found or [], digest(mark.at or str(url))
             envelope = Envelope(reply, self.resource.records, page)
+            self._check_succeeded(reply, envelope)
             if self.resource.paging is None:
                 link = envelope.link()
                 at = str(self.client.link(reply.url, link)[0]) if link else envelope.token()
@@ -175,6 +176,15 @@ class Pages:
             raise setu.FatalError(
                 f"{shown(reply.url)} gives other records each time for one token, so a read could "
                 "not be retried; page it in another way, such as by the last record's id"
+            )
+
+    def _check_succeeded(self, reply: Reply, envelope: Envelope) -> None:
+        """Many APIs report a failure with status 200, beside some of the records or none."""
+        if not self.resource.ignore_errors and (failure := envelope.failure()):
+            said = self.client.quote(f"{failure[0]}: {setu.dump_json(failure[1])}")
+            raise setu.FatalError(
+                f"{shown(reply.url)} says that it failed or left records out ({said}); mend the "
+                "request or try later, or set the stream's ignore_errors to take what comes"
             )
 
     def _check_records(self, reply: Reply, found: list[Record] | None) -> None:

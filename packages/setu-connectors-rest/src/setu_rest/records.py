@@ -62,7 +62,17 @@ def extract(name: str, path: str | None, document: Any) -> list[Record] | None:
     ]
 
 
+def has_header(document: Any) -> bool:
+    """Whether it is an array of an object about the page, and the page's own array."""
+    return isinstance(document, list) and [*map(type, document[:3])] == [dict, list]
+
+
 def _unaided(name: str, document: Any) -> list[Any]:
+    if has_header(document):
+        raise setu.ConfigError(
+            f"the reply for {name} is an object and then an array; give records: $[1] if that "
+            "array holds the records, or records: $[*] for a row of each"
+        )
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists = [key for key, value in document.items() if isinstance(value, list)]
