@@ -15,6 +15,20 @@ def test_csv_values_reach_text_columns_as_written_and_verify(cli, write, sql):
     assert cli("verify t.csv out.db --key version --json").json["different"] == 0
 
 
+@pytest.mark.parametrize("flags", ["", "--mode upsert --key n", "--new-files"])
+def test_replayed_values_reach_text_columns_as_written(cli, write, sql, flags):
+    write("t.csv", CSV.replace("1.10", "1.25"))
+    refuse = (
+        "CREATE TRIGGER no BEFORE INSERT ON t WHEN new.n = 5 BEGIN SELECT RAISE(ABORT, 'no'); END"
+    )
+    sql("out.db", TABLE.replace("INTEGER", "INTEGER PRIMARY KEY"), refuse)
+    settled = "--source-option settle_seconds=0" * (flags == "--new-files")
+    cli(f"copy 't*.csv' out.db --to t {flags} {settled}", 3)
+    sql("out.db", "DROP TRIGGER no")
+    cli("rejects replay")
+    assert sql("out.db", "SELECT * FROM t WHERE n = 5") == WRITTEN[:1]
+
+
 def test_an_option_or_a_step_keeps_a_column_typed_on_its_way_to_text(cli, write, sql):
     write("t.csv", CSV)
     sql("out.db", TABLE)
@@ -105,3 +119,15 @@ def test_sqlite_text_that_is_not_utf8_is_named_and_can_be_read_as_bytes(cli, sql
     assert "a: the text is not valid UTF-8" in cli("copy in.db out.db", code=1).output
     cli("copy in.db out.db --query 'SELECT CAST(a AS BLOB) AS a FROM t'")
     assert sql("out.db", "SELECT a FROM query") == [(b"\xff",)]
+
+
+def test_a_drop_folder_gets_advice_that_applies_to_it(cli, write, sql):
+    flags = "'*.csv' out.db --to t --new-files --source-option settle_seconds=0"
+    write("a.csv", "")
+    said = cli(f"copy {flags}", 3).output
+    assert "1 file set aside" in said
+    assert "already finished" not in said
+    write("a.csv", "id\n1\n")
+    cli(f"copy {flags}")
+    sql("out.db", "INSERT INTO t VALUES (2)")
+    assert "with --full-refresh" in cli(f"verify {flags}", 1).output

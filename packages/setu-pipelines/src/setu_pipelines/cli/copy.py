@@ -125,9 +125,9 @@ def _summarize(stats: setu.Stats, pipeline: Pipeline) -> None:
             _show_plan(plan)
         say("dry run: nothing was written")
         return
-    if stats.status == "skipped" or (
-        stats.status == "partial" and all(each.status == "skipped" for each in stats.streams)
-    ):
+    drop = any(plan.new_files for plan in stats.plans)
+    skipped = all(each.status == "skipped" for each in stats.streams)
+    if stats.status == "skipped" or (stats.status == "partial" and skipped and not drop):
         say(f"run {stats.run_id} had already finished; nothing was done")
     else:
         counts = f"{counted(stats.rows_read)} read, {stats.rows_written:,} written"
@@ -139,6 +139,8 @@ def _summarize(stats: setu.Stats, pipeline: Pipeline) -> None:
         say(f"see the quarantined rows with `setu rejects list --run {stats.run_id}`{also}")
     stages = (stage for stream in stats.streams for stage in stream.stages)
     files = sum(stage.rows_rejected for stage in stages if stage.stage == "file")
+    if drop and skipped:  # with no table yet, there are only files to set aside
+        files = stats.rows_set_aside
     if stats.status == "partial" and files:
         say(f"{counted(files, 'file')} set aside, and not in the destination; mend and copy again")
     if stats.status == "partial" and stats.rows_set_aside > files:

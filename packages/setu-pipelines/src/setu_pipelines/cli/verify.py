@@ -79,7 +79,11 @@ def verify(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
     if found.total("set_aside") and found.status == "different":
         say("mend what sets rows aside; then `setu rejects replay` or --repair lands them")
     if found.total("remaining") > found.total("set_aside") and not request.repair:
-        say("add --repair to rewrite the rows that differ")
+        say(
+            "run the copy for missing rows, or with --full-refresh for any others"
+            if pipeline.document.new_files
+            else "add --repair to rewrite the rows that differ"
+        )
     if found.status == "changing":
         say("verify again with a longer --settle-seconds, or when the source is quiet")
     if as_json:

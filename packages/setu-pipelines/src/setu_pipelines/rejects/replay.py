@@ -130,7 +130,8 @@ def _replay(
             options = pipeline.narrowed(source, [name])
             [expected] = setu.host.expected_rows(source, sink, options, host)
             [preview] = setu.preview(source, options, rows=0)
-        stream, settings = preview.stream, pipeline.settings_of(preview.stream)
+        stream = _as_planned(preview.stream, expected.plan.source)
+        settings = pipeline.settings_of(stream)
         mode = settings.mode or recorded["mode"]
         if options.cdc and mode == "append":
             raise setu.ConfigError(
@@ -196,6 +197,14 @@ def _replay(
     rejects.change(database, {"replay": run_id, "status": "open"}, replay=None)
     outcome.rows_superseded += len(superseded)
     outcome.left += left
+
+
+def _as_planned(stream: setu.Stream, planned: setu.Stream) -> setu.Stream:
+    """Text that the copy takes as it is written is replayed so too, and not as a number or date."""
+    texts = (stream.inferred - planned.inferred) & set(planned.schema.names)
+    fields = (planned.schema.field(f.name) if f.name in texts else f for f in stream.schema)
+    schema = pa.schema(fields, stream.schema.metadata)
+    return replace(stream, schema=schema, inferred=stream.inferred - texts)
 
 
 def _claim(
