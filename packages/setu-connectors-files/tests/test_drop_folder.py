@@ -346,6 +346,30 @@ def test_files_move_to_their_folders_and_a_lost_target_is_filled_from_there(drop
     assert (drop.run().rows_read, drop.ids) == (0, [1, 2, 3])
 
 
+@pytest.mark.parametrize("done", [False, True], ids=["in place", "moved"])
+def test_with_a_key_a_file_that_goes_back_to_an_earlier_content_wins(drop, done):
+    drop.options |= {"done_folder": str(drop.base / "done")} if done else {}
+    for name in "old", "new", "old", "new", "old":
+        drop.put("a.csv", f"id,name\n1,{name}\n")
+        drop.run(key=["id"])
+        assert drop.rows == [(1, name)]
+    drop.put("a.csv", "id,name\n1,old\n")
+    assert drop.run(key=["id"]).rows_read == 0
+    for _ in range(2):
+        drop.run(key=["id"], full_refresh=True)
+        assert drop.rows == [(1, "old")]
+
+
+def test_without_a_key_a_changed_file_is_named_and_each_content_loads_once(drop):
+    notices = []
+    for n in 1, 2, 1:
+        drop.put("a.csv", table(n))
+        drop.put("Thumbs.db", b"\0")
+        drop.run()
+        notices += [each[:22] for each in drop.notices]
+    assert (drop.ids, notices) == ([1, 2], ["a.csv: has changed sin", "a.csv: not loaded, as "])
+
+
 def test_with_a_key_the_later_file_wins_also_when_all_are_loaded_again(drop):
     drop.put("z.csv", "id,name\n1,old\n2,kept\n")
     drop.put("a.csv", "id,name\n1,new\n")

@@ -21,6 +21,7 @@ from setu_files.sources import DropConfig, is_hidden
 from setu_files.storage import File, Storage, translate_errors
 
 _UNFINISHED = ".part", ".partial", ".filepart", ".tmp", ".crdownload", ".download"
+_CLUTTER = "/thumbs.db", "/desktop.ini"
 _REASON = ".reason.txt"
 
 
@@ -53,7 +54,8 @@ class Folder:
         found = (
             self._versioned(file)
             for file in storage.glob(self.root, config.path[len(self.root) :].strip("/") or "**/*")
-            if not (file.path.startswith(away) or file.path.lower().endswith(_UNFINISHED))
+            if not file.path.startswith(away)
+            and not file.path.lower().endswith(_UNFINISHED + _CLUTTER)
             and not is_hidden(self.name(file))
         )
         return sorted(filter(None, found), key=lambda file: (file.modified, file.path))

@@ -35,10 +35,15 @@ class Ledger:
         records = [record for page in self._pages for record in page]
         self.contents: dict[str, Record] = {}
         """The first record of each, in the order of loading."""
-        for record in records:
+        self.latest: dict[str, Record] = {}
+        self.places: dict[str, int] = {}
+        """The order in which contents replace each other's rows."""
+        for place, record in enumerate(records):
+            if record.digest not in self.contents or self.is_return(record):
+                self.places[record.digest] = place
             self.contents.setdefault(record.digest, record)
+            self.latest[record.name] = record
         self.versions = {(record.name, record.version): record for record in records}
-        self.latest = {record.name: record for record in records}
         stored = entries.get(_COLUMNS)
         self.columns = pa.ipc.read_schema(pa.py_buffer(stored)) if stored else pa.schema([])
 
@@ -54,6 +59,12 @@ class Ledger:
             page = {"version": _VERSION, "files": records[start : start + _RECORDS_PER_ENTRY]}
             entries[f"{number:08}"] = json.dumps(page, separators=(",", ":")).encode()
         return {name: new for name, new in entries.items() if new != self.entries.get(name)}
+
+    def is_return(self, record: Record) -> bool:
+        """Whether its file has gone back to a loaded content, as when a change is undone."""
+        last = self.latest.get(record.name)
+        known = last is not None and record.digest in self.contents
+        return known and record.digest not in self.ancestors(last and last.digest)
 
     def ancestors(self, digest: str | None) -> Iterable[str]:
         """This content, and those that it has grown from."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from math import inf
 
 import pyarrow as pa
 
@@ -31,6 +32,7 @@ _BUSY = "files: {} is still being written, and is left for later"
 class _Pass:
     take: setu.Take
     columns: Columns
+    keyed: bool
     files: dict[Arrival, Record] = field(default_factory=dict)
     """To deliver, in order. A content that has been delivered is only recorded."""
     refused: dict[File, str] = field(default_factory=dict)
@@ -75,11 +77,11 @@ class DropFolder:
         while self._arrivals:
             self._arrivals.popitem()[1].close()
 
-    def pick_up(self, ledger: Mapping[str, bytes], take: setu.Take) -> None:
+    def pick_up(self, ledger: Mapping[str, bytes], take: setu.Take, keyed: bool = False) -> None:
         if ledger or take != "nothing":
             self._recall(ledger)
         known = self._ledger.columns if ledger and take != "afresh" else pa.schema([])
-        self._pass = now = _Pass(take, Columns(self._config, known), left=take == "nothing")
+        self._pass = now = _Pass(take, Columns(self._config, known), keyed, left=take == "nothing")
         if take == "nothing":
             return
         files = self._choose(now)
@@ -128,7 +130,8 @@ class DropFolder:
                 return
             grown = not first and earlier and arrival.extends(earlier)
             extends = earlier.digest if earlier and grown else first and first.extends
-            if now.take != "new" or not first:
+            record = Record(arrival.digest, name, file.version, file.size, file.modified, extends)
+            if self._is_due(now, record):
                 arrival.sheets  # noqa: B018 (reading it is the check)
         except Exception as error:
             if not folder.is_unchanged(file):
@@ -138,19 +141,28 @@ class DropFolder:
             else:
                 raise
             return
-        record = Record(arrival.digest, name, file.version, file.size, file.modified, extends)
         now.files[arrival] = record
+
+    def _is_due(self, now: _Pass, record: Record) -> bool:
+        loaded = now.take == "new" and record.digest in self._ledger.contents
+        return not loaded or self._is_due_again(now, record)
+
+    def _is_due_again(self, now: _Pass, record: Record) -> bool:
+        return now.keyed and now.take == "new" and self._ledger.is_return(record)
 
     def _as_loaded(self, now: _Pass) -> None:
         """In the order of loading, under their names then, and without those that have grown."""
         ledger, present = self._ledger, {record.digest for record in now.files.values()}
         outgrown = {d for each in now.files.values() for d in ledger.ancestors(each.extends)}
-        places = {digest: place for place, digest in enumerate(ledger.contents)}
+
+        def place(each: tuple[Arrival, Record]) -> float:
+            waiting = (each[1].name, each[1].version) not in ledger.versions
+            returning = waiting and ledger.is_return(each[1])
+            return inf if returning else ledger.places.get(each[1].digest, inf)
+
         now.files = {
             arrival: record
-            for arrival, record in sorted(
-                now.files.items(), key=lambda each: places.get(each[1].digest, len(places))
-            )
+            for arrival, record in sorted(now.files.items(), key=place)
             if record.digest not in outgrown
         }
         present |= outgrown
@@ -162,8 +174,7 @@ class DropFolder:
             )
 
     def _to_read(self, now: _Pass) -> Iterator[Arrival]:
-        loaded = self._ledger.contents if now.take == "new" else {}
-        return (arrival for arrival, record in now.files.items() if record.digest not in loaded)
+        return (arrival for arrival, record in now.files.items() if self._is_due(now, record))
 
     def _current(self) -> _Pass:
         if self._pass is None:
@@ -196,8 +207,17 @@ class DropFolder:
     def _advice(self, now: _Pass, sheets: Sequence[Sheet]) -> Iterator[str]:
         columns, about_files, seen = now.columns, [], dict(self._ledger.contents)
         for record in now.files.values() if now.take == "new" else ():
-            if (first := seen.setdefault(record.digest, record)).name != record.name:
-                about_files.append(f"{record.name}: not loaded, as it is the same as {first.name}")
+            first, name = seen.setdefault(record.digest, record), record.name
+            replaced = first is record and name in self._ledger.latest and not record.extends
+            if first.name != name and not self._is_due_again(now, record):
+                about_files.append(f"{name}: not loaded, as it is the same as {first.name}")
+            elif self._ledger.is_return(record) and not now.keyed:
+                about_files.append(f"{name}: not loaded, as it is the same as an earlier {name}")
+            elif replaced and not (now.keyed or self._config.done_folder):
+                about_files.append(
+                    f"{name}: has changed since it was loaded, so all its rows are added to the "
+                    "earlier ones; if they correct those, give --key or --full-refresh"
+                )
         doubts: dict[str, str] = {}
         for sheet in sheets:
             table, headers = sheet.table, sheet.table.schema.names
@@ -222,7 +242,7 @@ class DropFolder:
                 if now.take != "new":
                     raise setu.FatalError(f"{record.name} has just changed; give the command again")
                 continue
-            if record.digest not in delivered:
+            if record.digest not in delivered or self._is_due_again(now, record):
                 for piece in self._checked(now, arrival, record, schema):
                     yield from (batch for _, batch in slices(piece, None, request))
             delivered.add(record.digest)
@@ -264,8 +284,9 @@ class DropFolder:
         typed = {f.name for f in schema if not is_plain_text(f)}
         pairs = zip(own.names, names, strict=True)
         blank = [name for header, name in pairs if header in sheet.table.blank and name in typed]
-        grown = ledger.contents[record.extends].size if now.take == "new" and record.extends else 0
         first = ledger.contents.get(record.digest, record)
+        new = now.take == "new" and first is record
+        grown = ledger.contents[record.extends].size if new and record.extends else 0
         labels = {
             config.file_column: pa.scalar(_as_text(first.name)),
             config.modified_column: pa.scalar(round(first.modified * 1e6), MODIFIED),

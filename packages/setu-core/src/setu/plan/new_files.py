@@ -39,4 +39,4 @@ def pick_up(job: JobPlan, drop: DropSource, state: State, take: Take | None = No
     due: Take = "all" if state.names(LEDGER) and not state.watermark else "new"
     due = "nothing" if state.names(PENDING) else "afresh" if job.options.full_refresh else due
     with job.source.calling("plan"):
-        drop.pick_up(ledger(state), take or due)
+        drop.pick_up(ledger(state), take or due, job.copies[0].target.mode != "append")

@@ -189,8 +189,11 @@ class DropSource(Protocol):
     positions, so it lands whole, with its `receipt`, or not at all.
     """
 
-    def pick_up(self, ledger: Mapping[str, bytes], take: Take) -> None:
-        """Fix what the stream holds until the next call. Before any call, it is every file."""
+    def pick_up(self, ledger: Mapping[str, bytes], take: Take, keyed: bool = False) -> None:
+        """Fix what the stream holds until the next call. Before any call, it is every file.
+
+        With `keyed`, later rows replace earlier ones, so a file may be due a second time.
+        """
 
     def receipt(self) -> Mapping[str, bytes | None]:
         """The changes to the ledger, of up to 1 MB each, that record the read just ended."""
