@@ -1,5 +1,7 @@
 """Copies and mistakes that cross several packages, as a user meets them."""
 
+import json
+
 import pytest
 
 WRITTEN = [("1.1", "yes", "31.01.2024", "1,000", 5), ("1.10", "no", "01.02.2024", "2.5", 6)]
@@ -131,3 +133,19 @@ def test_a_drop_folder_gets_advice_that_applies_to_it(cli, write, sql):
     cli(f"copy {flags}")
     sql("out.db", "INSERT INTO t VALUES (2)")
     assert "with --full-refresh" in cli(f"verify {flags}", 1).output
+
+
+def test_records_with_few_of_many_keys_keep_each_value_in_its_place(cli, write, sql, folder):
+    kinds = (lambda n: n, lambda n: f'é"{n}', lambda n: n % 8 == 2, lambda n: [n])
+    records = [{f"ké{n % 60}": kinds[n % 4](n), f"z{n % 7}": n} for n in range(200)] + [{}] * 130
+    write("t.jsonl", "".join(json.dumps(each) + "\n" for each in records))
+    cli("copy t.jsonl out.jsonl")
+    cli("copy t.jsonl out.db")
+    nulls = {key: None for each in records for key in each}
+    lines = (folder / "out.jsonl").read_text("utf-8").splitlines()
+    assert list(map(json.loads, lines)) == [nulls | each for each in records]
+    stored = [
+        [f"[{v[0]}]" if isinstance(v, list) else v for v in (nulls | each).values()]
+        for each in records
+    ]
+    assert list(map(list, sql("out.db", "SELECT * FROM t"))) == stored

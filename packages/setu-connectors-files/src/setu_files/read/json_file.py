@@ -156,12 +156,18 @@ def _arrays(
     for index, record in enumerate(records):
         for key in record:
             rows[key].append(index)
-    arrays = {}
+    # A call into Arrow costs more than a sparse column's values, so alike columns are made as one.
+    alike: defaultdict[object, list[str]] = defaultdict(list)
     for name, key in keys.items():
         if key in rows:
-            values = _array((records[index][key] for index in rows[key]), fields[name])
-            places = pa.array(rows[key], pa.int32())
-            arrays[name] = pc.scatter(values, places, max_index=len(records) - 1)
+            alike[fields[name].type, setu.logical_type(fields[name])].append(name)
+    arrays, size = dict[str, pa.Array](), len(records)
+    for names in alike.values():
+        cells = [(n, keys[name], row) for n, name in enumerate(names) for row in rows[keys[name]]]
+        values = _array((records[row][key] for _, key, row in cells), fields[names[0]])
+        places = pa.array([n * size + row for n, _, row in cells], pa.int32())
+        joined = pc.scatter(values, places, max_index=len(names) * size - 1)
+        arrays |= {name: joined.slice(n * size, size) for n, name in enumerate(names)}
     return arrays
 
 

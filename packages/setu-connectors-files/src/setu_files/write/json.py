@@ -6,9 +6,11 @@ import codecs
 import json
 import re
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -28,6 +30,7 @@ _DECODE = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 _JSON_NULL = (
     "JSON null would become NULL; allow that with the destination option merge_json_nulls=true"
 )
+_key = json.JSONEncoder(ensure_ascii=False).encode
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -45,10 +48,12 @@ class JsonLines(Format):
 
     def prepare(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
         data, refused = refuse_rows(data, {} if self._merges_nulls else _json_nulls(data))
+        filled = sum(len(data) - each.null_count for each in data.columns)
+        if filled * 20 < len(data) * len(data.schema):
+            return pa.record_batch({"object": _sparse_objects(data)}), refused
         parts: list[str | pa.Array] = []
         for field, array in zip(data.schema, data.columns, strict=True):
-            name = json.dumps(field.name, ensure_ascii=False)
-            parts += [f"{',' if parts else '{'}{name}:", _values(field, array)]
+            parts += [f"{',' if parts else '{'}{_key(field.name)}:", _values(field, array)]
         return pa.record_batch({"object": pc.binary_join_element_wise(*parts, "}", "")}), refused
 
     def encoder(self, out: BinaryIO, schema: pa.Schema) -> _Encoder:
@@ -147,6 +152,37 @@ def _json_nulls(data: pa.RecordBatch) -> dict[str, pa.Array]:
         for field, array in zip(data.schema, data.columns, strict=True)
         if field.nullable and setu.logical_type(field) == "json"
     }
+
+
+def _sparse_objects(data: pa.RecordBatch) -> pa.Array:
+    """Each row's few values are set into an object of nulls, at a cost for each value."""
+    size, fields, arrays = len(data), list(data.schema), data.columns
+    alike: defaultdict[object, list[int]] = defaultdict(list)
+    for column, (field, array) in enumerate(zip(fields, arrays, strict=True)):
+        if array.null_count < size:
+            kind = field.type, *(field.metadata or {}).items()
+            alike[column if pa.types.is_dictionary(field.type) else kind].append(column)
+    cells: list[list[tuple[int, str]]] = [[] for _ in range(size)]
+    for columns in alike.values():
+        joined = pa.concat_arrays([arrays[column] for column in columns])
+        places = pc.indices_nonzero(joined.is_valid())
+        texts = _values(fields[columns[0]], joined.take(places)).to_pylist()
+        for place, text in zip(places.to_pylist(), texts, strict=True):
+            cells[place % size].append((columns[place // size], text))
+    members = [f"{_key(field.name)}:null" for field in fields]
+    nulls = memoryview(("{" + ",".join(members) + "}").encode())
+    ends = list(accumulate(len(each.encode()) + 1 for each in members))
+    parts: list[bytes | memoryview] = []
+    offsets = [0]
+    for row in cells:
+        at, length = 0, len(nulls)
+        for column, text in sorted(row):
+            parts += nulls[at : ends[column] - len("null")], (value := text.encode())
+            at, length = ends[column], length + len(value) - len("null")
+        parts.append(nulls[at:])
+        offsets.append(offsets[-1] + length)
+    buffers = pa.array(offsets, pa.int32()).buffers()[1], pa.py_buffer(b"".join(parts))
+    return pa.StringArray.from_buffers(size, *buffers)
 
 
 def _values(field: pa.Field, array: pa.Array) -> pa.Array:

@@ -7,10 +7,12 @@ import math
 import re
 import secrets
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
+from itertools import repeat
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +26,7 @@ from setu_sql.sqlite import catalog, foreign_keys, types
 from setu_sql.sqlite.connection import SqliteDialect
 from setu_sql.sqlite.locks import FileLocks
 
+_SPARSE_RUN = 256
 _PYTHON_VALUES = 100_000
 _ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 _ROWS_AT_ONCE = 2048
@@ -164,12 +167,12 @@ class SqliteSinkDialect(SqliteDialect):
         arrays: Sequence[pa.Array],
     ) -> None:
         names = self.names(column.name for column in columns)
-        sql = self.insert(session.table(table), names, f"VALUES ({','.join('?' * len(columns))})")
-        if sum(len(array) - array.null_count for array in arrays) * 20 < len(arrays[0]) * len(
-            arrays
-        ):
-            session.connection.executemany(sql, _sparse_rows(arrays))
+        name, filled = session.table(table), sum(len(each) - each.null_count for each in arrays)
+        if filled * 20 < len(arrays[0]) * len(arrays):
+            for marks, rows in _sparse_rows(arrays):
+                session.connection.executemany(self.insert(name, names, f"VALUES ({marks})"), rows)
             return
+        sql = self.insert(name, names, f"VALUES ({','.join('?' * len(columns))})")
         step = max(1, _PYTHON_VALUES // len(arrays))
         for start in range(0, len(arrays[0]), step):
             values = [array.slice(start, step).to_pylist() for array in arrays]
@@ -214,18 +217,25 @@ class SqliteSinkDialect(SqliteDialect):
         return None if table.primary_key else f"rowid > {last} - 1000"
 
 
-def _sparse_rows(arrays: Sequence[pa.Array]) -> Iterator[list[object]]:
-    """SQLite takes NaN for NULL, and Python binds it many times faster than None."""
-    cells: list[list[tuple[int, object]]] = [[] for _ in range(len(arrays[0]))]
+def _sparse_rows(arrays: Sequence[pa.Array]) -> Iterator[tuple[str, list[list[object]]]]:
+    """Runs of rows, each with its VALUES. A column that is empty in a run needs no binding."""
+    size, alike = len(arrays[0]), defaultdict(list)
     for column, array in enumerate(arrays):
-        rows = pc.indices_nonzero(array.is_valid())
-        for index, value in zip(rows.to_pylist(), array.take(rows).to_pylist(), strict=True):
-            cells[index].append((column, value))
-    for filled in cells:
-        row: list[object] = [math.nan] * len(arrays)
-        for column, value in filled:
-            row[column] = value
-        yield row
+        if array.null_count < size:
+            alike[array.type].append(column)
+    cells: list[dict[int, object]] = [{} for _ in range(size)]
+    for columns in alike.values():
+        joined = pa.concat_arrays([arrays[column] for column in columns])
+        places = pc.indices_nonzero(joined.is_valid())
+        for place, value in zip(places.to_pylist(), joined.take(places).to_pylist(), strict=True):
+            cells[place % size][columns[place // size]] = value
+    for start in range(0, size, _SPARSE_RUN):
+        run = cells[start : start + _SPARSE_RUN]
+        used, marks = sorted(set().union(*run)), ["NULL"] * len(arrays)
+        for column in used:
+            marks[column] = "?"
+        # SQLite takes NaN for NULL, and Python binds it many times faster than None.
+        yield ",".join(marks), [[*map(row.get, used, repeat(math.nan))] for row in run]
 
 
 def _converted(old: Column, new: Column, values: Sequence[object]) -> Sequence[object]:
