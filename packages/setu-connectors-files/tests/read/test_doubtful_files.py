@@ -112,6 +112,20 @@ def test_values_that_differ_in_a_last_zero_stay_apart(read, small_blocks, mark, 
     assert "types=v:decimal" in result.warnings
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("files", "kind"),
+    [(["1.1\n1.2", "1.9\n1.10"], "string"), (["3.5\n4.25", "3.50\n4.20"], "decimal128(38, 2)")],
+    ids=["versions", "prices"],
+)
+def test_zeros_count_between_files_if_one_pads_unevenly(read_path, tmp_path, files, kind, order):
+    for name, text in zip("ab", files[::order], strict=True):
+        (tmp_path / f"{name}.csv").write_text(f"v\n{text}\n")
+    result = read_path(tmp_path / "*.csv")
+    assert result.types == [kind]
+    assert len(set(result.column("v"))) == (4 if kind == "string" else 3)
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_a_column_is_text_exactly_when_it_has_such_a_pair(read, small_blocks, seed):
     r = random.Random(seed)

@@ -49,8 +49,6 @@ def scan(
     """
     with ThreadPoolExecutor(1) as pool:
         files = [scan_file(content, config, pool, cells) for content in contents]
-    for file in files:
-        find_twins(file)
     if own_marks and any(proven_marks(file.profiles) for file in files):
         config = config.model_copy(update={"decimal_mark": None})
     headers = [file.layout.names for file in files]
@@ -61,6 +59,7 @@ def scan(
         {name: index for index, name in enumerate(names) if not _is_margin(file, index)}
         for file, names in zip(files, spellings, strict=True)
     ]
+    find_twins(files, columns)
     decisions, own = decide_columns(files, columns, config, cells)
     contents[0].check_width(len(decisions))
 

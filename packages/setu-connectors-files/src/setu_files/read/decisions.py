@@ -32,7 +32,7 @@ class ColumnProfile:
     sample: list[str] = field(default_factory=list)
     nulls: bool = False
     twins: tuple[str, str] | None = None
-    """Two values of one file that are the same only as numbers, such as 1.1 and 1.10."""
+    """Two values that are the same only as numbers, such as 1.1 and 1.10."""
 
     @property
     def blank(self) -> bool:
