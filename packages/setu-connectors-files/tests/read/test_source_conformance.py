@@ -85,3 +85,17 @@ class TestExcelSource(Folder):
         for cell in (cell for row in book.active.rows for cell in row if cell.data_type == "f"):
             cell.data_type = "s"
         book.save(self.folder / f"{table.name}.xlsx")
+
+
+class TestDropFolder(TestCsvSource):
+    """It has one stream, so each table gets a folder of its own."""
+
+    kind = "drop"
+
+    def options(self, name):
+        return {"path": f"{self.folder / name}/", "settle_seconds": 0}
+
+    def seed(self, table):
+        super().seed(table)
+        (self.folder / table.name).mkdir(exist_ok=True)
+        (self.folder / f"{table.name}.csv").replace(self.folder / table.name / "a.csv")

@@ -77,6 +77,7 @@ class PositionTests(SourceHarness):
         assert horizon.remaining in (None, 21)
         assert json.loads(json.dumps(horizon.memo)) == horizon.memo
 
+    @when(lambda suite: "new files" not in suite.spec.policies)  # those take no cursor
     def test_incremental_copies_bring_each_row_once(self) -> None:
         name, sink = fresh_name(), Collector()
         for count in 10, 17, 17:  # row 10 ties with the first watermark
