@@ -153,7 +153,9 @@ class ExcelConfig(GridConfig):
 
 
 class ParquetConfig(ReadConfig):
-    suffixes = (".parquet", ".pq")
+    suffixes: ClassVar[tuple[str, ...]] = (".parquet", ".pq")
+
+    cut_nanoseconds: bool = Field(False, description="Read INT96 timestamps to the microsecond.")
 
 
 FORMATS: dict[str, type[ReadConfig]] = {
@@ -164,7 +166,7 @@ FORMATS: dict[str, type[ReadConfig]] = {
 }
 
 
-class DropConfig(CsvConfig, ExcelConfig):
+class DropConfig(CsvConfig, ExcelConfig, ParquetConfig):
     """Each option applies to the files whose format has it."""
 
     records: str | None = Field(None, description="The path to a JSON file's records.")

@@ -40,6 +40,20 @@ def test_int96_timestamps_are_neither_wrapped_nor_cut(read, values):
     assert read(content, "t.parquet").batches[0].data["at"] == values
 
 
+@pytest.mark.parametrize("kind", [{}, {"kind": "drop", "settle_seconds": 0}], ids=["file", "drop"])
+def test_int96_with_far_years_and_nanoseconds_is_cut_only_when_asked(
+    read, read_path, tmp_path, kind
+):
+    far, fine = dt.datetime(9999, 12, 31), pa.array([1001], pa.timestamp("ns"))
+    content = parquet(
+        {"a": [far], "b": fine}, use_deprecated_int96_timestamps=True, store_schema=False
+    )
+    with pytest.raises(setu.FatalError, match="give the option cut_nanoseconds=true"):
+        read(content, "t.parquet")
+    result = read_path(tmp_path / "*.parquet", cut_nanoseconds=True, **kind)
+    assert result.rows == [(far, dt.datetime(1970, 1, 1, microsecond=1))]
+
+
 @pytest.mark.parametrize("content", [parquet({"a": [1]})[:-9], b"a,b\n1,2\n", b""], ids=range(3))
 def test_a_bad_file_is_refused_by_name(read, content):
     with pytest.raises(setu.FatalError, match="t.parquet: is damaged, cut off or not Parquet"):

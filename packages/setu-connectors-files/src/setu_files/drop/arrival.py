@@ -19,7 +19,7 @@ from setu_files.drop.ledger import Record
 from setu_files.read import csv_file, json_file
 from setu_files.read.content import FREE_BYTES, Content, Head, Piece, Table
 from setu_files.read.opening import Opener
-from setu_files.sources import FORMATS, DropConfig, JsonConfig, ParquetConfig
+from setu_files.sources import FORMATS, DropConfig, JsonConfig
 from setu_files.storage import File, Storage
 
 _LINE_ENDS = b"\n", b"\r"
@@ -107,9 +107,7 @@ class Arrival:
         if self.kind == "parquet":
             from setu_files.read import parquet_file  # noqa: PLC0415 (start-up time)
 
-            return parquet_file.scan(
-                [content], ParquetConfig.model_validate({"path": config.path}), ""
-            )
+            return parquet_file.scan([content], config, "")
         if self.kind == "excel":
             from setu_files.read import excel_file  # noqa: PLC0415 (start-up time)
 

@@ -30,7 +30,7 @@ def scan(contents: Sequence[Content], config: ParquetConfig, scratch: str) -> Ta
     stored, units, rows = [], [], 0
     for content in contents:
         with _opened(content, "us") as file:
-            units.append(_int96_unit(content, file))
+            units.append("us" if config.cut_nanoseconds else _int96_unit(content, file))
             stored.append(file.schema_arrow)
             rows += file.metadata.num_rows
             groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -145,7 +145,11 @@ def _int96_unit(content: Content, micros: pq.ParquetFile) -> str:
                     fine |= bool(pc.any(pc.not_equal(pc.multiply(us, 1000), ns)).as_py())
                     far |= bool(pc.any(pc.greater(pc.abs(us), 2**63 // 1000)).as_py())
     if fine and far:
-        raise content.error("no timestamp holds both its years and its nanoseconds; write as text")
+        raise content.error(
+            f"its INT96 timestamps ({', '.join(names)}) have both nanoseconds and years outside "
+            "1677 to 2262, which no one type holds; give the option cut_nanoseconds=true to read "
+            "them to the microsecond"
+        )
     return "ns" if fine else "us"
 
 
