@@ -17,6 +17,11 @@ CASCADE, SET_NULL = "ON DELETE CASCADE", "ON DELETE SET NULL"
 SCHEMA = pa.schema({"id": pa.int64(), "up": pa.int64(), "v": pa.int64()})
 
 
+@pytest.fixture(params=["postgres", "sqlite", pytest.param("mysql", marks=pytest.mark.slow)])
+def to(request):
+    return request.getfixturevalue(f"to_{request.param}")
+
+
 def create(to, parents, action="", up="bigint", v="bigint"):
     """Tables of (id, up, v), where `up` refers to the parent's id."""
     later = []
