@@ -388,8 +388,9 @@ def test_an_agents_files_are_private_from_their_first_byte(workspace, monkeypatc
 
 
 def test_an_agent_has_the_capabilities_of_its_source(workspace, save, agent, postgres_url):
-    """But for change capture and verify, and for those that it uses on its own side."""
+    """But for capture, verify, `mask` and one snapshot, and those that it uses on its own side."""
     elsewhere = {"Source", "ChangeSource", "SnapshotMarker", "Interruptible", "RangeHasher"}
+    elsewhere |= {"ConstraintDescriber", "SnapshotSource"}
     protocols = (getattr(setu, name) for name in set(setu.__all__) - elsewhere)
     protocols = [each for each in protocols if getattr(each, "_is_runtime_protocol", False)]
     save(agent="plant", source="${A}")

@@ -151,7 +151,7 @@ def test_the_template_packs_forms_appear_though_the_console_never_names_it(page,
     (inbox / "0001.jsonl").write_text('{"id": 1, "iban": "DE00"}\n')
 
     visit(page, "/connections?add=1")
-    page.get_by_role("button", name=re.compile("drop folder", re.I)).click()
+    page.get_by_role("button", name=re.compile("^Samplepack drop folder")).click()
     page.get_by_label("Path *").fill(str(home))
     press(page, "Test")
     expect(page.locator(".q-field--error")).to_contain_text("outside what the server may use")
