@@ -436,3 +436,16 @@ def test_an_agent_reads_a_parent_with_its_children(save, run, sql, agent, postgr
     with agent(["A"], A=postgres_url):
         assert run().error is None
     assert sql("out.db", "SELECT id FROM t ORDER BY id") == [(1,), (2,)]
+
+
+def test_a_drop_folder_is_read_directly_and_never_through_an_agent(workspace, save, run, sql):
+    Path("drop").mkdir()
+    source = {"path": "drop/", "settle_seconds": 0}
+    save(source=source, new_files=True, defaults={"to": "t"})
+    for name, text in ("a.csv", "id\n1\n2\n"), ("b.csv", "id\n3\n4\n"):
+        Path("drop", name).write_text(text)
+        assert run().error is None
+    assert sql("out.db", ROWS) == [(1,), (2,), (3,), (4,)]
+
+    with pytest.raises(setu.ConfigError, match="cannot watch a drop folder"):
+        save(agent="plant", source="${A}", new_files=True)

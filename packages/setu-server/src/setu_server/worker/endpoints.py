@@ -74,7 +74,7 @@ def open_endpoints(
             yield ends
         return
     with connect(workspace, pipeline) as (origin, sink):
-        if root is None or pipeline.options.cdc:
+        if root is None or pipeline.options.cdc or origin.capability(setu.DropSource):
             yield origin, sink
             return
         most = environment.number("SETU_DIRECT_MAX_ROWS")

@@ -38,6 +38,8 @@ def connection_of(pipeline: Pipeline) -> str:
         )
     if pipeline.options.cdc:
         raise setu.ConfigError("an agent cannot capture changes; use a cursor, or no agent")
+    if pipeline.document.new_files:
+        raise setu.ConfigError("an agent cannot watch a drop folder; run it where the folder is")
     return found[1]
 
 
