@@ -212,6 +212,28 @@ def test_a_column_keeps_its_type_and_only_a_code_widens_it(drop):
     ]
 
 
+@pytest.mark.parametrize(
+    "value", ["2024-01-31", "2024-01-31T00:00:00", "2024-01-31T10:00:00+02:00", "10:30:00"]
+)
+def test_iso_strings_of_json_join_a_column_of_dates_or_times(drop, value):
+    drop.put("a.csv", f"id,at\n1,{value}\n")
+    drop.put("b.json", json.dumps([{"id": 2, "at": value}]))
+    drop.put("c.json", json.dumps([{"id": 3, "at": value}, {"id": 4, "at": "01/02/2024"}]))
+    drop.put("d.csv", f"id,at\n5,{value}\n")
+    drop.run()
+    assert (drop.ids, list(drop.reasons)) == ([1, 2, 5], ["c.json"])
+    assert len({at for _, at in drop.rows}) == 1
+
+
+def test_a_placeholder_does_not_turn_whole_numbers_into_text(drop):
+    drop.put("a.csv", "id,qty\n1,5\n")
+    drop.run()
+    drop.put("b.csv", "id,qty\n2,n/a\n")
+    assert (drop.run().status, drop.rows) == ("partial", [(1, 5)])
+    drop.options["null_words"] = "n/a"
+    assert (drop.run().status, drop.rows) == ("succeeded", [(1, 5), (2, None)])
+
+
 def test_a_column_with_no_values_takes_the_type_of_the_others(drop):
     drop.put("a.csv", "id,size\n1,5\n")
     drop.put("b.csv", 'id,size\n2,""\n3, \n')

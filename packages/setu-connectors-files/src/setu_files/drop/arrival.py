@@ -12,17 +12,25 @@ from functools import cached_property, partial
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import setu
 from setu_files.compression import split_name
 from setu_files.drop.ledger import Record
 from setu_files.read import csv_file, json_file
 from setu_files.read.content import FREE_BYTES, Content, Head, Piece, Table
+from setu_files.read.decisions import is_plain_text
 from setu_files.read.opening import Opener
 from setu_files.sources import FORMATS, DropConfig, JsonConfig
 from setu_files.storage import File, Storage
 
 _LINE_ENDS = b"\n", b"\r"
+_TIMES = {
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "timestamptz": pa.timestamp("us", "UTC"),
+    "time": pa.time64("us"),
+}
 
 
 @dataclass
@@ -98,6 +106,20 @@ class Arrival:
         sheet.types |= types
         sheet.table = self._scan(sheet.content, sheet.types)
 
+    def time_type(self, sheet: Sheet, header: str, usual: pa.Field) -> str | None:
+        """JSON has only strings for dates: the word for a type that holds these, if one is due."""
+        own = sheet.table.schema.field(header)
+        if self.kind != "json" or not (is_plain_text(own) and pa.types.is_temporal(usual.type)):
+            return None
+        for word, kind in _TIMES.items():
+            if not any(setu.fit(each, kind)[1] for each in _values(sheet, header)):
+                return word
+        return None
+
+    def has_digits(self, sheet: Sheet, header: str) -> bool:
+        texts = _values(sheet, header)
+        return any(pc.any(pc.match_substring_regex(each, "[0-9]")).as_py() for each in texts)
+
     def _scan(self, content: Content, types: Mapping[str, str]) -> Table:
         config = self._config
         content = replace(content, declared=lambda name: types.get(name) or self._declared(name))
@@ -165,3 +187,8 @@ class Arrival:
 
     def close(self) -> None:
         self._opener.close()
+
+
+def _values(sheet: Sheet, header: str) -> Iterator[pa.Array]:
+    pieces = sheet.table.read(0, 0, pa.schema([sheet.table.schema.field(header)]))
+    return (piece.data.column(0) for piece in pieces)

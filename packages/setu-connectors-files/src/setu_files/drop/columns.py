@@ -105,11 +105,12 @@ class Columns:
         if usual is None or is_plain_text(usual) or self.declared(name):
             return {}
         for arrival, sheet, header in places:
-            if word := sheet.table.otherwise.get(header):
+            if word := sheet.table.otherwise.get(header) or arrival.time_type(sheet, header, usual):
                 arrival.retype(sheet, {header: word})
             own, doubt = sheet.table.schema.field(header), sheet.table.doubts.get(header)
             # Whole numbers are the same as text, and are often the first of a column of codes.
             codes = pa.types.is_integer(usual.type) and is_plain_text(own) and not doubt
+            codes = codes and arrival.has_digits(sheet, header)  # N/A or TBD alone is no code
             if is_plain_text(wider(usual, own)) and not codes:
                 refused[arrival] = _conflict(sheet, name, usual, doubt or "")
         return refused
