@@ -12,6 +12,7 @@ import pytest
 
 import setu
 from setu_sql.mysql import snapshot
+from setu_sql.mysql.changes.spellings import Collation, Spellings
 from testbed import mysql
 
 COLUMNS = {
@@ -501,6 +502,139 @@ class TestCascadesThatTheLogLacks:
         pair.sync(["lands", "towns"])
         pair.source.run("DELETE FROM lands WHERE n = 1", "UPDATE lands SET code = 'BE'")
         pair.sync(["lands", "towns"])
+
+    @staticmethod
+    def lands(pair, collation, *towns, theirs=None):
+        """A town for each spelling, and a land for each that the collation tells apart."""
+        kind = f"varchar(9) COLLATE {collation}"
+        pair.source.run(
+            f"CREATE TABLE lands (n int PRIMARY KEY AUTO_INCREMENT, code {kind} UNIQUE)",
+            f"CREATE TABLE towns (id int PRIMARY KEY AUTO_INCREMENT, land {kind},"
+            f" FOREIGN KEY (land) REFERENCES lands (code) {BOTH})",
+        )
+        if theirs:
+            pair.target.run(f"CREATE TABLE towns (id int PRIMARY KEY, land {theirs})")
+        TestCascadesThatTheLogLacks.add_towns(pair, *towns)
+        pair.sync(["towns"])
+
+    @staticmethod
+    def add_towns(pair, *towns):
+        for land in towns:
+            pair.source.run(
+                f"INSERT IGNORE INTO lands (code) VALUES ('{land}')",
+                f"INSERT INTO towns (land) VALUES ('{land}')",
+            )
+
+    @pytest.mark.parametrize(
+        ("collation", "parent", "child", "when"),
+        [
+            ("utf8mb4_0900_ai_ci", "café", "cafe", "copied"),
+            ("utf8mb4_0900_ai_ci", "cafe", "café", "copied"),
+            ("utf8mb4_0900_ai_ci", "cafe", "CAFÉ", "logged"),
+            ("utf8mb4_unicode_ci", "mass", "maß ", "logged"),
+            ("utf8mb4_bin", "a", "a  ", "copied"),
+            ("latin1_swedish_ci", "e", "é", "logged"),
+            ("utf8mb4_roman_ci", "iulia", "julia", "copied"),
+            ("utf8mb4_turkish_ci", "i", "I", "copied"),
+        ],
+    )
+    def test_the_collation_says_whose_child_a_row_is(self, capture, collation, parent, child, when):
+        pair = capture("mysql-8.4", "postgres")
+        self.lands(pair, collation, parent, "x", *[child] * (when == "copied"))
+        if when == "logged":
+            self.add_towns(pair, child)
+            pair.sync(["towns"])
+        pair.source.run("DELETE FROM lands WHERE n = 1")
+        pair.sync(["towns"])
+        left = [land for _, land in pair.target.rows(["towns"])["towns"]]
+        assert left == (["x", "I"] if "turkish" in collation else ["x"])
+
+    @pytest.mark.parametrize(
+        "collation", ["0900_ai_ci", "general_ci", "unicode_ci", "unicode_520_ci"]
+    )
+    def test_no_two_plain_characters_are_equal_but_by_case(self, pair, collation):
+        name = f"utf8mb4_{collation}"
+        unusual = Collation(None, name).unusual
+        plain = [ord(c) for c in map(chr, range(0x10000)) if not unusual.search(f"{c}.")]
+        [(count,)] = pair.source.run(
+            f"SELECT COUNT(DISTINCT CONVERT(CHAR(n USING utf32) USING utf8mb4) COLLATE {name})"
+            f" FROM JSON_TABLE('{plain}', '$[*]' COLUMNS (n int PATH '$')) t"
+        )
+        assert count == len(plain) - 26
+
+    def test_a_changed_key_reaches_every_spelling(self, capture):
+        pair = capture("mysql-8.4", "sqlite")
+        self.lands(pair, "utf8mb4_0900_ai_ci", "cafe", "café")
+        for code in "tea", "thé":
+            pair.source.run(f"UPDATE lands SET code = '{code}'")
+            pair.sync(["towns"])
+        self.add_towns(pair, "the")
+        pair.source.run("DELETE FROM lands")
+        pair.sync(["towns"])
+
+    def test_another_spelling_is_reached_below_a_numeric_key(self, pair):
+        pair.source.run(
+            "ALTER TABLE orders ADD code varchar(9) UNIQUE",
+            "UPDATE orders SET code = ELT(id, 'café', 'tea')",
+            "CREATE TABLE items (id int PRIMARY KEY, code varchar(9),"
+            f" FOREIGN KEY (code) REFERENCES orders (code) {BOTH})",
+            "INSERT INTO items VALUES (1, 'cafe'), (2, 'tea')",
+        )
+        pair.sync([*TWO, "items"])
+        pair.source.run("UPDATE users SET id = 5 WHERE id = 2")
+        pair.sync([*TWO, "items"])
+        assert pair.notices == []
+        pair.source.run("DELETE FROM users WHERE id = 1")
+        pair.sync([*TWO, "items"])
+
+    def test_a_cascade_right_after_the_snapshot_hides_no_spelling(self, capture, monkeypatch):
+        pair, stored = capture("mysql-8.4", "sqlite"), Spellings.stored
+
+        def after_a_delete(*arguments):
+            pair.source.run("DELETE FROM lands WHERE n = 1")
+            return stored(*arguments)
+
+        monkeypatch.setattr(Spellings, "stored", after_a_delete)
+        self.lands(pair, "utf8mb4_0900_ai_ci", "cafe", "café", "x")
+        assert pair.target.rows(["towns"]) == {"towns": [(3, "x")]}
+
+    def test_more_spellings_than_are_kept_count_as_any(self, capture, monkeypatch):
+        monkeypatch.setattr("setu_sql.mysql.changes.spellings._MOST", 1)
+        pair = capture("mysql-8.4", "sqlite")
+        self.lands(pair, "utf8mb4_0900_ai_ci", "e", "o", "à")
+        for n, spelling in enumerate("éö", 1):
+            self.add_towns(pair, spelling)
+            pair.source.run(f"DELETE FROM lands WHERE n = {n}")
+            pair.sync(["towns"])
+
+    @pytest.mark.parametrize(
+        ("collation", "plain"), [("utf8mb4_0900_ai_ci", "中国"), ("latin1_swedish_ci", "zh")]
+    )
+    def test_a_plain_key_costs_no_copy_beside_others(self, capture, collation, plain):
+        pair = capture("mysql-8.4", "sqlite")
+        self.lands(pair, collation, "IN", "in", "0f-3A", "café", plain)
+        self.add_towns(pair, "0F-3a", "olé")
+        pair.source.run(
+            "DELETE FROM lands WHERE code = 'in' OR code > 'z'",
+            "UPDATE lands SET code = 'BE' WHERE code < 'a'",
+        )
+        pair.sync(["towns"])
+        assert pair.notices == []
+
+    @pytest.mark.parametrize(
+        ("collation", "target", "theirs", "other"),
+        [
+            ("utf8mb4_0900_bin", "sqlite", "text COLLATE NOCASE", "A"),
+            ("utf8mb4_0900_ai_ci", "sqlite", "text COLLATE RTRIM", "A"),
+            ("utf8mb4_0900_as_ci", "mysql-8.4", "varchar(9) COLLATE utf8mb4_0900_ai_ci", "á"),
+        ],
+    )
+    def test_the_targets_collation_has_no_say(self, capture, collation, target, theirs, other):
+        pair = capture("mysql-8.4", target)
+        self.lands(pair, collation, "a", other, theirs=theirs)
+        pair.source.run("DELETE FROM lands WHERE n = 1")
+        pair.sync(["towns"])
+        assert not [each for each in pair.notices if "copied again" in each]
 
     def test_what_cannot_be_followed_is_refused(self, capture, sql_registry):
         pair = capture("mysql-8.4", "sqlite")

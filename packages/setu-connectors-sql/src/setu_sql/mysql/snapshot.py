@@ -11,7 +11,8 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 import pyarrow as pa
@@ -80,6 +81,16 @@ class MysqlSnapshot:
                 (discard if self._closed else self._free.put)(connection)
         while ahead:
             yield from select.batches(map(self._decode, select.schema, ahead.popleft()))
+
+    @contextmanager
+    def borrow(self) -> Iterator[Connection]:
+        """One of its connections, for queries before the first `fetch`."""
+        connection = self._free.get_nowait()
+        try:
+            yield connection
+            rows(connection, "ROLLBACK TO SAVEPOINT setu")
+        finally:
+            self._free.put(connection)
 
     def _wait(self, select: Select) -> Generator[Fetched, None, Connection]:
         while not self._closed:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
 import setu
 from setu_sql.changes.resnapshots import Resnapshots
 from setu_sql.mysql.changes import events
-from setu_sql.mysql.changes.decoder import Row, RowDecoder
+from setu_sql.mysql.changes.charsets import Charsets
+from setu_sql.mysql.changes.decoder import Decode, Row, RowDecoder
+from setu_sql.mysql.changes.spellings import Spellings
 
 _NO_FOREIGN_KEY_CHECKS = 2
 _DOUBT = "a foreign key's cascade may have changed its rows while it was being copied"
+_SPELLING = "a foreign key's cascade may have reached rows that spell their parent's key otherwise"
 
 
 class CascadeFinder:
@@ -24,9 +27,11 @@ class CascadeFinder:
         request: setu.ChangeRequest,
         resnapshots: Resnapshots,
         goal: int,
-        typed: Callable[[RowDecoder, Sequence[Row]], pa.RecordBatch],
+        spellings: Spellings,
+        decoding: tuple[Charsets, Decode],
     ) -> None:
-        self._keys, self._resnapshots, self._typed = request.cascades, resnapshots, typed
+        self._keys, self._resnapshots, self._spellings = request.cascades, resnapshots, spellings
+        self._charsets, self._decode = decoding
         self._deleted: dict[tuple[setu.CascadingKey, RowDecoder], list[tuple[Row, str]]]
         self._changed: dict[tuple[setu.CascadingKey, RowDecoder], list[tuple[Row, Row, str]]]
         self._deleted, self._changed = defaultdict(list), defaultdict(list)
@@ -43,6 +48,13 @@ class CascadeFinder:
             self._copied[name] = memo["place"], memo.get("until", 0)
         self._reach = {key: self._linked(key.child, upwards=False) for key in self._keys}
 
+    def watch(self, table: RowDecoder, start: int) -> None:
+        """Call it when a captured table has taken rows, with its length before."""
+        child = table.stream.qualified_name
+        for name in self._spellings.columns.get(child, ()):
+            texts = table.texts(table.held(start), name, self._charsets)
+            self._spellings.note(self._resnapshots, child, name, texts)
+
     def take(
         self, key: setu.CascadingKey, parent: RowDecoder, event: events.Event, at: tuple[int, str]
     ) -> Iterator[None]:
@@ -51,14 +63,20 @@ class CascadeFinder:
         if event.body[6] & _NO_FOREIGN_KEY_CHECKS:
             return
         if event.type == events.DELETES and key.on_delete and self._applies(key, order):
-            rows = enumerate(parent.images(event))
-            self._deleted[key, parent] += ((row, f"{label}-{n:07}") for n, row in rows)
+            rows = list(parent.images(event))
+            if self._can_be_found(key, parent, rows, deletes=True):
+                self._deleted[key, parent] += ((r, f"{label}-{n:07}") for n, r in enumerate(rows))
         elif event.type == events.UPDATES and key.on_update:
             images = parent.images(event)
-            for old, new in zip(images, images, strict=True):
+            pairs = zip(images, images, strict=True)
+            moves = [(old, new) for old, new in pairs if parent.key_of(old) != parent.key_of(new)]
+            rows = [row for move in moves for row in move]
+            if not (moves and self._applies(key, order)):
+                return
+            if not self._can_be_found(key, parent, rows, deletes=False):
+                return
+            for old, new in moves:
                 before, after = parent.key_of(old), parent.key_of(new)
-                if before == after or not self._applies(key, order):
-                    continue
                 if (key, _folded(before)) in self._new_values:  # they are applied all at once
                     yield None
                 self._new_values.add((key, _folded(after)))
@@ -87,9 +105,29 @@ class CascadeFinder:
         follows = map(self._resnapshots.follows, self._reach[key])
         if all(order >= end for _, end in spans) and all(follows):
             return True
-        for name in self._linked(key.child, upwards=True):
-            self._resnapshots.request_now(name, _DOUBT)
+        self._copy_again(key, _DOUBT)
         return False
+
+    def _can_be_found(
+        self, key: setu.CascadingKey, parent: RowDecoder, rows: Sequence[Row], deletes: bool
+    ) -> bool:
+        """Whether the target will find just the children that the source did."""
+        spellings, marks = self._spellings, self._resnapshots
+        if spellings.may_differ_below(marks, key, deletes) or any(
+            spellings.may_differ(marks, key, own, parent.texts(rows, theirs, self._charsets))
+            for own, theirs in zip(key.columns, parent.stream.key, strict=True)
+            if own in spellings.columns[key.child]
+        ):
+            self._copy_again(key, _SPELLING)
+            return False
+        return True
+
+    def _copy_again(self, key: setu.CascadingKey, reason: str) -> None:
+        for name in self._linked(key.child, upwards=True):
+            self._resnapshots.request_now(name, reason)
+
+    def _typed(self, parent: RowDecoder, rows: Sequence[Row]) -> pa.RecordBatch:
+        return parent.typed(rows, self._charsets, self._decode)
 
     def _linked(self, child: str, upwards: bool) -> list[str]:
         found = [child]

@@ -11,7 +11,7 @@ from setu_sql.changes.net_changes import NetChanges
 from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.mysql import types
 from setu_sql.mysql.changes import events
-from setu_sql.mysql.changes.charsets import Charsets
+from setu_sql.mysql.changes.charsets import BINARY, Charsets
 from setu_sql.mysql.changes.table_map import BinlogColumn
 
 _INSERT, _UPDATE, _DELETE, _TRUNCATE = (operation.value for operation in setu.Operation)
@@ -57,6 +57,19 @@ class RowDecoder:
 
     def key_of(self, row: Row) -> Row:
         return [row[place] for place in self._key]
+
+    def held(self, start: int) -> list[Row]:
+        """The rows that were added since its length was `start`."""
+        return [row for row, *_ in self._changes[start:]]
+
+    def texts(self, rows: Sequence[Row], name: str, charsets: Charsets) -> list[str]:
+        """A text column's values, without NULL. A layout that is older than the column has none."""
+        column = self._columns.get(name)
+        if column is None or column.collation == BINARY:
+            return []
+        place = list(self._columns).index(name)
+        sent = charsets.to_utf8(column.collation, [row[place] for row in rows])
+        return [value.decode(errors="replace") for value in sent if value is not None]
 
     def images(self, event: events.Event) -> Iterator[Row]:
         """An update has two for each row."""

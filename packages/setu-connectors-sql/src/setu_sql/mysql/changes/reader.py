@@ -21,6 +21,7 @@ from setu_sql.mysql.changes.cascades import CascadeFinder
 from setu_sql.mysql.changes.charsets import Charsets
 from setu_sql.mysql.changes.events import Event
 from setu_sql.mysql.changes.schema_changes import MysqlSchemaWatcher
+from setu_sql.mysql.changes.spellings import Spellings
 from setu_sql.mysql.changes.statements import Effect, Statement
 from setu_sql.pool import Pool
 
@@ -59,7 +60,8 @@ class BinlogReader:
             request,
             self._resnapshots,
             self._goal,
-            lambda table, images: table.typed(images, self._charsets, decode),
+            Spellings(pool, request),
+            (self._charsets, decode),
         )
         self._keys: dict[tuple[str, str], list[setu.CascadingKey]] = defaultdict(list)
         """By their parent, which need not be captured."""
@@ -231,6 +233,7 @@ class BinlogReader:
                 before = len(table)
                 table.add(event, self._label, self._micros)
                 self._held_rows += len(table) - before
+                self._cascades.watch(table, before)
             for key, parent in keys:
                 for _ in self._cascades.take(key, parent, event, (self._order, self._label)):
                     yield from self._drain()

@@ -14,6 +14,7 @@ from setu_sql.dialect import Dialect
 from setu_sql.mysql import log_status, types
 from setu_sql.mysql.changes import events, foreign_keys, positions, preflight, schema_changes
 from setu_sql.mysql.changes.reader import BinlogReader
+from setu_sql.mysql.changes.spellings import MEMO, Spellings
 from setu_sql.mysql.snapshot import MysqlSnapshot, connections_for
 from setu_sql.source.source import SqlSource
 
@@ -41,16 +42,26 @@ class MysqlSource(SqlSource):
 
     def mark_snapshots(self, request: setu.ChangeRequest) -> Mapping[str, setu.SnapshotMark]:
         """A snapshot that began during a cascade is given up now, and not after the copy."""
+        begun: list[MysqlSnapshot] = []
         for _ in range(_SNAPSHOT_TRIES):
             with self._pool.borrow() as connection:
-                begin = partial(self._begin_snapshot, connection, request.streams)
+                begin = partial(self._begin_snapshot, connection, request.streams, begun)
                 marks = schema_changes.marks(connection, request.streams, begin)
             if not self._is_in_doubt(request, marks):
                 break
+        spellings = Spellings(self._pool, request)
+        for name in marks.keys() & spellings.columns.keys():
+            # In the snapshot, since a later cascade would hide the very rows that matter.
+            with self._dialect.errors(), (begun[-1] if begun else self._pool).borrow() as reading:
+                marks[name].memo[MEMO] = spellings.stored(reading, name)
         return marks
 
     def _begin_snapshot(
-        self, connection: Connection, streams: Sequence[setu.Stream], exactly: bool
+        self,
+        connection: Connection,
+        streams: Sequence[setu.Stream],
+        begun: list[MysqlSnapshot],
+        exactly: bool,
     ) -> tuple[log_status.Place, log_status.Place | None]:
         if self._job is None:
             place = log_status.status(connection)[:2]
@@ -58,6 +69,7 @@ class MysqlSource(SqlSource):
             return place, None
         snapshot = MysqlSnapshot(self._dialect, connections_for(streams), _QUIET_SECONDS * exactly)
         self._job.begin_with(snapshot)
+        begun.append(snapshot)
         assert snapshot.between
         return snapshot.between
 

@@ -6,6 +6,7 @@ of a commit can be passed on together, however they were mixed with other change
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.dialect import Session
+from setu_sql.dialect import Dialect, Session
 from setu_sql.schema import Column
 from setu_sql.sink import values
 from setu_sql.sink.batch_table import BatchTable
@@ -30,6 +31,8 @@ from setu_sql.sink.changes.versions import (
 from setu_sql.sink.keyed import OPERATION
 from setu_sql.sink.layout import ignores_case
 
+_IGNORES_CASE = re.compile(r"(?i)_ci\b|citext|nocase")
+
 
 class _Link:
     """One key, with the values of its parent that were deleted, and those that are changing."""
@@ -44,15 +47,13 @@ class _Link:
         self.deleted, self.changing = BatchTable(session, shape), BatchTable(session, shape)
         self.added = self.passed = 0
         """The last `STEP` in `deleted`, and the last that was passed on to the child."""
-        # In the source, a child may spell its parent's key in another case. Not under a key here.
         names, schema = tuple(c.name for c in self.columns), child.layout.target.stream.schema
-        exact = any(each.columns == names for each in child.table.foreign_keys)
-        quote, conditions = session.dialect.quote, []
+        keyed = any(each.columns == names for each in child.table.foreign_keys)
+        quote, conditions = session.dialect.quote, list[str]()
         for name, column, old in zip(key.columns, self.columns, self.old, strict=True):
-            folds = ignores_case(schema.field(name)) and not (exact or column.loose)
-            form = "LOWER({})" if folds else "{}"
             sides = f"v.{quote(column.name)}", f"e.{quote(old)}"
-            conditions.append(" = ".join(map(form.format, sides)))
+            forms = _forms(session.dialect, schema.field(name), column, keyed)
+            conditions += (" = ".join(map(form.format, sides)) for form in forms)
         self.on = " AND ".join(conditions)
 
     def next_step(self) -> int:
@@ -171,6 +172,21 @@ class Cascades:
             f"INSERT INTO {into.quoted} ({self._session.dialect.names(row)})"
             f" SELECT {', '.join(row.values())} FROM {rows}"
         )
+
+
+def _forms(dialect: Dialect, field: pa.Field, column: Column, keyed: bool) -> list[str]:
+    """What must be equal for a child to refer to a value, as the source's collation has it.
+
+    The source gives no cascade whose children may differ from it in more than ASCII letter case.
+    Under a foreign key of the target (`keyed`), they differ only as far as the target allows.
+    """
+    folds = ignores_case(field)
+    if not (column.loose and setu.is_text(field.type)) or setu.logical_type(field):
+        return ["LOWER({})" if folds and not (keyed or column.loose) else "{}"]
+    exact = dialect.ordered("LOWER({})" if folds else "SUBSTR({}, 1)", column)  # citext as text
+    if folds and not (keyed or _IGNORES_CASE.search(f"{column.plain_type} {column.collation}")):
+        return [exact]
+    return ["{}", exact]  # the first can use an index
 
 
 def _written(loader: HoldingLoader, names: Sequence[str], key: setu.CascadingKey) -> list[Column]:
