@@ -16,6 +16,7 @@ def snake_case(name: str) -> str:
     The result depends on the name alone, so that it is the same in every file and run.
     """
     text = unicodedata.normalize("NFKC", name).translate(_WORDS)
+    text = re.sub(r"\W(?![^\W\d])", _currency, text)  # but `$ref` names no currency
     text = "".join(map(_spaced, " " + text, text, text[1:] + " ", text[2:] + "  "))
     tidy = "_".join(word for word in re.split("_* [ _]*", text) if word)
     tidy = unicodedata.normalize("NFKC", tidy.lower())
@@ -26,6 +27,13 @@ def snake_case(name: str) -> str:
     digest = hashlib.sha256((tidy or name).encode()).hexdigest()[:8]
     start = tidy.encode()[: _MOST_BYTES - 9].decode(errors="ignore").rstrip("_")
     return f"{start or 'column'}_{digest}"
+
+
+def _currency(found: re.Match[str]) -> str:
+    """A word for its sign, so that prices in euros and in dollars are not one column."""
+    if unicodedata.category(found[0]) != "Sc":
+        return found[0]
+    return f" {unicodedata.name(found[0]).removesuffix(' SIGN').lower()} "
 
 
 def _spaced(before: str, character: str, after: str, then: str) -> str:
