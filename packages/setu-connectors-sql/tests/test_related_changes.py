@@ -13,6 +13,7 @@ import pytest
 import setu
 from setu_sql.mysql import snapshot
 from setu_sql.mysql.changes.spellings import Collation, Spellings
+from setu_sql.sink.changes.cascades import Cascades
 from testbed import mysql
 
 COLUMNS = {
@@ -490,6 +491,25 @@ class TestCascadesThatTheLogLacks:
             "ALTER TABLE orders DROP FOREIGN KEY k",
         )
         pair.sync(TWO)
+
+    def test_key_changes_are_passed_on_together_across_unrelated_writes(self, pair, monkeypatch):
+        sizes, take = [], Cascades.take
+        monkeypatch.setattr("setu_sql.mysql.changes.reader._TICK_SECONDS", 600)
+        monkeypatch.setattr(
+            Cascades, "take", lambda self, each: sizes.append(len(each.old)) or take(self, each)
+        )
+        pair.source.run("CREATE TABLE visits (id int PRIMARY KEY, n int)")
+        pair.sync([*TWO, "visits"])
+        pair.source.run(
+            "UPDATE users SET id = 5 WHERE id = 1",
+            *("INSERT INTO visits VALUES (1, 1)", "INSERT INTO users VALUES (1, 'again')"),
+            "UPDATE users SET id = 6 WHERE id = 2",
+            "UPDATE users SET id = 7 WHERE id = 1",
+            "INSERT INTO orders VALUES (3, 6)",
+            "UPDATE users SET id = 8 WHERE id = 6",
+        )
+        pair.sync([*TWO, "visits"])
+        assert sizes == [2, 1, 1]
 
     def test_a_child_may_spell_its_parent_in_another_case(self, pair):
         pair.source.run(

@@ -20,7 +20,7 @@ _SPELLING = "a foreign key's cascade may have reached rows that spell their pare
 
 
 class CascadeFinder:
-    """Holds deletes until they are drained, and key changes while nothing else comes between."""
+    """Holds deletes until they are drained, and key changes until a write depends on them."""
 
     def __init__(
         self,
@@ -35,9 +35,8 @@ class CascadeFinder:
         self._deleted: dict[tuple[setu.CascadingKey, RowDecoder], list[tuple[Row, str]]]
         self._changed: dict[tuple[setu.CascadingKey, RowDecoder], list[tuple[Row, Row, str]]]
         self._deleted, self._changed = defaultdict(list), defaultdict(list)
-        self._new_values: set[object] = set()
-        self.changing: str | None = None
-        """The parent whose key changes are held."""
+        self._values: set[object] = set()
+        """The old and new ones of the key changes that are held."""
         self._copied: dict[str, tuple[int, int]] = {}
         """For each child, the places in the log between which its copy's rows were read."""
         for name in {key.child for key in self._keys}:
@@ -47,6 +46,15 @@ class CascadeFinder:
                 resnapshots.revise(name, memo, whole=True)
             self._copied[name] = memo["place"], memo.get("until", 0)
         self._reach = {key: self._linked(key.child, upwards=False) for key in self._keys}
+
+    def must_drain(self, table: str, event: events.Event, is_parent: bool) -> bool:
+        """Whether the key changes that are held must be given before these rows."""
+        for key, _ in self._changed:
+            if (key.parent, events.UPDATES) == (table, event.type):
+                continue
+            if table in self._reach[key] or (is_parent and event.type != events.INSERTS):
+                return True
+        return False
 
     def watch(self, table: RowDecoder, start: int) -> None:
         """Call it when a captured table has taken rows, with its length before."""
@@ -77,17 +85,16 @@ class CascadeFinder:
                 return
             for old, new in moves:
                 before, after = parent.key_of(old), parent.key_of(new)
-                if (key, _folded(before)) in self._new_values:  # they are applied all at once
+                if (key, _folded(before)) in self._values:  # they are applied all at once
                     yield None
-                self._new_values.add((key, _folded(after)))
+                self._values |= {(key, _folded(before)), (key, _folded(after))}
                 self._changed[key, parent].append((old, new, f"{label}-9999999"))
-                self.changing = key.parent
 
     def drain(self) -> Iterator[setu.Cascade]:
         """Call it after the rows so far have been given."""
         deleted, changed = self._deleted, self._changed
         self._deleted, self._changed = defaultdict(list), defaultdict(list)
-        self._new_values, self.changing = set(), None
+        self._values = set()
         for (key, parent), rows in deleted.items():
             old, labels = zip(*rows, strict=True)
             yield setu.Cascade(key, self._typed(parent, old), None, pa.array(labels))

@@ -221,8 +221,7 @@ class BinlogReader:
         if table is None and not keys:
             return
         name = keys[0][0].parent if table is None else table.stream.qualified_name
-        changing = self._cascades.changing
-        if changing and (changing, event.type) != (name, events.UPDATES):
+        if self._cascades.must_drain(name, event, bool(keys)):
             yield from self._drain()
         if event.type == events.PARTIAL_UPDATES:
             raise self._lost(f"{name} was logged with partial JSON", "binlog_row_value_options")
