@@ -37,6 +37,8 @@ SELECT set_config('maintenance_work_mem', greatest(setting::int8,
     least(pg_size_bytes(current_setting('shared_buffers')) / 1024, 524288))::text, true)
 FROM pg_settings WHERE name = 'maintenance_work_mem'
 """
+# With no statistics yet, Postgres would check a foreign key by walking the child's new index.
+_HASH_JOINS = "SET LOCAL enable_mergejoin = off", "SET LOCAL enable_nestloop = off"
 
 
 class Cancelled(Exception):
@@ -212,7 +214,8 @@ def _blocks(step: Step, other: Step) -> bool:
 
 def _making(plan: Plan, step: Step) -> Callable[[Any], LeftOut | None]:
     if plan.target == "postgres" and step.kind in _SORTING:
-        step = replace(step, sql=(_SORT_MEMORY, *step.sql))
+        joins = _HASH_JOINS if step.kind == "foreign key" else ()
+        step = replace(step, sql=(_SORT_MEMORY, *joins, *step.sql))
     return lambda connection: apply_step(plan, step, connection)
 
 
