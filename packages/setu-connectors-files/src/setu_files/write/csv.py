@@ -34,8 +34,10 @@ class Csv(Format):
     suffix = ".csv"
 
     def read_options(self, text_columns: Sequence[str]) -> dict[str, object]:
-        layout = {"header": True, "skip_rows": 0, "skip_footer": 0, "keep_blank_rows": True}
-        return {**super().read_options(text_columns), **layout}
+        return {**super().read_options(text_columns), "header": True, "keep_blank_rows": True}
+
+    def layout_options(self, file: BinaryIO, stream: setu.Stream) -> dict[str, object]:
+        return {} if self.inspect(file, stream).problem else {"skip_rows": 0, "skip_footer": 0}
 
     def prepare(self, data: pa.RecordBatch) -> tuple[pa.RecordBatch, list[setu.Refusal]]:
         fields = []

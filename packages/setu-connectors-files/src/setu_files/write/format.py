@@ -69,6 +69,10 @@ class Format(ABC):
         """The options with which the format's source reads such a file back exactly."""
         return {} if self.typed else {"types": dict.fromkeys(text_columns, "text")}
 
+    def layout_options(self, file: BinaryIO, stream: setu.Stream) -> dict[str, object]:
+        """Those that leave the source nothing to guess, unless a person has rearranged the file."""
+        return {}
+
     def columns(self, schema: pa.Schema) -> pa.Schema:
         """The schema as the format can store it."""
         return schema

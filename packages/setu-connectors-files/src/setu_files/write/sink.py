@@ -138,7 +138,12 @@ class FileSink(FileStore):
         text: Sequence[str] = (),
         json: Sequence[str] = (),
     ) -> Mapping[str, Any]:
-        return {"path": self.paths.source_path(target), **self.format.read_options(text)}
+        options = {"path": self.paths.source_path(target), **self.format.read_options(text)}
+        with translate_errors(self.storage.path):
+            for last in self.paths.existing(self.storage, target)[-1:]:
+                with self.storage.open(last.path) as file:
+                    options |= self.format.layout_options(file, target)
+        return options
 
     def create_or_migrate_schema(self, target: setu.Target) -> None:
         scope, format = target.scope, self.format
