@@ -342,6 +342,7 @@ def test_more_rows_than_a_sheet_holds_need_max_rows(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["o.csv.gz", "o.parquet", "o.xlsx"])
+@pytest.mark.slow
 def test_s3_output_resumes_appends_and_leaves_no_staging(s3_bucket, name):
     url, options = f"{s3_bucket.url}/a b/{name}", {"batch_rows": 2, "commit_seconds": 0}
     write(feed(n=[0]), url)

@@ -35,6 +35,7 @@ def source(mongod):
             yield it
 
 
+@pytest.mark.slow
 def test_a_restart_goes_on_and_a_restore_is_noticed(copy, registry, source, new_mongodb, tmp_path):
     def restart(meanwhile):
         source.process.terminate()

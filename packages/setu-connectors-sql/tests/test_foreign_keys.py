@@ -72,6 +72,7 @@ CASCADE = "ON DELETE CASCADE"
 
 
 @pytest.mark.parametrize(("ours", "theirs"), [(CASCADE, CASCADE), (CASCADE, "")])
+@pytest.mark.slow
 def test_random_transactions_arrive_whatever_the_keys_do(mirror, ours, theirs):
     mirror.begin(ours, theirs)
     chance = random.Random(3)

@@ -19,6 +19,8 @@ import pytest
 import setu
 from testbed import mysql, postgres
 
+pytestmark = pytest.mark.slow
+
 NOISE = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)"
 """Too large to be kept in its row."""
 TABLES = (

@@ -12,6 +12,8 @@ import pytest
 
 from testbed import mysql
 
+pytestmark = pytest.mark.slow
+
 IMPATIENT = """
 import contextlib
 with contextlib.suppress(ImportError):

@@ -18,6 +18,7 @@ def model(postgres_server, mysql_server, mongodb_server):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.slow
 def test_after_exit_0_the_target_is_right_and_verify_agrees(model, mode):
     for number in range(SEQUENCES):
         scenario, error = model.draw(setups(SOURCES, KINDS, [mode]), f"short {mode} {number}")

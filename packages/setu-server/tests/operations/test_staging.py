@@ -93,6 +93,7 @@ def test_a_damaged_staged_file_is_caught(workspace, save, run, work, sql, stage,
     assert list(Path("stage").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_an_agent_extracts_to_s3_with_the_result_of_a_direct_copy_and_no_secret(
     workspace, save, run, sql, agent, s3_bucket, new_postgres, monkeypatch
 ):

@@ -25,6 +25,8 @@ from setu_server.worker import queue
 from testbed import valkey
 from testbed.server import PASSWORD
 
+pytestmark = pytest.mark.slow
+
 ROWS = 12_000
 
 

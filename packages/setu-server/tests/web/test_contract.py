@@ -29,6 +29,7 @@ def registry(registry):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_no_request_meets_a_server_error_or_a_reply_outside_the_document(admin, files):
     schema = schemathesis.openapi.from_asgi("/openapi.json", admin.app)
     modes = list(schemathesis.GenerationMode)
