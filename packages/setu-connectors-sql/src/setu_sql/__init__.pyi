@@ -3,16 +3,14 @@ from .config import RowSecurityConfig as RowSecurityConfig
 from .config import SchemaSinkConfig as SchemaSinkConfig
 from .config import SinkConfig as SinkConfig
 from .config import SourceConfig as SourceConfig
-from .dialect import ColumnRef as ColumnRef
-from .dialect import DataError as DataError
 from .dialect import Dialect as Dialect
-from .dialect import Fetched as Fetched
-from .dialect import Join as Join
-from .dialect import Select as Select
 from .dialect import Session as Session
-from .dialect import Snapshot as Snapshot
-from .dialect import SnapshotLostError as SnapshotLostError
 from .locks import SessionLocks as SessionLocks
+from .reads import ColumnRef as ColumnRef
+from .reads import Fetched as Fetched
+from .reads import Select as Select
+from .reads import Snapshot as Snapshot
+from .reads import SnapshotLostError as SnapshotLostError
 from .schema import MARK as MARK
 from .schema import Column as Column
 from .schema import ForeignKey as ForeignKey
@@ -21,3 +19,5 @@ from .schema import Table as Table
 from .schema import TableName as TableName
 from .sink.sink import SqlSink as SqlSink
 from .source.source import SqlSource as SqlSource
+from .writes import DataError as DataError
+from .writes import Join as Join

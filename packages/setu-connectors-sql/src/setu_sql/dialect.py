@@ -2,106 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any
 
 import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, OpenConnections, discard, rows
 from setu_sql.locks import Locks, MachineLocks
+from setu_sql.quoting import assignments, number_literal, quote_name, quote_text
+from setu_sql.reads import ColumnRef, Fetched, Key, Select, Snapshot
 from setu_sql.schema import Column, ForeignKey, Table, TableName, new_mark, staging_shape
-from setu_sql.values import Prepared, slices
-
-Key = list[Any]
-"""One row's key as JSON: each value's `setu.to_text`, unless `Fetched.last` gives another form."""
-
-
-class ColumnRef(NamedTuple):
-    """A source column in a SELECT."""
-
-    field: pa.Field
-    sql: str
-    """Its name, quoted and qualified."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Select:
-    """A statement to fetch, whose select list gives `schema`. It has no parameters."""
-
-    sql: str
-    schema: pa.Schema
-    stream: setu.Stream
-    ordered: bool = False
-    """The rows come in the order of the stream's key, which is among the columns."""
-    filtered: bool = False
-    """It has conditions other than a range of keys."""
-    snapshot: str | None = None
-    """What `export_snapshot` returned, if the stream is read in several parts."""
-    batch_rows: int = 65_536
-    batch_bytes: int = 4 << 20
-    wire_formats: tuple[str, ...] = ()
-    wire_sql: str = ""
-    """With `wire_formats`: the same statement, without `Dialect.output`."""
-
-    def batches(self, columns: Iterable[tuple[pa.Field, pa.Array]]) -> Iterator[Fetched]:
-        """A block of rows of the driver's own size, cut to this statement's limits."""
-        fields, arrays = zip(*columns, strict=True)
-        data = pa.RecordBatch.from_arrays(list(arrays), schema=pa.schema(fields))
-        return map(Fetched, slices(data, self.batch_bytes, self.batch_rows))
-
-
-class Fetched(NamedTuple):
-    data: pa.RecordBatch
-    """May be empty, so that a run can stop while the server is silent. A column holding a value
-    that its Arrow type lacks comes as text, under `setu.text_fallback(field)`."""
-    last: Key | None = None
-    """The last row's key, where its text in `data` would not find that row again."""
-    wire: setu.Wire | None = None
-    rejected: tuple[setu.Rejected, ...] = ()
-    """Rows that could not be read. `last` is then the key of the last of all the rows."""
-
-
-class SnapshotLostError(setu.TransientError):
-    """A `Snapshot` cannot serve a read, and has given none of its rows."""
-
-
-class Snapshot(Protocol):
-    """One state of the whole database. Several threads read from it at once."""
-
-    def fetch(self, select: Select) -> Generator[Fetched, None, None]: ...
-
-    def close(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class DataError:
-    """Why the database refused a row."""
-
-    reason: str
-    duplicate: bool = False
-    rows: tuple[tuple[int, str], ...] = ()
-    """The index and the reason of each row that a `load` is known to have failed on."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Join:
-    """A target `t` and its incoming rows `s`, at most one per key. Everything is quoted SQL."""
-
-    table: str
-    source: str
-    key: tuple[str, ...]
-    columns: tuple[str, ...]
-    indexed: Literal["table", "source", "neither"] = "table"
-    """Which of the two has an index on the key."""
-
-    @property
-    def on(self) -> str:
-        return " AND ".join(f"t.{name} = s.{name}" for name in self.key)
+from setu_sql.values import Prepared
+from setu_sql.writes import DataError, Join
 
 
 class Session:
@@ -152,28 +67,6 @@ class Session:
     def rows_of(self, table: Table) -> str:
         """The table without those that inherit from it, for any statement but an INSERT."""
         return f"{'ONLY ' * table.has_children}{self.table(table.name)}"
-
-
-def quote_name(name: str) -> str:
-    """An identifier in standard SQL."""
-    return '"' + name.replace('"', '""') + '"'
-
-
-def quote_text(text: str) -> str:
-    """A string literal in standard SQL."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def number_literal(text: str) -> str:
-    """A number from a checkpoint, checked before it goes into SQL unquoted."""
-    if not re.fullmatch(r"-?\d+(\.\d+)?", text):
-        raise setu.FatalError(f"the saved position {text!r} is not a number; use --restart")
-    return text
-
-
-def assignments(values: Mapping[str, str]) -> str:
-    """What follows SET."""
-    return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
 class Dialect:

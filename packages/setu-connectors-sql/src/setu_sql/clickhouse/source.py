@@ -14,7 +14,7 @@ from setu_sql import messages
 from setu_sql.clickhouse import catalog, types
 from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote
 from setu_sql.config import ClickhouseSourceConfig
-from setu_sql.dialect import ColumnRef, Fetched, Select
+from setu_sql.reads import ColumnRef, Fetched, Select
 from setu_sql.schema import MARK
 from setu_sql.source import partitions
 

@@ -15,11 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pymysql
 
-from setu_sql.dialect import DataError, Session
+from setu_sql.dialect import Session
 from setu_sql.mysql import protocol
 from setu_sql.schema import Column, Table, TableName
 from setu_sql.sink.keyed import ROW
 from setu_sql.values import slices
+from setu_sql.writes import DataError
 
 _PIECE_BYTES = 1 << 19
 """The server takes in one piece while the next is encoded. As an INSERT, it fits in a packet."""

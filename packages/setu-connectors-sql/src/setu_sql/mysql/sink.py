@@ -10,12 +10,13 @@ import pyarrow as pa
 import setu
 from setu_sql import messages
 from setu_sql.connection import Connection
-from setu_sql.dialect import Join, Session
+from setu_sql.dialect import Session
 from setu_sql.locks import Locks, SessionLocks
 from setu_sql.mysql import catalog, load_data, types
 from setu_sql.mysql.connection import MysqlDialect
 from setu_sql.mysql.server import Destination
 from setu_sql.schema import Column, Table, TableName, new_mark
+from setu_sql.writes import Join
 
 _MAX_NAME = 64
 _ROW_ID = f"{catalog.ROW_ID} bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"

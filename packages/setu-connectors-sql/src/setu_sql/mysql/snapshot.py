@@ -21,9 +21,10 @@ from pymysql.constants import ER
 
 import setu
 from setu_sql.connection import Connection, discard, rows
-from setu_sql.dialect import Dialect, Fetched, Select, SnapshotLostError
+from setu_sql.dialect import Dialect
 from setu_sql.mysql import log_status, protocol, types
 from setu_sql.mysql.log_status import Place
+from setu_sql.reads import Fetched, Select, SnapshotLostError
 
 _TABLE_REBUILT = 1412
 _HIDDEN = ER.TABLEACCESS_DENIED_ERROR, ER.SPECIFIC_ACCESS_DENIED_ERROR, ER.UNKNOWN_SYSTEM_VARIABLE

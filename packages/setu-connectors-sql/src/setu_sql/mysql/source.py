@@ -13,11 +13,12 @@ import setu
 from setu_sql import messages
 from setu_sql.config import MysqlSourceConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Fetched, Key, Select, Snapshot, number_literal
 from setu_sql.mysql import catalog, constraints, protocol, types
 from setu_sql.mysql.connection import MysqlDialect, literal
 from setu_sql.mysql.server import either, is_mariadb
 from setu_sql.mysql.snapshot import MysqlSnapshot, connections_for
+from setu_sql.quoting import number_literal
+from setu_sql.reads import ColumnRef, Fetched, Key, Select, Snapshot
 from setu_sql.source import partitions, statements
 
 _DENIED = 1142

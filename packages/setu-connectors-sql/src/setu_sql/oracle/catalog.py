@@ -12,9 +12,10 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Session, quote_text
+from setu_sql.dialect import Session
 from setu_sql.oracle import types
 from setu_sql.oracle.connection import THIS_SCHEMA
+from setu_sql.quoting import quote_text
 from setu_sql.schema import Column, Index, Table, TableName
 
 _TYPE_PARTS = """CASE WHEN data_type_owner IS NULL OR data_type = 'XMLTYPE' THEN data_type

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from setu_sql.config import OracleSourceConfig
 from setu_sql.connection import Connection
-from setu_sql.dialect import ColumnRef, Fetched, Select, number_literal, quote_text
 from setu_sql.oracle import catalog, types
 from setu_sql.oracle.connection import SECONDS, OracleDialect, code
+from setu_sql.quoting import number_literal, quote_text
+from setu_sql.reads import ColumnRef, Fetched, Select
 from setu_sql.source import partitions, timestamps
 
 _UNBOUNDED = (*types.LOBS, "LONG", "LONG RAW", "JSON", "XMLTYPE", "VECTOR")

@@ -14,8 +14,9 @@ from psycopg.conninfo import conninfo_to_dict
 import setu
 from setu_sql.config import PostgresConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
-from setu_sql.dialect import Dialect, quote_text
+from setu_sql.dialect import Dialect
 from setu_sql.postgres.pooler import READ_COMMITTED, PostgresConnection
+from setu_sql.quoting import quote_text
 
 # These shape the text of values, in both directions, or would cut a long copy short.
 _SETTINGS = {

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from pgpq import ArrowToPostgresBinaryEncoder
 from pyarrow import csv
 
-from setu_sql.dialect import DataError, Session
+from setu_sql.dialect import Session
 from setu_sql.postgres.types import TEXTS, as_text, split
 from setu_sql.schema import Column, Table, TableName
 from setu_sql.values import slices
+from setu_sql.writes import DataError
 
 _PIECE_BYTES = 1 << 18
 """Small enough that the server takes in one piece while the next is encoded."""

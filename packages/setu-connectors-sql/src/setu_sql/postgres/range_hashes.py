@@ -12,12 +12,12 @@ from typing import Any
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Key
 from setu_sql.postgres import inheritance
 from setu_sql.postgres.changes.source import PostgresChangeSource
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH
 from setu_sql.postgres.source import PostgresSourceDialect
 from setu_sql.postgres.types import base_type
+from setu_sql.reads import Key
 from setu_sql.source import statements
 from setu_sql.source.source import KeyRange
 

@@ -9,10 +9,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu_sql.dialect import DataError, Session
+from setu_sql.dialect import Session
 from setu_sql.postgres.copy_in import ROW_FAULTS, describe_error
 from setu_sql.postgres.types import TEXTS, split
 from setu_sql.schema import Column, Table
+from setu_sql.writes import DataError
 
 _LOOP = """
 DECLARE

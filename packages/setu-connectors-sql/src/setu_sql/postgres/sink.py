@@ -13,21 +13,19 @@ from psycopg import errors
 
 import setu
 from setu_sql.connection import Connection
-from setu_sql.dialect import (
-    Join,
-    Session,
-    assignments,
-)
+from setu_sql.dialect import Session
 from setu_sql.locks import Locks
 from setu_sql.postgres import catalog, copy_in, foreign_keys, row_errors, types, user_types, wire
 from setu_sql.postgres.connection import PostgresDialect
 from setu_sql.postgres.pooler import AdvisoryLocks
+from setu_sql.quoting import assignments
 from setu_sql.schema import (
     Column,
     Table,
     TableName,
     match,
 )
+from setu_sql.writes import Join
 
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 _EQUAL_MEANS_SAME = {*types.ARROW, "text", "character varying", "uuid"} - {

@@ -7,8 +7,9 @@ from contextlib import closing
 from dataclasses import replace
 
 from setu_sql.connection import Connection, discard, rows
-from setu_sql.dialect import Dialect, Fetched, Select, SnapshotLostError
+from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
+from setu_sql.reads import Fetched, Select, SnapshotLostError
 
 # The snapshot sees the catalog as it was, and the function sees it as it is.
 _REWRITTEN = """

@@ -15,11 +15,11 @@ import setu
 from setu_sql import messages
 from setu_sql.config import PostgresSourceConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Fetched, Key, Select, Snapshot, SnapshotLostError
 from setu_sql.postgres import catalog, constraints, copy_out, snapshot, wire
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, PostgresDialect
 from setu_sql.postgres.pooler import READER
 from setu_sql.postgres.types import base_type
+from setu_sql.reads import ColumnRef, Fetched, Key, Select, Snapshot, SnapshotLostError
 from setu_sql.source.cursors import UNTRACEABLE
 from setu_sql.source.partitions import MAX_PARTS
 from setu_sql.source.statements import compared_as

@@ -20,9 +20,10 @@ from psycopg.adapt import Transformer
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Fetched, Key, Select, Session
+from setu_sql.dialect import Session
 from setu_sql.postgres import copy_out
 from setu_sql.postgres.types import ARROW, TEXTS, base_type, column_type, split
+from setu_sql.reads import Fetched, Key, Select
 from setu_sql.schema import Column, TableName
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from setu_sql.dialect import Join, Session
+from setu_sql.dialect import Session
 from setu_sql.schema import Column, Table, TableName
 from setu_sql.sink.keyed import ROW
+from setu_sql.writes import Join
 
 
 class Cascades:

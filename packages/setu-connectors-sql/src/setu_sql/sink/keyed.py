@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import setu
-from setu_sql.dialect import Dialect, Join
+from setu_sql.dialect import Dialect
 from setu_sql.schema import Column
 from setu_sql.sink.samples.sampler import Change
+from setu_sql.writes import Join
 
 ROW, OPERATION = "_setu_row", "_setu_operation"
 SINCE, UNTIL, FIRST = "_setu_since", "_setu_until", "_setu_first"

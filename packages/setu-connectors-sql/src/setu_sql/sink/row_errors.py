@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.dialect import DataError, Session
+from setu_sql.dialect import Session
 from setu_sql.schema import Table
 from setu_sql.sink.batch_table import BatchTable
 from setu_sql.sink.keyed import ROW, repeated_keys
 from setu_sql.sink.values import Reasons
+from setu_sql.writes import DataError
 
 _PIECES, _FEW = 16, 8
 _ONE_BY_ONE = 256

@@ -11,7 +11,8 @@ from snowflake.connector.constants import FIELD_ID_TO_NAME
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Session, quote_name
+from setu_sql.dialect import Session
+from setu_sql.quoting import quote_name
 from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.snowflake import types
 from setu_sql.snowflake.connection import literal, show

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import setu
 from setu_sql import messages
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Join, Session, assignments
+from setu_sql.dialect import Session
 from setu_sql.locks import Locks, MachineLocks
+from setu_sql.quoting import assignments
 from setu_sql.schema import Column, Table, TableName, match, new_mark
 from setu_sql.snowflake import catalog, copy_into, types
 from setu_sql.snowflake.connection import SnowflakeDialect, literal, show
+from setu_sql.writes import Join
 
 _MAX_NAME = 255
 _NOT_CARRIED = re.compile(r"(?i)(?<![a-z])(policy|cluster by|with tag|default)\b")

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Dialect, Fetched, Select
+from setu_sql.dialect import Dialect
+from setu_sql.reads import ColumnRef, Fetched, Select
 from setu_sql.source import statements
 from setu_sql.source.statements import compared_as
 

@@ -9,7 +9,8 @@ from contextlib import closing
 import pyarrow as pa
 
 import setu
-from setu_sql.dialect import Dialect, Fetched, Select, Snapshot, SnapshotLostError
+from setu_sql.dialect import Dialect
+from setu_sql.reads import Fetched, Select, Snapshot, SnapshotLostError
 from setu_sql.source import cursors, statements
 
 _TRIES = 3

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Dialect, Key, Select
+from setu_sql.dialect import Dialect
+from setu_sql.reads import Key, Select
 from setu_sql.source import statements
 
 MAX_PARTS = 32

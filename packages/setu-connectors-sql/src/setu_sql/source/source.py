@@ -19,8 +19,9 @@ import setu
 from setu_sql import messages
 from setu_sql.config import ParallelSourceConfig, RowSecurityConfig, SourceConfig
 from setu_sql.connection import Connection
-from setu_sql.dialect import Dialect, Fetched, Key, Select
+from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
+from setu_sql.reads import Fetched, Key, Select
 from setu_sql.source import constraints, cursors, statements
 from setu_sql.source.job_snapshot import JobSnapshot
 from setu_sql.source.snapshots import Snapshots

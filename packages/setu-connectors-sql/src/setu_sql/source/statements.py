@@ -10,7 +10,8 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Dialect, Key
+from setu_sql.dialect import Dialect
+from setu_sql.reads import ColumnRef, Key
 
 _TOKEN = re.compile(
     r"""(?P<blank> \s+ | --[^\n]* | /\*.*?\*/ )

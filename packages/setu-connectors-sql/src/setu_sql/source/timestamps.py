@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 import setu
 from setu_sql.connection import Connection
-from setu_sql.dialect import ColumnRef, Dialect
+from setu_sql.dialect import Dialect
+from setu_sql.reads import ColumnRef
 
 _NANOSECOND_YEARS = "1678-01-01 00:00:00.0", "2262-01-01 00:00:00.0"
 """From the first up to the second, a time fits in 64 bits of nanoseconds."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.dialect import Fetched
+from setu_sql.reads import Fetched
 
 
 def without_undecodable(fetched: Fetched, key: Sequence[str]) -> Fetched:

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Dialect, Session, quote_name
+from setu_sql.dialect import Dialect, Session
+from setu_sql.quoting import quote_name
 from setu_sql.schema import MARK, Column, Index, Table, TableName
 from setu_sql.source import statements
 from setu_sql.sqlite import foreign_keys

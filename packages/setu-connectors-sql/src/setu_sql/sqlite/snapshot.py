@@ -8,7 +8,8 @@ from contextlib import suppress
 from sqlite3 import ProgrammingError
 
 from setu_sql.connection import discard, rows
-from setu_sql.dialect import Dialect, Fetched, Select
+from setu_sql.dialect import Dialect
+from setu_sql.reads import Fetched, Select
 
 _SMALL_BYTES = 16 << 20
 _FILE = """

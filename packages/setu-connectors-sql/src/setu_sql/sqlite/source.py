@@ -14,7 +14,8 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Fetched, Select, Snapshot, quote_text
+from setu_sql.quoting import quote_text
+from setu_sql.reads import ColumnRef, Fetched, Select, Snapshot
 from setu_sql.source.undecodable import without_undecodable
 from setu_sql.sqlite import catalog, constraints, types
 from setu_sql.sqlite.connection import SqliteDialect

@@ -13,11 +13,13 @@ import pyarrow as pa
 import setu
 from setu_sql import messages
 from setu_sql.connection import rows
-from setu_sql.dialect import DataError, Join, Session, assignments
+from setu_sql.dialect import Session
 from setu_sql.locks import Locks, SessionLocks
+from setu_sql.quoting import assignments
 from setu_sql.schema import Column, Table, TableName, match, staging_shape
 from setu_sql.sqlserver import bulk_copy, catalog, types
 from setu_sql.sqlserver.connection import SqlserverDialect, literal, quote
+from setu_sql.writes import DataError, Join
 
 _MAX_NAME = 128
 # Each of these ends only its statement. Others, such as a failed conversion, end the transaction.

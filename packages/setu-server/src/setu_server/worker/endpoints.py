@@ -74,7 +74,8 @@ def open_endpoints(
             yield ends
         return
     with connect(workspace, pipeline) as (origin, sink):
-        if root is None or pipeline.options.cdc or origin.capability(setu.DropSource):
+        drop = origin.capability(setu.DropSource)
+        if root is None or pipeline.options.cdc or drop:
             yield origin, sink
             return
         most = environment.number("SETU_DIRECT_MAX_ROWS")

@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 import setu
 from setu_sql.changes.resnapshots import REFRESH
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Dialect, Select
+from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
 from setu_sql.postgres import catalog, copy_out
 from setu_sql.postgres.changes import pgoutput, slots
 from setu_sql.postgres.changes.pgoutput import UNSENT, Messages, Relation
 from setu_sql.postgres.types import base_type
+from setu_sql.reads import ColumnRef, Select
 
 _INSERT, _UPDATE, _DELETE = (pa.scalar(setu.Operation(n).value, pa.int8()) for n in range(3))
 _Key = tuple[str | None, ...]

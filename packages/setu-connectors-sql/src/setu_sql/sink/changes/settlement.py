@@ -9,13 +9,14 @@ from dataclasses import replace
 from functools import partial
 
 import setu
-from setu_sql.dialect import DataError, Session
+from setu_sql.dialect import Session
 from setu_sql.sink.changes.foreign_keys import Faults, KeyCheck, folded
 from setu_sql.sink.changes.loader import HoldingLoader
 from setu_sql.sink.changes.unique_values import vacating_statements
 from setu_sql.sink.changes.versions import DELETE, DERIVED, Versions
 from setu_sql.sink.keyed import OPERATION
 from setu_sql.sink.placeholders import PLACE
+from setu_sql.writes import DataError
 
 _PIECES = 8
 _FOREIGN_KEY = re.compile(r"(?i)foreign key|reference constraint|integrity constraint")

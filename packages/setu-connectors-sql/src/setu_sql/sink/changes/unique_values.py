@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from setu_sql.dialect import Join, Session
+from setu_sql.dialect import Session
 from setu_sql.sink.changes.versions import DELETE, Versions, equal
 from setu_sql.sink.keyed import OPERATION
 from setu_sql.sink.placeholders import PLACE, placeholder
+from setu_sql.writes import Join
 
 
 def vacating_statements(session: Session, versions: Versions) -> Iterator[str]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from setu_sql.dialect import Join
 from setu_sql.sink.last_step.ending import Ending
 from setu_sql.sink.placeholders import PLACE, placeholder
+from setu_sql.writes import Join
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from setu_sql.dialect import Join, Session
+from setu_sql.dialect import Session
 from setu_sql.schema import Column, Table
 from setu_sql.sink.layout import TargetLayout
 from setu_sql.sink.migration import key_columns
 from setu_sql.sink.samples.finder import addresses, empty_samples
 from setu_sql.sink.samples.model import Sample
+from setu_sql.writes import Join
 
 _KEPT = 4
 

@@ -15,8 +15,9 @@ import setu
 from setu_sql.choices import Choice
 from setu_sql.config import SubsetConfig
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import ColumnRef, Dialect
+from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
+from setu_sql.reads import ColumnRef
 from setu_sql.source import constraints, statements
 from setu_sql.source.subset.graph import Graph
 from setu_sql.source.subset.queries import Queries, Start
