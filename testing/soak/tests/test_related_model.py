@@ -21,3 +21,7 @@ def test_drawn_tables_in_mixed_modes_stay_valid_and_end_equal(stores):
 @pytest.mark.parametrize("number", range(2))
 def test_drawn_tables_stay_valid_and_end_equal(stores, mode, number):
     stores.play_related(related.draw_case(mode, f"short {mode} {number}"))
+
+
+def test_a_resumed_cursor_over_a_cycle_sets_no_valid_row_aside(stores):
+    stores.play_related("cursor-append,mysql,sqlite,827565")

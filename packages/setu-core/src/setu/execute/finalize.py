@@ -18,7 +18,7 @@ from setu.plan.new_files import published_entries
 from setu.plan.provenance import is_landing_table, provenance_entry
 from setu.record.model import Rejected
 from setu.report import Notice
-from setu.spi.errors import FatalError
+from setu.spi.errors import ConstraintError, FatalError
 from setu.spi.sink import (
     KEYED_MODES,
     FinalizeRequest,
@@ -54,7 +54,7 @@ def finalize(
     _finish(copy.session, [end], stored=bool(finalizer))
 
 
-def finalize_related(copies: Sequence[CopyProgress]) -> None:
+def finalize_related(copies: Sequence[CopyProgress], all_or_none: bool) -> None:
     session, refused = copies[0].session, dict[str, Sequence[Rejected]]()
     finalizer = cast(RelatedFinalizer, session.sink.capability(RelatedFinalizer))
     name = copies[0].plan.name if len(copies) == 1 else None
@@ -70,6 +70,8 @@ def finalize_related(copies: Sequence[CopyProgress]) -> None:
                 found = finalizer.finalize_related([end.request for end in ends])
             if not found:
                 break
+            if all_or_none:
+                raise ConstraintError("staged rows break a key; give the same command again")
             refused.update(found)
         _finish(session, ends, stored=True)
     finally:

@@ -9,6 +9,7 @@ from functools import partial
 
 from setu.execute.finalize import finalize_related
 from setu.execute.session import Session, Stopped
+from setu.execute.snapshot import can_repeat
 from setu.execute.stream import StreamRun, raise_gravest
 from setu.plan.relations import Round, rounds
 from setu.spi.sink import RelatedFinalizer
@@ -25,13 +26,15 @@ def run_streams(session: Session, streams: Sequence[StreamRun]) -> None:
     able = session.sink.capability(RelatedFinalizer)
     try:
         for now in planned if able else [Round(set(named), set(), [])]:
-            _run_round(session, named, now)
+            _run_round(session, named, now, resumed)
     finally:
         for stream in streams:
             stream.abandon()
 
 
-def _run_round(session: Session, named: Mapping[str, StreamRun], now: Round) -> None:
+def _run_round(
+    session: Session, named: Mapping[str, StreamRun], now: Round, resumed: Mapping[str, bool]
+) -> None:
     loads, held = list[_Task](), set[str]().union(*now.groups)
     for name in (name for name in named if name in now.names):
         copy = named[name].copy
@@ -47,13 +50,18 @@ def _run_round(session: Session, named: Mapping[str, StreamRun], now: Round) -> 
             for stream in group:
                 if stream.copy.begun and stream.copy.unlanded and not stream.starts_afresh:
                     stream.start_afresh()
-    _in_parallel(session, [(str(n), partial(_end, session, g), ()) for n, g in enumerate(groups)])
+    ends = (partial(_end, session, group, resumed) for group in groups)
+    _in_parallel(session, [(str(number), end, ()) for number, end in enumerate(ends)])
 
 
-def _end(session: Session, group: Sequence[StreamRun]) -> None:
+def _end(session: Session, group: Sequence[StreamRun], resumed: Mapping[str, bool]) -> None:
+    plans = (stream.copy.plan for stream in group if not session.options.cdc)
+    # Once such rows have landed, they cannot be copied again to let in those that were refused.
+    last_chance = any(resumed.get(plan.existing.name) and not can_repeat(plan) for plan in plans)
+
     def attempt(again: bool) -> None:
         if unfinished := [stream.copy for stream in group if not again or stream.reload()]:
-            finalize_related(unfinished)
+            finalize_related(unfinished, all_or_none=last_chance)
 
     with ExitStack() as stack:
         for stream in group:
