@@ -207,6 +207,7 @@ class World:
     def __init__(self):
         self.source, self.sink, self.quarantine, self.events = Tables(), Database(), Kept(), []
         self.host = setu.Host(observe=self.events.append, quarantine=self.quarantine)
+        self.declared = {}
 
     def plain(self):
         self.sink = Plain()
@@ -224,6 +225,7 @@ class World:
             modes=modes,
             guarantee="transactional",
             changes=True,
+            **self.declared,
             **DECLARED,
         )
         return (

@@ -303,3 +303,100 @@ def test_removing_frees_the_log_and_forgets_the_position(world):
     assert len(setu.remove_changes(*world.ends(), options)) == 1
     assert not world.source.names
     assert world.copy(cdc=True).rows_read == 3
+
+
+@pytest.fixture
+def apart(world):
+    """Its sink commits one table at a time, and has followed two tables since their snapshots."""
+    opened, world.declared = world.sink.open, {"commits_apart": True}
+
+    def open_one(request):
+        assert len(request.targets) == 1
+        return opened(request)
+
+    world.sink.open = open_one
+    world.source.put("u", [{"id": 0, "word": "w0"}], key=("id",))
+    return world
+
+
+@pytest.mark.parametrize("kind", [setu.FatalError, setu.TransientError])
+@pytest.mark.parametrize("seconds", [0, 3600])
+def test_tables_that_commit_apart_get_each_change_once_through_any_crash(apart, kind, seconds):
+    world, save, left = apart, apart.sink.save, [0]
+    options = {"cdc": True, "mode": "append", "commit_seconds": seconds}
+    world.copy(**options)
+
+    def at(step):
+        left[0] -= 1
+        if left[0] == 0:
+            raise kind("crash")
+
+    def saving(checkpoints):
+        at("before save")
+        save(checkpoints)
+
+    world.sink.at, world.sink.save = at, saving
+    world.sink.refuses = lambda row: row["word"] == "bad"
+    ids = itertools.count(3)
+    for nth in itertools.count(1):
+        for _ in range(2):
+            row = {"id": next(ids), "word": "x"}
+            world.source.change(("t", INSERT, row), ("u", INSERT, row))
+        world.source.log.append([("t", INSERT, {"id": -nth, "word": "bad"})])
+        left[0] = nth
+        with contextlib.suppress(setu.FatalError):
+            assert world.copy(**options).rows_written == 4
+        crashed, left[0] = left[0] <= 0, 0
+        if world.source.acknowledged == len(world.source.log):
+            assert world.ids("u")[-1] == row["id"]
+        world.copy(**options)
+        assert world.ids() == list(range(row["id"] + 1)), nth
+        assert world.ids("u") == [0, *range(3, row["id"] + 1)], nth
+        assert len(world.quarantine.rejects) == nth
+        if not crashed:
+            break
+    assert nth > 10
+
+
+def test_a_table_that_was_ahead_when_it_is_copied_again_ends_right(apart):
+    apart.copy(cdc=True)
+    apart.source.change(("t", DELETE, {"id": 0}), ("u", INSERT, {"id": 1, "word": "x"}))
+    apart.fail("after commit", 1)
+    with pytest.raises(setu.FatalError):
+        apart.copy(cdc=True)
+    assert (apart.ids(), apart.ids("u"), apart.source.acknowledged) == ([1, 2], [0], 0)
+    del apart.sink.tables["t"]
+    apart.copy(cdc=True)
+    apart.source.change(("t", DELETE, {"id": 1}))
+    apart.copy(cdc=True)
+    assert (apart.ids(), apart.ids("u")) == ([2], [0, 1])
+    assert len([each for each in apart.notices if "copied again" in each]) == 1
+
+
+def test_a_table_that_was_put_back_with_its_checkpoint_is_copied_again(apart):
+    scope = apart.copy(cdc=True).plans[0].scope
+    older = list(apart.sink.tables["t"]), dict(apart.sink.entries[scope])
+    apart.source.change(("t", DELETE, {"id": 0}))
+    apart.copy(cdc=True)
+    apart.sink.tables["t"], apart.sink.entries[scope] = older
+    apart.copy(cdc=True)
+    assert apart.ids() == [1, 2]
+    assert "t was put back to an older version, so it is copied again" in apart.notices
+
+
+def test_the_plan_says_once_that_tables_commit_apart(apart):
+    plans = apart.copy(cdc=True, dry_run=True).plans
+    said = [each for plan in plans for each in plan.notices]
+    assert said == ["Memory commits each table alone, so they may be one commit apart"]
+
+
+def test_a_destination_sets_the_pace_of_commits_unless_the_run_does(world):
+    world.declared, steps = {"commit_seconds": 0}, []
+    world.copy(cdc=True)
+    world.sink.at = steps.append
+    for seconds, commits in (None, 3), (3600, 1):
+        steps.clear()
+        for n in range(3):
+            world.source.change(("t", INSERT, {"id": n, "word": "x"}))
+        world.copy(cdc=True, commit_seconds=seconds)
+        assert steps.count("after commit") == commits

@@ -79,7 +79,8 @@ class Options(StreamOptions):
     """For each stream: a count, or a share such as "2%"."""
     parallel: int = 2
     batch_rows: int = 65_536
-    commit_seconds: float = 2.0
+    commit_seconds: float | None = None
+    """The time between commits: two seconds, unless the destination has its own pace."""
     retries: int = 5
     max_rows_per_second: float | None = None
     trace: bool = False

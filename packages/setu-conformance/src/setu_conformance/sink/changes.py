@@ -109,7 +109,18 @@ class ChangeSinkTests(DeliveryTests):
             writer.commit(checkpoint)
         self._expect(numbered([2], "b", table.name))
 
-    @each(_modes)
+    @each(lambda suite: _modes(suite) if suite.spec.commits_apart else [])
+    def test_a_crash_before_the_position_is_saved_repeats_no_change(self, case: str) -> None:
+        table = numbered([0])
+        source = LogFeed(table.name, [table.to_arrow()])
+        options: dict[str, Any] = {"mode": case, "cdc": True, "commit_seconds": 3600}
+        self._copy(source, **options)
+        source.log = [_batch(table, version, (UPDATE, 0)) for version in "bc"]
+        self._crash(source, Crash("after commit"), options)
+        assert self._copy(source, **options).rows_written == 0, "the table forgot its checkpoint"
+        self._expect(numbered([0], "c", table.name))
+
+    @each(lambda suite: [] if suite.spec.commits_apart else _modes(suite))
     def test_changes_to_several_targets_commit_together(self, case: str) -> None:
         tables = numbered([1, 2]), numbered([1, 3])
         with self._applying(case, *tables) as (writer, checkpoint):

@@ -17,6 +17,7 @@ from setu.cdc.cascades import as_in_targets
 from setu.cdc.lag import LagMeter
 from setu.cdc.reader import Changes, Item, LogReader
 from setu.cdc.state import LOG_CURSOR
+from setu.cdc.tables import TableLoads
 from setu.cdc.unsettled import Unsettled
 from setu.execute.commit import Load, commit_loop
 from setu.execute.counters import Counters
@@ -111,8 +112,7 @@ class ChangeApplier:
         if again:
             session.store.save({capture.slot.scope: {}})  # fails if a later run has taken over
             capture.reload()
-            if capture.log.epochs == self._unsure:
-                self._committed()
+            self._committed([name for name in self._changed() if self._has_landed(name)])
             if self._until() if self._until else self._targets_changed():
                 return False
         plans = add_dropped_columns(session.job, self._plans.values())
@@ -123,6 +123,10 @@ class ChangeApplier:
             except SchemaChange as change:
                 name = change.wider.qualified_name
                 self._plans[name] = session.replan(self._plans[name], change.wider)
+
+    def _has_landed(self, name: str) -> bool:
+        numbers = self._capture.log.epochs, self._member(self._plans[name]).get("commit")
+        return self._unsure is not None and self._unsure in numbers
 
     def _targets_changed(self) -> bool:
         self._checked_at = time.monotonic()
@@ -153,17 +157,23 @@ class ChangeApplier:
             self._prepare(plan)
         self._open, self._caught_up = _Uncommitted(capture.log.label), False
         self._stale = any(member.get("stale") for member in capture.log.streams.values())
-        targets = [self._target(plan) for plan in self._plans.values()]
-        keys = tuple(as_in_targets(key, self._plans) for key in capture.cascades)
         with (
-            Load(session.job, targets, settles=True, cascades=keys) as load,
+            self._open_load() as load,
             closing(Unsettled()) as self._unsettled,
             closing(self._read()) as items,
         ):
-            self._settler = load.writer if isinstance(load.writer, SettlingWriter) else None
             write, commit = partial(self._take, load), partial(self._commit, load)
             ended = commit_loop(items, write, commit, session.stopped)
         return ended and self._caught_up and not self._stale
+
+    def _open_load(self) -> Load | TableLoads:
+        job, targets = self._session.job, {n: self._target(p) for n, p in self._plans.items()}
+        if job.sink.spec.commits_apart:
+            return TableLoads(job, targets)
+        keys = tuple(as_in_targets(key, self._plans) for key in self._capture.cascades)
+        load = Load(job, list(targets.values()), settles=True, cascades=keys)
+        self._settler = load.writer if isinstance(load.writer, SettlingWriter) else None
+        return load
 
     def _read(self) -> Generator[Item | None, None, None]:
         reader = LogReader(self._session, self._capture, self._plans)
@@ -178,7 +188,7 @@ class ChangeApplier:
                     reader.give_up(waited)
         raise FatalError("the source's changes ended before they had caught up")
 
-    def _take(self, load: Load, item: Item | None) -> float | None:
+    def _take(self, load: Load | TableLoads, item: Item | None) -> float | None:
         """Write the item. Returns how far apart commits should be, or None if none can be made."""
         pending, beside = self._open, self._until is not None
         if isinstance(item, Boundary):
@@ -195,12 +205,13 @@ class ChangeApplier:
         elif item is not None:
             pending.at = None
             self._write(load, item)
-        at, seconds = pending.at, self._session.options.commit_seconds
+        at, seconds = pending.at, self._session.commit_seconds
         if not (at and (at.caught_up or self._capture.log.settled or beside)):
             return None
         self._stale = self._stale or bool(pending.stale)
         self._caught_up = at.caught_up and not beside and (self._stale or not self._following)
-        if at.caught_up and (pending.newest or pending.marks):
+        cheap = self._session.sink.spec.commit_seconds is None
+        if cheap and at.caught_up and (pending.newest or pending.marks):
             seconds = min(seconds, _FOLLOWING_SECONDS)
         return 0 if self._caught_up else seconds
 
@@ -228,7 +239,7 @@ class ChangeApplier:
             return True
         return time.monotonic() - self._checked_at >= CHECK_SECONDS and self._targets_changed()
 
-    def _write(self, load: Load, changes: Changes) -> None:
+    def _write(self, load: Load | TableLoads, changes: Changes) -> None:
         (plan, batch, rows, parents), pending = changes, self._open
         self._session.pace_rows(len(batch))
         if len(batch) and batch.log_positions is not None:
@@ -282,7 +293,7 @@ class ChangeApplier:
             self._widen(plan)
             self._counters[plan.name].record(self, self._rejects(plan), rows)
 
-    def _commit(self, load: Load) -> bool:
+    def _commit(self, load: Load | TableLoads) -> bool:
         """Whether to stop applying: the log has caught up, or the plans are outdated."""
         session, capture, old = self._session, self._capture, self._capture.log
         self._settle()
@@ -295,9 +306,12 @@ class ChangeApplier:
             self._unsure = log.epochs = old.epochs + 1
             scopes = {self._plans[name].scope: mark for name, mark in pending.marks.items()}
             copies = {s: replace(capture.slot.snapshot(s), **vars(m)) for s, m in scopes.items()}
-            load.commit(capture.slot.scope, entries := capture.entries(log, copies))
-            capture.slot.apply(entries)
-            self._committed()
+            if isinstance(load, TableLoads):
+                capture.save(load.commit(log, pending.applied), copies)
+            else:
+                load.commit(capture.slot.scope, entries := capture.entries(log, copies))
+                capture.slot.apply(entries)
+            self._committed(self._changed())
         if self._until:
             return False
         with session.source.calling("read"):
@@ -323,10 +337,11 @@ class ChangeApplier:
     def _changed(self) -> list[str]:
         return [name for name, counters in self._counters.items() if counters.pending(self)]
 
-    def _committed(self) -> None:
-        self._unsure, label = None, self._capture.log.label
-        self._session.commits += 1
-        for name in self._changed():
+    def _committed(self, names: list[str]) -> None:
+        label = self._capture.log.label
+        self._session.commits += bool(names) or self._unsure == self._capture.log.epochs
+        self._unsure = None
+        for name in names:
             counters, plan = self._counters[name], self._plans[name]
             counters.end_batches(self, committed=True)
             counters.stats.watermark = label

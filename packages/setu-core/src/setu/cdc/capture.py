@@ -17,6 +17,7 @@ from setu.cdc.state import (
     own_slot,
     selection_digest,
 )
+from setu.cdc.tables import is_behind, with_tables_ahead
 from setu.execute.session import Session
 from setu.plan.model import CopyPlan
 from setu.plan.planner import refreshed
@@ -70,6 +71,9 @@ class Capture:
         scope = self.slot.scope
         self.slot.state = self._session.store.load([scope])[scope]
         self.slot.apply({})
+        if self.slot.log and self._session.sink.spec.commits_apart:
+            tables = self._session.store.load(list(self.log.streams))
+            self.slot.log = with_tables_ahead(self.log, tables)
 
     def save(self, log: CaptureState, copies: Mapping[str, Snapshot] | None = None) -> None:
         entries = self.entries(log, copies or {})
@@ -153,6 +157,8 @@ class Capture:
         if was_dropped(member["identity"], plan.existing) and not is_landing_table(plan, state):
             return f"{plan.existing.name} was dropped"
         reason = check_incremental(self._session.job, plan, state, member["identity"])
+        if is_behind(self.log, plan.scope, state):
+            reason = reason or f"{plan.existing.name} was put back to an older version"
         unmarked = self.marker and self.slot.snapshot(plan.scope)
         if unmarked == Snapshot() and plan.target.evolve and plan.existing.missing_columns:
             reason = reason or f"its column {plan.existing.missing_columns[0]} was added"
@@ -186,6 +192,7 @@ class Capture:
         session.store.save({scope: each for scope, each in entries.items() if each})
         copying = [plan.scope for plan in pending]
         log = replace(log, streams=streams, copying=copying, settled=log.settled and not copying)
+        log.epochs += bool(copying)  # so that no table's earlier commit counts as ahead of its copy
         joined = old.streams if old else {}
         again = {s for s in new if stored[s].entries or s in joined or session.options.full_refresh}
         copies = {s: Snapshot(again=s in again, may_be_empty=s in joined) for s in new}

@@ -49,6 +49,7 @@ class CaptureState:
     Each has its target's `identity`, its `shape`, and how many changes were `rejected`. It is
     `fresh` until the log has caught up with its snapshot. It may be ahead of `position`, up to the
     log position `applied`. It may be `stale`, for a reason, and is then to be copied again.
+    Where tables commit apart, `commit` is the last of the `epochs` that wrote to it.
     """
     selection: str | None = None
     """A digest of the streams as the command chose them."""

@@ -143,7 +143,7 @@ class PartRun:
             if not self._counted:
                 self._record(item)
             self._position = item.position if self._copy.resumable else None
-        return self._session.options.commit_seconds if self._position else None
+        return self._session.commit_seconds if self._position else None
 
     def _write_rows(self, load: Load, rows: Rows) -> None:
         plan, parents = self._plan, None

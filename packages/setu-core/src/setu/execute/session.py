@@ -31,6 +31,8 @@ class Session:
         self.source, self.sink, self.store, options = job.source, job.sink, job.store, job.options
         self.run_id = options.run_id or ""
         self.commits = 0
+        paces = options.commit_seconds, job.sink.spec.commit_seconds, 2.0
+        self.commit_seconds = next(each for each in paces if each is not None)
         self.needs_one_snapshot = False
         """No part may go to another process, which would read a later state."""
         alone = any(plan.existing.max_writers == "one" for plan in job.copies)

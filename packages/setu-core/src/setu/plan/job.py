@@ -40,7 +40,7 @@ def plan_job(
     if options.cdc and not source.capability(ChangeSource):
         problems.append(f"{source.spec.kind} has no log of changes; use --cursor, not --cdc")
     if options.cdc and not sink.spec.changes:
-        problems.append(f"{sink.spec.kind} cannot apply changes; capture them into a database")
+        problems.append(f"{sink.spec.kind} cannot apply changes; use a database or a lake table")
     planner = Planner(source, sink, options)
     if not problems:
         choose_files(planner, host, store)
@@ -50,6 +50,11 @@ def plan_job(
     problems += _collisions(source, sink, copies)
     if problems:
         raise ConfigError(*problems)
+    if options.cdc and sink.spec.commits_apart and len(copies) > 1:
+        apart = (
+            f"{sink.spec.display_name} commits each table alone, so they may be one commit apart"
+        )
+        copies[0] = replace(copies[0], notices=(*copies[0].notices, apart))
     store = store or _open_store(sink, options, host, copies)
     job = locate_state(source, sink, options, in_dependency_order(copies), store)
     job = without_gained_keys(job)

@@ -85,7 +85,11 @@ class SinkSpec(ConnectorSpec):
     stages_streams: bool = False
     """Whether it only stages streams, and so keeps their namespace and `Stream.system`."""
     changes: bool = False
-    """Whether its writers apply operations, to several targets in one commit."""
+    """Whether its writers apply operations, by default to several targets in one commit."""
+    commits_apart: bool = False
+    """With `changes`: a commit holds only one target, so each gets a writer of its own."""
+    commit_seconds: float | None = None
+    """The time between commits, where they are costly. A run's own setting comes first."""
     replaces_children: bool = False
     """Whether its keyed modes honour `Target.parent_key`."""
     respells: tuple[Literal["json", "empty text"], ...] = ()

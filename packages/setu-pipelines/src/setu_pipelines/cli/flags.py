@@ -129,7 +129,11 @@ run_options = together(
     json_option,
     option("--max-rejects", metavar="N|N%", help="Accept this many rejects; fail past it."),
     option("--batch-rows", type=int, metavar="N", help="The most rows in a batch."),
-    option("--commit-seconds", type=float, help="Time between commits.  [default: 2]"),
+    option(
+        "--commit-seconds",
+        type=float,
+        help="Time between commits.  [default: 2, or the destination's pace]",
+    ),
     option("--retries", type=int, metavar="N", help="Tries after a fault.  [default: 5]"),
     option("--max-rows-per-second", type=float, metavar="N", help="Read no faster than this."),
     option("--poll-seconds", type=float, help="With --follow, the wait between reads."),
