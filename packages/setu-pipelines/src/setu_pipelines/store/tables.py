@@ -91,6 +91,8 @@ rejects = Table(
     Column("outbox", Text),
     Column("delivery", Text),
     Column("replay", Text),
+    Column("origin", Text),
+    Index("setu_rejects_by_origin", "origin"),
     Index("setu_rejects_by_part", "part", "number"),
     Index("setu_rejects_by_run", "run_id", "status", "id"),
     Index("setu_rejects_by_pipeline", "pipeline", "status", "id"),

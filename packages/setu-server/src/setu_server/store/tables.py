@@ -205,3 +205,32 @@ trials = Table(
     Column("report", JSON),
     Column("decided_at", Text),
 )
+
+lag = Table(
+    "setu_lag",
+    metadata,
+    Column("pipeline", Text, primary_key=True),
+    Column("at", BigInteger, primary_key=True),
+    Column("seconds", Double),
+    Column("retained_bytes", BigInteger),
+)
+
+uploads = Table(
+    "setu_uploads",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("location", Text),
+    Column("size", BigInteger),
+    Column("sha256", Text),
+    Column("uploaded_by", Text),
+    Column("uploaded_at", Text),
+)
+
+differences = Table(
+    "setu_differences",
+    metadata,
+    Column("verification", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("stream", Text),
+    Column("sample", JSON),
+)

@@ -29,6 +29,32 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.Text()),
         sa.PrimaryKeyConstraint("digest"),
     )
+    op.create_table(
+        "setu_lag",
+        sa.Column("pipeline", sa.Text(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("seconds", sa.Double()),
+        sa.Column("retained_bytes", sa.BigInteger()),
+        sa.PrimaryKeyConstraint("pipeline", "at"),
+    )
+    op.create_table(
+        "setu_uploads",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("location", sa.Text()),
+        sa.Column("size", sa.BigInteger()),
+        sa.Column("sha256", sa.Text()),
+        sa.Column("uploaded_by", sa.Text()),
+        sa.Column("uploaded_at", sa.Text()),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "setu_differences",
+        sa.Column("verification", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("stream", sa.Text()),
+        sa.Column("sample", sa.JSON()),
+        sa.PrimaryKeyConstraint("verification", "number"),
+    )
     op.add_column("setu_notifiers", sa.Column("sealed", sa.Text()))
     store = op.get_bind()
     masking = "SELECT name FROM setu_pipeline_versions WHERE text LIKE '%sensitive%'"
