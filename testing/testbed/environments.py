@@ -1,4 +1,4 @@
-"""Servers that are Python packages, each run from a virtual environment of its own."""
+"""Servers and peers that are Python packages, each run from a virtual environment of its own."""
 
 import fcntl
 import os

@@ -14,6 +14,7 @@ import pytest
 from testbed.rented import Rented, module_for
 
 if TYPE_CHECKING:
+    from testbed.lakes import SecondReader
     from testbed.s3 import Bucket
 
 NewDatabase = Callable[[], str]
@@ -144,6 +145,17 @@ def s3_bucket(s3_server: str, monkeypatch: pytest.MonkeyPatch) -> Iterator["Buck
         for name, value in bucket.environment.items():
             monkeypatch.setenv(name, value)
         yield bucket
+
+
+@pytest.fixture(scope="session")
+def rest_catalog(s3_server: str) -> str:
+    return str(import_module("testbed.s3").catalog(s3_server))
+
+
+@pytest.fixture(scope="session")
+def second_reader() -> Iterator["SecondReader"]:
+    with closing(import_module("testbed.lakes").SecondReader()) as reader:
+        yield reader
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
-"""An S3 service, played by SeaweedFS."""
+"""An S3 service and an Iceberg REST catalog, played by SeaweedFS."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from urllib.parse import unquote, urlsplit
+from urllib.error import HTTPError
+from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.request import Request, urlopen
 
 from pyarrow.fs import FileSelector, S3FileSystem
 
@@ -74,17 +76,18 @@ def serve() -> Iterator[Server]:
         config = server.write_file(folder / "s3.json", json.dumps({"identities": [identity]}))
         services = ("s3", "master", "volume", "filer")
         flags = [f"-{service}.port{kind}" for service in services for kind in ("", ".grpc")]
+        flags.append("-s3.port.iceberg")
         ports = server.free_ports(len(flags))
         command = [
             *(str(programs("seaweedfs") / "weed"), "server", "-s3", f"-dir={folder}"),
             *(f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false", "-master.peers=none"),
             *(f"{flag}={port}" for flag, port in zip(flags, ports, strict=True)),
-            *("-s3.port.iceberg=0", f"-s3.config={config}"),
+            f"-s3.config={config}",
             *(f"-s3.localSocket={folder}/s3.sock", f"-filer.localSocket={folder}/filer.sock"),
             # Every bucket takes volumes of its own.
             *("-master.volumeSizeLimitMB=256", "-volume.max=2000", "-volume.minFreeSpace=100MiB"),
         ]
-        url = f"http://testbed:{PASSWORD}@{HOST}:{ports[0]}"
+        url = f"http://testbed:{PASSWORD}@{HOST}:{ports[0]}?catalog_port={ports[-1]}"
         with Server(url, folder, command, _probe) as running:
             yield running
 
@@ -104,6 +107,33 @@ def bucket(url: str) -> Iterator[Bucket]:
         yield made
     finally:
         made.filesystem().delete_dir(made.name)
+
+
+def catalog(url: str) -> str:
+    """The address of the server's Iceberg REST catalog, which asks for no login.
+
+    All its users share it, so take a bucket's name as the namespace. It can lose one of two
+    commits to a table that arrive at the same moment, though it acknowledges both.
+    """
+    from botocore.auth import SigV4Auth  # slow to import
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
+    parts = urlsplit(url)
+    [port] = parse_qs(parts.query)["catalog_port"]
+    # It keeps its own records in a table bucket of this name.
+    body = json.dumps({"name": "warehouse"}).encode()
+    address = f"{parts.scheme}://{parts.hostname}:{parts.port}/buckets"
+    request = AWSRequest("PUT", address, {"Content-Type": "application/json"}, body)
+    keys = Credentials(unquote(parts.username or ""), unquote(parts.password or ""))
+    SigV4Auth(keys, "s3tables", Bucket.region).add_auth(request)
+    try:
+        urlopen(Request(address, body, dict(request.headers), method="PUT")).close()
+    except HTTPError as error:
+        error.close()
+        if error.code != 409:
+            raise
+    return f"{parts.scheme}://{parts.hostname}:{port}"
 
 
 def _probe(url: str) -> None:
