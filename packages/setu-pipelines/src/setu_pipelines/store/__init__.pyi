@@ -21,6 +21,7 @@ from .migrations.rows import scrubbed as scrubbed
 from .pages import Page as Page
 from .pages import having as having
 from .pages import newest_first as newest_first
+from .pages import serial as serial
 from .pipelines import ConflictError as ConflictError
 from .rejects import Reject as Reject
 from .resumption import require_no_repeat as require_no_repeat

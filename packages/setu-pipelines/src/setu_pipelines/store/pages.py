@@ -46,8 +46,28 @@ def newest_first(
     item: Callable[..., T],
     limit: int,
     after: str | None,
+    search: str | None = None,
+    sort: str | None = None,
 ) -> Page[T]:
-    """`order` is a serial id, or a time and a name. `item` takes a row's columns by name."""
+    """`order` is a serial id, or a time and a name. `item` takes a row's columns by name.
+
+    Each word of `search` must be in some text column. `sort` names a column, after a `-` for
+    falling order; a mark is then the count of the items before the page.
+    """
+    columns = {c.name: c for c in query.selected_columns if not isinstance(c.type, sa.JSON)}
+    texts = [each for each in columns.values() if isinstance(each.type, sa.Text)]
+    for word in (search or "").split():
+        query = query.where(sa.or_(*(each.icontains(word, autoescape=True) for each in texts)))
+    if sort:
+        if (name := sort.removeprefix("-")) not in columns:
+            raise setu.ConfigError(
+                f"there is no {name!r} to sort by; {setu.suggest(name, columns)}"
+            )
+        first = columns[name].asc() if name == sort else columns[name].desc()
+        query = query.order_by(first.nulls_last(), *(each.desc() for each in order))
+        passed = serial(after or "0")
+        found = [item(**row) for row in database.rows(query.offset(passed).limit(limit + 1))]
+        return Page.of(found, limit, lambda _: str(passed + limit))
     if after and len(order) == 1:
         query = query.where(order[0] < serial(after))
     elif after:

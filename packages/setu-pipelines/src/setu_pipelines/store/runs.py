@@ -190,13 +190,16 @@ def list_runs(
     status: str | Sequence[str] | None = None,
     limit: int = 50,
     after: str | None = None,
+    search: str | None = None,
+    sort: str | None = None,
 ) -> Page[Run]:
     """Newest first."""
     refresh_runs(database)
     query = sa.select(*BRIEF).where(*having(runs, pipeline=pipeline))
     if status:
         query = query.where(runs.c.status.in_([status] if isinstance(status, str) else status))
-    return newest_first(database, query, (runs.c.started_at, runs.c.run_id), Run, limit, after)
+    order = runs.c.started_at, runs.c.run_id
+    return newest_first(database, query, order, Run, limit, after, search, sort)
 
 
 def list_states(database: Database) -> list[dict[str, Any]]:

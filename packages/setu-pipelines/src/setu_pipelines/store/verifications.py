@@ -36,13 +36,21 @@ def save_verifications(database: Database, *results: Mapping[str, Any]) -> None:
 
 
 def list_verifications(
-    database: Database, *, pipeline: str | None = None, limit: int = 50, after: str | None = None
+    database: Database,
+    *,
+    pipeline: str | None = None,
+    limit: int = 50,
+    after: str | None = None,
+    search: str | None = None,
+    sort: str | None = None,
 ) -> Page[dict[str, Any]]:
     """Newest first, without their `streams`."""
     save_verifications(database)
-    query = sa.select(verifications.c.totals, *_ORDER)
+    query = sa.select(verifications.c.totals, *_ORDER, *verifications.c["pipeline", "status"])
     query = query.where(*having(verifications, pipeline=pipeline))
-    return newest_first(database, query, _ORDER, lambda totals, **_: totals, limit, after)
+    return newest_first(
+        database, query, _ORDER, lambda totals, **_: totals, limit, after, search, sort
+    )
 
 
 def get_verification(database: Database, id: str) -> dict[str, Any]:

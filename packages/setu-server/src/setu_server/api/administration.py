@@ -13,7 +13,7 @@ from setu_server.access import agent_tokens as agents
 from setu_server.access import allowlists, tokens
 from setu_server.access.allowlists import Allowance
 from setu_server.access.tokens import Role, Token
-from setu_server.api.dependencies import Admin, Body, Paging, Viewer
+from setu_server.api.dependencies import Admin, Body, Browsing, Viewer
 from setu_server.api.errors import refused_as
 from setu_server.store import audit
 
@@ -53,7 +53,7 @@ def get_me(caller: Viewer) -> Me:
 
 
 @router.get("/tokens")
-def list_tokens(caller: Admin, paging: Paging) -> Page[Token]:
+def list_tokens(caller: Admin, paging: Browsing) -> Page[Token]:
     return paging.of(tokens.list_tokens(caller.database), lambda each: each.name)
 
 
@@ -72,7 +72,7 @@ def revoke_token(caller: Admin, name: str) -> None:
 
 
 @router.get("/allowed")
-def list_allowed(caller: Viewer, paging: Paging) -> Page[Allowance]:
+def list_allowed(caller: Viewer, paging: Browsing) -> Page[Allowance]:
     """The paths and variables that pipelines may use through the server."""
     return paging.of(
         allowlists.list_allowed(caller.workspace.store), lambda e: f"{e.kind} {e.value}"
@@ -91,7 +91,7 @@ def disallow(caller: Admin, kind: allowlists.Kind, value: str) -> None:
 
 
 @router.get("/agents")
-def list_agents(caller: Viewer, paging: Paging) -> Page[agents.Agent]:
+def list_agents(caller: Viewer, paging: Browsing) -> Page[agents.Agent]:
     return paging.of(agents.list_agents(caller.database), lambda each: each.name)
 
 
@@ -110,7 +110,7 @@ def revoke_agent(caller: Admin, name: str) -> None:
 @router.get("/audit")
 def list_audit(
     caller: Admin,
-    paging: Paging,
+    paging: Browsing,
     subject: str | None = None,
     actor: str | None = None,
     action: str | None = None,

@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from setu_pipelines.store import Page
-from setu_server.api.dependencies import Operator, Paging, Reason, Viewer
+from setu_server.api.dependencies import Browsing, Operator, Reason, Viewer
 from setu_server.api.errors import refused_as
 from setu_server.governance.metrics.prometheus import CONTENT_TYPE, render_metrics
 from setu_server.store import alerts
@@ -20,7 +20,7 @@ metrics = APIRouter(tags=["alerts"])
 @router.get("/alerts")
 def list_alerts(
     caller: Viewer,
-    paging: Paging,
+    paging: Browsing,
     pipeline: str | None = None,
     status: Literal["open", "acknowledged", "resolved"] | None = None,
 ) -> Page[alerts.Alert]:

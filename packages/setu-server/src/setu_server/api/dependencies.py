@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Query, Request, Security
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
+import setu
 from setu_pipelines import Pipeline, Workspace
-from setu_pipelines.store import Database, Page
+from setu_pipelines.store import Database, Page, serial
 from setu_server.access.tokens import Role, Token
 from setu_server.api.errors import refused_as
 from setu_server.governance.policies.permissions import check_actor
@@ -68,7 +70,55 @@ class _Paging:
         return Page.of(sorted(later, key=mark), self.limit, mark)
 
 
+@dataclass(frozen=True)
+class _Browsing(_Paging):
+    search: Annotated[
+        str | None, Query(max_length=200, description="Words that an item must all hold.")
+    ] = None
+    sort: Annotated[
+        str | None, Query(description="A field to order by; after a `-`, in falling order.")
+    ] = None
+
+    def of(self, items: Iterable[T], mark: Callable[[T], str]) -> Page[T]:
+        if words := (self.search or "").casefold().split():
+            texts = ((each, " ".join(_texts(each)).casefold()) for each in items)
+            items = (each for each, text in texts if all(word in text for word in words))
+        if not self.sort:
+            return super().of(items, mark)
+        name, passed = self.sort.removeprefix("-"), serial(self.after or "0")
+        keyed = [(_sort_key(each, name), each) for each in sorted(items, key=mark)]
+        known = [pair for pair in keyed if pair[0] is not None]
+        known.sort(key=itemgetter(0), reverse=name != self.sort)
+        found = [each for _, each in known] + [each for key, each in keyed if key is None]
+        return Page.of(found[passed:], self.limit, lambda _: str(passed + self.limit))
+
+
+def _fields(item: Any) -> Mapping[str, Any]:
+    return item if isinstance(item, Mapping) else getattr(item, "__dict__", {})
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    else:
+        for each in value if isinstance(value, list | tuple) else _fields(value).values():
+            yield from _texts(each)
+
+
+def _sort_key(value: Any, path: str) -> tuple[bool, str | float] | None:
+    """`path` has a dot before each inner field."""
+    for name in path.split("."):
+        if value is not None and name not in (fields := _fields(value)):
+            raise setu.ConfigError(f"there is no {name!r} to sort by; {setu.suggest(name, fields)}")
+        value = None if value is None else fields[name]
+    if isinstance(value, int | float):
+        return False, value
+    return None if value is None else (True, " ".join(_texts(value)).casefold())
+
+
 Paging = Annotated[_Paging, Depends()]
+Browsing = Annotated[_Browsing, Depends()]
+"""Paging with a filter and a sort. `of` looks in every field, so give it only what is shown."""
 
 
 class Body(BaseModel):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from setu_pipelines.store import FINISHED, Page, Run, runs
 from setu_server.api import documents
-from setu_server.api.dependencies import Caller, Operator, Paging, Reason, Viewer, WithReason
+from setu_server.api.dependencies import Browsing, Caller, Operator, Reason, Viewer, WithReason
 from setu_server.store import jobs
 from setu_server.store.jobs import Job
 from setu_server.store.tables import OPEN
@@ -51,7 +51,7 @@ def start_run(caller: Operator, name: str, start: RunOptions | None = None) -> R
 
 @router.get("/runs")
 def list_runs(
-    caller: Viewer, paging: Paging, pipeline: str | None = None, status: str | None = None
+    caller: Viewer, paging: Browsing, pipeline: str | None = None, status: str | None = None
 ) -> Page[Run]:
     """Those that have started, newest first, without their `streams` and `recipe`."""
     return runs.list_runs(caller.database, pipeline=pipeline, status=status, **vars(paging))
@@ -60,7 +60,7 @@ def list_runs(
 @router.get("/jobs")
 def list_jobs(
     caller: Viewer,
-    paging: Paging,
+    paging: Browsing,
     pipeline: str | None = None,
     status: str | None = None,
     kind: str | None = None,

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from setu_pipelines.store import Page
 from setu_server.api import documents
-from setu_server.api.dependencies import Caller, Operator, Paging, Reason, Viewer, WithReason
+from setu_server.api.dependencies import Browsing, Caller, Operator, Reason, Viewer, WithReason
 from setu_server.api.errors import refused_as
 from setu_server.scheduler import schedules
 from setu_server.scheduler.schedules import Schedule
@@ -28,8 +28,9 @@ class Backfill(WithReason):
 
 
 @router.get("/schedules")
-def list_schedules(caller: Viewer, paging: Paging, pipeline: str | None = None) -> Page[Schedule]:
-    return schedules.list_schedules(caller.workspace, pipeline=pipeline, **vars(paging))
+def list_schedules(caller: Viewer, paging: Browsing, pipeline: str | None = None) -> Page[Schedule]:
+    found = schedules.list_schedules(caller.workspace, pipeline=pipeline, limit=10**9)
+    return paging.of(found.items, lambda each: each.pipeline)
 
 
 @router.post("/schedules/{name}/pause")
@@ -56,7 +57,7 @@ def start_backfill(caller: Operator, name: str, backfill: Backfill) -> Job:
 
 
 @router.get("/backfills")
-def list_backfills(caller: Viewer, paging: Paging, pipeline: str | None = None) -> Page[Job]:
+def list_backfills(caller: Viewer, paging: Browsing, pipeline: str | None = None) -> Page[Job]:
     return list_jobs(caller.database, kind="backfill", pipeline=pipeline, **vars(paging))
 
 

@@ -9,7 +9,7 @@ from setu_pipelines import VerifyRequest, verify_pipeline
 from setu_pipelines.host import StreamResult, with_last_params
 from setu_pipelines.store import Page, verifications
 from setu_server.api import documents
-from setu_server.api.dependencies import Operator, Paging, Viewer, WithReason
+from setu_server.api.dependencies import Browsing, Operator, Viewer, WithReason
 from setu_server.api.errors import refused_as
 from setu_server.api.redaction import visible_verification
 
@@ -64,7 +64,7 @@ def verify(caller: Operator, name: str, wanted: VerifyOptions | None = None) -> 
 
 @router.get("/verifications")
 def list_verifications(
-    caller: Viewer, paging: Paging, pipeline: str | None = None
+    caller: Viewer, paging: Browsing, pipeline: str | None = None
 ) -> Page[Verification]:
     """Newest first."""
     page = verifications.list_verifications(caller.database, pipeline=pipeline, **vars(paging))

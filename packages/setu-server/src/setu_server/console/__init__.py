@@ -49,7 +49,8 @@ def mount_console(app: FastAPI) -> None:
         each.register(app)
     nicegui.app.add_static_files("/static", _STATIC, max_cache_age=0)
     ui.add_head_html('<link rel="stylesheet" href="/static/console.css">', shared=True)
-    ui.add_head_html('<script type="module" src="/static/keys.js"></script>', shared=True)
+    for script in "keys", "times":
+        ui.add_head_html(f'<script type="module" src="/static/{script}.js"></script>', shared=True)
     ui.run_with(
         app,
         root=layout.not_found(app),

@@ -28,6 +28,10 @@ _SWITCH_THEME = """() => {
     Quasar.Dark.toggle();
     document.cookie = `setu_dark=${Quasar.Dark.isActive}; path=/; max-age=31536000; samesite=lax`;
 }"""
+_SWITCH_MENU = """() => {
+    const menu = document.querySelector("nav .menu");
+    menu.ariaExpanded = menu.ariaExpanded !== "true";
+}"""
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Page:
         with box("shell"):
             with box("side"):
                 _navigation(api, self.section)
-            main = box("stack")
+            main = box("stack", "main")
         with main:
             box(tag="a").props("name=content tabindex=-1").style("position: absolute")
             try:
@@ -84,6 +88,8 @@ def not_found(app: FastAPI) -> Callable[[Request], Awaitable[Response | None]]:
 def _navigation(api: ApiClient, section: str) -> None:
     with box(tag="nav"):
         text("Setu", "brand")
+        menu = icon_button("menu", "Menu").classes("menu").props("aria-expanded=false")
+        menu.on("click", js_handler=_SWITCH_MENU)
         for name, path, icon, role in _SECTIONS:
             if api.may(role):
                 with ui.link(target=path).props("aria-current=page" * (name == section)):

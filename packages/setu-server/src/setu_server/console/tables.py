@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from nicegui import ui
 
 from setu_server.console.client import ApiClient, Json, url_path
-from setu_server.console.widgets import box, button, text
+from setu_server.console.widgets import box, button, empty, keep_fresh, text, with_error_notice
 
 Columns = Mapping[str, Callable[[Any], object]]
 """By title, what draws a cell or returns its text or number. A leading > aligns to the right."""
@@ -18,17 +19,30 @@ _MOST_COLUMNS, _MOST_CHARACTERS = 60, 500
 
 
 def table(items: Sequence[Any], columns: Columns, look: str = "") -> None:
-    with box(f"scroll {look}"), box(tag="table"):
-        with box(tag="thead"), box(tag="tr"):
+    _table(items, columns, look, text)
+
+
+def _table(
+    items: Sequence[Any], columns: Columns, look: str, head: Callable[[str], object]
+) -> list[ui.element]:
+    """Gives the rows. On a phone, each but those of `data` is a block of labelled values."""
+    with box(f"scroll {look}"), box(tag="table").props("role=table"):
+        with box(tag="thead"), box(tag="tr").props("role=row"):
             for title in columns:
-                text(title.removeprefix(">"), "number" * title.startswith(">"), "th")
+                with box("number" * title.startswith(">"), "th").props("role=columnheader"):
+                    head(title.removeprefix(">"))
         with box(tag="tbody"):
-            for item in items:
-                with box(tag="tr"):
-                    for title, draw in columns.items():
-                        with text("", "number" * title.startswith(">"), "td") as cell:
-                            if isinstance(value := draw(item), str | int):
-                                cell.text = f"{value:,}" if isinstance(value, int) else value
+            return [_fill(box(tag="tr").props("role=row"), item, columns) for item in items]
+
+
+def _fill(row: ui.element, item: Any, columns: Columns) -> ui.element:
+    with row.clear():
+        for title, draw in columns.items():
+            with text("", "number" * title.startswith(">"), "td") as cell:
+                cell.props.update({"role": "cell", "data-label": title.removeprefix(">")})
+                if isinstance(value := draw(item), str | int):
+                    cell.text = f"{value:,}" if isinstance(value, int) else value
+    return row
 
 
 def data_table(names: Sequence[str], entries: Sequence[Json]) -> None:
@@ -56,7 +70,11 @@ def data_table(names: Sequence[str], entries: Sequence[Json]) -> None:
 
 
 class Listing:
-    """One page of a list at a time. Await `load` to draw it."""
+    """One page of a list at a time. Await `load` to draw it.
+
+    `sort` has, by a column's title, the field that orders it. With it the list also gets a filter,
+    and its route must take `Browsing`. A `live` list follows the server by itself.
+    """
 
     def __init__(
         self,
@@ -64,39 +82,87 @@ class Listing:
         path: str,
         columns: Columns | Callable[[list[Json]], None],
         nothing: Callable[[], object],
+        *,
+        sort: Mapping[str, str] | None = None,
+        live: bool = False,
         **query: Any,
     ) -> None:
         self._api, self._path, self._columns, self._nothing = api, path, columns, nothing
-        self._query = query
+        self._query, self._sort = query, sort or {}
         self._marks: list[str | None] = [None]
+        self._rows: list[ui.element] = []
+        self._next: str | None = None
+        if live:
+            keep_fresh(partial(self.load, only_changes=True))
+        self._filter = None if sort is None else self._filter_box()
         self._place = box("stack")
         self.items: list[Json] = []
+
+    def _filter_box(self) -> ui.input:
+        made = ui.input(placeholder="Filter (press /)").classes("search")
+        made.props("outlined dense clearable debounce=200 type=search aria-label=Filter")
+        with made.add_slot("prepend"):
+            ui.icon("o_search", size="18px")
+        return made.on_value_change(with_error_notice(lambda: self.search(search=made.value)))
 
     async def search(self, **query: Any) -> None:
         self._query, self._marks = self._query | query, [None]
         await self.load()
 
-    async def load(self) -> None:
-        asked = self._query
-        page = await self._api.get(self._path, **asked, limit=_PAGE, after=self._marks[-1])
-        if asked is not self._query:  # a later search has overtaken this one
+    async def load(self, *, only_changes: bool = False) -> None:
+        """With `only_changes` a row that is as it was stays, so that no click on it is lost."""
+        asked = self._query, self._marks
+        page = await self._api.get(self._path, **asked[0], limit=_PAGE, after=asked[1][-1])
+        if asked != (self._query, self._marks) or self._place.is_deleted:  # it was overtaken
             return
-        self.items = page["items"]
-        self._place.clear()
-        with self._place:
-            if not self.items:
+        if not page["items"] and self._marks[1:]:
+            await self._turn(self._marks[:-1])
+            return
+        before, had_more = self.items, bool(self._next)
+        self.items, self._next = page["items"], page["next"]
+        if not only_changes or (len(before), had_more) != (len(self.items), bool(self._next)):
+            self._draw()
+        elif not callable(self._columns):
+            for row, old, new in zip(self._rows, before, self.items, strict=True):
+                if old != new:
+                    _fill(row, new, self._columns)
+        elif before != self.items:
+            self._draw()
+
+    def _draw(self) -> None:
+        if self._filter:
+            self._filter.set_visibility(bool(self.items or self._filter.value))
+        self._rows = []
+        with self._place.clear():
+            if not self.items and self._query.get("search"):
+                empty("search", "Nothing matches", "Try fewer or shorter words.")
+            elif not self.items:
                 self._nothing()
             elif callable(self._columns):
                 self._columns(self.items)
             else:
-                table(self.items, self._columns)
-            if page["next"] or self._marks[1:]:
+                self._rows = _table(self.items, self._columns, "", self._head)
+            if self._next or self._marks[1:]:
                 with box("line"):
                     text(f"Page {len(self._marks)}", "muted small grow")
                     back = button("Previous", lambda: self._turn(self._marks[:-1]))
                     back.set_enabled(len(self._marks) > 1)
-                    on = button("Next", lambda: self._turn([*self._marks, page["next"]]))
-                    on.set_enabled(bool(page["next"]))
+                    on = button("Next", lambda: self._turn([*self._marks, self._next]))
+                    on.set_enabled(bool(self._next))
+
+    def _head(self, title: str) -> None:
+        """Each press gives the next of rising order, falling order and the list's own."""
+        if not (field := self._sort.get(title)):
+            text(title)
+            return
+        now = self._query.get("sort")
+        if way := {field: "ascending", f"-{field}": "descending"}.get(now or ""):
+            ui.context.slot.parent.props["aria-sort"] = way
+        then = {field: f"-{field}", f"-{field}": None}.get(now or "", field)
+        made = text(title, "sort", "button").on(
+            "click", with_error_notice(partial(self.search, sort=then))
+        )
+        made.props["aria-label"] = f"Sort by {title}"
 
     async def _turn(self, marks: list[str | None]) -> None:
         self._marks = marks

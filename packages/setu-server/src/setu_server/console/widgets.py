@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,9 @@ _TONES = {
     **dict.fromkeys(("succeeded", "equal", "repaired", "active", "resolved"), "good"),
     **dict.fromkeys(("failed", "interrupted", "different", "tripped", "broken", "open"), "bad"),
     **dict.fromkeys(("cancelled", "cancelling", "paused", "acknowledged"), "warn"),
-    **dict.fromkeys(("partial", "changing"), "warn"),
+    **dict.fromkeys(("partial", "changing", "retrying", "attention"), "warn"),
+    **dict.fromkeys(("healthy", "alive"), "good"),
+    **dict.fromkeys(("failing", "stopped", "silent"), "bad"),
     **dict.fromkeys(("running", "queued"), "busy"),
 }
 
@@ -48,15 +50,11 @@ def duration(seconds: float, precise: int = 1) -> str:
 
 
 def relative_time(stamp: str | None) -> None:
-    """How far from now, with the time itself under the pointer."""
-    if not stamp:
+    """A moment, which the browser writes in its own zone: `Today 14:05`. See `times.js`."""
+    if stamp:
+        box(tag="time").props["datetime"] = datetime.fromisoformat(stamp).isoformat()
+    else:
         text("—", "muted")
-        return
-    then = datetime.fromisoformat(stamp)
-    ahead = (then - datetime.now(UTC)).total_seconds()
-    span = duration(abs(ahead), 0)
-    words = "just now" if -10 < ahead <= 0 else f"in {span}" if ahead > 0 else f"{span} ago"
-    text(words, tag="time").props["title"] = f"{then:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def status(word: str) -> None:
@@ -69,7 +67,7 @@ def note(message: object, tone: str = "bad") -> ui.element:
 
 def heading(title: str, about: str = "", state: str = "") -> ui.element:
     """What is made inside it becomes the page's actions."""
-    with box("line", "header") as made, box("grow"):
+    with box("line", "header") as made, box("title"):
         with box("line"):
             text(title, tag="h1")
             if state:
@@ -122,6 +120,34 @@ def with_error_notice(action: Action) -> Callable[[], Awaitable[None]]:
                     )
 
     return handle
+
+
+def keep_fresh(refresh: Callable[[], Awaitable[object]], seconds: float = 3) -> None:
+    """Call it again and again while this place is on the page. A refusal leaves what is shown."""
+
+    async def quietly() -> None:
+        with suppress(ApiError):
+            await refresh()
+
+    ui.timer(seconds, quietly, immediate=False)
+
+
+async def live(
+    fetch: Callable[[], Awaitable[Any]], draw: Callable[[Any], object], seconds: float = 3
+) -> None:
+    """Draw what is fetched here, now and whenever it has changed."""
+    shown = [object()]
+
+    async def refresh() -> None:
+        if (found := await fetch()) != shown[0] and not place.is_deleted:
+            shown[0] = found
+            place.clear()
+            with place:
+                draw(found)
+
+    keep_fresh(refresh, seconds)
+    place = box("stack")
+    await refresh()
 
 
 def button(label: str, action: Action | None = None, icon: str = "", look: str = "") -> ui.button:

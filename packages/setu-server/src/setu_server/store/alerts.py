@@ -89,10 +89,12 @@ def list_alerts(
     status: str | None = None,
     limit: int = 50,
     after: str | None = None,
+    search: str | None = None,
+    sort: str | None = None,
 ) -> Page[Alert]:
     """Newest first."""
     query = SELECT_ALERTS.where(*having(alerts, pipeline=pipeline, status=status))
-    return newest_first(database, query, (alerts.c.id,), Alert, limit, after)
+    return newest_first(database, query, (alerts.c.id,), Alert, limit, after, search, sort)
 
 
 def get_alert(database: Database, alert_id: int) -> Alert:

@@ -84,7 +84,9 @@ def list_audit(
     action: str | None = None,
     limit: int = 50,
     after: str | None = None,
+    search: str | None = None,
+    sort: str | None = None,
 ) -> Page[Entry]:
     """Newest first."""
     query = audit.select().where(*having(audit, subject=subject, actor=actor, action=action))
-    return newest_first(database, query, (audit.c.id,), Entry, limit, after)
+    return newest_first(database, query, (audit.c.id,), Entry, limit, after, search, sort)

@@ -103,11 +103,14 @@ def list_jobs(
     kind: str | None = None,
     limit: int = 50,
     after: str | None = None,
+    search: str | None = None,
+    sort: str | None = None,
 ) -> Page[Job]:
     """Newest first. Sub-jobs are listed only if their `kind` is asked for."""
     query = jobs.select().where(*having(jobs, pipeline=pipeline, status=status))
     query = query.where(jobs.c.kind == kind if kind else jobs.c.parent.is_(None))
-    return newest_first(database, query, (jobs.c.queued_at, jobs.c.id), Job, limit, after)
+    order = jobs.c.queued_at, jobs.c.id
+    return newest_first(database, query, order, Job, limit, after, search, sort)
 
 
 def cancel_open_jobs(connection: sa.Connection, which: sa.ColumnElement[bool]) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 from nicegui import ui
 
@@ -53,7 +54,7 @@ async def quarantine(api: ApiClient) -> None:
         await Listing(api, "/rejects/counts", columns, _nothing).load()
 
 
-async def rejected_rows(api: ApiClient, **whose: str) -> None:
+async def rejected_rows(api: ApiClient, **whose: Any) -> None:
     async def replay() -> None:
         outcome.clear()
         try:

@@ -30,6 +30,8 @@ _USES = {
     "/tokens": "Sign in with it, or send it to the API as a bearer token.",
     "/agents": "Set SETU_AGENT_TOKEN to it on the agent's machine, and start setu agent there.",
 }
+_SORT = {title: title.lower() for title in ("Name", "Role", "Value", "Kind")}
+_SORT |= {"Made": "created_at", "Last seen": "seen_at"}
 
 
 def _state(each: Json) -> None:
@@ -130,7 +132,8 @@ async def _section(
             button(
                 label, partial(form_dialog, label, "", model.model_json_schema(), "Add", add), "add"
             )
-        listing = Listing(api, path, {**columns, "": end}, lambda: text("None yet.", "muted"))
+        none = partial(text, "None yet.", "muted")
+        listing = Listing(api, path, {**columns, "": end}, none, sort=_SORT)
     await listing.load()
 
 
@@ -165,4 +168,5 @@ async def audit(api: ApiClient) -> None:
     }
     nothing = partial(empty, "history", "Nothing yet", "Every change is recorded here.")
     with card():
-        await Listing(api, "/audit", columns, nothing).load()
+        sort = {"When": "at", "Who": "actor", "Action": "action", "Subject": "subject"}
+        await Listing(api, "/audit", columns, nothing, sort=sort).load()

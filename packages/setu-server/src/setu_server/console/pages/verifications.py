@@ -48,7 +48,8 @@ async def results(api: ApiClient, pipeline: str | None = None) -> None:
     columns = _COLUMNS if pipeline else {"Pipeline": pipeline_link, **_COLUMNS}
     nothing = partial(empty, "verified", "Nothing verified yet", about)
     with card():
-        await Listing(api, "/verifications", columns, nothing, pipeline=pipeline).load()
+        sort = {"Pipeline": "pipeline", "Result": "status", "When": "started_at"}
+        await Listing(api, "/verifications", columns, nothing, sort=sort, pipeline=pipeline).load()
 
 
 async def verifications(api: ApiClient) -> None:

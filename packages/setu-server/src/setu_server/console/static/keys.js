@@ -14,3 +14,20 @@ addEventListener("keydown", ({ key, target }) => {
     target.closest(".q-dialog")?.querySelector(".submit")?.click();
   }
 });
+
+// A page redraws itself as the server's state moves. The focus then goes to the same control anew.
+const CONTROLS = "a[href], button";
+const describe = (control) =>
+  [control.getAttribute("href"), control.ariaLabel ?? control.textContent].join();
+const rowOf = (control) => control.closest("tr")?.cells[0].textContent;
+let focused = null;
+addEventListener("focusin", ({ target }) => {
+  focused = target.matches(CONTROLS) && { target, name: describe(target), row: rowOf(target) };
+});
+addEventListener("pointerdown", () => (focused = null));
+new MutationObserver(() => {
+  if (!focused || focused.target.isConnected || document.activeElement !== document.body) return;
+  const near = [...document.querySelectorAll(CONTROLS)].filter((c) => rowOf(c) === focused.row);
+  const same = near.find((control) => describe(control) === focused.name);
+  (same ?? (focused.row ? near.at(-1) : null))?.focus({ preventScroll: true });
+}).observe(document.body, { childList: true, subtree: true });

@@ -1,0 +1,24 @@
+// Writes each <time> in the browser's own zone, with the seconds and the zone under the pointer.
+const format = (options) => new Intl.DateTimeFormat(undefined, options);
+const clock = format({ hour: "numeric", minute: "2-digit" });
+const whole = format({ dateStyle: "full", timeStyle: "long" });
+const thisYear = format({ day: "numeric", month: "short" });
+const otherYear = format({ day: "numeric", month: "short", year: "numeric" });
+const NEAR = { "-1": "Yesterday", 0: "Today", 1: "Tomorrow" };
+const dayOf = (at) => Date.UTC(at.getFullYear(), at.getMonth(), at.getDate()) / 864e5;
+
+function write() {
+  const now = new Date();
+  for (const time of document.querySelectorAll("time[datetime]")) {
+    const at = new Date(time.dateTime);
+    const date = at.getFullYear() === now.getFullYear() ? thisYear : otherYear;
+    const words = `${NEAR[dayOf(at) - dayOf(now)] ?? `${date.format(at)},`} ${clock.format(at)}`;
+    if (time.textContent !== words) time.textContent = words;
+    time.title = whole.format(at);
+  }
+}
+
+const changes = { childList: true, subtree: true, attributeFilter: ["datetime"] };
+new MutationObserver(write).observe(document.body, changes);
+setInterval(write, 60_000);
+write();
