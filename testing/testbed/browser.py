@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from testbed.programs import AS_ROOT, cache_folder
 
@@ -72,3 +72,21 @@ def console(home: Path, environ: Mapping[str, str] = {}) -> Iterator[str]:
             yield link[0].strip()
         finally:
             server.terminate()
+
+
+def visit(page: Page, path: str) -> None:
+    page.goto(path)
+    page.wait_for_function("window.did_handshake")
+
+
+def press(page: Page, name: str) -> None:
+    page.get_by_role("button", name=name, exact=True).last.click()
+
+
+def choose(page: Page, label: str, option: str) -> None:
+    """From the field's own list: that of the last field may still be fading, with like options."""
+    field = page.get_by_role("combobox", name=label, exact=True).last
+    field.click()
+    expect(field).to_have_attribute("aria-expanded", "true")
+    options = page.locator(f"[id='{field.get_attribute('aria-controls')}']")
+    options.get_by_role("option", name=option, exact=True).click()

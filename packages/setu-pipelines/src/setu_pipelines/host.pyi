@@ -5,6 +5,7 @@ from .api.connections import probe_connection as probe_connection
 from .api.connections import resolve_connection as resolve_connection
 from .api.connections import save_connection as save_connection
 from .api.pipelines import document_schema as document_schema
+from .api.pipelines import local_user as local_user
 from .api.pipelines import pipeline_of_run as pipeline_of_run
 from .api.pipelines import save_pipeline as save_pipeline
 from .api.pipelines import saved_definition as saved_definition

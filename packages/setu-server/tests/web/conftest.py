@@ -2,12 +2,14 @@ import os
 
 import pytest
 from fastapi.testclient import TestClient
+from playwright.sync_api import expect
 
 import setu
 from setu_pipelines import Workspace
 from setu_server.access.tokens import add_token
 from setu_server.api import create_api
 from setu_server.store.audit import Actor
+from testbed.browser import browser, console
 
 
 @pytest.fixture(scope="session")
@@ -62,3 +64,42 @@ def files(workspace):
     folder = workspace.store.folder("files")
     (folder / "people.csv").write_text("id,name\n1,Ada\n2,\n3,Grace\n")
     return folder
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """That of the `setu serve` which a module's browser tests share."""
+    made = tmp_path_factory.mktemp("console")
+    (made / "files").mkdir()
+    return made
+
+
+@pytest.fixture(scope="module")
+def link(home):
+    with console(home) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def context(link):
+    expect.set_options(timeout=45_000)
+    with browser() as chromium:
+        made = chromium.new_context(base_url=link.partition("/signin")[0])
+        made.set_default_timeout(45_000)
+        page = made.new_page()
+        page.goto(link)
+        expect(page.get_by_text("No pipelines yet")).to_be_visible()
+        page.close()
+        yield made
+
+
+@pytest.fixture
+def page(context, link):
+    """Its test fails if a script does, if markup runs, or if anything asks another host."""
+    page, wrong, own = context.new_page(), [], (link.partition("/signin")[0], "data:")
+    page.on("pageerror", lambda error: wrong.append(error))
+    page.on("dialog", lambda d: (d.type == "beforeunload" or wrong.append(d), d.accept()))
+    page.on("request", lambda request: request.url.startswith(own) or wrong.append(request.url))
+    yield page
+    page.close()
+    assert wrong == []

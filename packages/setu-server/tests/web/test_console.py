@@ -12,66 +12,10 @@ from websockets.sync.client import connect
 
 import setu_server.console
 from setu_pipelines.cli import main
-from testbed.browser import browser, console
+from testbed.browser import choose, press, visit
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=45_000)
 pytestmark = pytest.mark.timeout(300)
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    made = tmp_path_factory.mktemp("console")
-    (made / "files").mkdir()
-    return made
-
-
-@pytest.fixture(scope="module")
-def link(home):
-    with console(home) as found:
-        yield found
-
-
-@pytest.fixture(scope="module")
-def context(link):
-    with browser() as chromium:
-        made = chromium.new_context(base_url=link.partition("/signin")[0])
-        made.set_default_timeout(45_000)
-        page = made.new_page()
-        page.goto(link)
-        expect(page.get_by_text("No pipelines yet")).to_be_visible()
-        page.close()
-        yield made
-
-
-@pytest.fixture
-def page(context, link):
-    """Its test fails if a script does, if markup runs, or if anything asks another host."""
-    page, wrong, own = context.new_page(), [], (link.partition("/signin")[0], "data:")
-    page.on("pageerror", lambda error: wrong.append(error))
-    page.on("dialog", lambda d: (d.type == "beforeunload" or wrong.append(d), d.accept()))
-    page.on("request", lambda request: request.url.startswith(own) or wrong.append(request.url))
-    yield page
-    page.close()
-    assert wrong == []
-
-
-def visit(page, path):
-    page.goto(path)
-    page.wait_for_function("window.did_handshake")
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).last.click()
-
-
-def choose(page, label, option):
-    """From the field's own list: that of the last field may still be fading, with like options."""
-    field = page.get_by_role("combobox", name=label, exact=True).last
-    field.click()
-    expect(field).to_have_attribute("aria-expanded", "true")
-    options = page.locator(f"[id='{field.get_attribute('aria-controls')}']")
-    options.get_by_role("option", name=option, exact=True).click()
 
 
 def add_connection(page, name, url):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import re
 from collections.abc import Mapping
@@ -79,8 +80,20 @@ def version_in_force(
     return chosen or definition
 
 
+def local_user() -> str:
+    """Who gave the command."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return f"uid {os.getuid()}"
+
+
 def save_pipeline(
-    workspace: Workspace, definition: Definition, name: str | None = None, base: int | None = None
+    workspace: Workspace,
+    definition: Definition,
+    name: str | None = None,
+    base: int | None = None,
+    author: str | None = None,
 ) -> tuple[str, int, bool]:
     """The name, the latest version, and whether that is new. No secret is saved.
 
@@ -103,7 +116,14 @@ def save_pipeline(
     text = scrub_comments(definition.text) if definition.text else setu.dump_json(definition.data)
     about = pipeline.document.model_dump(include={"description", "category", "enabled", "tags"})
     return name, *stored.pipelines.store_pipeline(
-        workspace.database, name, text, str(definition.folder), about, base, definition.limited
+        workspace.database,
+        name,
+        text,
+        str(definition.folder),
+        about,
+        base,
+        definition.limited,
+        author or local_user(),
     )
 
 

@@ -79,16 +79,16 @@ def show_pipeline(workspace: Workspace, name: str, version: int | None, as_json:
     """Show a saved pipeline's document, versions and latest runs."""
     database = workspace.database
     found = stored.get_version(database, name, version)
-    versions = [(each.version, each.saved_at) for each in stored.list_versions(database, name)]
+    versions = [(v.version, v.saved_at, v.author) for v in stored.list_versions(database, name)]
     runs = list_runs(database, pipeline=name, limit=10).items
     if as_json:
-        history = [{"version": number, "saved_at": at} for number, at in versions]
+        history = [{"version": n, "saved_at": at, "author": by} for n, at, by in versions]
         show_json(vars(found) | {"versions": history, "runs": runs})
         return
     click.echo(found.text.rstrip("\n"))
     if version is None:
         show()
-        show_table(("version", "saved (UTC)"), ((number, at[:19]) for number, at in versions))
+        show_table(("version", "saved (UTC)", "by"), ((n, at[:19], by) for n, at, by in versions))
         if runs:
             show()
             show_runs(runs)

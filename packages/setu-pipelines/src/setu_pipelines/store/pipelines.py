@@ -28,6 +28,8 @@ class Version:
     folder: str
     limited: bool
     saved_at: str
+    author: str | None
+    """The user or token that saved it, where that was recorded."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ def store_pipeline(
     about: Mapping[str, Any],
     base: int | None,
     limited: bool = False,
+    author: str | None = None,
 ) -> tuple[int, bool]:
     """The latest version, and whether it is new. `base` is 0 for a new pipeline."""
     with database.lock(f"pipeline {name}", wait=True), database.write() as connection:
@@ -74,7 +77,9 @@ def store_pipeline(
         }
         columns = {key: value for key, value in about.items() if key != "tags"}
         connection.execute(
-            versions.insert().values(**head, text=text, folder=folder, limited=limited)
+            versions.insert().values(
+                **head, text=text, folder=folder, limited=limited, author=author
+            )
         )
         connection.execute(database.upsert(pipelines, head | columns))
         connection.execute(tags.delete().where(tags.c.name == name))

@@ -157,6 +157,7 @@ versions = Table(
     Column("folder", Text),
     Column("limited", Boolean),
     Column("saved_at", Text),
+    Column("author", Text),
 )
 
 connections = Table(

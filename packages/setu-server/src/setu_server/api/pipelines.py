@@ -84,7 +84,9 @@ def save_pipeline(caller: Operator, name: str, edit: Edit) -> PipelineDetail:
     definition = documents.draft_definition(caller, edit.text, name)
     if not caller.token.has("admin"):
         caller.permitted(build(caller.workspace, definition))
-    _, version, is_new = host.save_pipeline(caller.workspace, definition, name, edit.base)
+    _, version, is_new = host.save_pipeline(
+        caller.workspace, definition, name, edit.base, caller.token.name
+    )
     if is_new:
         caller.record("pipeline.save", name, edit.reason, version=version)
     return get_pipeline(caller, name)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 import setu
+from setu_pipelines.host import local_user
 from setu_pipelines.store import Database, Page, having, newest_first, timestamp
 from setu_server.store.tables import audit
 
@@ -25,10 +24,7 @@ class Actor:
 
     @classmethod
     def local(cls) -> Actor:
-        try:
-            return cls(getpass.getuser())
-        except (KeyError, OSError):  # a container's user often has no name
-            return cls(f"uid {os.getuid()}")
+        return cls(local_user())
 
 
 SCHEDULER = Actor("scheduler")

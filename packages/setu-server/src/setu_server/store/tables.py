@@ -140,6 +140,16 @@ links = Table(
     Column("expires_at", Text),
 )
 
+drafts = Table(
+    "setu_drafts",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("pipeline", Text),
+    Column("sealed", Text),
+    Column("saved_at", Text),
+)
+
 allowed = Table(
     "setu_allowed",
     metadata,

@@ -23,6 +23,15 @@ def upgrade() -> None:
     )
     op.create_index("setu_staging_by_job", "setu_staging", ["job"])
     op.create_table(
+        "setu_drafts",
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("pipeline", sa.Text()),
+        sa.Column("sealed", sa.Text()),
+        sa.Column("saved_at", sa.Text()),
+        sa.PrimaryKeyConstraint("owner", "id"),
+    )
+    op.create_table(
         "setu_links",
         sa.Column("digest", sa.Text(), nullable=False),
         sa.Column("token", sa.Text()),

@@ -24,6 +24,7 @@ def upgrade() -> None:
     op.add_column("setu_pipeline_versions", sa.Column("sealed", sa.Text()))
     op.add_column("setu_rejects_kept", sa.Column("origin", sa.Text()))
     op.create_index("setu_rejects_by_origin", "setu_rejects_kept", ["origin"])
+    op.add_column("setu_pipeline_versions", sa.Column("author", sa.Text()))
     op.execute("UPDATE setu_connections SET limited = sealed IS NOT NULL")
     store, given = op.get_bind(), context.config.attributes
     given["erased"] = any(
