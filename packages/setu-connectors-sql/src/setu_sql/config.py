@@ -283,18 +283,40 @@ class SqlserverSinkConfig(SchemaSinkConfig, SqlserverConfig):
     pass
 
 
-class SqliteConfig(setu.Config):
-    path: setu.Location = Field(description="The file, as a path or as sqlite:///file.db.")
+def _path_validator(scheme: str, example: str) -> Any:
+    """The path identifies the database in saved state, so it is made canonical."""
 
-    @field_validator("path")
-    @classmethod
-    def _absolute(cls, path: str) -> str:
-        """The path identifies the database in saved state, so it is made canonical."""
-        if url := re.match(r"(?is)sqlite(?:\+\w+)?:///?(.*)", path):
+    def absolute(path: str) -> str:
+        if url := re.match(rf"(?is){scheme}(?:\+\w+)?:///?(.*)", path):
             path = url[1]
         if path in ("", ":memory:"):
-            raise ValueError("name a file, as in sqlite:///shop.db")
+            raise ValueError(f"name a file, as in {example}")
         return os.path.realpath(os.path.expanduser(path))
+
+    return field_validator("path")(absolute)
+
+
+class DuckdbConfig(setu.Config):
+    path: setu.Location = Field(description="The file, as a path or as duckdb:///file.duckdb.")
+    lock_seconds: float = Field(
+        60,
+        ge=0,
+        description="How long each try waits for another process to close the file.",
+    )
+    _path = _path_validator("duckdb", "duckdb:///analytics.duckdb")
+
+
+class DuckdbSourceConfig(SourceConfig, DuckdbConfig):
+    pass
+
+
+class DuckdbSinkConfig(SchemaSinkConfig, DuckdbConfig):
+    pass
+
+
+class SqliteConfig(setu.Config):
+    path: setu.Location = Field(description="The file, as a path or as sqlite:///file.db.")
+    _path = _path_validator("sqlite", "sqlite:///shop.db")
 
 
 class SqliteSourceConfig(SubsetConfig, SourceConfig, SqliteConfig):

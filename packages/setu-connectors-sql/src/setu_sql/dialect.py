@@ -307,6 +307,8 @@ class Dialect:
 
     accepts_text_fallback = False
     """Whether `prepare` takes the text fallback of a column from the same kind of database."""
+    text_fallbacks_of: tuple[str, ...] = ()
+    """The other kinds of database for which it does so too."""
 
     def column_type(self, field: pa.Field) -> str:
         """The type of a new column. Raises ValueError, with the reason, if there is none."""
@@ -350,6 +352,8 @@ class Dialect:
     """
     defers_primary_key = False
     """Whether it has `add_primary_key`. If not, a table is created with its key."""
+    records_keys = False
+    """Whether `add_primary_key` only records the key. The sink then looks for repeats itself."""
     creates_atomically = False
     """Whether `create_table` is all or nothing without a transaction around it."""
 
@@ -460,6 +464,8 @@ class Dialect:
 
     lists_foreign_keys = False
     """Whether `describe_table` fills `Table.foreign_keys`. If not, tables only load in order."""
+    takes_cascades = False
+    """Whether it can follow a source's cascades even if it does not."""
     enforces_foreign_keys = True
     """If false, the sink checks them itself."""
     suspend_foreign_keys: tuple[str, str] | None = None

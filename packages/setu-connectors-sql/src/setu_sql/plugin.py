@@ -22,6 +22,7 @@ _CLICKHOUSE = _database("clickhouse", "ClickHouse", "clickhouses")
 _SNOWFLAKE = _database("snowflake", "Snowflake")
 _ORACLE = _database("oracle", "Oracle")
 _SQLSERVER = _database("sqlserver", "SQL Server", "mssql")
+_DUCKDB = _database("duckdb", "DuckDB") | {"location": "path", "suffixes": (".duckdb", ".ddb")}
 _SQLITE = _database("sqlite", "SQLite")
 _SQLITE |= {"extra": None, "location": "path", "suffixes": (".db", ".sqlite", ".sqlite3")}
 
@@ -99,6 +100,11 @@ def setu_plugins() -> list[setu.PluginSpec]:
         _sink(_ORACLE, config.OracleSinkConfig, "tables with array inserts"),
         _source(_SQLSERVER, config.SqlserverSourceConfig, f"{reads} SQL Server as Arrow."),
         _sink(_SQLSERVER, config.SqlserverSinkConfig, "tables with bulk copy", namespaces=True),
+        _source(_DUCKDB, config.DuckdbSourceConfig, f"{reads} a DuckDB file as Arrow."),
+        replace(
+            _sink(_DUCKDB, config.DuckdbSinkConfig, "Arrow into a DuckDB file", namespaces=True),
+            create="setu_sql.duckdb.sink:DuckdbSink",
+        ),
         _source(_SQLITE, config.SqliteSourceConfig, f"{reads} a SQLite file."),
         _sink(_SQLITE, config.SqliteSinkConfig, "tables in a SQLite file"),
     ]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from setu_sql.schema import Table
+
 
 @dataclass(frozen=True)
 class DataError:
@@ -26,6 +28,8 @@ class Join:
     columns: tuple[str, ...]
     indexed: Literal["table", "source", "neither"] = "table"
     """Which of the two has an index on the key."""
+    target: Table | None = None
+    """The description of `t`, given to `merge`."""
 
     @property
     def on(self) -> str:

@@ -123,6 +123,10 @@ class CheckpointTables:
             stored = {entry: bytes(content) for entry, content in found}
         return updated(stored or {}, self._deferred.get(scope, {}))
 
+    def last_saved(self) -> int:
+        """When any scope was last fenced, in milliseconds."""
+        return int(self._pool.run(f"SELECT MAX(saved_ms) FROM {self._scopes_sql}")[0][0] or 0)
+
     def defer(self, scope: str, entries: Entries) -> None:
         """Store these entries of the sink's own with the scope's next `put`."""
         self._deferred.setdefault(scope, {}).update(entries)

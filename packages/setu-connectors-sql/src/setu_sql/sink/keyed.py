@@ -8,7 +8,7 @@ from typing import Literal
 
 import setu
 from setu_sql.dialect import Dialect
-from setu_sql.schema import Column
+from setu_sql.schema import Column, Table
 from setu_sql.sink.samples.sampler import Change
 from setu_sql.writes import Join
 
@@ -53,6 +53,7 @@ class KeyedStatements:
     """Whether the table has an index on the key."""
     many: bool = True
     """So many rows are incoming that a loop over them for each stored row would never end."""
+    target: Table | None = None
 
     def upsert(self, deletes: bool, merges: bool = True) -> Iterator[str]:
         dialect, join = self.dialect, self._join()
@@ -62,7 +63,7 @@ class KeyedStatements:
         changing = [c for c in self.columns if self._may_differ(c) and c.updatable]
         values = {name: f"s.{name}" for name in self._names(changing)}
         where = f"{self._wins} AND {self._differs(changing)}"
-        if merges and (merge := dialect.merge(join, values, where)):
+        if merges and (merge := dialect.merge(replace(join, target=self.target), values, where)):
             yield merge
             return
         if values:

@@ -236,6 +236,8 @@ class Loader:
         rows, reasons = self._prepared(data, operations, timing)
         rows = self._orphans.refuse(rows, reasons)
         if self._direct:
+            if self._dialect.records_keys:
+                rows = self._row_errors.without_repeats(rows, reasons)
             self._row_errors.write(rows, self._insert, reasons, self._insert_each, inserts=True)
             return reasons
         self._incoming.make()
@@ -327,6 +329,7 @@ class Loader:
             repeats=target.changes or not target.unique,
             indexed=self.table.is_indexed([column.name for column in self._key]),
             many=rows > _FEW,
+            target=self.table,
         )
 
     def _changes(

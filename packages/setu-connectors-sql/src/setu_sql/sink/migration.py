@@ -137,8 +137,11 @@ def _create(session: Session, layout: TargetLayout) -> Table:
         and layout.never_repeats
         and not layout.stages_rows
     )
-    body = session.dialect.definitions(columns, () if later else key)
+    recorded = session.dialect.records_keys
+    body = session.dialect.definitions(columns, () if later or recorded else key)
     session.dialect.create_table(session, layout.name, body, target.scope if later else None)
+    if key and recorded and not later:
+        session.dialect.add_primary_key(session, existing(session, layout.name), key)
     return existing(session, layout.name)
 
 

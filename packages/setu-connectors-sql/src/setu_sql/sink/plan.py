@@ -104,7 +104,7 @@ def _plan(
     if table and not problems:
         gap = difference(dialect, layout.fields, table)
         problems = list(_table_problems(dialect, layout, table, gap, has_rows))
-    kind = dialect.kind
+    kinds = dialect.kind, *dialect.text_fallbacks_of
     ordered = table and not target.stream.key and _order_matters(table, gap)
     # Writers in a keyed mode read each other's sample rows.
     ordered = ordered or (layout.is_keyed and bool(dialect.no_lock_hint))
@@ -116,7 +116,7 @@ def _plan(
         has_staging=has_staging,
         max_writers="one" if dialect.single_writer else "one per target" if ordered else "any",
         accepts_text_fallback=dialect.accepts_text_fallback
-        and any(setu.native_type(field, kind) for field in target.stream.schema),
+        and any(setu.native_type(field, kind) for field in target.stream.schema for kind in kinds),
         missing_columns=tuple(field.name for field in gap.missing),
         text_columns=tuple(name for name, column in gap.matched.items() if is_plain_text(column)),
         column_types={
@@ -128,7 +128,7 @@ def _plan(
         has_other_keys=bool(table and layout.has_other_keys(table)),
         has_opaque_keys=bool(table and table.has_opaque_keys),
         has_other_columns=bool(table and any(not c.computed for c in _unwritten(table, gap))),
-        takes_cascades=dialect.lists_foreign_keys,
+        takes_cascades=dialect.lists_foreign_keys or dialect.takes_cascades,
         problems=tuple(problems),
     )
 

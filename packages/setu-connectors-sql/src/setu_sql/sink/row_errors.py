@@ -113,6 +113,21 @@ class RowErrors:
         reasons.update(refused)
         return without(rows, list(refused))
 
+    def without_repeats(self, rows: pa.RecordBatch, reasons: Reasons) -> pa.RecordBatch:
+        """Refuse the rows whose unique key is taken, before the database has seen them."""
+        table = self._session.rows_of(self._table)
+        for key in self._unique_keys(rows):
+            self._incoming.fill(rows.select([*key, ROW]))
+            query = repeated_keys(self._dialect, table, self._incoming.quoted, key)
+            refused = {row: [_taken(key)] for row, _ in self._session.run(query)}
+            reasons.update(refused)
+            rows = without(rows, list(refused))
+        return rows
+
+    def _unique_keys(self, rows: pa.RecordBatch) -> list[tuple[str, ...]]:
+        names = set(rows.schema.names)
+        return [i.columns for i in self._table.indexes if i.unique and names.issuperset(i.columns)]
+
     def _blame(self, cause: Exception) -> DataError:
         error = self._dialect.data_error(cause, self._table)
         if error is None:
@@ -147,8 +162,7 @@ class RowErrors:
 
         Returns the other rows: first those with a new key, then those that repeat one of them.
         """
-        names, table = set(rows.schema.names), self._session.rows_of(self._table)
-        keys = [i.columns for i in self._table.indexes if i.unique and names.issuperset(i.columns)]
+        keys, table = self._unique_keys(rows), self._session.rows_of(self._table)
         needed = [*dict.fromkeys(name for key in keys for name in key), ROW]
         if not (keys and self.can_stage()):
             return []
@@ -157,16 +171,19 @@ class RowErrors:
         self._session.tune_joins(True)
         taken, later = set[int](), set[int]()
         for key in keys:
-            reason = f"{', '.join(key)}: the target already has a row with this unique key"
             query = repeated_keys(self._dialect, table, self._incoming.quoted, key)
             for row, is_taken in self._session.run(query):
                 if is_taken:
-                    reasons[row].append(reason)
+                    reasons[row].append(_taken(key))
                 (taken if is_taken else later).add(row)
         first = without(rows, list(taken | later))
         if first.num_rows == rows.num_rows or not (taken or first.num_rows):
             return []
         return [first, among(rows, list(later - taken))]
+
+
+def _taken(key: Sequence[str]) -> str:
+    return f"{', '.join(key)}: the target already has a row with this unique key"
 
 
 def without(rows: pa.RecordBatch, gone: Sequence[int]) -> pa.RecordBatch:

@@ -37,6 +37,8 @@ def _like_next(rows: pa.RecordBatch, names: Sequence[str]) -> pa.Array:
     """For each row but the last, whether the next has the same values in these columns."""
 
     def same(array: pa.Array) -> pa.Array:
+        if pa.types.is_nested(array.type) or pa.types.is_interval(array.type):
+            array = setu.to_text(array)
         this, following = array[:-1], array[1:]
         return pc.coalesce(pc.equal(this, following), pc.and_(this.is_null(), following.is_null()))
 

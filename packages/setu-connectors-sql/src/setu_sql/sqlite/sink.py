@@ -20,11 +20,11 @@ import pyarrow.compute as pc
 import setu
 from setu_sql.connection import Connection
 from setu_sql.dialect import Session
+from setu_sql.file_locks import FileLocks
 from setu_sql.locks import Locks
 from setu_sql.schema import Column, Table, TableName, new_mark
 from setu_sql.sqlite import catalog, foreign_keys, types
 from setu_sql.sqlite.connection import SqliteDialect
-from setu_sql.sqlite.locks import FileLocks
 from setu_sql.writes import DataError
 
 _SPARSE_RUN = 256

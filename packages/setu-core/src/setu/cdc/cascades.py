@@ -26,7 +26,7 @@ def _obstacles(key: CascadingKey, child: CopyPlan, parent: CopyPlan | None) -> I
     if child.target.mode != "merge":
         yield f"in {child.target.mode}, only in merge"
     if not child.existing.takes_cascades:
-        yield "in this destination, only in Postgres, MySQL and SQLite"
+        yield "in this destination, only in Postgres, MySQL, SQLite and DuckDB"
     for plan, columns in (child, key.columns), (parent, key.parent_columns):
         for name in columns:
             if plan and not _target_columns(plan, [name]):

@@ -13,7 +13,8 @@ from setu_pipelines.documents.definition import Where
 _DISTRIBUTIONS = {
     "setu-connectors-sql[postgres]": "postgres postgresql",
     "setu-connectors-sql[mysql]": "mysql mariadb",
-    "setu-connectors-sql": "sqlite .db .sqlite oracle sqlserver mssql clickhouse snowflake",
+    "setu-connectors-sql": "sqlite .db .sqlite duckdb .duckdb oracle sqlserver mssql clickhouse "
+    "snowflake",
     "setu-connectors-files": "csv json parquet s3 .csv .tsv .json .jsonl .ndjson .parquet .xlsx",
     "setu-connectors-nosql[mongodb]": "mongodb",
     "setu-connectors-rest": "rest http https",

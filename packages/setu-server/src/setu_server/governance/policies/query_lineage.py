@@ -16,7 +16,8 @@ from sqlglot import exp
 import setu
 
 _DIALECTS = {"sqlserver": "tsql"} | {
-    kind: kind for kind in ("postgres", "mysql", "sqlite", "oracle", "snowflake", "clickhouse")
+    kind: kind
+    for kind in ("postgres", "mysql", "sqlite", "duckdb", "oracle", "snowflake", "clickhouse")
 }
 _RESHAPING = exp.Pivot, exp.Columns, exp.Command, exp.MatchRecognize, exp.Apply
 _CHANGING = "replace", "rename"

@@ -1,4 +1,4 @@
-"""Claims on a SQLite file, which has no server to hold them.
+"""Claims on a database file, which has no server to hold them.
 
 Each run lists its scopes in a hidden file beside the database, and holds one lock for the whole
 list, so that a thousand tables need one file descriptor. The lock ends with the process.
