@@ -52,6 +52,7 @@ from setu.spi.errors import (
     FencedError,
     LostRowsError,
     SetuError,
+    StartOverError,
     TransientError,
     suggest,
 )
@@ -83,6 +84,7 @@ from setu.spi.sink import (
     Written,
 )
 from setu.spi.source import (
+    BookmarkSource,
     Comparison,
     ConstraintDescriber,
     Definer,
@@ -122,6 +124,7 @@ __all__ = [
     "TYPES_COLUMN",
     "AlreadyRunningError",
     "Batch",
+    "BookmarkSource",
     "Boundary",
     "Cascade",
     "CascadeSource",
@@ -199,6 +202,7 @@ __all__ = [
     "SnapshotSource",
     "Source",
     "SourceSpec",
+    "StartOverError",
     "Started",
     "Stats",
     "Step",

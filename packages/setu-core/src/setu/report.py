@@ -57,6 +57,8 @@ class StreamPlan:
     notices: tuple[str, ...]
     new_files: bool = False
     """Whether a run reads only the files that no earlier one has delivered."""
+    incremental: bool = False
+    """Whether a run reads only what is new: by a cursor, by files or by the source's bookmark."""
     last_finished: tuple[str, str] | None = None
     """The id of the run that last finished this stream and when, if the checkpoint still tells."""
 

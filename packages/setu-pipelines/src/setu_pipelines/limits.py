@@ -16,5 +16,8 @@ class Limits(Protocol):
     def check_path(self, location: str, schemes: Sequence[str] = ()) -> None:
         """A file, folder or glob; as a URL, an object store's, `file://` or one of `schemes`."""
 
+    def check_program(self, program: str) -> None:
+        """A name to look up on `PATH`, or a whole path."""
+
     def check_url(self, url: str) -> None:
         """The address of a database or service, which can name files and variables too."""

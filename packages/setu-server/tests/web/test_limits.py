@@ -202,3 +202,28 @@ def test_a_connection_from_the_shell_lends_neither_its_variables_nor_its_address
     reading = {"steps": [{"compute": {"columns": {"x": "'${PW}'"}}}]}
     text = json.dumps({"source": "people.csv", "defaults": reading})
     assert "${PW} has no value" in operator.post("/api/preview", json={"text": text}).text
+
+
+def test_only_a_tap_that_an_admin_has_allowed_is_run(admin, operator, files, private):
+    tap, ran = private / "tap-test", private / "ran"
+    tap.write_text(f"#!/bin/sh\ntouch {ran}\necho '{{\"streams\": []}}'\n")
+    tap.chmod(0o755)
+    for place in (
+        f"singer:{tap}",
+        "singer:sh",
+        "singer:../../tap-test",
+        {"kind": "singer", "url": str(tap)},
+        {"kind": "singer", "tap": str(tap)},
+    ):
+        assert "may not run" in problems(operator, source=place), place
+    assert "may not run" in operator.post("/api/test", json={"connection": f"singer:{tap}"}).text
+    assert not ran.exists()
+    allowance = {"kind": "program", "value": str(tap)}
+    assert operator.post("/api/allowed", json=allowance).status_code == 403
+    assert admin.post("/api/allowed", json=allowance | {"value": f"{files}/tap"}).is_client_error
+    assert admin.post("/api/allowed", json=allowance).is_success
+    operator.post("/api/test", json={"connection": f"singer:{tap}"})
+    assert ran.exists()
+    allowed = {"url": f"singer:{tap}"}
+    assert OUTSIDE in problems(operator, source=allowed | {"config": f"{private}/private.csv"})
+    assert "may not run" in problems(operator, source=allowed | {"tap": "sh"})

@@ -40,7 +40,7 @@ class PositionTests(SourceHarness):
             parts = parts_of(source, setu.ReadRequest(stream=stream, **_SMALL))
         batches = [batch for part in parts for batch in self._read(name, position=part, **_SMALL)]
         gives_positions = any(batch.position is not None for batch in batches)
-        assert gives_positions == ("resume" in self.spec.policies)
+        assert gives_positions == bool({"resume", "bookmarks"} & {*self.spec.policies})
 
     @when(lambda suite: "resume" in suite.spec.policies)
     def test_resuming_from_every_position_gives_the_rows_that_follow(self) -> None:
@@ -54,6 +54,15 @@ class PositionTests(SourceHarness):
                     # Other batch sizes, as when a run is resumed with other settings.
                     rest = self._read(name, position=stored(batch.position), batch_rows=70)
                     assert ids_of(rest) == ids_of(batches[done:]), f"from {batch.position}"
+
+    @when(lambda suite: "bookmarks" in suite.spec.policies)
+    def test_a_read_from_the_last_position_gives_the_new_rows(self) -> None:
+        name = self._seeded(numbered(range(200))).name
+        bookmark = [batch.position for batch in self._read(name) if batch.position][-1]
+        self.seed(numbered(range(230), name=name))
+        found = ids_of(self._read(name, position=stored(bookmark)))
+        assert not set(range(200, 230)) - set(found), "rows after the bookmark are missing"
+        assert len(found) < 230, "the bookmark was ignored"
 
     @when(lambda suite: "cursor" in suite.spec.policies)
     def test_window_is_pushed_down_and_keeps_its_edges_and_nulls(self) -> None:

@@ -54,6 +54,7 @@ class SourceTests(PositionTests, ChangeSourceTests, HashTests, WireTests):
         assert ("cursor" in self.spec.policies) == isinstance(plugin, setu.IncrementalSource)
         assert ("changes" in self.spec.policies) == isinstance(plugin, setu.ChangeSource)
         assert ("hashes" in self.spec.policies) == isinstance(plugin, setu.RangeHasher)
+        assert ("bookmarks" in self.spec.policies) == isinstance(plugin, setu.BookmarkSource)
         assert self.spec.datasets == isinstance(plugin, setu.Definer)
 
     def test_discovery_gives_the_stream_and_its_columns(self) -> None:

@@ -67,11 +67,10 @@ def _moved(plan: CopyPlan, state: State, value: str | None) -> Entries:
     if value is None:
         return entries
     old = state.watermark
-    if plan.new_files:
+    if plan.new_files or plan.bookmarked:
         if value != "keep" or old is None:
-            raise ConfigError(
-                f"{plan.name} has a list of loaded files; --watermark takes only keep"
-            )
+            has = "a list of loaded files" if plan.new_files else "its source's own bookmark"
+            raise ConfigError(f"{plan.name} has {has}; --watermark takes only keep")
         return {WATERMARK: encode(replace(old, identity=plan.existing.identity))}
     cursor = plan.options.cursor or (old and old.column)
     if not cursor:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from setu.execute.progress import CopyProgress
 from setu.execute.protected_keys import stored_protected_keys
 from setu.execute.session import Session
+from setu.incremental.bookmarks import bookmark_entry
 from setu.incremental.watermark import publish
 from setu.plan.model import CopyPlan
 from setu.plan.new_files import published_entries
@@ -145,6 +146,8 @@ def _finished_entries(copy: CopyProgress, state: State, counts: Counter[str]) ->
     entries |= provenance_entry(job, plan, state, has_rows)
     if plan.new_files:
         return entries | state.without_progress() | published_entries(state)
+    if plan.bookmarked:
+        return entries | state.without_progress() | bookmark_entry(job, plan, state.parts[0].start)
     if copy.ledger:
         return entries | publish(copy.ledger, state, counts)
     if target.replace:

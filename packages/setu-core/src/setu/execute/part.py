@@ -54,6 +54,7 @@ class PartRun:
         self._index, self._part = index, part
         self._log = f"{copy.run.load}/{copy.scope}/{index}"
         self._position: Position | None = None
+        self._bookmark = part.start
         self._first_row: pa.RecordBatch | None = None
         self._seen: list[pa.Table] = []
         self._newest, self._protected = NewestRows(), ProtectedKeys(copy.plan)
@@ -143,6 +144,7 @@ class PartRun:
             if not self._counted:
                 self._record(item)
             self._position = item.position if self._copy.resumable else None
+            self._bookmark = item.position or self._bookmark
         return self._session.commit_seconds if self._position else None
 
     def _write_rows(self, load: Load, rows: Rows) -> None:
@@ -181,6 +183,7 @@ class PartRun:
 
     def _checkpoint(self, done: bool) -> tuple[Part, Entries]:
         copy, before, position = self._copy, self._part, self._position
+        position = self._bookmark if done and self._plan.bookmarked else position
         counts = Counter(before.counts) + copy.counters.pending(self)
         where = [position.value, position.version] if position else None
         part = Part(where, done, before.epochs + 1, dict(counts))

@@ -17,8 +17,8 @@ from setu.incremental.ledger import Ledger
 from setu.plan.resume import Start
 from setu.record.model import Batch
 from setu.report import Committed
-from setu.spi.sink import Target, Transactional
-from setu.spi.source import DropSource, ReadRequest
+from setu.spi.sink import KEYED_MODES, Target, Transactional
+from setu.spi.source import BookmarkSource, DropSource, ReadRequest
 from setu.state.records import Entries, Run
 
 
@@ -46,6 +46,9 @@ class CopyProgress:
         # A position holds key values, so a sensitive key must not be stored in one.
         secret_key = self.plan.chain.sensitive & set(self.plan.stream.key)
         self.resumable = self.transactional and not (self.plan.chain.stateful or secret_key)
+        if session.source.capability(BookmarkSource):  # whose rows may come again
+            by_key = self.plan.target.mode in KEYED_MODES and not self.plan.full_refresh
+            self.resumable &= self.plan.bookmarked and by_key
 
     @property
     def target(self) -> Target:

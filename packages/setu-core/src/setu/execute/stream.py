@@ -16,6 +16,7 @@ from setu.execute.finalize import finalize
 from setu.execute.part import PartRun
 from setu.execute.progress import CopyProgress
 from setu.execute.session import Session, Stopped
+from setu.incremental.bookmarks import bookmark_entry, started_over, stored_bookmark
 from setu.incremental.continuity import DiscontinuityError
 from setu.incremental.ledger import Ledger, extreme
 from setu.incremental.window import plan_window
@@ -33,6 +34,7 @@ from setu.spi.errors import (
     FatalError,
     LostRowsError,
     SetuError,
+    StartOverError,
     TransientError,
 )
 from setu.spi.sink import KEYED_MODES, TargetPlan
@@ -133,12 +135,26 @@ class StreamRun:
         except SchemaChange as change:
             self._replan(change.wider)
             return False
+        except StartOverError as error:
+            self._start_over(error)
+            return False
         if not copy.ledger:
             return True
         entries = copy.continuity(copy.ledger).next_pass(copy.state, copy.run, self._session.emit)
         if entries:
             copy.save(entries)
         return not entries
+
+    def _start_over(self, error: StartOverError) -> None:
+        """The position that led to it is kept, so that after a crash it does so again."""
+        copy, job, position = self.copy, self._session.job, self.copy.state.parts[0].start
+        if position is None:
+            raise error
+        self._session.emit(Notice(f"{error.args[0]}, so it is copied again", copy.plan.name))
+        copy.save(copy.state.without_run() | bookmark_entry(job, copy.plan, position))
+        copy.plan, copy.begun, copy.resumable = started_over(job, copy.plan), False, False
+        copy.retried, copy.written_earlier = True, 0  # which drops the rejects so far
+        self._counters.withdraw(None)
 
     def reload(self) -> bool:
         """Learn what was committed, since a failed commit may have landed. False if all was."""
@@ -217,6 +233,8 @@ class StreamRun:
         if copy.resumable and (planner := source.capability(ResumePlanner)):
             with source.calling("plan", copy.plan.name):
                 starts += planner.plan_parts(copy.request())
+        if bookmark := stored_bookmark(copy.plan, copy.state):
+            starts = [bookmark]
         parts = [Part([start.value, start.version]) for start in starts] or [Part()]
         return {f"part/{index}": encode(part) for index, part in enumerate(parts)}
 
@@ -271,7 +289,8 @@ class StreamRun:
             problem = "the schema changed after a stateful step's rows were sent"
             raise FatalError(f"{old.name}: {problem}")
         new = self._session.replan(old, stream)
-        copy.plan, copy.retried = new.with_target(delete_missing=old.target.delete_missing), True
+        new = new.with_target(delete_missing=old.target.delete_missing, replace=old.target.replace)
+        copy.plan, copy.retried = replace(new, full_refresh=old.full_refresh), True
         late = new.chain.lineage.keys() - {*old.chain.lineage, *new.existing.missing_columns}
         keyed = old.target.mode in KEYED_MODES and not old.target.replace
         self.left_stale |= bool(late and keyed and old.existing.has_rows and written)

@@ -19,6 +19,7 @@ from setu.record.model import Batch, Stream
 from setu.registry.configured import ConfiguredSource
 from setu.spi.errors import FatalError
 from setu.spi.source import (
+    BookmarkSource,
     DropSource,
     IncrementalSource,
     RateLimited,
@@ -146,7 +147,8 @@ def peek(source: ConfiguredSource, stream: Stream) -> Batch | None:
 
 def can_reread(source: ConfiguredSource) -> bool:
     """A source with these capabilities asks a system for its rows."""
-    return any(map(source.capability, (ResumePlanner, IncrementalSource, RateLimited, DropSource)))
+    asking = ResumePlanner, IncrementalSource, RateLimited, DropSource, BookmarkSource
+    return any(map(source.capability, asking))
 
 
 def _name(stream: Stream) -> str:

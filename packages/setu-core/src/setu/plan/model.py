@@ -45,10 +45,12 @@ class CopyPlan:
     """The source's columns that travel inside whole records."""
     new_files: bool = False
     """The source is a `DropSource`."""
+    bookmarked: bool = False
+    """It reads on from where a `BookmarkSource` stood after the last run."""
 
     @property
     def incremental(self) -> bool:
-        return self.new_files or bool(self.options.cursor)
+        return self.new_files or self.bookmarked or bool(self.options.cursor)
 
     @property
     def name(self) -> str:
@@ -157,6 +159,7 @@ class CopyPlan:
             sensitive=frozenset(self.chain.sensitive),
             notices=self.notices,
             new_files=self.new_files,
+            incremental=self.incremental,
         )
 
     def report_state(self, state: State) -> StreamState:

@@ -10,7 +10,13 @@ import pyarrow as pa
 
 from setu.options import Options, StreamOptions
 from setu.plan.model import CopyPlan
-from setu.plan.problems import file_problems, key_problems, stream_problems
+from setu.plan.problems import (
+    file_problems,
+    follow_problems,
+    key_problems,
+    partial_read_problems,
+    stream_problems,
+)
 from setu.record.model import Stream
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.spi.errors import ConfigError, collecting
@@ -23,7 +29,7 @@ from setu.spi.sink import (
     TargetPlanner,
     Transactional,
 )
-from setu.spi.source import DropSource, VerbatimSource
+from setu.spi.source import BookmarkSource, DropSource, VerbatimSource
 from setu.state.keys import digest
 from setu.transform.chain import Chain, compile_chain
 from setu.transform.changes import CHANGE_LOG
@@ -63,6 +69,10 @@ class Planner:
     @property
     def _new_files(self) -> bool:
         return self.source.capability(DropSource) is not None
+
+    def _bookmarked(self, options: StreamOptions, chain: Chain) -> bool:
+        whole = options.mode in ("overwrite", "merge") or options.cursor or chain.limited
+        return self.source.capability(BookmarkSource) is not None and not whole
 
     def plan_all(
         self, selected: Iterable[tuple[Stream, StreamOptions]], problems: list[str]
@@ -108,13 +118,17 @@ class Planner:
         target, notices = self._target(options, chain)
         if self.writes and not run.cdc and sink.spec.replaces_children:
             target = with_parents(chain, target)
-        problems: tuple[str, ...] = ()
+        problems, bookmarked = tuple[str, ...](), self._bookmarked(options, chain)
         if len(stream.schema):
             problems = tuple(key_problems(target))
             lacks_key = bool(problems)
             if self.writes:
                 problems += tuple(stream_problems(sink, run, options, chain, target))
                 problems += tuple(file_problems(sink, run, options, chain, target, self._new_files))
+                problems += tuple(follow_problems(run, options, self._new_files or bookmarked))
+            if self.writes and bookmarked:
+                how = "the source's bookmark; use --mode overwrite"
+                problems += tuple(partial_read_problems(chain, target, how))
             if lacks_key:
                 raise ConfigError(*problems)
         known = TargetPlan(name="", problems=problems)
@@ -128,6 +142,7 @@ class Planner:
             full_refresh=self.writes and run.full_refresh,
             enclosed=enclosed,
             new_files=self._new_files,
+            bookmarked=bookmarked,
         )
 
     def _question(self, draft: CopyPlan) -> Target:
@@ -183,7 +198,8 @@ class Planner:
         mode: Mode = options.mode or ("merge" if run.cdc else "append")
         if run.cdc and mode == "append":
             key = ()
-        incremental = options.cursor or self._new_files
+        bookmarked = self._bookmarked(options, chain)
+        incremental = options.cursor or self._new_files or bookmarked
         if options.mode is None and incremental and key and "upsert" in spec.modes:
             mode = "upsert"
         from_cursor = (n for n, of in chain.lineage.items() if of.sources == (options.cursor,))
@@ -191,6 +207,10 @@ class Planner:
         if mode == "append" and options.cursor and key and not options.key and cursor not in key:
             key = ()
             notices = ("a changed row is appended again, so a new target gets no primary key",)
+        if mode == "append" and bookmarked:
+            why = "it is appended" if key else "it has no key"
+            key, notices = (), (f"{why}, so a row that the source sends again may be repeated",)
+        once = not run.keep_newer and self.source.capability(BookmarkSource) is None
         fields = (each.with_nullable(each.nullable and each.name not in key) for each in out.schema)
         schema = pa.schema(fields, out.schema.metadata)
         # After a full refresh, the current rows are those that it read, as if they were replaced.
@@ -205,7 +225,7 @@ class Planner:
             started_at=datetime.now(UTC),
             replace=replaces,
             delete_missing=mode in ("merge", "scd2") and whole and not replaces,
-            unique=bool(out.key) and set(out.key) <= set(key) and not run.keep_newer,
+            unique=bool(out.key) and set(out.key) <= set(key) and once,
             cursor=cursor,
             recency=cursor,
             evolve=options.on_schema_change == "evolve" or not self.writes,

@@ -58,7 +58,7 @@ def stream_problems(
         yield "--lookback needs --cursor"
     if options.cursor in chain.source.schema.names:
         yield from _cursor_problems(options, chain)
-        yield from _dedupe_problems(chain, target)
+        yield from partial_read_problems(chain, target, "a cursor")
 
 
 def file_problems(
@@ -70,8 +70,6 @@ def file_problems(
     new_files: bool,
 ) -> Iterator[str]:
     if not new_files:
-        if run.follow is not None and not (options.cursor or run.cdc):
-            yield "--follow needs --cursor or --cdc; for a folder, --new-files"
         if target.replace or target.delete_missing:  # the file's earlier rows would be lost
             yield from chain.source.unreadable
         return
@@ -79,8 +77,17 @@ def file_problems(
         yield "--new-files loads each file whole, so it takes no --cursor or --limit"
     if target.mode == "overwrite" or sink.spec.stages_streams:
         yield "--new-files adds to its target, so it cannot overwrite or be staged"
+    yield from partial_read_problems(chain, target, "--new-files")
+
+
+def follow_problems(run: Options, options: StreamOptions, reads_on: bool) -> Iterator[str]:
+    if run.follow is not None and not (options.cursor or run.cdc or reads_on):
+        yield "--follow needs --cursor or --cdc; for a folder, --new-files"
+
+
+def partial_read_problems(chain: Chain, target: Target, how: str) -> Iterator[str]:
     for stage in (stage for stage in chain.stages if stage.prepared.needs_all_rows):
-        yield f"step {stage.name} needs every row, so it cannot run with --new-files"
+        yield f"step {stage.name} needs every row, so it cannot run with {how}"
     yield from _dedupe_problems(chain, target)
 
 
@@ -105,9 +112,6 @@ def _cursor_problems(options: StreamOptions, chain: Chain) -> Iterator[str]:
         yield "--lookback is a duration for a time cursor, or a number for a numeric one"
     if field.name in chain.sensitive:
         yield f"cursor {field.name!r} is sensitive and its value would be stored; choose another"
-    for stage in chain.stages:
-        if stage.prepared.needs_all_rows:
-            yield f"step {stage.name} needs every row, so it cannot run with a cursor"
 
 
 def _dedupe_problems(chain: Chain, target: Target) -> Iterator[str]:

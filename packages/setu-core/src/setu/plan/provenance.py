@@ -114,7 +114,7 @@ def _accept(job: JobPlan, plan: CopyPlan, state: State) -> str:
         return ""
     mark = state.watermark
     command = f"set --watermark {shlex.quote(mark.high)}" if mark and mark.high else "reset"
-    command = "set --watermark keep" if plan.new_files else command
+    command = "set --watermark keep" if plan.new_files or plan.bookmarked else command
     return f", or keep the old rows as they are with `setu state {command}{stream_flag(plan)}`"
 
 

@@ -142,7 +142,8 @@ def _decide_unfinished(job: JobPlan, start: Start, run: Run) -> None:
     changed = [name for name, value in now.items() if run.signature.get(name, value) != value]
     if plan.options.cursor and run.status == "finished":
         changed = [name for name in changed if name != "source file"]
-    repeatable = run.signature["mode"] != "append" or run.signature["cursor"] or plan.new_files
+    keeps_track = run.signature["cursor"] or plan.new_files or plan.bookmarked
+    repeatable = run.signature["mode"] != "append" or keeps_track
     if options.restart:
         landed = run.status == "finished" or not run.staged
         stay = state.count("written") if landed and run.signature["mode"] == "append" else 0
@@ -168,7 +169,7 @@ def _decide_unfinished(job: JobPlan, start: Start, run: Run) -> None:
         )
     elif run.status == "finished" and plan.incremental and not options.full_refresh:
         start.action = "skip"  # it has a watermark, which has been checked
-        start.catch_up = _reads_on(plan)
+        start.catch_up = plan.bookmarked or _reads_on(plan)
         return
     elif reason := check_unfinished(job, plan, state, run):
         start.notices.append(f"{reason}, so it starts afresh")
@@ -199,7 +200,7 @@ def _reads_on(plan: CopyPlan) -> bool:
 def _is_outdated(options: Options, plan: CopyPlan, state: State, run: Run) -> bool:
     """Whether the run has lain so long that copying again costs little beside the wait."""
     # An append would repeat rows, a file is known to be the same, and a cursor or log reads on.
-    whole = not (plan.options.cursor or options.cdc)
+    whole = not (plan.incremental or options.cdc)
     if not whole or plan.target.mode == "append" or plan.stream.type == "file":
         return False
     saved = run.finished_at or max((part.saved_at for part in state.parts), default=timestamp())

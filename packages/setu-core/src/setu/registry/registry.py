@@ -123,7 +123,8 @@ class Registry:
         if kind is None and key is None:
             raise ConfigError(f"the {role} has no kind, url or path; give one")
         location = str(given[key]) if key else ""
-        _refuse_mistyped_url(location)
+        if not self.prefixed(location):
+            _refuse_mistyped_url(location)
         spec = cast(ConnectorSpec, self.spec(role, kind) if kind else self.locate(role, location))
         if key and spec.location and spec.location not in given:
             given[spec.location] = given.pop(key)
@@ -131,8 +132,15 @@ class Registry:
             del given[key]
         return spec, _validate(spec, given)
 
+    def prefixed(self, location: str) -> ConnectorSpec | None:
+        """The source whose `prefix` leads this location."""
+        specs = cast(Sequence[ConnectorSpec], self.specs("source"))
+        return next((s for s in specs if s.prefix and location.startswith(s.prefix)), None)
+
     def locate(self, role: Role, location: str) -> ConnectorSpec:
         """The connector for a URL or path: by scheme, else by suffix, else by its own claim."""
+        if named := self.prefixed(location):
+            return cast(ConnectorSpec, self.spec(role, named.kind))
         _refuse_mistyped_url(location)
         specs = cast(Sequence[ConnectorSpec], self.specs(role))
         head, is_url, _ = location.partition("://")
@@ -156,7 +164,7 @@ class Registry:
         shown = redact(location) if is_url else _BARE_LOGIN.sub(rf"\1{MASK}", location, count=1)
         folder = "end a folder with /, " * (role == "sink" and not (is_url or suffixes))
         raise self._unknown(
-            scheme or next(iter(suffixes[-1:]), ""),
+            scheme or next(iter(suffixes[-1:]), location.rpartition("/")[2].partition(":")[0]),
             f"cannot tell what kind of {role} {shown!r} is; "
             f"check the URL or path, {folder}or add {option} ({kinds})",
         )

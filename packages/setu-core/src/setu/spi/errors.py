@@ -66,6 +66,10 @@ class ConstraintError(FatalError):
     """The last step of a load would break a constraint, and is undone. The next run reads anew."""
 
 
+class StartOverError(FatalError):
+    """From a `BookmarkSource`: its earlier rows are void, and a whole read takes their place."""
+
+
 @contextmanager
 def collecting(problems: list[str], stream: str | None = None) -> Iterator[None]:
     """Add a `ConfigError`'s problems to the list, so that all can be reported together."""

@@ -206,6 +206,18 @@ class DropSource(Protocol):
 
 
 @runtime_checkable
+class BookmarkSource(Protocol):
+    """Its last position outlives the run, and the next run reads on from there.
+
+    Rows and keys may come again, so only a keyed mode commits midway. A read that was given a
+    position may raise `StartOverError`.
+    """
+
+    def describe_bookmark(self, position: Position) -> str | None:
+        """What users are shown as the watermark. It must hold no secret."""
+
+
+@runtime_checkable
 class VerbatimSource(Protocol):
     def verbatim(self, stream: Stream, columns: Collection[str] | None) -> Stream:
         """The stream as whole native records, with `columns` beside them, for a sink of its kind.

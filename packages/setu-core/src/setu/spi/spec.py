@@ -14,7 +14,9 @@ from setu.spi.sink import Guarantee, Mode
 SPI_VERSION = 1
 
 Role = Literal["source", "sink", "operator"]
-ReadPolicy = Literal["parts", "resume", "cursor", "changes", "hashes", "wire", "new files"]
+ReadPolicy = Literal[
+    "parts", "resume", "cursor", "changes", "hashes", "wire", "new files", "bookmarks"
+]
 
 hookimpl = pluggy.HookimplMarker("setu")
 hookspec = pluggy.HookspecMarker("setu")
@@ -53,6 +55,8 @@ class ConnectorSpec(PluginSpec):
     location: str | None = "url"
     """The config field that takes the URL or path. Less its secrets, it identifies the system."""
     schemes: tuple[str, ...] = ()
+    prefix: str | None = None
+    """Leads a location that names a program, as "singer:" does."""
     suffixes: tuple[str, ...] = ()
     """Lower case, with the dot."""
     claims: Callable[[str], bool] | None = None
@@ -68,7 +72,7 @@ class SourceSpec(ConnectorSpec):
 
     parts: `ResumePlanner`; resume: batches carry positions; cursor: `IncrementalSource`;
     changes: `ChangeSource`; hashes: `RangeHasher`; wire: a `Wire` format of its own;
-    new files: `DropSource`."""
+    new files: `DropSource`; bookmarks: `BookmarkSource`."""
     datasets: bool = False
     """Whether it is a `Definer`."""
 

@@ -163,6 +163,7 @@ def _show_plan(plan: setu.host.StreamPlan) -> None:
         key and f"key {key}",
         plan.new_files and "new files",
         plan.cursor and f"cursor {plan.cursor}",
+        plan.incremental and not (plan.new_files or plan.cursor) and "from its last bookmark",
         counted(len(plan.target.schema), "column"),
         rows is not None and f"about {counted(rows)}",
         plan.guarantee,

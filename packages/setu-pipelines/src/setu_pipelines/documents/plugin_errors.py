@@ -18,6 +18,7 @@ _DISTRIBUTIONS = {
     "setu-connectors-files": "csv json parquet s3 .csv .tsv .json .jsonl .ndjson .parquet .xlsx",
     "setu-connectors-nosql[mongodb]": "mongodb",
     "setu-connectors-rest": "rest http https",
+    "setu-connectors-singer": "singer",
     "setu-operators": "aggregate cast compute dedupe expression filter flatten jsonextract limit "
     "lookup mask regex select split validate",
 }

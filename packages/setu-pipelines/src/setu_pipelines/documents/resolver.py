@@ -112,6 +112,9 @@ class Resolver:
         """The location with a relative path made whole."""
         if match := re.fullmatch(r"(?is)(sqlite(?:\+\w+)?:///)([^/:].*)", location):
             return match[1] + self.path(match[2])
+        if prefix := getattr(self.context.registry.prefixed(location), "prefix", None):
+            program = location.removeprefix(prefix)
+            return prefix + self.path(program) if "/" in program else location
         if location in ("", "-") or "://" in location:
             return location
         return os.path.join(self.folder, os.path.expanduser(location.removeprefix("./")))
@@ -231,7 +234,8 @@ class Resolver:
         if key is None and kind is None:
             raise setu.ConfigError(f"the {side} has no kind, url or path; give one")
         place = {key: self.path(location)} if key else {}
-        if self._limits and key and re.match(r"file://|(?!.*://)", location, re.S):
+        is_file = key and re.match(r"file://|(?!.*://)", location, re.S)
+        if self._limits and key and is_file and not self.context.registry.prefixed(location):
             self._limits.check_path(place[key])  # first, since telling its kind looks into it
         try:
             kind = kind or self.context.registry.locate(side, self.path(location)).kind
@@ -270,6 +274,11 @@ def _check_place(
     schema = spec.json_schema()
     forms = _forms(schema.get("properties", {}).get(spec.location, {}), schema)
     is_path = any(form.get("x-setu-path") for form in forms)
+    if spec.prefix:  # wherever it is given, since the registry takes the option by its own name too
+        given = [*place.values(), *([options[spec.location]] if spec.location in options else [])]
+        for location in given:
+            limits.check_program(str(location).removeprefix(spec.prefix))
+        return
     for location in place.values():
         if is_path:
             limits.check_path(location, spec.schemes)

@@ -102,7 +102,7 @@ class StoredQuarantine:
             return {}
         name = plan.source.qualified_name
         skipped = any(s.stream == name and s.status == "skipped" for s in self._stats.streams)
-        owes_all = plan.cursor or plan.new_files or self._pipeline.options.cdc or skipped
+        owes_all = plan.incremental or self._pipeline.options.cdc or skipped
         run_id = None if owes_all else self._stats.run_id
         found = stored.rejects.count_rejects(
             self._store.database, "stage", flow=key, run_id=run_id, status="open"
@@ -145,7 +145,7 @@ class StoredQuarantine:
         if not self._has_rejects(key):
             return
         database, load = self._store.database, None
-        if plan.new_files or plan.cursor:  # each run judges anew the files that are still there
+        if plan.incremental:  # each run judges anew the files that are still there
             stored.rejects.supersede_files(database, key, self._stats.run_id)
         if state is None or state.rows_quarantined:
             load = stored.rejects.confirm(
@@ -153,7 +153,7 @@ class StoredQuarantine:
             )
         changes = self._pipeline.options.cdc and state is not None and state.cursor is not None
         if state is not None and not changes:
-            full = not (plan.cursor or plan.new_files or self._request.replay_of)
+            full = not (plan.incremental or self._request.replay_of)
             replaced = refreshed or (full and plan.mode in ("overwrite", "merge"))
             # Readers often move files away, so an absent file is no sign of a new start.
             kept = self._sink.spec.category != "file" and not self._is_landing_table(plan)

@@ -145,7 +145,7 @@ class Runner:
         """The destination forgets an unfinished run once a later one takes its place."""
         if not isinstance(event, setu.Started) or not request.run_id or request.restart:
             return
-        whole = (plan for plan in event.stats.plans if not (plan.cursor or plan.new_files))
+        whole = (plan for plan in event.stats.plans if not plan.incremental)
         appended = [plan for plan in whole if plan.mode == "append"]
         if not appended or request.full_refresh or request.replay_of or not self.store.has_history:
             return

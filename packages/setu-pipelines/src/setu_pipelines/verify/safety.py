@@ -80,6 +80,7 @@ def why_no_delete(comparison: Comparison, result: StreamResult) -> str | None:
         "a filter leaves source rows out": expected.filtered,
         "a limit leaves source rows out": expected.limited,
         "a copy with a cursor keeps the rows that have left its source": expected.options.cursor,
+        "a bookmark keeps the rows that have left its source": comparison.plan.incremental,
         f"--mode {mode} keeps the rows that have left its source": keeps,
         f"{history.other} also writes there": history.other,
         "a quarantined row's key is unknown": comparison.keys_unknown,

@@ -1,4 +1,4 @@
-"""The files and environment variables that a pipeline may use through the server."""
+"""The files, programs and environment variables that a pipeline may use through the server."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from setu_pipelines.host import Store
 from setu_server.store.audit import Actor, audited
 from setu_server.store.tables import allowed
 
-Kind = Literal["path", "variable"]
+Kind = Literal["path", "program", "variable"]
 
 _URL = re.compile(r"(?s)([A-Za-z][\w+.-]*)://([^/?]*)[^?]*\??(.*)")
 # Drivers take files in their URLs: sslkey, passfile, ssl-ca, socket, tlsCAFile and the like.
@@ -54,6 +54,8 @@ def allow(store: Store, kind: Kind, value: str, actor: Actor) -> Allowance:
                 "give a variable's name, or its start and a star, as in SHOP_*; "
                 "Setu's own, SETU_*, cannot be allowed"
             )
+    elif kind == "program":
+        value = _program(store, value)
     elif "://" in value:
         if not re.fullmatch(r"(?!file:)[a-z][\w+.-]*://[^/@\s]+(/.*)?", value):
             raise setu.ConfigError("write it as s3://BUCKET/PREFIX, or give a plain path")
@@ -85,6 +87,7 @@ class AllowLists:
         self._store, self._environ = store, environ
         found = list_allowed(store)
         self._names = [each.value for each in found if each.kind == "variable"]
+        self._programs = {each.value for each in found if each.kind == "program"}
         self._places = [each.value for each in found if each.kind == "path"]
 
     @cached_property
@@ -117,6 +120,12 @@ class AllowLists:
             raise setu.ConfigError(
                 f"{setu.redact(location)} is outside what the server may use; choose a path under "
                 f"{files_folder(self._store)}, or have an admin allow it under Settings"
+            )
+
+    def check_program(self, program: str) -> None:
+        if program not in self._programs:
+            raise setu.ConfigError(
+                f"the server may not run {program}; have an admin allow it under Settings"
             )
 
     def check_url(self, url: str) -> None:
@@ -172,6 +181,14 @@ class AllowLists:
             )
         except (OSError, ValueError):
             return False
+
+
+def _program(store: Store, value: str) -> str:
+    if not (re.fullmatch(r"\w[\w.-]*", value) or os.path.isabs(value)):
+        raise setu.ConfigError("give the program's name, such as tap-github, or its whole path")
+    if Path(os.path.realpath(value)).is_relative_to(files_folder(store).resolve()):
+        raise setu.ConfigError(f"pipelines can write to {value}; install it in another folder")
+    return value
 
 
 def _reached(path: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from setu_server.access import allowlists
 from setu_server.access import tokens as stored
 from setu_server.store.audit import Actor
 
-_KIND = click.argument("kind", type=click.Choice(["path", "variable"]))
+_KIND = click.argument("kind", type=click.Choice(["path", "program", "variable"]))
 
 
 @click.group()
@@ -90,7 +90,7 @@ def allow() -> None:
 @click.argument("value")
 @click.pass_obj
 def add_allowance(workspace: Workspace, kind: Any, value: str) -> None:
-    """Allow a folder, file or s3://BUCKET/PREFIX; or a variable, such as SHOP_URL or 'SHOP_*'."""
+    """Allow a path or s3://BUCKET/PREFIX, a program such as tap-github, or a variable (SHOP_*)."""
     allowed = allowlists.allow(workspace.store, kind, _whole(kind, value), Actor.local())
     say(f"allowed {allowed.value}")
 

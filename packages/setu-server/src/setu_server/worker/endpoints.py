@@ -74,8 +74,8 @@ def open_endpoints(
             yield ends
         return
     with connect(workspace, pipeline) as (origin, sink):
-        drop = origin.capability(setu.DropSource)
-        if root is None or pipeline.options.cdc or drop:
+        keeps_track = origin.capability(setu.DropSource) or origin.capability(setu.BookmarkSource)
+        if root is None or pipeline.options.cdc or keeps_track:
             yield origin, sink
             return
         most = environment.number("SETU_DIRECT_MAX_ROWS")

@@ -62,7 +62,7 @@ async def settings(api: ApiClient) -> None:
     )
     await _section(
         api,
-        "Allowed paths and variables",
+        "Allowed paths, programs and variables",
         about,
         "/allowed",
         "Allow",

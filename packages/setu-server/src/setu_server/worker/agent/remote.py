@@ -58,6 +58,8 @@ class AgentSource:
         about = self._ask("identify")
         self._fingerprint, self._system = about["place"], about["system"]
         self.kind: str = about["kind"]
+        if "bookmarks" in about["has"]:
+            raise setu.ConfigError("an agent cannot keep a tap's state; run the tap on a worker")
         self.lacks = frozenset(
             each for n, each in wire.CAPABILITIES.items() if n not in about["has"]
         )

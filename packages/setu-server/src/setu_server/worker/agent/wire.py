@@ -33,6 +33,7 @@ CAPABILITIES: dict[str, type] = {
     "view": setu.ViewDescriber,
     "selection": setu.SelectionPlanner,
     "rate_limit": setu.RateLimited,
+    "bookmarks": setu.BookmarkSource,
 }
 """Those that a source may or may not have behind an agent."""
 
