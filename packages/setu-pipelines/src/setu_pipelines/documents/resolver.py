@@ -233,6 +233,8 @@ class Resolver:
             return self._through(saved, side, kind, where)
         if key is None and kind is None:
             raise setu.ConfigError(f"the {side} has no kind, url or path; give one")
+        if kind and (prefix := getattr(self.context.registry.spec(side, kind), "prefix", None)):
+            location = prefix + location.removeprefix(prefix)
         place = {key: self.path(location)} if key else {}
         is_file = key and re.match(r"file://|(?!.*://)", location, re.S)
         if self._limits and key and is_file and not self.context.registry.prefixed(location):
