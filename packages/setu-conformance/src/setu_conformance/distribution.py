@@ -75,7 +75,8 @@ class DistributionTests(Suite):
         command = [sys.executable, "-c", _LIST_IMPORTS, *self._modules()]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        drivers = set(done.stdout.split()) - self._packages()
+        plugins = {each.module.partition(".")[0] for each in metadata.entry_points(group="setu")}
+        drivers = set(done.stdout.split()) - self._packages() - plugins  # it may build on another
         assert not drivers, 'import these when used, or give `create` as "module:name"'
 
     def test_it_imports_only_public_names_of_setu(self) -> None:

@@ -78,5 +78,7 @@ sink_spec = partial(
     modes=("append", "overwrite", "upsert", "merge", "scd2"),
     guarantee="transactional",
     changes=True,
+    commits_apart=True,
+    commit_seconds=10.0,
     replaces_children=True,
 )

@@ -43,6 +43,8 @@ class DataFile:
     """Hashable, and equal for files of one partition."""
     bounds: Mapping[str, tuple[Any, Any]] = field(default_factory=dict, compare=False)
     """For columns of integers or text: Python values that no value is below, and above."""
+    deletes: Any = None
+    """Hashable: what marks some of its rows as deleted, if anything does."""
     handle: Any = field(default=None, compare=False)
     """The format's own."""
 
@@ -149,8 +151,6 @@ class Format(Protocol):
 
     kind: str
     """The connector's."""
-    commit_seconds: float
-    """How far apart the commits of a run that follows should be."""
 
     def has_type(self, type: pa.DataType) -> bool:
         """Whether a column can have just this type, which is not nested.

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import setu
+from setu_lake.delta import specs as delta
 
 
 @setu.hookimpl
 def setu_plugins() -> Sequence[setu.PluginSpec]:
-    return []
+    return [*delta.SPECS]

@@ -60,7 +60,7 @@ class CopyProgress:
     @property
     def unlanded(self) -> bool:
         """Whether its rows reach the target only in the last step."""
-        return self.run.deferred or self.plan.target.replace
+        return self.run.deferred or self.plan.target.replace or self.plan.existing.holds_rows_back
 
     def request(self) -> ReadRequest:
         request = self.plan.request(self.session.batch_rows)

@@ -206,7 +206,8 @@ class JobPlan:
 
 def capture_scope(address: Address, options: Options) -> str:
     """The key of a change capture's position in the log, which all its streams share."""
-    return digest([options.name or address.source, options.prefix, address.sink, "changes"])
+    origin, folder = options.name or address.source, [address.folder] * bool(address.folder)
+    return digest([origin, options.prefix, address.sink, "changes", *folder])
 
 
 def describe_step(step: Step) -> Any:

@@ -227,7 +227,7 @@ def _ask_sink(job: JobPlan, plan: CopyPlan) -> str | None:
 def check_unfinished(job: JobPlan, plan: CopyPlan, state: State, run: Run) -> str | None:
     """Whether a run may go on from its last commit, or skip a stream that it has finished."""
     found, mode, written = plan.existing, plan.target.mode, state.count("written")
-    waits = run.deferred or plan.target.replace or mode == "append"
+    waits = run.deferred or plan.target.replace or mode == "append" or found.holds_rows_back
     landed = run.status != "open" or not (run.staged and waits)
     now, reason = source_version(job, plan), None
     watched = job.sink.capability(TargetPlanner) and not is_landing_table(plan, state)

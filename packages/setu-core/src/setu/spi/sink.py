@@ -90,6 +90,8 @@ class TargetPlan:
     has_rows: bool = False
     has_staging: bool = False
     """Whether the staging that `create_or_migrate_schema` made for this scope is still there."""
+    holds_rows_back: bool = False
+    """Whether a copy's rows reach the target only at `finalize`, whatever the mode."""
     guarantee: Guarantee | None = None
     """If weaker here than the spec declares. With at-least-once, the host keeps the checkpoints."""
     max_writers: Literal["any", "one per target", "one"] = "any"

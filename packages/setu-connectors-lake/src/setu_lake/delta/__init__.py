@@ -1,0 +1,1 @@
+"""Delta Lake, through the `deltalake` library."""

@@ -1,0 +1,110 @@
+"""Delta Lake in the kit. What the sink writes is read by DuckDB."""
+
+import json
+import shutil
+from contextlib import suppress
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+from deltalake.exceptions import TableNotFoundError
+
+import setu_conformance as kit
+from testbed import lakes
+
+
+class TestDistribution(kit.DistributionTests):
+    distribution = "setu-connectors-lake"
+
+
+@pytest.mark.slow_kit
+class Delta:
+    kind = "delta"
+    bucket = None
+
+    def options(self, name):
+        return {"path": self.root, **(self.bucket.options if self.bucket else {})}
+
+    @property
+    def login(self):
+        return self.bucket and {**self.bucket.environment, "AWS_ALLOW_HTTP": "true"}
+
+    def table(self, name):
+        return DeltaTable(f"{self.root}/{name}", storage_options=self.login)
+
+
+class OnDisk:
+    @pytest.fixture(autouse=True)
+    def _place(self, tmp_path):
+        self.root = str(tmp_path / "lake")
+
+
+class OnS3:
+    @pytest.fixture(autouse=True)
+    def _place(self, s3_bucket, monkeypatch):
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        self.bucket, self.root = s3_bucket, f"{s3_bucket.url}/lake"
+
+
+class Source(Delta):
+    kinds = kit.KINDS - {"uint64", "time", "json", "uuid"}
+
+    def seed(self, table):
+        data = pa.table(table.to_arrow())
+        path = f"{self.root}/{table.name}"
+        write_deltalake(
+            path, data, mode="overwrite", schema_mode="overwrite", storage_options=self.login
+        )
+
+
+class Sink(Delta):
+    as_text = {"time", "json", "uuid"}
+
+    @pytest.fixture(autouse=True)
+    def _reader(self, second_reader):
+        self.reader = second_reader
+
+    def read(self, name):
+        try:
+            return self.reader.delta(f"{self.root}/{name}", self.bucket).to_pylist()
+        except lakes.QueryError:
+            with suppress(TableNotFoundError):
+                self.table(name)
+                raise
+        return []
+
+    def empty_target(self, name):
+        self.table(name).delete()
+
+    def delete_from_target(self, name, ids):
+        self.table(name).delete(f"id IN ({json.dumps(list(ids))[1:-1]})")
+
+    def back_up_target(self, name):
+        version = self.table(name).version()
+        return lambda: self.table(name).restore(version)
+
+    def drop_target(self, name):
+        if self.bucket:
+            self.bucket.filesystem().delete_dir(f"{self.bucket.name}/lake/{name}")
+        else:
+            shutil.rmtree(f"{self.root}/{name}")
+
+
+class TestSource(OnDisk, Source, kit.SourceTests):
+    quick = "."
+
+
+class TestSink(OnDisk, Sink, kit.SinkTests):
+    quick = "keyed_modes|in_order|stale|parent_keeps|mid_stream"
+
+
+class TestSourceOnS3(OnS3, Source, kit.SourceTests):
+    pass
+
+
+class TestSinkOnS3(OnS3, Sink, kit.SinkTests):
+    quick = r"keyed_modes.*\[merge"
+    gaps = {
+        "test_a_second_run_is_told_already_running": "the later run fences the earlier instead",
+        "test_purging_drops_only_old_idle_scopes": "a store cannot tell a live run from a dead one",
+    }
