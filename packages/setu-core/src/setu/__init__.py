@@ -3,7 +3,8 @@
 These names are for programs that copy, and for plugins. `setu.host` has what only a host needs.
 """
 
-from setu.api.copy import copy, copy_part
+from setu.api.copy import copy_part
+from setu.api.one_line import ArrowStream, copy, read
 from setu.api.preview import preview
 from setu.api.state import purge_state, read_state, remove_changes, set_watermark
 from setu.fencing import FencedStore, Manifest, PublishConflictError
@@ -51,6 +52,7 @@ from setu.spi.errors import (
     FatalError,
     FencedError,
     LostRowsError,
+    RejectedRowsError,
     SetuError,
     StartOverError,
     TransientError,
@@ -123,6 +125,7 @@ __all__ = [
     "SPI_VERSION",
     "TYPES_COLUMN",
     "AlreadyRunningError",
+    "ArrowStream",
     "Batch",
     "BookmarkSource",
     "Boundary",
@@ -186,6 +189,7 @@ __all__ = [
     "Registry",
     "RejectLog",
     "Rejected",
+    "RejectedRowsError",
     "RelatedFinalizer",
     "Resnapshot",
     "ResourcePlanner",
@@ -249,6 +253,7 @@ __all__ = [
     "native_type",
     "preview",
     "purge_state",
+    "read",
     "read_state",
     "redact",
     "remove_changes",

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import pyarrow as pa
 
-from setu.record.model import Stream
+from setu.record.model import Rejected, Stream
 from setu.spi.sink import Guarantee, Mode
 
 Status = Literal["planned", "running", "succeeded", "partial", "skipped", "cancelled", "failed"]
@@ -103,6 +103,8 @@ class Stats:
     plans: list[StreamPlan] = field(repr=False)
     resumed: bool = False
     seconds: float = 0.0
+    rejects: Sequence[Rejected] = field(default=(), repr=False)
+    """From the one-line form of `copy`: the first thousand."""
 
     @property
     def rows_read(self) -> int:

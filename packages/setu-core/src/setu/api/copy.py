@@ -1,4 +1,4 @@
-"""`setu.copy`, the one code path of every host, and `copy_part` for a host's workers."""
+"""The one code path of every copy, and `copy_part` for a host's workers."""
 
 from __future__ import annotations
 
@@ -32,17 +32,12 @@ _REFUSAL = (
 )
 
 
-def copy(
+def copy_configured(
     source: ConfiguredSource,
     sink: ConfiguredSink,
     options: Options | None = None,
     host: Host | None = None,
 ) -> Stats:
-    """Copy the selected streams, or go on with the same copy if it was left unfinished.
-
-    A cancelled run returns its partial stats. A failed one raises a `SetuError` that has them as
-    `stats`; an error without them means that nothing was touched.
-    """
     options, began = options or Options(), time.monotonic()
     with _session(source, sink, options, host or Host()) as session:
         run = JobRun(session)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu.execute.commit import Load
+from setu.extract.pacing import throttle
 from setu.extract.reader import read_once
 from setu.incremental.ledger import Ledger
 from setu.options import Claim, Host, Options
@@ -25,6 +27,7 @@ from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.report import StreamPlan
 from setu.spi.errors import ConfigError, FatalError, TransientError
 from setu.spi.sink import Mode
+from setu.spi.source import RateLimited
 from setu.state.cursors import Baseline, WindowPlan
 from setu.state.records import WATERMARK, State
 from setu.state.store import StateStore
@@ -104,6 +107,11 @@ class ExpectedRows:
     def cursor(self) -> str | None:
         """The target column whose highest value wins among rows with one key."""
         return self._plan.target.cursor
+
+    @property
+    def memo(self) -> Any:
+        """What the source's last `Horizon` left for the next run."""
+        return mark.memo if (mark := self._state.watermark) else None
 
     @property
     def last_run(self) -> LastRun | None:
@@ -200,6 +208,8 @@ class ExpectedRows:
         plan, grown = self._plan, False
         pending = self.pending(late=True) if delivered and self.options.cursor else None
         request = replace(plan.request(self.run.batch_rows), position=position)
+        if (limited := self.source.capability(RateLimited)) and (rate := limited.rate_limit()):
+            request = replace(request, throttle=throttle(*rate, lambda: False))
         batches = read_once(self.source, request)
         with self.source.calling("read", plan.name), plan.transformer() as steps, closing(batches):
             while not steps.exhausted and (batch := next(batches, None)) is not None:

@@ -159,6 +159,9 @@ class Planner:
             return self.replan(draft, as_text)
         if (to_fit := chain.at_masks(existing.column_types)).items() - stream.target_types.items():
             return self.replan(draft, replace(stream, target_types=to_fit))
+        if self.writes and self.sink.spec.category != "file":
+            draft, existing = _without_untyped(draft, existing)
+            target = draft.target
         guarantee = existing.guarantee or self.sink.spec.guarantee
         if not self.sink.capability(Transactional):
             guarantee = "at-least-once"
@@ -231,6 +234,21 @@ class Planner:
             evolve=options.on_schema_change == "evolve" or not self.writes,
         )
         return target, notices
+
+
+def _without_untyped(draft: CopyPlan, existing: TargetPlan) -> tuple[CopyPlan, TargetPlan]:
+    """A column that was made before its first value would have to be text for good."""
+    shape, missing = draft.target.stream, existing.missing_columns
+    inferred = {draft.chain.carries(name) for name in draft.stream.inferred} - {*shape.key}
+    new = inferred if existing.identity is None else inferred.intersection(missing)
+    names = [each.name for each in shape.schema if each.name in new and each.type == pa.null()]
+    if not 0 < len(names) < len(shape.schema):
+        return draft, existing
+    kept = pa.schema((f for f in shape.schema if f.name not in names), shape.schema.metadata)
+    notice = f"no value yet, so a column is added only with the first: {', '.join(names)}"
+    draft = replace(draft, notices=(*draft.notices, notice))
+    existing = replace(existing, missing_columns=tuple(n for n in missing if n not in names))
+    return draft.with_target(stream=replace(shape, schema=kept)), existing
 
 
 def _keep_text(draft: CopyPlan, existing: TargetPlan) -> Stream | None:

@@ -20,7 +20,8 @@ class Stream:
     stream stop being valid (a file's size and time). `notes` tell the user what was decided;
     `warnings` are shown before every run as well. `system` is the kind of connector that a staged
     stream first came from. `inferred` names the columns whose type was worked out from text: if a
-    request's stream has one as a string, the source gives it as it is written. `generation`
+    request's stream has one as a string, the source gives it as it is written; one of null type
+    has had no value yet, and a table gains it only with its first. `generation`
     changes when the catalogue shows that a table was made again, emptied or altered, so that rows
     read before and after do not belong together.
     """

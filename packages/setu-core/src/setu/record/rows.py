@@ -60,6 +60,8 @@ def _infer(values: list[Any], as_json: bool) -> tuple[pa.Array, Logical | None]:
         return pa.array([None if v is None else dump_json(v) for v in values], pa.string()), "json"
     if kinds == {int, Decimal}:
         values, kinds = [None if v is None else Decimal(v) for v in values], {Decimal}
+    if kinds == {int, float} and all(abs(v) <= 2**53 for v in values if type(v) is int):
+        return pa.array(values, pa.float64()), None
     if len(kinds) <= 1 and kinds <= _PLAIN and _one_clock(values, kinds):
         try:
             array = pa.array(values)

@@ -70,6 +70,10 @@ class StartOverError(FatalError):
     """From a `BookmarkSource`: its earlier rows are void, and a whole read takes their place."""
 
 
+class RejectedRowsError(SetuError):
+    """What exit status 3 is to the command: the call finished, but rows are set aside."""
+
+
 @contextmanager
 def collecting(problems: list[str], stream: str | None = None) -> Iterator[None]:
     """Add a `ConfigError`'s problems to the list, so that all can be reported together."""

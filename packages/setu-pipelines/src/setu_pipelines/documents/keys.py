@@ -15,6 +15,8 @@ from setu_pipelines.documents.resolver import Resolver, Side
 from setu_pipelines.redaction import scrubbed
 
 ENDPOINTS: dict[str, Side] = {"source": "source", "destination": "sink", "rejects": "sink"}
+PYTHON = "python"
+"""The kind of an endpoint that was an object in a call of `setu.copy`."""
 
 
 def _expanded(value: Any, where: Where, resolver: Resolver) -> Any:

@@ -28,6 +28,8 @@ def with_install_hint(error: setu.ConfigError) -> list[str]:
     """The error's problems, with the command to install the plugin if it is one of Setu's own."""
     problems = [str(problem) for problem in error.args]
     if isinstance(error, setu.host.UnknownKindError):
+        if error.wanted == "python":
+            return ["its rows came from a call of setu.copy, so only such a call can bring them"]
         for requirement, names in _DISTRIBUTIONS.items():
             name, _, extra = requirement.rstrip("]").partition("[")
             if error.wanted in names.split() and not list(Distribution.discover(name=name)):

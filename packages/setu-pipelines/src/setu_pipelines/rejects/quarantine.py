@@ -17,7 +17,7 @@ import pyarrow as pa
 import setu
 import setu.host
 from setu_pipelines import store as stored
-from setu_pipelines.documents.keys import is_standard_stream
+from setu_pipelines.documents.keys import PYTHON, is_standard_stream
 from setu_pipelines.runs.legacy import legacy_reject_key
 from setu_pipelines.runs.request import Attempt, Observer
 from setu_pipelines.store.home import Store
@@ -102,6 +102,7 @@ class StoredQuarantine:
             return {}
         name = plan.source.qualified_name
         skipped = any(s.stream == name and s.status == "skipped" for s in self._stats.streams)
+        skipped &= len(plan.source.schema) > 0  # else it has read all of an empty source
         owes_all = plan.incremental or self._pipeline.options.cdc or skipped
         run_id = None if owes_all else self._stats.run_id
         found = stored.rejects.count_rejects(
@@ -160,6 +161,7 @@ class StoredQuarantine:
             replaced |= full and kept and plan.target_rows == "absent"
             again = full and plan.mode != "append"
             piped = is_standard_stream(self._pipeline.endpoints.get("source", {}))
+            piped |= self._source.spec.kind == PYTHON
             version = self._source_version(plan) if again and not piped else None
             stored.rejects.supersede(database, key, load, replaced, version)
 
