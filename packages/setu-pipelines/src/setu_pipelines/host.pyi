@@ -43,5 +43,8 @@ from .lineage.records import run_lineage as run_lineage
 from .references import REFERENCE as REFERENCE
 from .references import expand_references as expand_references
 from .rejects.replay import Replay as Replay
+from .remedies import Remedy as Remedy
+from .remedies import remedies_in as remedies_in
+from .remedies import reworded as reworded
 from .store.home import Store as Store
 from .verify.results import StreamResult as StreamResult

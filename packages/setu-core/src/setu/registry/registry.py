@@ -223,6 +223,8 @@ def _validate(spec: PluginSpec, options: Mapping[str, Any]) -> Config:
         for each in error.errors():
             name = ".".join(map(str, each["loc"]))
             reason = each["msg"].removeprefix("Value error, ")
+            if each["type"] == "model_type":  # pydantic would name a class
+                reason = "give a mapping of options"
             if each["type"] == "extra_forbidden":
                 schema = spec.json_schema()
                 nested = schema.get("$defs", {}).values() if len(each["loc"]) > 1 else [schema]

@@ -16,11 +16,12 @@ from setu_pipelines.api.pipelines import build, find_definition, version_in_forc
 from setu_pipelines.api.runs import run_pipeline
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import param_option
-from setu_pipelines.cli.output import counted, say, show_json
+from setu_pipelines.cli.output import counted, say, show_json, wording
 from setu_pipelines.cli.progress import Display
 from setu_pipelines.cli.signals import cancel_on_signal
 from setu_pipelines.documents.keys import is_standard_stream
 from setu_pipelines.documents.pipeline import Pipeline
+from setu_pipelines.remedies import remedies_in
 from setu_pipelines.runs.request import RunRequest
 from setu_pipelines.workspace import Workspace
 
@@ -85,7 +86,9 @@ def run_shown(workspace: Workspace, pipeline: Pipeline, request: RunRequest, as_
             _summarize(error.stats, pipeline)
         if as_json:
             stats = error.stats or setu.Stats(request.run_id or "", "failed", [], [])
-            show_json(_as_json(stats) | {"status": "failed", "error": workspace.explain(error)})
+            message = workspace.explain(error)
+            failure = {"error": wording()(message), "remedies": remedies_in(message)}
+            show_json(_as_json(stats) | {"status": "failed", **failure})
         raise
     _summarize(stats, pipeline)
     if as_json:
@@ -171,4 +174,4 @@ def _show_plan(plan: setu.host.StreamPlan) -> None:
     said = "; ".join(fact for fact in facts if fact)
     say(f"{plan.source.qualified_name} -> {plan.location}: {said}")
     for notice in plan.notices:
-        say(f"  note: {notice}")
+        say(f"  note: {wording()(notice)}")

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import setu_pipelines
-from setu_pipelines.cli.output import say
+from setu_pipelines.cli.output import say, wording
 from setu_pipelines.hooks import load_hooks
 
 
@@ -90,7 +90,9 @@ class _Setu(click.Group):
             hint = suggest(_KNOWN_AS.get(args[0], args[0]), self.list_commands(ctx))
             hint = hint if hint.startswith("did you") else "`setu --help` lists them"
             ctx.fail(f"no command {redact(args[0])!r}; {hint}")
-        return super().resolve_command(ctx, args)
+        found = super().resolve_command(ctx, args)
+        ctx.meta["setu.command"] = found[1]
+        return found
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         commands = self._all_commands(ctx).items()
@@ -134,7 +136,7 @@ def _report(workspace: setu_pipelines.Workspace, error: Exception, debug: bool) 
 
     if debug:
         click.echo(workspace.redact("".join(traceback.format_exception(error))), err=True)
-    message = workspace.explain(error)
+    message = wording()(workspace.explain(error))
     if not debug and not isinstance(error, setu.SetuError):
         message += "\nthis was not expected; add --debug for a traceback"
     wrong = isinstance(error, setu.ConfigError) and error.stats is None

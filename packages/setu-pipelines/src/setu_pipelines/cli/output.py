@@ -5,16 +5,32 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, is_dataclass
+from functools import partial
 from typing import Any
 
 import click
+
+from setu_pipelines.remedies import with_document_keys
+
+_ON_DOCUMENTS = "run", "validate", "preview", "pipelines", "backfill", "rollouts", "jobs"
 
 
 def printable(text: str) -> str:
     """Data must not be able to steer the terminal."""
     return re.sub(r"[\0-\t\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def wording() -> Callable[[str], str]:
+    """Turns the flags that the current command lacks into keys, if it works on a document."""
+    root = (now := click.get_current_context(silent=True)) and now.find_root()
+    command = root and root.meta.get("setu.command")
+    if not command or command.name not in _ON_DOCUMENTS:
+        return str
+    commands = command.commands.values() if isinstance(command, click.Group) else [command]
+    flags = {flag for each in commands for option in each.params for flag in option.opts}
+    return partial(with_document_keys, flags=flags)
 
 
 def say(message: str) -> None:

@@ -7,7 +7,7 @@ import threading
 import time
 
 import setu
-from setu_pipelines.cli.output import counted, printable, say
+from setu_pipelines.cli.output import counted, printable, say, wording
 
 _BAR_AFTER = 0.3
 _LINE_EVERY = 10.0
@@ -17,6 +17,7 @@ class Display:
     """Draws from a thread of its own, so that a short copy never loads the drawing library."""
 
     def __init__(self) -> None:
+        self._worded = wording()
         self.stats: setu.Stats | None = None
         self._over = threading.Event()
         draw = self._bars if sys.stderr.isatty() else self._lines
@@ -33,7 +34,7 @@ class Display:
                 self._thread.start()
             self.stats = event.stats
         elif isinstance(event, setu.Notice):
-            say(f"note: {event.stream + ': ' if event.stream else ''}{event.message}")
+            say(f"note: {event.stream + ': ' if event.stream else ''}{self._worded(event.message)}")
         elif isinstance(event, setu.Lag):
             self._lag = event
         elif isinstance(event, setu.Progress):

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 
 import setu
 from setu_pipelines import Workspace
-from setu_pipelines.host import NAME, PipelineError
+from setu_pipelines.host import NAME, PipelineError, Remedy, remedies_in
 from setu_pipelines.store import ConflictError
 from setu_server.store.jobs import JobStateError
 
@@ -46,6 +46,7 @@ class Error(BaseModel):
     code: str
     message: str = Field(description="The cause and the next step.")
     problems: list[Problem] = []
+    remedies: list[Remedy] = Field(default=[], description="The settings that the message advises.")
 
 
 class ErrorReply(BaseModel):
@@ -64,8 +65,8 @@ def reply(
     headers: Mapping[str, str] | None = None,
 ) -> JSONResponse:
     code = _CODES[status][0] if status in _CODES else "internal" if status >= 500 else "refused"
-    body = ErrorReply(error=Error(code=code, message=message, problems=list(problems)))
-    return JSONResponse(body.model_dump(), status, headers)
+    error = Error(code=code, message=message, problems=[*problems], remedies=remedies_in(message))
+    return JSONResponse(ErrorReply(error=error).model_dump(), status, headers)
 
 
 @contextmanager

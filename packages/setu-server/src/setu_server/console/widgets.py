@@ -13,6 +13,7 @@ from nicegui import ui
 from nicegui.elements.mixins.text_element import TextElement
 
 from setu_server.console.client import ApiError, Json
+from setu_server.console.remedies import in_console_words
 
 Action = Callable[[], Any]
 
@@ -37,7 +38,7 @@ def text(value: object, classes: str = "", tag: str = "div") -> TextElement:
 
 def sentence(message: object) -> str:
     """Setu's messages start in lower case; a name or a path at the start stays as it is."""
-    first, space, rest = str(message).partition(" ")
+    first, space, rest = in_console_words(str(message)).partition(" ")
     plain = first.isalpha() and first.islower() and not rest.startswith(("is ", "has ", "option "))
     return (first.capitalize() if plain or first in ("there", "it") else first) + space + rest
 
