@@ -9,16 +9,20 @@ from setu_server.console.widgets import sentence
         ("t has rows; give --mode append or upsert", "t has rows; set “Mode: append” or upsert"),
         ("it is gone; add --full-refresh", "It is gone; set “Full refresh”"),
         ("it is taken; choose another with --to", "It is taken; choose another with “Target”"),
-        ("no; add --source-option zone=utc", "No; set “Zone: utc” of the source"),
+        ("no zone; add --source-option zone=utc", "No zone; set “Zone: utc” of the source"),
         ("set aside; see `setu rejects list --run 1`", "Set aside; see the Quarantine page"),
-        ("none; save one with `setu notifiers add N`", "None; save one in Settings"),
+        (
+            "there is none; save one with `setu notifiers add N`",
+            "There is none; save one in Settings",
+        ),
     ],
 )
 def test_the_console_names_fields_and_pages(message, shown):
     assert sentence(message) == shown
 
 
-def test_an_error_reply_has_its_remedy_as_data(operator):
+def test_an_error_reply_has_its_remedy_as_data(operator, files):
+    (files / "people.csv").write_text("id\n1\n")
     text = "source: people.csv\ndestination: out.db\ndefaults: {mode: upsert}"
     error = operator.post("/api/validate", json={"text": text}).json()["error"]
     assert {"place": "stream", "key": "key", "value": None, "flag": "--key"} in error["remedies"]
