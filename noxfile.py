@@ -82,7 +82,7 @@ def types(session: nox.Session) -> None:
     install_workspace(session, "types", "tests", "bench")
     sources = [package.folder / "src" / package.module for package in PACKAGES.values()]
     tools = "benchmarks", "soak", "testbed", "import_circles.py", "reference_pages.py"
-    sources += [TESTING / name for name in (*tools, "compatibility/breaks.py")]
+    sources += [TESTING / name for name in (*tools, "screenshots.py", "compatibility/breaks.py")]
     session.run("mypy", *sources, "noxfile.py")
 
 

@@ -22,6 +22,8 @@ class ColumnLineage:
     sources: tuple[str, ...]
     stages: tuple[str, ...] = ()
     unchanged: bool = True
+    references: tuple[str, ...] = ()
+    """The columns of other tables that it comes from too, each as `table.column`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +174,8 @@ class Notice:
 
     message: str
     stream: str | None = None
+    retrying: str | None = None
+    """The error after which the run is about to try again, if that is what this tells."""
 
 
 @dataclass(frozen=True)

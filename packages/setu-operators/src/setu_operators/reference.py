@@ -21,6 +21,7 @@ MAX_BYTES = 256 << 20
 class Reference:
     data: pa.RecordBatch
     key: Sequence[str]
+    name: str
     read_at: float = field(default_factory=time.monotonic)
     _indexes: dict[bytes, dict[str, int]] = field(default_factory=dict)
 
@@ -87,4 +88,5 @@ def read_reference(
     problems.extend(why for _, refused in fitted for each in refused for why in each.reasons)
     problems.raise_if_any()
     empty = pa.RecordBatch.from_arrays([pa.nulls(0, each.type) for each in schema], schema=schema)
-    return Reference(pa.concat_batches([empty, *(data for data, _ in fitted)]), key)
+    whole = pa.concat_batches([empty, *(data for data, _ in fitted)])
+    return Reference(whole, key, found.qualified_name)

@@ -79,6 +79,10 @@ class Hooks(Protocol):
     ) -> None:
         """Hear that a command changed something that is kept, such as by `state.reset`."""
 
+    @hookspec(firstresult=True)
+    def setu_health(self, workspace: Any, names: Sequence[str]) -> Mapping[str, str] | None:
+        """Return a word for how each of these saved pipelines stands, for their list."""
+
     @hookspec
     def setu_last_steps(self, workspace: Any, document: Document) -> Sequence[setu.Step]:
         """Return steps for every stream to go through after its own."""

@@ -46,5 +46,6 @@ from .rejects.replay import Replay as Replay
 from .remedies import Remedy as Remedy
 from .remedies import remedies_in as remedies_in
 from .remedies import reworded as reworded
+from .runs.outage import Outage as Outage
 from .store.home import Store as Store
 from .verify.results import StreamResult as StreamResult

@@ -15,6 +15,7 @@ from setu_server.governance.alerts.monitor import MissedRunMonitor
 from setu_server.scheduler.ticks import fire, sync
 from setu_server.worker import leases
 from setu_server.worker.broker import announce, celery_app
+from setu_server.worker.presence import present
 from setu_server.worker.processes import run_ready_jobs
 
 log = logging.getLogger(__name__)
@@ -73,11 +74,12 @@ def background(
             stopping.wait(max(seconds, 1) if trouble else seconds)
 
     threads = [threading.Thread(target=repeat, args=each) for each in tasks]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
+    with present(database, "server", 0 if broker else slots):
         for thread in threads:
-            thread.join()
+            thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            for thread in threads:
+                thread.join()

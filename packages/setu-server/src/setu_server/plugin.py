@@ -27,6 +27,8 @@ _COMMANDS = (
     ("worker", "services", "Run queued jobs on one of many machines."),
     ("agent", "services", "Extract from a private network, only dialling out."),
     ("agents", "operations", "Give and revoke the tokens of agents."),
+    ("workers", "health", "List the servers and workers, and whether they are alive."),
+    ("health", "health", "Show how saved pipelines stand, and which need attention."),
     ("schedules", "operations", "List and pause schedules, and reset their breakers."),
     ("jobs", "jobs", "Queue runs, and list, cancel or resume them."),
     ("backfill", "jobs", "Copy a past range of a cursor again, in windows."),
@@ -183,6 +185,13 @@ def setu_changed(
         from setu_server.worker.leases import sweep
 
         sweep(workspace.database)
+
+
+@hookimpl
+def setu_health(workspace: Workspace, names: Sequence[str]) -> Mapping[str, str]:
+    from setu_server.governance.health.verdict import health_of
+
+    return {name: each.state for name, each in health_of(workspace, names).items()}
 
 
 @_server_hookimpl

@@ -25,7 +25,7 @@ def reasons_to_refuse(workspace: Workspace, pipeline: Pipeline) -> Iterator[str]
         except setu.ConfigError as error:
             yield from error.args
     yield from (each.message for each in clearance_problems(database, pipeline))
-    for name in ((alerts := alerts_of(document)) and alerts.notify) or ():
+    for name in alerts_of(document).notify or ():
         try:
             find_notifier(database, name)
         except setu.ConfigError as error:

@@ -115,9 +115,9 @@ def test_a_failure_is_raised_once_acknowledged_and_resolved(write, setu_, site, 
 
 
 @pytest.mark.parametrize(
-    ("alerts", "expected"), [({}, ["failure"]), ({"failure": "off"}, []), (None, [])]
+    ("alerts", "expected"), [({}, ["failure"]), ({"failure": "off"}, []), (None, ["failure"])]
 )
-def test_a_failed_job_alerts_if_it_has_the_rule(save, work, raised, alerts, expected):
+def test_a_failed_job_alerts_unless_the_rule_is_off(save, work, raised, alerts, expected):
     save(alerts=alerts, source=GONE)
     assert (work().status, raised()) == ("failed", expected)
 
@@ -126,7 +126,8 @@ def test_a_run_whose_process_died_is_a_failure(save, setu_, site, raised):
     save(alerts={})
     run = get_run(site.database, setu_("run p --json")["run_id"])
     assert "no open alerts" in setu_("alerts check")
-    save_run(site.database, replace(run, run_id="dead", status="running", started_at=timestamp()))
+    now = dict.fromkeys(("started_at", "updated_at"), timestamp())
+    save_run(site.database, replace(run, run_id="dead", status="running", **now))
     assert "its process died" in setu_("alerts check")
 
 

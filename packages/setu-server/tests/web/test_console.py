@@ -204,7 +204,7 @@ def test_a_partial_run_is_not_green_and_verify_shows_its_parameters(page, home, 
     runner.invoke(main, ["pipelines", "add", str(tmp_path / "regions.yaml")])
     assert runner.invoke(main, ["run", "regions", "--param", "REGION=us"]).exit_code == 3
     visit(page, "/")
-    expect(page.get_by_text("The last run left rows set aside:")).to_be_visible()
+    expect(page.get_by_text("The last run left rows set aside")).to_be_visible()
     visit(page, "/runs?status=partial")
     page.get_by_role("row", name="regions").get_by_role("link").last.click()
     expect(page.locator("header .badge.warn")).to_have_text("Partial")

@@ -115,6 +115,8 @@ def test_a_backfill_appends_rows_again_only_with_allow_repeats(operator, workspa
     work(workspace)
     for allow_repeats, rows in (False, 3), (True, 4):
         window = {"start": "1", "end": "2", "window": "1", "allow_repeats": allow_repeats}
-        operator.post("/api/pipelines/people/backfills", json=window).raise_for_status()
-        work(workspace)
+        reply = operator.post("/api/pipelines/people/backfills", json=window)
+        assert reply.status_code == (202 if allow_repeats else 422)
+        if allow_repeats:
+            work(workspace)
         assert target(files, "select count(*) from people") == [(rows,)]

@@ -87,7 +87,8 @@ class Session:
                     raise Stopped from error
                 failures, commits = 1 if self.commits > commits else failures + 1, self.commits
                 seconds = backoff(error, failures, retries)
-                self.emit(Notice(f"{error.args[0]}; trying again in {seconds:g} s", stream))
+                cause = error.args[0]
+                self.emit(Notice(f"{cause}; trying again in {seconds:g} s", stream, cause))
                 self.wait(seconds)
 
     def close(self) -> None:

@@ -53,6 +53,8 @@ class Prepared:
     hides: Callable[[str, str], bool] | None = None
     """Given a column's name and a value as text: whether the value has something sensitive inside,
     and so is hidden in rejects, previews and row lineage at every stage."""
+    references: Mapping[str, str] = field(default_factory=dict)
+    """Computed columns whose values are those of another table, each with its `table.column`."""
 
 
 @dataclass(frozen=True)

@@ -178,4 +178,7 @@ def _trace(stage: Stage, column: str) -> ColumnLineage:
     if computed or column in stage.prepared.renamed:
         stages.append(stage.name)
     unchanged = not computed and stage.before[inputs[0]].unchanged
-    return ColumnLineage(_sources(stage.before, inputs), tuple(dict.fromkeys(stages)), unchanged)
+    outside = [each for name in inputs for each in stage.before[name].references]
+    outside += filter(None, [stage.prepared.references.get(column)])
+    passed, references = tuple(dict.fromkeys(stages)), tuple(dict.fromkeys(outside))
+    return ColumnLineage(_sources(stage.before, inputs), passed, unchanged, references)

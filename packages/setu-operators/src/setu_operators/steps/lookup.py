@@ -85,6 +85,7 @@ class Lookup:
             derived={name: list(self._key) for name in self._columns},
             reads=list(self._key),
             drops_rows=config.missing == "drop",
+            references={name: f"{reference.name}.{of}" for name, of in self._columns.items()},
         )
 
     def _reference(self) -> Reference:

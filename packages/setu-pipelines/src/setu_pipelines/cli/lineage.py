@@ -52,8 +52,10 @@ def lineage(
         return
     for each in streams:
         show(f"{each['stream']} -> {each['target']}")
-        columns = each["columns"].items()
-        rows = ((name, ", ".join(of["sources"]), ", ".join(of["stages"])) for name, of in columns)
+        rows = (
+            (name, ", ".join([*of["sources"], *of.get("references", ())]), ", ".join(of["stages"]))
+            for name, of in each["columns"].items()
+        )
         show_table(("column", "from", "through"), rows, indent=2)
         show()
 

@@ -46,15 +46,20 @@ def add_pipeline(
 @pipelines.command("list")
 @click.option("--tag", multiple=True, help="Only those with this tag.")
 @click.option("--category", help="Only those in this category.")
-@click.option("--search", metavar="TEXT", help="Only those with this in name or description.")
+@click.option(
+    "--search", metavar="TEXT", help="Only those with this in name, description or a tag."
+)
 @paged
 @json_option
 @click.pass_obj
 def list_pipelines(workspace: Workspace, /, as_json: bool, **wanted: Any) -> None:
-    """List the saved pipelines, each with its last run."""
+    """List the saved pipelines, each with its last run and its health."""
     page = stored.list_pipelines(workspace.database, **wanted)
+    names = [each.name for each in page.items]
+    health = workspace.hook.setu_health(workspace=workspace, names=names) or {}
     if as_json:
-        show_json({"pipelines": page.items, "next": page.next})
+        shown = [vars(each) | {"health": health.get(each.name)} for each in page.items]
+        show_json({"pipelines": shown, "next": page.next})
         return
     rows = (
         (
@@ -62,11 +67,12 @@ def list_pipelines(workspace: Workspace, /, as_json: bool, **wanted: Any) -> Non
             each.version,
             ", ".join(each.tags),
             each.last_run and f"{each.last_run.status} {each.last_run.started_at[:19]}",
+            health.get(each.name),
             each.description,
         )
         for each in page.items
     )
-    show_table(("name", "version", "tags", "last run (UTC)", "description"), rows)
+    show_table(("name", "version", "tags", "last run (UTC)", "health", "description"), rows)
     show_more(page.next)
 
 

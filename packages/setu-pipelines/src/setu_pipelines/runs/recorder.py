@@ -12,6 +12,7 @@ from typing import Any
 import setu
 import setu.host
 from setu_pipelines.documents.pipeline import Pipeline
+from setu_pipelines.runs.outage import Outage
 from setu_pipelines.runs.request import Observer, RunRequest
 from setu_pipelines.store.home import Store
 from setu_pipelines.store.journal import OvertakenError, Run, timestamp
@@ -39,7 +40,10 @@ class Recorder:
         self._states: dict[str, setu.host.StreamState] = {}
         self._finished: dict[str, str] = {}
         self._began, self._due = time.monotonic(), 0.0
+        self._shown_at = -_SAVE_EVERY
+        self._written: dict[str, int] = {}
         self._rejected: dict[str, int] = {}
+        self._outage = Outage(pipeline.options.cdc)
         self._warned = self._unsaved = False
 
     @contextmanager
@@ -77,13 +81,24 @@ class Recorder:
             if event.state.status == "finished":
                 self._finished[event.state.stream] = timestamp()
             self._unsaved = True
+            self._written |= {
+                each.stream: each.rows_written
+                for each in (self._stats.streams if self._stats else ())
+                if each.stream == event.state.stream
+            }
         elif isinstance(event, setu.Progress):  # rejects are stored long before their commit
             stream = event.stream
             self._unsaved |= stream.rows_quarantined != self._rejected.get(stream.stream, 0)
             self._rejected[stream.stream] = stream.rows_quarantined
-        if self._unsaved and time.monotonic() >= self._due:
-            self._save("running")
-            self._unsaved, self._due = False, time.monotonic() + _SAVE_EVERY
+        now, turned = time.monotonic(), self._outage.observe(event)
+        moved = isinstance(event, setu.Progress) and now >= self._shown_at + _SAVE_EVERY
+        if self._unsaved and now >= self._due:
+            self._unsaved, self._due = False, now + _SAVE_EVERY
+        elif not (self._stats and (moved or turned)):
+            return
+        self._shown_at = now
+        cause = self._outage.cause
+        self._save("running", cause and self._explain(setu.TransientError(cause)))
 
     def _save(self, status: str, error: str | None = None) -> None:
         run = self._run(status, error)
@@ -103,8 +118,12 @@ class Recorder:
         pipeline, request = self._pipeline, self._request
         stats = self._stats or setu.Stats(request.run_id or self._attempt[:12], "failed", [], [])
         streams = list(map(self._stream, stats.streams, stats.plans))
+        for each in (each for each in streams if each["status"] == status == "running"):
+            # The process may die now, and rows on their way to a commit are then not written.
+            each["rows_written"] = self._written.get(each["stream"], 0)
         return Run(
             run_id=stats.run_id,
+            kind=request.kind,
             pipeline=pipeline.name,
             version=pipeline.definition.version,
             status=status,
@@ -115,7 +134,7 @@ class Recorder:
             attempt=self._attempt,
             seconds=round(time.monotonic() - self._began, 3),
             rows_read=stats.rows_read,
-            rows_written=stats.rows_written + sum(each.rows_resumed for each in stats.streams),
+            rows_written=sum(each["rows_written"] + each["rows_resumed"] for each in streams),
             rows_quarantined=stats.rows_quarantined,
             error=error,
             streams=streams,
@@ -124,8 +143,7 @@ class Recorder:
         )
 
     def _stream(self, stats: setu.StreamStats, plan: setu.host.StreamPlan) -> dict[str, Any]:
-        tracked = self._request.track_state and not self._request.replay_of
-        state = self._states.get(stats.stream) if tracked else None
+        state = self._states.get(stats.stream) if self._request.kind == "run" else None
         lineage = {name: vars(each) for name, each in plan.lineage.items()}
         return asdict(stats) | {
             "state_key": plan.state_key,

@@ -33,8 +33,13 @@ class RunRequest:
     """Has parts copied elsewhere; see `setu.Host`."""
     connect: Callable[[Pipeline], AbstractContextManager[Ends]] | None = None
     """Opens the source and the destination. Only a `SetuError` from it is recorded as a run."""
-    track_state: bool = True
-    """Whether `setu state show` lists the run's streams."""
+    backfill: bool = False
+    """Whether it is one window of a backfill."""
+
+    @property
+    def kind(self) -> str:
+        """As `Run.kind`. Only an ordinary run says how the pipeline and its state stand."""
+        return "replay" if self.replay_of else "backfill" if self.backfill else "run"
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ class Run:
     run_id: str
     number: int = 1
     """Tells apart the runs of different copies that were given one id. The store sets it."""
+    kind: str = "run"
+    """run for an ordinary one; replay, of rejects; or backfill, for one window of a backfill."""
     pipeline: str | None
     version: int | None
     status: str
@@ -54,6 +56,7 @@ class Run:
     """By all attempts together; the other counts are the latest attempt's."""
     rows_quarantined: int = 0
     error: str | None = None
+    """Why it failed; or, while it is running, why it is trying again."""
     streams: list[dict[str, Any]] = field(default_factory=list)
     recipe: dict[str, Any] = field(default_factory=dict)
     """What is needed to run it again, without secrets."""

@@ -42,6 +42,7 @@ class Saved:
     saved_at: str
     tags: Sequence[str]
     last_run: Run | None
+    """The last ordinary one, and so no replay or window of a backfill."""
 
 
 def store_pipeline(
@@ -131,18 +132,19 @@ def list_pipelines(
     limit: int = 50,
     after: str | None = None,
 ) -> Page[Saved]:
-    """By name. A pipeline must have every `tag`; `search` looks in names and descriptions."""
+    """By name. A pipeline must have every `tag`; `search` looks in all that describes it."""
     refresh_runs(database)
-    latest = sa.select(runs.c.run_id).where(runs.c.pipeline == pipelines.c.name)
-    latest = latest.order_by(runs.c.started_at.desc(), runs.c.run_id.desc()).limit(1)
+    own = runs.c.pipeline == pipelines.c.name, runs.c.kind == "run"
+    latest = sa.select(runs.c.run_id).where(*own).order_by(runs.c.updated_at.desc()).limit(1)
     query = sa.select(pipelines, latest.scalar_subquery().label("last_run"))
     for each in tag:
         query = query.where(sa.exists().where(tags.c.name == pipelines.c.name, tags.c.tag == each))
     for column, value in (pipelines.c.name, name), (pipelines.c.category, category):
         query = query if value is None else query.where(column == value)
-    if search:
-        words = pipelines.c.name + " " + pipelines.c.description
-        query = query.where(words.icontains(search, autoescape=True))
+    words = pipelines.c.name + " " + pipelines.c.description
+    for word in (search or "").split():
+        has_tag = tags.c.name == pipelines.c.name, tags.c.tag.icontains(word, autoescape=True)
+        query = query.where(words.icontains(word, autoescape=True) | sa.exists().where(*has_tag))
     query = query.where(pipelines.c.name > (after or "")).order_by(pipelines.c.name)
     rows = database.rows(query.limit(limit + 1))
 

@@ -188,6 +188,7 @@ def list_runs(
     *,
     pipeline: str | None = None,
     status: str | Sequence[str] | None = None,
+    kind: str | None = None,
     limit: int = 50,
     after: str | None = None,
     search: str | None = None,
@@ -195,7 +196,7 @@ def list_runs(
 ) -> Page[Run]:
     """Newest first."""
     refresh_runs(database)
-    query = sa.select(*BRIEF).where(*having(runs, pipeline=pipeline))
+    query = sa.select(*BRIEF).where(*having(runs, pipeline=pipeline, kind=kind))
     if status:
         query = query.where(runs.c.status.in_([status] if isinstance(status, str) else status))
     order = runs.c.started_at, runs.c.run_id

@@ -26,6 +26,7 @@ runs = Table(
     metadata,
     Column("run_id", Text, primary_key=True),
     Column("number", Integer, primary_key=True, server_default="1"),
+    Column("kind", Text, server_default="run"),
     Column("pipeline", Text),
     Column("version", Integer),
     Column("status", Text),
@@ -44,6 +45,7 @@ runs = Table(
     Column("recipe", JSON),
     Index("setu_runs_by_time", "started_at", "run_id"),
     Index("setu_runs_by_pipeline", "pipeline", "started_at", "run_id"),
+    Index("setu_runs_by_kind", "pipeline", "kind", "updated_at"),
     Index("setu_runs_by_status", "status", "started_at", "run_id"),
 )
 

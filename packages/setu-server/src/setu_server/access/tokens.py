@@ -15,7 +15,7 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines.host import NAME
 from setu_pipelines.store import ConflictError, Database, timestamp
-from setu_server.store.audit import Actor, audited
+from setu_server.store.audit import SCHEDULER, Actor, audited
 from setu_server.store.tables import links, sessions, tokens
 
 Role = Literal["viewer", "operator", "admin"]
@@ -41,7 +41,9 @@ class Token:
     @property
     def actor(self) -> Actor:
         """It holds its role and those below it as permissions, too."""
-        return Actor(self.name, frozenset({*self.permissions, *filter(self.has, ROLES)}))
+        # Setu 0.1.0 let a token have the scheduler's name.
+        name = f"{self.name} (token)" if self.name == SCHEDULER.name else self.name
+        return Actor(name, frozenset({*self.permissions, *filter(self.has, ROLES)}))
 
 
 def add_token(
@@ -52,6 +54,8 @@ def add_token(
         raise setu.ConfigError(
             "a name or permission is up to 100 letters, digits, spaces, dots and dashes"
         )
+    if name.strip().casefold() == SCHEDULER.name:
+        raise setu.ConfigError(f"{name!r} stands for Setu itself in the audit log; choose another")
     secret = f"setu_{secrets.token_urlsafe(32)}"
     row = vars(Token(name, role, sorted(set(permissions)), timestamp()))
     statement = database.upsert(tokens, row | {"digest": digest_of(secret)}, ~_LIVE)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Path, Query
@@ -14,9 +15,18 @@ from setu_pipelines import build, host
 from setu_pipelines.host import saved_definition
 from setu_pipelines.store import Page, Run, pipelines
 from setu_server.api import documents
-from setu_server.api.dependencies import Caller, Operator, Paging, Reason, Viewer, WithReason
+from setu_server.api.dependencies import (
+    Browsing,
+    Caller,
+    Operator,
+    Paging,
+    Reason,
+    Viewer,
+    WithReason,
+)
 from setu_server.api.errors import refused_as
 from setu_server.api.redaction import visible_trials
+from setu_server.governance.health.verdict import Health, State, health_of
 from setu_server.governance.rollouts import versions as rollouts
 from setu_server.store.tables import schedules
 
@@ -31,7 +41,8 @@ class PipelineSummary(BaseModel):
     tags: list[str]
     enabled: bool
     saved_at: str
-    last_run: Run | None
+    health: Health
+    last_run: Run | None = Field(description="The last that is no replay or backfill.")
     next_at: str | None = Field(description="When its schedule fires next.")
 
 
@@ -52,15 +63,26 @@ class Edit(WithReason):
 @router.get("")
 def list_pipelines(
     caller: Viewer,
-    paging: Paging,
-    search: str | None = None,
+    paging: Browsing,
     category: str | None = None,
     tag: Annotated[list[str] | None, Query(max_length=20)] = None,
+    health: State | None = None,
+    attention: Annotated[bool | None, Query(description="Whether it needs attention.")] = None,
 ) -> Page[PipelineSummary]:
-    page = pipelines.list_pipelines(
-        caller.database, search=search, category=category, tag=tag or (), **vars(paging)
+    """By name. `search` looks in names, descriptions and tags."""
+    wanted: dict[str, Any] = {"search": paging.search, "category": category, "tag": tag or ()}
+    if not (paging.sort or health or attention is not None):
+        page = pipelines.list_pipelines(
+            caller.database, **wanted, limit=paging.limit, after=paging.after
+        )
+        return Page(_summaries(caller, page), page.next)
+    every = _summaries(caller, pipelines.list_pipelines(caller.database, **wanted, limit=10**9))
+    chosen = (
+        each
+        for each in every
+        if health in (None, each.health.state) and attention in (None, each.health.needs_attention)
     )
-    return Page(_summaries(caller, page), page.next)
+    return replace(paging, search=None).of(chosen, lambda each: each.name)
 
 
 @router.get("/{name}")
@@ -141,10 +163,16 @@ def _may_change(caller: Caller, name: str) -> None:
 
 
 def _summaries(caller: Caller, page: Page[pipelines.Saved]) -> list[PipelineSummary]:
+    names = [each.name for each in page.items]
     firing = sa.select(schedules.c.pipeline, schedules.c.next_at).where(
-        schedules.c.pipeline.in_([each.name for each in page.items]),
+        schedules.c.pipeline.in_(names),
         schedules.c.paused.is_not(True),
         schedules.c.tripped_at.is_(None),
     )
     due = {row["pipeline"]: row["next_at"] for row in caller.database.rows(firing)}
-    return [PipelineSummary(**vars(each), next_at=due.get(each.name)) for each in page.items]
+    healths = health_of(caller.workspace, names)
+    return [
+        PipelineSummary(**vars(each), health=healths[each.name], next_at=due.get(each.name))
+        for each in page.items
+        if each.name in healths  # or it has just been removed
+    ]

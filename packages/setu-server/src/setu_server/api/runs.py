@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
 from setu_pipelines.store import FINISHED, Page, Run, runs
 from setu_server.api import documents
 from setu_server.api.dependencies import Browsing, Caller, Operator, Reason, Viewer, WithReason
-from setu_server.store import jobs
+from setu_server.store import jobs, workers
 from setu_server.store.jobs import Job
 from setu_server.store.tables import OPEN
-from setu_server.worker import queue
+from setu_server.worker import leases, queue
 
 router = APIRouter(tags=["runs"])
+_FAILED = "failed", "interrupted"
 
 
 class RunOptions(WithReason):
@@ -36,12 +40,23 @@ class RunStatus(BaseModel):
         "failed, cancelled or interrupted."
     )
     error: str | None
+    retrying: bool = Field(description="Whether it is queued or running after `error`.")
+    retry_at: str | None = Field(description="When it is tried again, if it waits for that.")
+    waits_for: str | None = Field(description="The pipeline's run that this one is queued behind.")
     job: Job | None = Field(description="None for a run that the command line made.")
     run: Run | None = Field(description="None until it has started.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class ListedRun(Run):
+    """`status` and `error` are those that `runs/ID` gives."""
+
+    retrying: bool
+
+
 @router.post("/pipelines/{name}/runs", status_code=202)
 def start_run(caller: Operator, name: str, start: RunOptions | None = None) -> RunStatus:
+    """If the same run waits for another try, that one is tried now, and is the reply."""
     start = start or RunOptions()
     for latest in False, True:  # a canary may put the latest in force as the run begins
         documents.saved_pipeline(caller, name, start.params, latest=latest)
@@ -52,9 +67,13 @@ def start_run(caller: Operator, name: str, start: RunOptions | None = None) -> R
 @router.get("/runs")
 def list_runs(
     caller: Viewer, paging: Browsing, pipeline: str | None = None, status: str | None = None
-) -> Page[Run]:
+) -> Page[ListedRun]:
     """Those that have started, newest first, without their `streams` and `recipe`."""
-    return runs.list_runs(caller.database, pipeline=pipeline, status=status, **vars(paging))
+    page = runs.list_runs(caller.database, pipeline=pipeline, status=status, **vars(paging))
+    own = jobs.find_jobs(caller.database, [each.run_id for each in page.items])
+    found = (ListedRun(**vars(e) | _standing(own.get(e.reference), e)) for e in page.items)
+    # A failed attempt is not a failed run, if there will be another.
+    return Page([e for e in found if status not in _FAILED or e.status not in OPEN], page.next)
 
 
 @router.get("/jobs")
@@ -74,13 +93,45 @@ def list_jobs(
 @router.get("/runs/{id}")
 def get_run(caller: Viewer, id: str) -> RunStatus:
     job, run = jobs.find_job(caller.database, id), runs.find_run(caller.database, id)
-    # A failed job's run may have been finished since, by the command line.
-    over = job and run and run.status in FINISHED and job.status not in OPEN
-    if not (latest := run if over else job or run):
+    if not (either := job or run):
         raise HTTPException(404, f"there is no run {id!r}; it may have been purged")
     return RunStatus(
-        id=id, pipeline=latest.pipeline, status=latest.status, error=latest.error, job=job, run=run
+        id=id,
+        pipeline=either.pipeline,
+        **_standing(job, run),
+        retry_at=job.retry_at if job else None,
+        waits_for=leases.job_ahead(caller.database, job) if job else None,
+        job=job,
+        run=run,
     )
+
+
+def _standing(job: Job | None, run: Run | None) -> dict[str, Any]:
+    """The one state of a run and its job. A failed job's run may have been finished by hand."""
+    over = job and run and run.status in FINISHED and job.status not in OPEN
+    latest = run if over else job or run
+    assert latest
+    going = run.error if run and run.status == latest.status == "running" else None
+    error = going or latest.error
+    retrying = bool(error) and latest.status in OPEN
+    return {"status": latest.status, "error": error, "retrying": retrying}
+
+
+@router.get("/runs/{id}/attempts")
+def list_attempts(caller: Viewer, paging: Browsing, id: str) -> Page[workers.Attempt]:
+    """Which worker made each try at its job, and took each part that was given out."""
+    get_run(caller, id)
+    found = workers.list_attempts(caller.database, id)
+    return paging.of(found, lambda each: f"{each.started_at} {each.part}")
+
+
+@router.post("/runs/{id}/retry")
+def retry_run(caller: Operator, id: str, reason: Reason) -> RunStatus:
+    """Try it now, if it waits for its next try."""
+    job = _require_job(caller, id, "it tries again by itself")
+    caller.permitted(documents.saved_pipeline(caller, job.pipeline))
+    queue.retry_job(caller.database, id, caller.token.actor, reason)
+    return get_run(caller, id)
 
 
 @router.post("/runs/{id}/cancel")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fastapi import APIRouter
+from fastapi import APIRouter, HTTPException
 from pydantic import Field
 
 from setu_pipelines.store import Page
@@ -11,8 +11,9 @@ from setu_server.api.dependencies import Browsing, Caller, Operator, Reason, Vie
 from setu_server.api.errors import refused_as
 from setu_server.scheduler import schedules
 from setu_server.scheduler.schedules import Schedule
-from setu_server.store.jobs import Job, list_jobs
+from setu_server.store.jobs import Job, find_job, list_jobs
 from setu_server.worker.backfill.runs import queue_backfill
+from setu_server.worker.backfill.windows import Window, list_windows
 
 router = APIRouter(tags=["schedules"])
 
@@ -51,7 +52,7 @@ def reset_breaker(caller: Operator, name: str, reason: Reason) -> Schedule:
 
 @router.post("/pipelines/{name}/backfills", status_code=202)
 def start_backfill(caller: Operator, name: str, backfill: Backfill) -> Job:
-    """Watch, cancel and resume it under `/api/runs`, by its id."""
+    """A range that does not suit the cursor is refused. Follow it under `/api/runs`."""
     documents.saved_pipeline(caller, name, backfill.params)
     return queue_backfill(caller.workspace, name, caller.token.actor, **dict(backfill))
 
@@ -59,6 +60,15 @@ def start_backfill(caller: Operator, name: str, backfill: Backfill) -> Job:
 @router.get("/backfills")
 def list_backfills(caller: Viewer, paging: Browsing, pipeline: str | None = None) -> Page[Job]:
     return list_jobs(caller.database, kind="backfill", pipeline=pipeline, **vars(paging))
+
+
+@router.get("/backfills/{id}/windows")
+def list_backfill_windows(caller: Viewer, paging: Browsing, id: str) -> Page[Window]:
+    """In the order of the cursor, each with its run and its rows."""
+    job = find_job(caller.database, id)
+    if not (job and job.kind == "backfill"):
+        raise HTTPException(404, f"there is no backfill {id!r}; it may have been purged")
+    return paging.of(list_windows(caller.database, job), lambda each: f"{each.number:06}")
 
 
 def _change(change: schedules.Change, caller: Caller, name: str, reason: str) -> Schedule:

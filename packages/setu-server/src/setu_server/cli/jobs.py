@@ -27,6 +27,7 @@ from setu_server.store import audit
 from setu_server.store import jobs as stored
 from setu_server.store.audit import Actor
 from setu_server.store.tables import OPEN
+from setu_server.store.workers import list_attempts
 from setu_server.worker import queue
 from setu_server.worker.backfill.ranges import CursorRange
 from setu_server.worker.backfill.runs import queue_backfill, run_backfill
@@ -94,6 +95,32 @@ def resume(workspace: Workspace, job: str, reason: str, as_json: bool) -> None:
 
 
 @jobs.command()
+@click.argument("job")
+@reason_option
+@json_option
+@click.pass_obj
+def retry(workspace: Workspace, job: str, reason: str, as_json: bool) -> None:
+    """Try a job now that waits for its next try."""
+    _report(queue.retry_job(workspace.database, job, Actor.local(), reason), as_json)
+
+
+@jobs.command()
+@click.argument("job")
+@json_option
+@click.pass_obj
+def attempts(workspace: Workspace, job: str, as_json: bool) -> None:
+    """Show which worker made each try at a job, and took each part that it gave out."""
+    found = list_attempts(workspace.database, stored.get_job(workspace.database, job).id)
+    if as_json:
+        show_json({"attempts": found})
+        return
+    rows = (
+        (a.part or f"try {a.number}", a.worker, a.status, a.started_at[:19], a.error) for a in found
+    )
+    show_table(("work", "worker", "status", "started (UTC)", "error"), rows)
+
+
+@jobs.command()
 @click.argument("workload", required=False)
 @click.argument("runs", required=False, type=click.IntRange(0, 100_000))
 @click.option("--none", "lift", is_flag=True, help="Lift the limit.")
@@ -122,6 +149,7 @@ def limit(
 
 def _status(job: stored.Job) -> str:
     status = "stopping" if job.cancelling and job.status == "running" else job.status
+    status = f"retrying at {job.retry_at[:19]}" if job.retry_at else status
     windows = job.result if job.kind == "backfill" else None
     return f"{status} ({windows['done']} of {windows['windows']} windows)" if windows else status
 

@@ -125,4 +125,4 @@ def promote_rollout(workspace: Workspace, name: str, reason: str) -> None:
 @click.pass_obj
 def metrics(workspace: Workspace) -> None:
     """Print the metrics that `setu serve` gives Prometheus."""
-    click.echo(render_metrics(workspace.database), nl=False)
+    click.echo(render_metrics(workspace), nl=False)

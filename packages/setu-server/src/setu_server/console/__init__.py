@@ -13,6 +13,7 @@ from setu_server.console.builder import page as builder
 from setu_server.console.pages import (
     alerts,
     connections,
+    jobs,
     overview,
     pipeline,
     rejects,
@@ -37,6 +38,7 @@ _PAGES = (
     layout.Page("/verifications", "Verify", verifications.verifications),
     layout.Page("/verifications/{id}", "Verify", verifications.verification),
     layout.Page("/schedules", "Schedules", schedules.schedules),
+    layout.Page("/workers", "Workers", jobs.workers),
     layout.Page("/alerts", "Alerts", alerts.alerts),
     layout.Page("/settings", "Settings", settings.settings, "admin"),
     layout.Page("/audit", "Audit log", settings.audit, "admin"),

@@ -28,6 +28,11 @@ def reference(run: Json) -> str:
     return str(run["run_id"]) if run["number"] == 1 else f"{run['run_id']}~{run['number']}"
 
 
+def run_state(run: Json) -> str:
+    """The word for how a run stands, on every page."""
+    return "retrying" if run["retrying"] else str(run["status"])
+
+
 def url_path(*parts: object) -> str:
     """The path made of these parts, whatever they hold."""
     return "".join(f"/{quote(str(each), safe='')}" for each in parts)

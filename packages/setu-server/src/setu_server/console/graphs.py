@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from nicegui import ui
 
 from setu_pipelines.cli import counted
-from setu_server.console.client import Json, reference, url_path
+from setu_server.console.client import Json, reference, run_state, url_path
 from setu_server.console.widgets import (
     Action,
     box,
@@ -20,11 +20,13 @@ from setu_server.console.widgets import (
 
 _PITCH = 36  # the height of a `.port`, with its margin
 
-_TONES = {"failed": "bad", "interrupted": "bad", "partial": "warn"}
+_TONES = {"failed": "bad", "interrupted": "bad", "partial": "warn", "retrying": "warn"}
 
 
 def run_charts(runs: Sequence[Json]) -> None:
     """`runs` has the newest first."""
+    if not runs:
+        return
     with box("columns"):
         _bars("Rows written", runs[::-1], "rows_written", lambda rows: f"{rows:,.0f}")
         _bars("Duration", runs[::-1], "seconds", duration)
@@ -44,9 +46,9 @@ def _bars(title: str, runs: Sequence[Json], key: str, show: Callable[[float], st
         with box("bars"):
             for run in runs:
                 bar = ui.link(target=url_path("runs", reference(run))).classes(
-                    _TONES.get(run["status"], "busy")
+                    _TONES.get(run_state(run), "busy")
                 )
-                about = f"{run['pipeline'] or 'copy'}: {show(run[key])}, {run['status']}"
+                about = f"{run['pipeline'] or 'copy'}: {show(run[key])}, {run_state(run)}"
                 bar.style(f"height: {run[key] / top:.1%}").props.update(title=about, tabindex=-1)
         with box("span").style(f"max-width: {31 * len(runs)}px"):
             for run in (runs[0], runs[-1]) if len(runs) >= 5 else runs[:1]:
@@ -78,7 +80,9 @@ def node(
 
 def lineage_graph(stream: Json) -> None:
     columns: Json = stream["columns"]
-    sources = list(dict.fromkeys(name for each in columns.values() for name in each["sources"]))
+    inputs = {name: [*of["sources"], *of.get("references", ())] for name, of in columns.items()}
+    own = list(dict.fromkeys(name for each in columns.values() for name in each["sources"]))
+    sources = list(dict.fromkeys([*own, *(name for each in inputs.values() for name in each)]))
     height = _PITCH * max(len(sources), len(columns))
     with card(), box("lineage"):
         text(f"From {stream['stream']}", tag="h3")
@@ -86,18 +90,22 @@ def lineage_graph(stream: Json) -> None:
         text(f"To {stream['target']}", tag="h3")
         with box():
             for name in sources:
-                text(name, "port mono")
+                with box("port") as port:
+                    port.props["title"] = name
+                    text(name, "mono grow ellipsis")
+                    if name not in own:
+                        text("reference", "badge")
         with box(tag="svg").style(f"height: {height}px") as svg:
             svg.props.update(viewBox=f"0 0 100 {height}", preserveAspectRatio="none")
-            for row, column in enumerate(columns.values()):
-                for name in column["sources"]:
+            for row, column in enumerate(columns):
+                for name in inputs[column]:
                     a, b = (_PITCH * index + 15 for index in (sources.index(name), row))
-                    curve = box("" if column["unchanged"] else "busy", "path")
+                    curve = box("" if columns[column]["unchanged"] else "busy", "path")
                     curve.props["d"] = f"M0 {a}C50 {a} 50 {b} 100 {b}"
         with box():
-            for name, column in columns.items():
+            for name, of in columns.items():
                 with box("port") as port:
-                    port.props["title"] = f"from {', '.join(column['sources']) or 'no column'}"
-                    text(name, "mono grow")
-                    for stage in column["stages"]:
-                        text(stage, "badge busy")
+                    port.props["title"] = f"{name}, from {', '.join(inputs[name]) or 'no column'}"
+                    text(name, "mono grow ellipsis")
+                    if of["stages"]:
+                        text(", ".join(of["stages"]), "badge busy ellipsis")

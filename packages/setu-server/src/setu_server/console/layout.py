@@ -21,6 +21,7 @@ _SECTIONS: tuple[tuple[str, str, str, Role], ...] = (
     ("Verify", "/verifications", "verified", "viewer"),
     ("Schedules", "/schedules", "schedule", "viewer"),
     ("Alerts", "/alerts", "notifications", "viewer"),
+    ("Workers", "/workers", "dns", "viewer"),
     ("Audit log", "/audit", "history", "admin"),
     ("Settings", "/settings", "settings", "admin"),
 )

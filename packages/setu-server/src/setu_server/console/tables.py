@@ -73,7 +73,8 @@ class Listing:
     """One page of a list at a time. Await `load` to draw it.
 
     `sort` has, by a column's title, the field that orders it. With it the list also gets a filter,
-    and its route must take `Browsing`. A `live` list follows the server by itself.
+    and its route must take `Browsing`. `order` is the sort that it starts with. A `live` list
+    follows the server by itself.
     """
 
     def __init__(
@@ -84,11 +85,12 @@ class Listing:
         nothing: Callable[[], object],
         *,
         sort: Mapping[str, str] | None = None,
+        order: str | None = None,
         live: bool = False,
         **query: Any,
     ) -> None:
         self._api, self._path, self._columns, self._nothing = api, path, columns, nothing
-        self._query, self._sort = query, sort or {}
+        self._query, self._sort, self._order = query | {"sort": order}, sort or {}, order
         self._marks: list[str | None] = [None]
         self._rows: list[ui.element] = []
         self._next: str | None = None
@@ -158,7 +160,8 @@ class Listing:
         now = self._query.get("sort")
         if way := {field: "ascending", f"-{field}": "descending"}.get(now or ""):
             ui.context.slot.parent.props["aria-sort"] = way
-        then = {field: f"-{field}", f"-{field}": None}.get(now or "", field)
+        own = field if self._order == f"-{field}" else self._order
+        then = {field: f"-{field}", f"-{field}": own}.get(now or "", field)
         made = text(title, "sort", "button").on(
             "click", with_error_notice(partial(self.search, sort=then))
         )

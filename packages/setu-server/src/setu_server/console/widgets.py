@@ -20,8 +20,8 @@ Action = Callable[[], Any]
 _TONES = {
     **dict.fromkeys(("succeeded", "equal", "repaired", "active", "resolved"), "good"),
     **dict.fromkeys(("failed", "interrupted", "different", "tripped", "broken", "open"), "bad"),
-    **dict.fromkeys(("cancelled", "cancelling", "paused", "acknowledged"), "warn"),
-    **dict.fromkeys(("partial", "changing", "retrying", "attention"), "warn"),
+    **dict.fromkeys(("cancelled", "cancelling", "acknowledged"), "warn"),
+    **dict.fromkeys(("partial", "changing", "retrying", "retry", "postponed", "warning"), "warn"),
     **dict.fromkeys(("healthy", "alive"), "good"),
     **dict.fromkeys(("failing", "stopped", "silent"), "bad"),
     **dict.fromkeys(("running", "queued"), "busy"),
@@ -50,10 +50,12 @@ def duration(seconds: float, precise: int = 1) -> str:
     return f"{seconds:.{precise}f} s"
 
 
-def relative_time(stamp: str | None) -> None:
+def relative_time(stamp: str | None, *, seconds: bool = False) -> None:
     """A moment, which the browser writes in its own zone: `Today 14:05`. See `times.js`."""
     if stamp:
-        box(tag="time").props["datetime"] = datetime.fromisoformat(stamp).isoformat()
+        box("seconds" * seconds, "time").props["datetime"] = datetime.fromisoformat(
+            stamp
+        ).isoformat()
     else:
         text("—", "muted")
 
@@ -66,12 +68,14 @@ def note(message: object, tone: str = "bad") -> ui.element:
     return text(sentence(message), f"note {tone}").props("role=alert")
 
 
-def heading(title: str, about: str = "", state: str = "") -> ui.element:
-    """What is made inside it becomes the page's actions."""
+def heading(title: str, about: str = "", state: str | ui.element = "") -> ui.element:
+    """What is made inside it becomes the page's actions. `state` goes beside the title."""
     with box("line", "header") as made, box("title"):
-        with box("line"):
+        with box("line") as top:
             text(title, tag="h1")
-            if state:
+            if isinstance(state, ui.element):
+                state.move(top)
+            elif state:
                 status(state)
         if about:
             text(about, "muted", "p")

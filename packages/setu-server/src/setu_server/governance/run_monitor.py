@@ -9,14 +9,16 @@ from datetime import datetime
 
 import setu
 from setu_pipelines import Pipeline, RunRequest, Workspace
-from setu_server.governance.alerts import rules
+from setu_pipelines.host import Outage
 from setu_server.governance.alerts.delivery import update_alerts
-from setu_server.governance.alerts.monitor import saved_rules
+from setu_server.governance.alerts.monitor import judge_breaker
+from setu_server.governance.health import rules
+from setu_server.governance.health.verdict import health_of
 from setu_server.governance.metrics.totals import RunMeter, add_samples, observation
 from setu_server.governance.settings import Alerts, alerts_of, policy_of
 from setu_server.governance.timer import periodically
 from setu_server.store.alerts import Verdicts
-from setu_server.store.jobs import Job, find_job
+from setu_server.store.jobs import ORDINARY, Job, find_job
 
 _CHECK_SECONDS = 5.0
 
@@ -40,11 +42,14 @@ def monitored(
 
 def record_job(workspace: Workspace, job: Job) -> None:
     """Add the alert and the metrics of a job that has ended for good."""
-    limits = job.status != "succeeded" and saved_rules(workspace, job.pipeline)
-    if limits and limits.failure:
-        partial = job.status == "partial" and f"the run is partial: {job.error}"
-        verdicts: Verdicts = {"failure": partial or rules.failure(job.error)}
-        update_alerts(workspace, job.pipeline, verdicts, limits.notify, job.id)
+    if job.kind in ORDINARY and job.status != "succeeded":
+        limits = rules.saved_rules(workspace, job.pipeline)
+        if limits.failure:
+            partial = job.status == "partial" and f"{rules.PARTIAL}: {job.error}"
+            verdicts: Verdicts = {"failure": partial or rules.failure(job.error)}
+            update_alerts(workspace, job.pipeline, verdicts, limits.notify, job.id)
+        for health in health_of(workspace, [job.pipeline]).values():
+            judge_breaker(workspace, health, limits)
     if job.started_at:
         waited = datetime.fromisoformat(job.started_at) - datetime.fromisoformat(job.due_at)
         seconds = max(waited.total_seconds(), 0)
@@ -55,7 +60,7 @@ class _RunMonitor:
     def __init__(self, workspace: Workspace, pipeline: Pipeline, request: RunRequest) -> None:
         self._workspace, self._request, self._name = workspace, request, pipeline.name or ""
         # A replay or a backfill has a state of its own, and says nothing of the live run.
-        self._live = pipeline.options.name in (None, pipeline.name)
+        self._live = request.kind == "run" and pipeline.options.name in (None, pipeline.name)
         self._rules = alerts_of(pipeline.document) if self._live else None
         self._meter = RunMeter(self._name, policy_of(pipeline.document).budget)
         self._began = time.monotonic()
@@ -64,11 +69,13 @@ class _RunMonitor:
         self._reads_a_log = pipeline.options.cdc
         self._behind_since: float | None = None
         """For a continuous run: what the source held at this time is known to have arrived."""
+        self._outage = Outage(self._reads_a_log)
         self._judged = 0, 0
         self._warned = False
         self.stats = setu.Stats(request.run_id or "", "planned", [], [])
 
     def observe(self, event: setu.Event) -> None:
+        self._outage.observe(event)
         if isinstance(event, setu.Started):
             self.stats = event.stats
         elif isinstance(event, setu.Lag):
@@ -82,7 +89,8 @@ class _RunMonitor:
         seconds = time.monotonic() - self._began
         lag, self._worst_lag = self._worst_lag, None
         set_aside = self.stats.rows_set_aside
-        committed = self._request.follow and lag is not None and not (error or set_aside)
+        troubled = error or set_aside or self._outage.cause
+        committed = self._request.follow and lag is not None and not troubled
         fresh = self._live and (status == "succeeded" or committed)
         since = self._behind_since
         if lag is None and since and self._rules and rules.lag(self._rules, time.time() - since):
@@ -92,6 +100,8 @@ class _RunMonitor:
             self._meter.flush(database, self.stats, status, seconds, self._lag, fresh, since)
             if self._rules:
                 verdicts = self._verdicts(self._rules, seconds, lag, status != "running")
+                if status == "succeeded":
+                    verdicts.setdefault("lag", None)
                 if fresh:
                     verdicts |= {"failure": None, "staleness": None}
                 if error and self._rules.failure and not self._is_job():

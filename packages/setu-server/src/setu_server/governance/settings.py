@@ -118,6 +118,7 @@ class Alerts(_Keys):
     """When to raise an alert. `off` drops a rule that the tier would bring."""
 
     failure: bool = Field(default=True, description="When a run fails.")
+    breaker: bool = Field(default=True, description="When failures stop its schedule.")
     reject_rate: Share = Field(default=False, description="When more is rejected than this: 2%.")
     duration: Time = Field(default=False, description="When a run lasts longer than this.")
     staleness: Time = Field(default=False, description="When no run has succeeded for this long.")
@@ -171,10 +172,8 @@ def rollout_of(document: Document) -> Rollout | None:
     return rollout if rollout and (rollout.mode or rollout.compatibility) else None
 
 
-def alerts_of(document: Document) -> Alerts | None:
-    """The document's rules over its tier's; None if it has neither."""
+def alerts_of(document: Document) -> Alerts:
+    """The document's rules over its tier's, over the defaults."""
     own, tier = getattr(document, "alerts", None), policy_of(document).tier
-    if own is None and tier is None:
-        return None
     given = {key: getattr(own, key) for key in own.model_fields_set} if own else {}
     return Alerts.model_validate(_TIER_ALERTS.get(tier, {})).model_copy(update=given)

@@ -13,6 +13,7 @@ from setu_pipelines import Workspace
 from setu_pipelines.store import Page
 from setu_pipelines.store.pipelines import get_version
 from setu_pipelines.store.tables import pipelines
+from setu_server.governance.alerts.delivery import update_alerts
 from setu_server.scheduler.settings import trigger_of
 from setu_server.scheduler.ticks import sync
 from setu_server.store.audit import Actor, audited
@@ -59,8 +60,8 @@ def list_schedules(
 def _schedule(row: dict[str, Any]) -> Schedule:
     states = {
         "disabled": not row["enabled"],
-        "paused": row["paused"],
         "tripped": row["tripped_at"],
+        "paused": row["paused"],
         "broken": row["error"],
     }
     status = next((status for status, holds in states.items() if holds), "active")
@@ -88,4 +89,6 @@ def change_schedule(
     action, values = _CHANGES[change]
     with audited(workspace.database, actor, action, name, reason) as connection:
         connection.execute(schedules.update().where(schedules.c.pipeline == name).values(values))
+    if change == "reset":
+        update_alerts(workspace, name, {"breaker": None}, None)
     return get_schedule(workspace, name)

@@ -129,7 +129,7 @@ class After(Trigger):
         again, latest = look.now + timedelta(seconds=1), {}
         for name, (run_id, at) in memory.items():
             runs = store.runs.list_runs(
-                look.workspace.database, pipeline=name, status="succeeded", limit=1
+                look.workspace.database, pipeline=name, status="succeeded", kind="run", limit=1
             )
             if not any(run.run_id != run_id and run.updated_at > at for run in runs.items):
                 return Seen(again, memory=memory)

@@ -25,7 +25,7 @@ class Alert:
     id: int
     pipeline: str
     rule: str
-    """failure, reject_rate, duration, staleness, lag or rollout."""
+    """failure, breaker, reject_rate, duration, staleness, lag or rollout."""
     message: str
     run_id: str | None
     status: str

@@ -16,6 +16,8 @@ from setu_server.store.tables import OPEN, jobs, workloads
 
 ENDED = "succeeded", "partial", "failed", "cancelled"
 DEFAULT_WORKLOAD = "default"
+ORDINARY = "run", "migration"
+"""The kinds of job that say how a pipeline stands."""
 
 
 class JobStateError(setu.ConfigError):
@@ -58,6 +60,12 @@ class Job:
     error: str | None = None
     result: Mapping[str, Any] | None = None
 
+    @property
+    def retry_at(self) -> str | None:
+        """When it is tried again, if it waits for that after an error."""
+        waits = self.status == "queued" and self.error
+        return (self.not_before or self.queued_at) if waits else None
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -87,6 +95,10 @@ def is_leased(job: Job) -> sa.ColumnElement[bool]:
 def find_job(database: Database, job_id: str) -> Job | None:
     rows = database.rows(jobs.select().where(jobs.c.id == job_id))
     return Job(**rows[0]) if rows else None
+
+
+def find_jobs(database: Database, ids: Sequence[str]) -> dict[str, Job]:
+    return {row["id"]: Job(**row) for row in database.rows(jobs.select().where(jobs.c.id.in_(ids)))}
 
 
 def get_job(database: Database, job_id: str) -> Job:

@@ -55,6 +55,33 @@ jobs = Table(
     Index("setu_jobs_by_parent", "parent"),
 )
 
+attempts = Table(
+    "setu_attempts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("job", Text),
+    Column("part", Text),
+    Column("worker", Text),
+    Column("status", Text),
+    Column("error", Text),
+    Column("started_at", Text),
+    Column("finished_at", Text),
+    Index("setu_attempts_by_job", "job"),
+)
+
+workers = Table(
+    "setu_workers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("role", Text),
+    Column("slots", Integer),
+    Column("workloads", JSON),
+    Column("started_at", Text),
+    Column("seen_at", Text),
+    Column("stopped", Boolean),
+)
+
 staging = Table(
     "setu_staging",
     metadata,

@@ -16,6 +16,7 @@ import setu
 from setu_pipelines import Workspace
 from setu_pipelines.store import Database
 from setu_server.worker.leases import count_startable
+from setu_server.worker.presence import present
 from setu_server.worker.processes import run_ready_jobs
 
 log = logging.getLogger(__name__)
@@ -99,7 +100,7 @@ def run_worker(workspace: Workspace, url: str, slots: int, classes: Sequence[str
     signals.setup_logging.connect(lambda **_: None, weak=False)  # keeps Setu's own
     signals.worker_ready.connect(lambda **_: log.info("ready"), weak=False)
     signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
-    app.Worker(
+    worker = app.Worker(
         pool="threads",
         concurrency=slots,
         queues=list(map(_queue, classes)),
@@ -108,4 +109,6 @@ def run_worker(workspace: Workspace, url: str, slots: int, classes: Sequence[str
         without_mingle=True,
         without_gossip=True,
         without_heartbeat=True,
-    ).start()
+    )
+    with present(workspace.database, "worker", slots, classes):
+        worker.start()

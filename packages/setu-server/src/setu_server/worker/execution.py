@@ -155,6 +155,8 @@ class _Attempt:
         _log_notice(self._job, event)
         if isinstance(event, setu.Started):
             self._stats = event.stats
+            if self._job.error:  # that of the attempt before, which this one has got past
+                self._save(error=None)
             if self._job.kind == "run":  # a backfill's windows each have one more step
                 self._pin(event.stats.plans)
         if isinstance(event, setu.Committed) and self._options.pop("restart", False):

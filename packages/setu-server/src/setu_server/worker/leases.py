@@ -16,13 +16,14 @@ import sqlalchemy as sa
 
 import setu
 from setu_pipelines import Workspace
-from setu_pipelines.store import Database, timestamp
+from setu_pipelines.store import Database, having, timestamp
 from setu_pipelines.store.tables import pipelines
 from setu_server import environment
 from setu_server.governance.breaker import count_outcome
 from setu_server.governance.run_monitor import record_job
 from setu_server.store.jobs import Job, cancel_open_jobs, is_leased, list_workloads, serialized
 from setu_server.store.tables import OPEN, jobs, workloads
+from setu_server.store.workers import begin_attempt, end_attempt, purge_workers
 from setu_server.worker.outcomes import Outcome
 from setu_server.worker.staging.areas import discard_staged
 
@@ -55,6 +56,18 @@ def _ready(now: datetime) -> sa.ColumnElement[bool]:
         sa.or_(jobs.c.kind != "run", its_turn),
         sa.or_(jobs.c.parent.is_not(None), jobs.c.workload.not_in(full)),
     )
+
+
+def job_ahead(database: Database, job: Job) -> str | None:
+    """The run of its pipeline that a queued one waits for."""
+    if (job.kind, job.status) != ("run", "queued"):
+        return None
+    begun = sa.select(jobs.c.id).where(
+        *having(jobs, pipeline=job.pipeline, kind="run"),
+        jobs.c.status.in_(("running",) if job.attempts else OPEN),
+        jobs.c.attempts > 0,
+    )
+    return next((row["id"] for row in database.rows(begun.limit(1))), None)
 
 
 def count_startable(database: Database, now: datetime) -> dict[str, int]:
@@ -97,7 +110,9 @@ def claim(
             started_at=sa.func.coalesce(jobs.c.started_at, timestamp(now)),
         )
         row = connection.execute(taking.returning(jobs)).mappings().first()
-    return Job(**row) if row else None
+        if job := Job(**row) if row else None:
+            begin_attempt(connection, job)
+    return job
 
 
 def _lease(now: datetime) -> str:
@@ -128,6 +143,7 @@ def finish_attempt(
         change = jobs.update().where(jobs.c.id == job.id).values(_after(Job(**row), outcome, now))
         job = Job(**connection.execute(change.returning(jobs)).mappings().one())
         cancel_open_jobs(connection, jobs.c.parent == job.id)
+        end_attempt(connection, job, outcome.status, outcome.error)
         if job.kind == "run":
             count_outcome(connection, job)
     about = {"job": job.id, "pipeline": job.pipeline, "attempt": job.attempts, "error": job.error}
@@ -186,4 +202,6 @@ def purge(database: Database, now: datetime) -> int:
     """Drop jobs that ended long ago. The history of their runs is kept apart, and stays."""
     before = timestamp(now - timedelta(days=environment.number("SETU_KEEP_JOBS_DAYS")))
     old = jobs.delete().where(jobs.c.status.not_in(OPEN), jobs.c.finished_at < before)
-    return database.change(old)
+    count = database.change(old)
+    purge_workers(database, now)
+    return count

@@ -6,7 +6,6 @@ import logging
 import multiprocessing
 import os
 import signal
-import socket
 import threading
 import time
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ from setu_server.store.jobs import Job
 from setu_server.worker import leases
 from setu_server.worker.execution import execute
 from setu_server.worker.outcomes import Outcome
+from setu_server.worker.presence import own_name
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def run_ready_jobs(
     spread: bool = False,
 ) -> None:
     """Run jobs, one after another, until none is ready. With `spread`, runs offer their parts."""
-    worker = f"{socket.gethostname()}:{os.getpid()}"
+    worker = own_name()
     while not stopping.is_set() and (job := leases.claim(workspace.database, worker, classes)):
         log.info("started", extra={"job": job.id, "pipeline": job.pipeline, "kind": job.kind})
         try:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import setu
 from setu_pipelines import Pipeline, Workspace, build
 from setu_pipelines.host import PipelineError, saved_definition
-from setu_pipelines.store import Database, require_resumable
+from setu_pipelines.store import Database, require_resumable, timestamp
 from setu_pipelines.store.runs import find_run
 from setu_server.governance.placement import placement
 from setu_server.governance.policies.permissions import check_actor, with_permissions
 from setu_server.governance.rollouts.versions import in_force
 from setu_server.store.audit import Actor, audited
 from setu_server.store.jobs import Job, JobStateError, cancel_open_jobs, get_job
-from setu_server.store.tables import jobs
+from setu_server.store.tables import OPEN, jobs
 from setu_server.worker.staging.areas import discard_staged
 
 _RESUMABLE = "failed", "cancelled"
@@ -67,10 +68,22 @@ def enqueue(
     follow: bool = False,
     reason: str = "",
 ) -> Job:
-    """Queue one run of a saved pipeline, whether or not it has a schedule."""
+    """Queue one run of a saved pipeline, whether or not it has a schedule.
+
+    If the same run waits for another try, that is tried now instead: both would copy the same
+    rows. One that keeps an older version gives way.
+    """
     params = dict(params or {})
     pipeline = check_admission(workspace, name, actor, params, None)
     options = {"full_refresh": full_refresh, "restart": restart, "follow": follow}
+    for waiting in _retrying(workspace.database, name, params, options):
+        if waiting.version in (None, pipeline.definition.version):
+            if priority is not None:
+                this = jobs.update().where(jobs.c.id == waiting.id)
+                workspace.database.change(this.values(priority=priority))
+            return retry_job(workspace.database, waiting.id, actor, reason)
+        with suppress(JobStateError):
+            cancel_job(workspace.database, waiting.id, actor, "a newer version was started")
     actor = with_permissions(workspace.database, actor)
     job = new_job(pipeline, actor, params=params, priority=priority, options=options)
     with audited(
@@ -78,6 +91,30 @@ def enqueue(
     ) as connection:
         connection.execute(jobs.insert().values(vars(job)))
     return job
+
+
+def _retrying(
+    database: Database, name: str, params: Mapping[str, str], options: Mapping[str, bool]
+) -> list[Job]:
+    """The open jobs that were asked for in this way, and whose last try has failed."""
+    own = jobs.c.pipeline == name, jobs.c.kind == "run", jobs.c.status.in_(OPEN)
+    failed = jobs.select().where(*own, jobs.c.error.is_not(None), ~jobs.c.cancelling)
+    return [
+        job
+        for job in (Job(**row) for row in database.rows(failed.order_by(jobs.c.queued_at)))
+        if job.params == params and all(job.options.get(k, False) == v for k, v in options.items())
+    ]
+
+
+def retry_job(database: Database, job_id: str, actor: Actor, reason: str = "") -> Job:
+    """End the wait of a job for its next try. One whose try has begun is left to it."""
+    job = get_job(database, job_id)
+    if job.status not in OPEN:
+        raise JobStateError(f"{job_id} has ended, and waits for no try; resume it, or run anew")
+    waiting = jobs.update().where(jobs.c.id == job_id, jobs.c.status == "queued")
+    with audited(database, actor, "run.retry", job.pipeline, reason, job=job_id) as connection:
+        connection.execute(waiting.values(not_before=timestamp()))
+    return get_job(database, job_id)
 
 
 def cancel_job(database: Database, job_id: str, actor: Actor, reason: str = "") -> Job:

@@ -7,6 +7,7 @@ from functools import partial
 from nicegui import ui
 
 from setu_server.console.client import ApiClient, Json, url_path
+from setu_server.console.pages.health import state_badge
 from setu_server.console.tables import Columns, Listing, pipeline_link
 from setu_server.console.widgets import (
     box,
@@ -16,7 +17,6 @@ from setu_server.console.widgets import (
     heading,
     relative_time,
     sentence,
-    status,
     tabs,
     text,
 )
@@ -43,19 +43,23 @@ async def alerts(api: ApiClient) -> None:
                 text(f"Seen by {alert['acknowledged_by']}", "muted small")
 
     wanted = api.given.get("status", "open")
-    heading("Alerts", "Failures, and pipelines that are slow, stale or reject too much.")
+    heading(
+        "Alerts",
+        "Failures, stopped schedules, and pipelines that are slow, stale or reject too much.",
+    )
     words = "open", "acknowledged", "resolved"
     tabs({word.capitalize(): f"/alerts?status={word}" for word in words}, wanted.capitalize())
     columns: Columns = {
         "Pipeline": pipeline_link,
+        "Health": lambda each: state_badge(each["health"]),
         "Rule": lambda each: each["rule"].replace("_", " ").capitalize(),
         "What happened": _message,
-        "Status": lambda each: status(each["status"]),
         "Raised": lambda each: relative_time(each["raised_at"]),
         "": action,
     }
     about = "A pipeline's rules are under Settings in its builder. An alert resolves by itself."
     nothing = partial(empty, "notifications", f"No {wanted} alerts", about)
     with card():
-        listing = Listing(api, "/alerts", columns, nothing, status=wanted)
+        sort = {"Pipeline": "pipeline", "Rule": "rule", "Raised": "raised_at"}
+        listing = Listing(api, "/alerts", columns, nothing, sort=sort, live=True, status=wanted)
     await listing.load()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from nicegui import ui
 
 from setu_server.console.client import ApiClient, Json, url_path
-from setu_server.console.fields import styled
 from setu_server.console.graphs import run_charts
+from setu_server.console.pages.health import health_cell, state_label
 from setu_server.console.tables import Columns, Listing
 from setu_server.console.widgets import (
     box,
@@ -15,20 +17,12 @@ from setu_server.console.widgets import (
     empty,
     heading,
     link_button,
+    live,
     relative_time,
-    status,
+    tabs,
     text,
     tile,
-    with_error_notice,
 )
-
-_NAMED = 8
-
-
-def health(pipeline: Json) -> str:
-    if not pipeline["enabled"]:
-        return "disabled"
-    return str(pipeline["last_run"]["status"]) if pipeline["last_run"] else "never run"
 
 
 def _name(pipeline: Json) -> None:
@@ -41,54 +35,64 @@ def _name(pipeline: Json) -> None:
 
 _COLUMNS: Columns = {
     "Pipeline": _name,
-    "Health": lambda each: status(health(each)),
+    "Health": lambda each: health_cell(each["health"]),
     "Last run": lambda each: relative_time(each["last_run"] and each["last_run"]["started_at"]),
     ">Rows": lambda each: each["last_run"] and each["last_run"]["rows_written"],
     ">Duration": lambda each: each["last_run"] and duration(each["last_run"]["seconds"]),
     ">Next run": lambda each: relative_time(each["next_at"]),
 }
+_SORT = {
+    "Pipeline": "name",
+    "Health": "health.severity",
+    "Last run": "last_run.started_at",
+    "Rows": "last_run.rows_written",
+    "Duration": "last_run.seconds",
+    "Next run": "next_at",
+}
 
 
 async def overview(api: ApiClient) -> None:
-    totals = await api.get("/overview")
+    totals, wanted = await api.get("/overview"), api.given.get("health", "")
     with heading("Pipelines", "What is copied where, and how it is going."):
         if api.may("operator") and totals["pipelines"]:
             link_button("New pipeline", "/new", "add", "primary")
     if not totals["pipelines"]:
         _first_steps(api, totals["connections"])
         return
-    failing = totals["failing"]
-    with box("columns narrow"):
-        tile("Pipelines", totals["pipelines"])
-        tile("Failing", len(failing), "bad", "/runs?status=failed")
-        tile("Running or queued", totals["running"] + totals["queued"], "busy", "/runs")
-        tile("Rows in quarantine", totals["rejects"], "warn", "/rejects")
-    _named("The last run failed:", failing, "bad")
-    _named("The last run left rows set aside:", totals["partial"], "warn")
-    if runs := (await api.get("/runs", limit=40))["items"]:
-        run_charts(runs)
+    await live(partial(api.get, "/overview"), partial(_totals, wanted))
+    only: Json = {"attention": True} if wanted == "attention" else {"health": wanted}
+    none = partial(empty, "task_alt", "No pipeline is in this state", "This page follows them.")
     with card():
-        with box("line"):
-            text("All pipelines", "grow", "h2")
-            search = styled(ui.input(placeholder="Search (press /)")).classes("search")
         listing = Listing(
             api,
             "/pipelines",
             _COLUMNS,
-            lambda: empty("search", "No pipeline matches", "Names and descriptions are searched."),
+            none,
+            sort=_SORT,
+            order="-health.severity",
+            live=True,
+            **only,
         )
-    search.props("debounce=200 aria-label=Search")
-    search.on_value_change(with_error_notice(lambda: listing.search(search=search.value)))
     await listing.load()
+    await live(partial(api.get, "/runs", limit=40), lambda page: run_charts(page["items"]), 10)
 
 
-def _named(words: str, names: list[str], tone: str) -> None:
-    if names:
-        with box(f"note {tone} line"):
-            text(words)
-            for name in names[:_NAMED]:
-                ui.link(name, url_path("pipelines", name))
-            text(f"and {len(names) - _NAMED:,} more" * (len(names) > _NAMED))
+def _totals(wanted: str, totals: Json) -> None:
+    with box("columns narrow"):
+        tile("Healthy", totals["states"]["healthy"], "good", "/?health=healthy")
+        tone = "bad" if totals["failing"] else "warn"
+        tile("Need attention", totals["attention"], tone, "/?health=attention")
+        tile("Running or queued", totals["running"] + totals["queued"], "busy", "/runs")
+        tile("Rows in quarantine", totals["rejects"], "warn", "/rejects")
+    counts = {"": totals["pipelines"], "attention": totals["attention"], **totals["states"]}
+    words = {"": "all", "attention": "need attention"}
+    labels = {
+        key: f"{words.get(key, state_label(key)).capitalize()} {count:,}"
+        for key, count in counts.items()
+        if count or key == wanted
+    }
+    links = {label: f"/?health={key}" if key else "/" for key, label in labels.items()}
+    tabs(links, labels.get(wanted, ""))
 
 
 def _first_steps(api: ApiClient, connections: int) -> None:

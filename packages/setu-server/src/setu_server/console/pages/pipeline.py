@@ -13,9 +13,9 @@ from setu_server.api.schedules import Backfill
 from setu_server.console.client import ApiClient, ApiError, Json, reference, url_path
 from setu_server.console.forms import form_dialog
 from setu_server.console.graphs import lineage_graph, run_charts
-from setu_server.console.pages.overview import health
+from setu_server.console.pages.health import follow_health
 from setu_server.console.pages.rejects import rejected_rows
-from setu_server.console.pages.runs import RUN_COLUMNS, no_runs
+from setu_server.console.pages.runs import RUN_COLUMNS, RUN_SORT, no_runs
 from setu_server.console.pages.schedules import ask_backfill
 from setu_server.console.pages.verifications import results, verify
 from setu_server.console.tables import Listing
@@ -28,17 +28,13 @@ from setu_server.console.widgets import (
     heading,
     icon_button,
     link_button,
+    live,
     note,
     relative_time,
     tabs,
     text,
     with_error_notice,
 )
-
-_STOPPED = {
-    "paused": "Its schedule is paused.",
-    "tripped": "Its schedule has stopped after repeated failures, until its breaker is reset.",
-}
 
 
 async def pipeline(api: ApiClient) -> None:
@@ -52,18 +48,10 @@ async def pipeline(api: ApiClient) -> None:
         await _tabs(api, {"name": name}, "Runs", "Quarantine", "Verify")
         return
     about = " · ".join(filter(None, (found["description"], f"Version {found['version']}")))
-    with heading(found["name"], about, health(found)):
+    with heading(found["name"], about, state := box("line")):
         if api.may("operator"):
             _actions(api, found)
-    if (last := found["last_run"]) and last["error"]:
-        with box("note bad"):
-            text(f"{last['error']}. ", tag="span")
-            ui.link("Open the run", url_path("runs", reference(last)))
-    for schedule in (await api.get("/schedules", pipeline=name))["items"]:
-        if why := _STOPPED.get(schedule["status"]):
-            with box("note warn line"):
-                text(why)
-                ui.link("Open schedules", "/schedules")
+    follow_health(api, found["health"], state)
     if found["in_force"] != found["version"]:
         await _held_back(api, found)
     await _tabs(api, found, "Runs", "Quarantine", "Lineage", "Verify", "Versions")
@@ -140,13 +128,10 @@ async def _held_back(api: ApiClient, found: Json) -> None:
 
 
 async def _runs(api: ApiClient, found: Json) -> None:
-    charts = box("stack")
+    own: Json = {"pipeline": found["name"]}
+    await live(partial(api.get, "/runs", **own, limit=25), lambda page: run_charts(page["items"]))
     with card():
-        listing = Listing(api, "/runs", RUN_COLUMNS, no_runs, pipeline=found["name"])
-    await listing.load()
-    if listing.items:
-        with charts:
-            run_charts(listing.items)
+        await Listing(api, "/runs", RUN_COLUMNS, no_runs, sort=RUN_SORT, live=True, **own).load()
 
 
 async def _lineage(api: ApiClient, found: Json) -> None:

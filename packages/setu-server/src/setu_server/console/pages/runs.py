@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
 from nicegui import ui
 
 from setu_pipelines.cli import counted
-from setu_server.console.client import ApiClient, Json, reference, url_path
+from setu_server.console.client import ApiClient, Json, reference, run_state, url_path
 from setu_server.console.graphs import node
+from setu_server.console.pages.health import breaker_note
+from setu_server.console.pages.jobs import job_details, waiting
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
 from setu_server.console.widgets import (
     box,
@@ -18,6 +21,7 @@ from setu_server.console.widgets import (
     duration,
     empty,
     heading,
+    keep_fresh,
     link_button,
     note,
     relative_time,
@@ -26,7 +30,6 @@ from setu_server.console.widgets import (
     tabs,
     text,
     tile,
-    with_error_notice,
 )
 from setu_server.store.tables import OPEN
 
@@ -37,13 +40,27 @@ def run_link(id: str) -> ui.link:
     return ui.link(id, url_path("runs", id)).classes("mono text-no-wrap")
 
 
+def _run_name(run: Json) -> None:
+    run_link(reference(run))
+    if run["kind"] != "run":
+        text(run["kind"], "badge q-ml-sm", "span")
+
+
 RUN_COLUMNS: Columns = {
-    "Run": lambda each: run_link(reference(each)),
-    "Status": lambda each: status(each["status"]),
+    "Run": _run_name,
+    "Status": lambda each: status(run_state(each)),
     "Started": lambda each: relative_time(each["started_at"]),
     ">Written": lambda each: each["rows_written"],
     ">Rejected": lambda each: each["rows_quarantined"],
     ">Duration": lambda each: duration(each["seconds"]),
+}
+RUN_SORT = {
+    "Pipeline": "pipeline",
+    "Status": "status",
+    "Started": "started_at",
+    "Written": "rows_written",
+    "Rejected": "rows_quarantined",
+    "Duration": "seconds",
 }
 
 
@@ -57,25 +74,37 @@ async def runs(api: ApiClient) -> None:
     words = "queued", "running", "failed", "partial", "succeeded", "cancelled", "interrupted"
     links = {word.capitalize(): f"/runs?status={word}" for word in words}
     tabs({"All": "/runs"} | links, wanted.capitalize() or "All")
-    path, columns = "/runs", RUN_COLUMNS
+    path, columns, sort = "/runs", RUN_COLUMNS, RUN_SORT
     if wanted == "queued":
         path, columns = (
             "/jobs",
             {
                 "Run": lambda each: run_link(each["id"]),
+                "Status": lambda each: status("retrying" if each["error"] else "queued"),
                 "Queued": lambda each: relative_time(each["queued_at"]),
+                "Next try": lambda e: relative_time(e["error"] and e["not_before"], seconds=True),
                 "By": lambda each: each["actor"],
                 "Workload": lambda each: each["workload"],
             },
         )
+        sort = {
+            "Pipeline": "pipeline",
+            "Queued": "queued_at",
+            "By": "actor",
+            "Workload": "workload",
+        }
     with card():
-        listing = Listing(api, path, {"Pipeline": pipeline_link, **columns}, no_runs, status=wanted)
+        columns = {"Pipeline": pipeline_link, **columns}
+        listing = Listing(api, path, columns, no_runs, sort=sort, live=True, status=wanted)
     await listing.load()
 
 
 async def run(api: ApiClient) -> None:
     path = url_path("runs", api.given["id"])
-    head, body = box("stack"), box("stack")
+    head = box("stack")
+    if name := (await api.get(path))["pipeline"]:
+        await breaker_note(api, name)
+    body = box("stack")
     shown: dict[str, Any] = {}
 
     async def act(verb: str) -> None:
@@ -85,26 +114,35 @@ async def run(api: ApiClient) -> None:
     async def refresh() -> None:
         found = await api.get(path)
         job = found["job"] or {}
-        state = (
-            "cancelling" if found["status"] in OPEN and job.get("cancelling") else found["status"]
-        )
-        if state != shown.get("state"):  # apart, so that a button stays put while counts move
+        going, may = found["status"] in OPEN, job and api.may("operator")
+        state = "cancelling" if going and job.get("cancelling") else run_state(found)
+        top = state, _about(found), bool(found["retry_at"])
+        if top != shown.get("top"):  # apart, so that a button stays put while counts move
             head.clear()
             with head, heading(found["pipeline"] or "A one-off copy", _about(found), state):
                 if found["pipeline"]:
                     link_button("Open pipeline", url_path("pipelines", found["pipeline"]))
-                if job and api.may("operator") and state in OPEN:
+                if may and going and state != "cancelling":
                     button("Cancel", lambda: act("cancel"), "stop_circle")
-                if job and api.may("operator") and state in ("failed", "cancelled"):
+                if may and found["retry_at"]:
+                    button("Retry now", lambda: act("retry"), "replay", "primary")
+                if may and state in ("failed", "cancelled"):
                     button("Resume", lambda: act("resume"), "play_arrow", "primary")
         if found != shown.get("found"):
             body.clear()
             with body:
                 _progress(found)
-        shown.update(state=state, found=found)
+        shown.update(top=top, found=found)
+
+    async def refresh_if(going: bool) -> None:
+        if (shown["found"]["status"] in OPEN) == going:
+            await refresh()
 
     await refresh()
-    ui.timer(0.5, with_error_notice(lambda: shown["found"]["status"] in OPEN and refresh()))
+    if job := shown["found"]["job"]:
+        await job_details(api, job)
+    keep_fresh(partial(refresh_if, True), 0.5)
+    keep_fresh(partial(refresh_if, False))  # someone else may resume it, or replay its rejects
 
 
 def _about(found: Json) -> str:
@@ -119,6 +157,8 @@ def _progress(found: Json) -> None:
     run, job = found["run"], found["job"] or {}
     if found["status"] == "partial":
         _set_aside(found)
+    elif found["retrying"] or found["status"] == "queued":
+        waiting(found)
     elif found["error"]:
         _failure(found)
     elif found["status"] == "interrupted":
@@ -128,9 +168,9 @@ def _progress(found: Json) -> None:
         span = "From {start} to {end}, in windows of {window}".format(**job["options"]["span"])
         with card(span, f"{done:,} of {windows:,} done. Each is a run of the pipeline."):
             box(tag="progress").props.update(value=done, max=windows)
-    elif not run and found["status"] in OPEN:
+    elif not run and found["status"] == "running" and not found["retrying"]:
         with card():
-            empty("hourglass_top", "Waiting to start", "This page follows the run by itself.")
+            empty("hourglass_top", "Starting", "This page follows the run by itself.")
     if not run or not run["streams"]:
         return
     rejects = "/rejects?" + urlencode({"run_id": reference(run)})

@@ -20,16 +20,26 @@ from setu_server.console.widgets import (
     status,
     text,
 )
+from setu_server.store.tables import OPEN
 
 _ACTIONS = {
     "active": ("Pause", "pause"),
     "paused": ("Resume", "resume"),
     "tripped": ("Reset breaker", "reset"),
 }
+_SORT = {
+    "Pipeline": "pipeline",
+    "When": "when",
+    "Status": "status",
+    "Last fired": "fired_at",
+    "Next": "next_at",
+    "Failures in a row": "failures",
+    "Queued": "queued_at",
+}
 
 
 def _state(schedule: Json) -> None:
-    status(schedule["status"])
+    status("stopped" if schedule["status"] == "tripped" else schedule["status"])
     if schedule["error"]:
         text(schedule["error"], "reason")
 
@@ -57,20 +67,21 @@ async def schedules(api: ApiClient) -> None:
     }
     about = "Edit a pipeline and press Schedule, to run it by the clock or after another."
     with card():
-        listing = Listing(
-            api, "/schedules", columns, lambda: empty("schedule", "No schedules yet", about)
-        )
+        nothing = partial(empty, "schedule", "No schedules yet", about)
+        listing = Listing(api, "/schedules", columns, nothing, sort=_SORT, live=True)
     await listing.load()
     columns = {
         "Pipeline": pipeline_link,
         "Backfill": lambda each: run_link(each["id"]),
-        "Status": lambda each: status(each["status"]),
+        "Status": lambda e: status(
+            "retrying" if e["error"] and e["status"] in OPEN else e["status"]
+        ),
         "Queued": lambda each: relative_time(each["queued_at"]),
         ">Windows done": lambda e: e["result"] and "{done:,} of {windows:,}".format(**e["result"]),
     }
     none = partial(text, "None yet. Start one from a pipeline's page.", "muted")
     with card("Backfills", "A past range of a cursor, copied window by window."):
-        await Listing(api, "/backfills", columns, none).load()
+        await Listing(api, "/backfills", columns, none, sort=_SORT, live=True).load()
 
 
 def ask_backfill(api: ApiClient, name: str, schema: Json) -> None:

@@ -1,6 +1,7 @@
 // Writes each <time> in the browser's own zone, with the seconds and the zone under the pointer.
 const format = (options) => new Intl.DateTimeFormat(undefined, options);
 const clock = format({ hour: "numeric", minute: "2-digit" });
+const exact = format({ timeStyle: "medium" });
 const whole = format({ dateStyle: "full", timeStyle: "long" });
 const thisYear = format({ day: "numeric", month: "short" });
 const otherYear = format({ day: "numeric", month: "short", year: "numeric" });
@@ -12,7 +13,8 @@ function write() {
   for (const time of document.querySelectorAll("time[datetime]")) {
     const at = new Date(time.dateTime);
     const date = at.getFullYear() === now.getFullYear() ? thisYear : otherYear;
-    const words = `${NEAR[dayOf(at) - dayOf(now)] ?? `${date.format(at)},`} ${clock.format(at)}`;
+    const hour = (time.classList.contains("seconds") ? exact : clock).format(at);
+    const words = `${NEAR[dayOf(at) - dayOf(now)] ?? `${date.format(at)},`} ${hour}`;
     if (time.textContent !== words) time.textContent = words;
     time.title = whole.format(at);
   }

@@ -1,1 +1,1 @@
-"""Alerts: their rules, their record and their delivery."""
+"""Alerts: raising those that no run can, and delivering them all."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
@@ -13,10 +12,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from setu_pipelines.store import Database, refresh_runs
+from setu_pipelines import Workspace
 from setu_pipelines.store.tables import pipelines, rejects, runs, versions
-from setu_server.governance.metrics.totals import BEHIND_SINCE, BUCKETS
+from setu_server.governance.health.verdict import health_of
+from setu_server.governance.metrics.totals import BUCKETS
 from setu_server.store.alerts import UNRESOLVED
+from setu_server.store.gauges import current_lags
 from setu_server.store.tables import OPEN, alerts, jobs, samples, schedules
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -56,16 +57,16 @@ _COUNTS = {
 }
 
 
-def render_metrics(database: Database) -> bytes:
-    return generate_latest(_Stored(database))
+def render_metrics(workspace: Workspace) -> bytes:
+    return generate_latest(_Stored(workspace))
 
 
 class _Stored(Collector):
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._database = workspace, workspace.database
 
     def collect(self) -> Iterator[Metric]:
-        refresh_runs(self._database)
+        yield from self._health()
         yield from self._totals()
         for name, (about, which, by) in _COUNTS.items():
             gauge = GaugeMetricFamily(f"setu_{name}", about, labels=[each.name for each in by])
@@ -74,17 +75,25 @@ class _Stored(Collector):
                 gauge.add_metric([label or "" for label in labels], count)
             yield gauge
 
+    def _health(self) -> Iterator[Metric]:
+        about = "1 for the state that each saved pipeline is in."
+        states = GaugeMetricFamily("setu_health", about, labels=["pipeline", "state"])
+        about = "Whether a saved pipeline needs attention."
+        attention = GaugeMetricFamily("setu_needs_attention", about, labels=["pipeline"])
+        for name, health in health_of(self._workspace).items():
+            states.add_metric([name, health.state], 1)
+            attention.add_metric([name], health.needs_attention)
+        yield from (states, attention)
+
     def _totals(self) -> Iterator[Metric]:
         found: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
         for row in self._database.rows(samples.select().order_by(*samples.primary_key)):
             found[row["name"]][row["pipeline"]][row["label"]] = row["value"]
         removed = sa.select(versions.c.name).except_(sa.select(pipelines.c.name))
-        for row in self._database.rows(removed):
-            found[BEHIND_SINCE].pop(row["name"], None)
-        for pipeline, values in found[BEHIND_SINCE].items():
-            if since := values[""]:
-                lag = found["lag_seconds"][pipeline]
-                lag[""] = max(lag[""], time.time() - since)
+        gone = {row["name"] for row in self._database.rows(removed)}
+        for pipeline, seconds in current_lags(self._database).items():
+            if pipeline not in gone:
+                found["lag_seconds"][pipeline][""] = seconds
         for name, about in (_COUNTERS | _GAUGES).items():
             kind = CounterMetricFamily if name in _COUNTERS else GaugeMetricFamily
             labels = ["pipeline", "status"] if name == "runs" else ["pipeline"]

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import setu
 from setu_pipelines.store import Database
 from setu_server.governance.settings import Budget
+from setu_server.store.gauges import BEHIND_SINCE, LAST_SUCCESS
 from setu_server.store.tables import samples
 
 BUCKETS = {
@@ -16,8 +17,6 @@ BUCKETS = {
     "run_rows": (0, 100, 10**4, 10**5, 10**6, 10**7, 10**8, math.inf),
     "queue_wait_seconds": (0.1, 0.5, 1, 5, 15, 60, 300, 1800, math.inf),
 }
-BEHIND_SINCE = "behind_since"
-_LAST_SUCCESS = "last_success_timestamp_seconds"
 
 Amounts = dict[tuple[str, str], float]
 """By metric and label. A histogram's labels are `sum` and the bounds of its buckets."""
@@ -37,11 +36,6 @@ def add_samples(
             row = {"name": name, "pipeline": pipeline, "label": label, "value": value}
             total = value if (name, label) in levels else samples.c.value + value
             connection.execute(database.upsert(samples, row, value=total))
-
-
-def last_successes(database: Database) -> dict[str, float]:
-    rows = database.rows(samples.select().where(samples.c.name == _LAST_SUCCESS))
-    return {row["pipeline"]: row["value"] for row in rows}
 
 
 class RunMeter:
@@ -79,9 +73,9 @@ class RunMeter:
             amounts |= observation("run_duration_seconds", seconds)
             amounts |= observation("run_rows", stats.rows_written)
         gauges = {
-            _LAST_SUCCESS: time.time() if fresh else None,
+            LAST_SUCCESS: time.time() if fresh else None,
             "lag_seconds": lag.seconds if lag else None,
-            BEHIND_SINCE: (behind_since or 0.0) if lag else None,
+            BEHIND_SINCE: (behind_since or 0.0) if lag or fresh else None,
             "retained_log_bytes": lag.retained_bytes if lag else None,
         }
         add_samples(

@@ -19,7 +19,7 @@ from setu_pipelines.store import digest
 from setu_server.governance.policies.caps import capped
 from setu_server.governance.policies.clearances import clearance_problems
 from setu_server.governance.rollouts.compatibility import Plans
-from setu_server.governance.settings import policy_of
+from setu_server.governance.settings import Alerts, policy_of
 
 
 class TrialCancelledError(Exception):
@@ -93,7 +93,9 @@ def for_scratch(
     return replace(
         pipeline,
         definition=replace(pipeline.definition, saved_as=label),
-        document=pipeline.document.model_copy(update={"policy": policy}),
+        document=pipeline.document.model_copy(
+            update={"policy": policy, "alerts": Alerts(failure=False)}
+        ),
         endpoints={"source": pipeline.endpoints["source"], "destination": scratch},
         options=replace(options, trace=False, full_refresh=True, restart=True, max_rejects="100%"),
         steps=dict.fromkeys(streams, ()),

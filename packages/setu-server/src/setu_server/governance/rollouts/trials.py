@@ -37,7 +37,7 @@ from setu_server.governance.rollouts.scratch import (
     scratch_target,
 )
 from setu_server.governance.rollouts.versions import Trial, find_trial, in_force, store_trial
-from setu_server.governance.settings import Alerts, Rollout, alerts_of, rollout_of
+from setu_server.governance.settings import Rollout, alerts_of, rollout_of
 from setu_server.store.audit import Actor
 
 _Result = tuple[str, str, dict[str, Any]]
@@ -128,9 +128,7 @@ def try_version(
     store_trial(workspace.database, trial, actor)
     if not trial.accepted:
         message = f"{_describe(trial)}; version {current.version} stays in force"
-        update_alerts(
-            workspace, name, {"rollout": message}, (alerts_of(pipeline.document) or Alerts()).notify
-        )
+        update_alerts(workspace, name, {"rollout": message}, alerts_of(pipeline.document).notify)
     return trial
 
 

@@ -64,6 +64,28 @@ def upgrade() -> None:
         sa.Column("sample", sa.JSON()),
         sa.PrimaryKeyConstraint("verification", "number"),
     )
+    op.create_table(
+        "setu_attempts",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("job", "part", "worker", "status", "error")),
+        *(sa.Column(name, sa.Text()) for name in ("started_at", "finished_at")),
+        sa.PrimaryKeyConstraint("id", "number"),
+    )
+    op.create_index("setu_attempts_by_job", "setu_attempts", ["job"])
+    op.create_table(
+        "setu_workers",
+        sa.Column("name", sa.Text(), nullable=False),
+        *(sa.Column(name, sa.Text()) for name in ("role", "started_at", "seen_at")),
+        sa.Column("slots", sa.Integer()),
+        sa.Column("workloads", sa.JSON()),
+        sa.Column("stopped", sa.Boolean()),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.execute(
+        "UPDATE setu_runs SET kind = 'backfill' WHERE EXISTS (SELECT 1 FROM setu_jobs j "
+        "WHERE j.kind = 'backfill' AND substr(run_id, 1, length(j.id) + 1) = j.id || '-')"
+    )
     op.add_column("setu_notifiers", sa.Column("sealed", sa.Text()))
     store = op.get_bind()
     masking = "SELECT name FROM setu_pipeline_versions WHERE text LIKE '%sensitive%'"

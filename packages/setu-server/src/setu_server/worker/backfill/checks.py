@@ -31,6 +31,8 @@ def check_target(
 ) -> None:
     """`runs` has each window's earlier run, if it has one."""
     windows = span.windows()
+    for window in (*windows[:1], *windows[-1:]):  # the bounds must suit each cursor's type
+        for_window(registry, pipeline, plans, window)
 
     def occupancy(which: list[tuple[Bound, Bound]], among: set[str]) -> Mapping[str, bool | None]:
         chosen = [plan for plan in plans if plan.source.qualified_name in among]

@@ -6,6 +6,7 @@ Each window is a run with a filter and a state of its own, so the live watermark
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -22,6 +23,7 @@ from setu_server.store.tables import jobs
 from setu_server.worker.backfill.checks import check_target, require_same_masks
 from setu_server.worker.backfill.lock import lock_out_runs
 from setu_server.worker.backfill.ranges import Bound, CursorRange, for_window
+from setu_server.worker.endpoints import Ends
 from setu_server.worker.fingerprints import fingerprint_of
 from setu_server.worker.queue import check_admission, new_job
 
@@ -41,7 +43,7 @@ def queue_backfill(
     span, params = CursorRange(start, end, window, allow_repeats), dict(params or {})
     result = {"windows": len(span.windows()), "done": 0}
     pipeline = check_admission(workspace, name, actor, params, in_force(workspace, name).version)
-    _cursor_selectors(pipeline)
+    _check_ahead(workspace, pipeline, span)
     options = {"span": vars(span)}
     job = new_job(pipeline, actor, kind="backfill", params=params, options=options, result=result)
     job = replace(job, priority=job.priority - 1, version=pipeline.definition.version)
@@ -50,6 +52,24 @@ def queue_backfill(
     ) as connection:
         connection.execute(jobs.insert().values(vars(job)))
     return job
+
+
+def _check_ahead(workspace: Workspace, pipeline: Pipeline, span: CursorRange) -> None:
+    """Refuse now what the job would. What cannot be reached from here is left to the job."""
+    pipeline, opener = _with_cursors(pipeline), partial(connect, workspace)
+    if getattr(pipeline.document, "agent", None):
+        return
+    try:
+        with opener(pipeline) as ends:
+            live = _live_states(workspace, pipeline, ends)
+        pipeline = _named(pipeline, "check")
+        plans = run_pipeline(workspace, pipeline, RunRequest(dry_run=True)).plans
+    except setu.SetuError:
+        return
+    require_same_masks(live)
+    unbegun = [None] * len(span.windows())
+    with suppress(setu.TransientError):
+        check_target(workspace.registry, pipeline, plans, span, unbegun, live, opener, RunRequest())
 
 
 def run_backfill(
@@ -63,18 +83,12 @@ def run_backfill(
 
     Without a run id in `request`, the same arguments name the same backfill, and so resume it.
     """
-    windows, selectors = span.windows(), _cursor_selectors(pipeline)
-    streams = {selector: pipeline.settings(selector) for selector in selectors if selector}
-    streams |= {s: pipeline.settings(s) for s in pipeline.options.streams if s.startswith("!")}
-    options = replace(pipeline.options, streams=streams or ())
-    pipeline = replace(pipeline, options=options, steps={s: pipeline.steps[s] for s in selectors})
+    windows, pipeline = span.windows(), _with_cursors(pipeline)
     opener = request.connect or partial(connect, workspace)
-    with opener(pipeline) as (source, sink), locate_errors(pipeline, source):
-        host = setu.Host(checkpoints=workspace.store.checkpoints())
-        live = setu.read_state(source, sink, pipeline.options, host)
-        require_same_masks(live)
+    with opener(pipeline) as (source, sink):
+        require_same_masks(live := _live_states(workspace, pipeline, (source, sink)))
         name = request.run_id or _backfill_id(workspace.database, pipeline, windows, source, sink)
-    pipeline = replace(pipeline, options=replace(options, name=f"{pipeline.name} {name}"))
+    pipeline = _named(pipeline, name)
     dry_run = RunRequest(dry_run=True, cancel=request.cancel, connect=opener)
     check_plans(plans := run_pipeline(workspace, pipeline, dry_run).plans)
     runs = [find_run(workspace.database, f"{name}-{n}") for n in range(1, len(windows) + 1)]
@@ -86,11 +100,33 @@ def run_backfill(
             narrow = for_window(workspace.registry, pipeline, plans, window)
             with lock_out_runs(workspace.store, pipeline.name or "") as is_alone:
                 narrow = replace(narrow, options=replace(narrow.options, keep_newer=not is_alone))
-                own = replace(request, run_id=run_id, track_state=False)
+                own = replace(request, run_id=run_id, backfill=True)
                 stats = run_pipeline(workspace, narrow, own)
             if stats.status == "cancelled":
                 return
         yield window, stats
+
+
+def _with_cursors(pipeline: Pipeline) -> Pipeline:
+    """Only the streams that have a cursor."""
+    selectors = _cursor_selectors(pipeline)
+    streams = {selector: pipeline.settings(selector) for selector in selectors if selector}
+    streams |= {s: pipeline.settings(s) for s in pipeline.options.streams if s.startswith("!")}
+    options = replace(pipeline.options, streams=streams or ())
+    return replace(pipeline, options=options, steps={s: pipeline.steps[s] for s in selectors})
+
+
+def _named(pipeline: Pipeline, backfill: str) -> Pipeline:
+    """With a state apart from the live run's."""
+    return replace(pipeline, options=replace(pipeline.options, name=f"{pipeline.name} {backfill}"))
+
+
+def _live_states(
+    workspace: Workspace, pipeline: Pipeline, ends: Ends
+) -> list[setu.host.StreamState]:
+    host = setu.Host(checkpoints=workspace.store.checkpoints())
+    with locate_errors(pipeline, ends[0]):
+        return setu.read_state(*ends, pipeline.options, host)
 
 
 def _backfill_id(

@@ -26,7 +26,10 @@ def upgrade() -> None:
     op.create_index("setu_rejects_by_origin", "setu_rejects_kept", ["origin"])
     op.add_column("setu_pipeline_versions", sa.Column("author", sa.Text()))
     op.execute("UPDATE setu_connections SET limited = sealed IS NOT NULL")
+    op.add_column("setu_runs", sa.Column("kind", sa.Text(), server_default="run"))
+    op.create_index("setu_runs_by_kind", "setu_runs", ["pipeline", "kind", "updated_at"])
     store, given = op.get_bind(), context.config.attributes
+    rewrite(store, "setu_runs", _kind, "kind", "recipe")
     given["erased"] = any(
         [
             rewrite(store, "setu_connections", _connection, "options", "sealed", "folder"),
@@ -36,7 +39,10 @@ def upgrade() -> None:
             scrub(store, "setu_verifications", "totals"),
         ]
     )
-    for folder, key, change in ("journal", "run", _run), ("verifications", "result", _result):
+    for folder, key, change in (
+        ("journal", "run", _journalled),
+        ("verifications", "result", _result),
+    ):
         for path in (given["home"] / folder).glob("*.json"):
             with suppress(FileNotFoundError, ValueError, KeyError):  # gone, cut short, or newer
                 entry = json.loads(path.read_text("utf-8"))
@@ -74,6 +80,15 @@ def _version(row: Row) -> Row | None:
     sealed = None if text == original else _sealed(row["text"])
     text = scrub_comments(text)
     return None if text == original else {"text": text, "sealed": sealed}
+
+
+def _kind(run: Row) -> Row:
+    window = run["run_id"].startswith("backfill-")
+    return {"kind": "replay" if run["recipe"].get("replay_of") else "backfill" if window else "run"}
+
+
+def _journalled(run: Row) -> Row:
+    return _run(run) | _kind(run)
 
 
 def _run(run: Row) -> Row:

@@ -5,10 +5,30 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Literal
 
-from setu_server.governance.settings import Alerts
+from setu_pipelines import Workspace, build
+from setu_pipelines.host import saved_definition
+from setu_server.governance.settings import Alerts, alerts_of
 
 WINDOW_ROWS = 100
 """The fewest rows by which a continuous run's reject rate is judged."""
+PARTIAL = "the run is partial"
+"""How a failure's alert begins if its run finished, with rows set aside."""
+
+
+def saved_rules(workspace: Workspace, name: str, version: int | None = None) -> Alerts:
+    definition = saved_definition(workspace, name, version)
+    if not definition.data.keys() & {"alerts", "policy"}:
+        return Alerts()
+    return alerts_of(build(workspace, definition).document)
+
+
+def breaker(failures: int) -> str:
+    runs = "a run" if failures == 1 else f"{failures} runs in a row"
+    return f"its schedule is stopped, since {runs} failed; reset its breaker"
+
+
+def far_behind(limit: timedelta) -> str:
+    return f"the destination is more than {_format_seconds(limit.total_seconds())} behind"
 
 
 def failure(error: str | None) -> str:
@@ -17,7 +37,7 @@ def failure(error: str | None) -> str:
 
 def partial(rows_set_aside: int) -> str:
     rows = "1 row" if rows_set_aside == 1 else f"{rows_set_aside:,} rows"
-    return f"the run is partial, with {rows} set aside; see `setu rejects list`"
+    return f"{PARTIAL}, with {rows} set aside; see `setu rejects list`"
 
 
 def reject_rate(limits: Alerts, read: int, rejected: int) -> str | None:

@@ -1,0 +1,167 @@
+"""Screenshots of every page of the console, with 60 pipelines of which some fail.
+
+`python testing/screenshots.py FOLDER` saves each page at 1280 and 390 pixels, in both themes. It
+exits with 1 if a page is wider than its window.
+"""
+
+import argparse
+import json
+import random
+import re
+import sqlite3
+import sys
+import threading
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import setu_server.console
+from setu_pipelines import VerifyRequest, Workspace, build, verify_pipeline
+from setu_pipelines.host import parse_definition, save_connection, save_pipeline, saved_definition
+from setu_pipelines.store import connections, runs, timestamp
+from setu_server.scheduler.schedules import change_schedule
+from setu_server.scheduler.ticks import sync
+from setu_server.store import audit, tables
+from setu_server.store.jobs import Job
+from setu_server.worker import execution, leases, queue
+from setu_server.worker.backfill.runs import queue_backfill
+from setu_server.worker.outcomes import Outcome
+from testbed.browser import browser, console, visit
+
+TEAMS = "shop", "billing", "crm", "support", "warehouse", "marketing"
+TABLES = "orders customers payments invoices products refunds events accounts shipments reviews"
+NAMES = [f"{team}-{table}" for team in TEAMS for table in TABLES.split()]
+SHOWN, FAILING, STOPPED, RETRYING = "shop-orders", "billing-invoices", "crm-events", "shop-payments"
+FAILED = FAILING, STOPPED, "support-accounts", "marketing-reviews", "warehouse-shipments"
+SCHEDULES = {"cron": "0 3 * * *", "timezone": "Europe/Berlin"}, {"every": "6h"}, {"cron": "@weekly"}
+ANN = audit.Actor("ann")
+_THEMES: tuple[Literal["light", "dark"], ...] = "light", "dark"
+_WIDER = "document.documentElement.scrollWidth > innerWidth"
+
+
+def _source(path: Path) -> None:
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE countries (code TEXT PRIMARY KEY, name TEXT)")
+        database.execute("INSERT INTO countries VALUES ('DE', 'Germany'), ('IN', 'India')")
+        for number, table in enumerate(TABLES.split(), 1):
+            columns = "id INTEGER PRIMARY KEY, email TEXT, country TEXT, amount INTEGER"
+            database.execute(f"CREATE TABLE {table} ({columns}, a_note_for_the_courier TEXT)")
+            rows = (
+                (n, f"user{n}@example.org", ("DE", "IN")[n % 2], n if n % 97 else -n, "")
+                for n in range(1, 731 * number)
+            )
+            database.executemany(f"INSERT INTO {table} VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def _document(number: int, name: str) -> dict[str, Any]:
+    team, _, table = name.partition("-")
+    lookup = {"source": "shop", "stream": "countries", "key": {"country": "code"}}
+    steps = [{"validate": {"checks": ["amount > 0"]}}, {"lookup": lookup}]
+    stream = {"mode": "upsert", "cursor": "id", "to": f"{team}_{table}"}
+    return {
+        "description": f"The {table} of {team}, for reporting",
+        "tags": [team],
+        "source": "legacy" if name == "crm-refunds" else "shop",
+        "destination": "warehouse",
+        "streams": {
+            f"{table}_v2" if name in FAILED else table: stream
+            | {"steps": steps if name == SHOWN else []}
+        },
+        "schedule": SCHEDULES[number % 3] | {"breaker": 1 if name == STOPPED else 5},
+        "enabled": name != "marketing-events",
+    }
+
+
+def _work(workspace: Workspace, outcome: Outcome | None = None) -> Job:
+    job = leases.claim(workspace.database, "worker-1:4211")
+    assert job
+    outcome = outcome or execution.execute(workspace, job, threading.Event())
+    wait = timedelta(hours=outcome.status == "retry")
+    leases.finish_attempt(workspace, job, outcome, datetime.now(UTC) + wait)
+    return job
+
+
+def _earlier_runs(workspace: Workspace, job: Job) -> None:
+    """Its one real run is the pattern of a history, for the charts."""
+    last, chance = runs.get_run(workspace.database, job.id), random.Random(1)
+    for days in range(1, 20):
+        at = timestamp(datetime.now(UTC) - timedelta(days=days))
+        rows, status = chance.randrange(300, 900), "failed" if days == 6 else "succeeded"
+        counts: dict[str, Any] = {"rows_written": rows, "rows_quarantined": 0, "streams": []}
+        run = replace(
+            last, run_id=f"{at[:10]}-nightly", status=status, seconds=rows / 400, **counts
+        )
+        runs.save_run(workspace.database, replace(run, started_at=at, updated_at=at))
+
+
+def seed(home: Path) -> list[str]:
+    """Fills the home, and gives the pages that show one of the things in it."""
+    with Workspace(home) as workspace:
+        database, folder, ran = workspace.database, workspace.store.folder("files"), {}
+        _source(folder / "shop.db")
+        for name, file in ("shop", "shop"), ("legacy", "shop"), ("warehouse", "warehouse"):
+            save_connection(workspace, name, {"url": str(folder / f"{file}.db")})
+        for number, name in enumerate(NAMES):
+            document = _document(number, name)
+            save_pipeline(workspace, parse_definition(json.dumps(document, indent=2)), name)
+            sync(workspace)
+            if document["enabled"] and name != "support-reviews":
+                queue.enqueue(workspace, name, ANN)
+                database.change(tables.jobs.update().values(trigger="cron"))
+                ran[name] = _work(workspace)
+        _earlier_runs(workspace, ran[SHOWN])
+        queue_backfill(workspace, SHOWN, ANN, start="600", end="900", window="100")
+        backfill = _work(workspace)
+        queue.enqueue(workspace, RETRYING, ANN)
+        lost = Outcome("retry", "cannot connect to db.example.org:5432: connection refused")
+        retrying = _work(workspace, lost)
+        change_schedule(workspace, "billing-refunds", "pause", ANN)
+        connections.remove_connection(database, "legacy")
+        audit.record(database, ANN, "connection.remove", "legacy")
+        pipeline = build(workspace, saved_definition(workspace, SHOWN))
+        check = verify_pipeline(workspace, pipeline, VerifyRequest()).summary()["id"]
+    tabs = "Quarantine", "Lineage", "Verify", "Versions"
+    return [
+        *("/?health=attention", f"/edit/{SHOWN}", f"/verifications/{check}"),
+        *(f"/pipelines/{name}" for name in (SHOWN, STOPPED, RETRYING)),
+        *(f"/pipelines/{SHOWN}?tab={tab}" for tab in tabs),
+        *(f"/runs/{job.id}" for job in (ran[SHOWN], ran[FAILING], retrying, backfill)),
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", default="", metavar="REGEX", help="Only files with such a name.")
+    given, wide = parser.parse_args(), []
+    with TemporaryDirectory() as folder:
+        paths = [each.path for each in setu_server.console._PAGES if "{" not in each.path]
+        paths += seed(home := Path(folder, "home"))
+        with console(home) as link, browser() as chromium:
+            address = link.partition("/signin")[0]
+            page = chromium.new_page(base_url=address, timezone_id="Europe/Berlin", locale="en-GB")
+            page.set_default_timeout(120_000)
+            visit(page, link)
+            for (number, path), width, theme in product(enumerate(paths), (1280, 390), _THEMES):
+                words = re.sub(r"\W+", "-", re.sub(r"/\d{8}.*", "", path)).strip("-").lower()
+                name = f"{number:02}-{words or 'overview'}-{width}-{theme}.png"
+                if not re.search(given.only, name):
+                    continue
+                page.set_viewport_size({"width": width, "height": 800})
+                page.emulate_media(color_scheme=theme)
+                if page.url != address + path or number == 0:
+                    visit(page, path)
+                    page.wait_for_timeout(3000 if path.startswith("/edit") else 300)
+                page.screenshot(path=given.folder / name, full_page=True, animations="disabled")
+                wide += [name] * page.evaluate(_WIDER)
+    for name in wide:
+        print(f"{name} is wider than its window")
+    return int(bool(wide))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
