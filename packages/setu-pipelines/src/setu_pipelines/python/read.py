@@ -112,8 +112,9 @@ class Rows:
         held.callback(first.close)
         self._spool: Spool | None = None
         self._once, plan = first.once, first.rows.plan
-        documents = first.rows.source.capability(setu.VerbatimSource)
-        if documents or plan.source.type not in _DECLARED:
+        of = first.rows.source.capability
+        documents = [of(setu.VerbatimSource), of(setu.BookmarkSource)]
+        if any(documents) or plan.source.type not in _DECLARED:
             with closing(self._unread.pop()), in_python_words(first.workspace):
                 self._spool = held.enter_context(closing(_read_whole(first.rows)))
         self.name: str = plan.source.name

@@ -56,7 +56,7 @@ class CallerThread:
             except BaseException as error:
                 if task and not task[1].done():
                     task[1].set_exception(_for_the_run(error))
-                if not isinstance(error, Exception):
+                if not (task and isinstance(error, Exception)):  # as from a signal's handler
                     if self._cancel.is_set():  # a second interrupt is as safe as any crash
                         raise
                     self._cancel.set()
