@@ -194,7 +194,7 @@ def test_a_cursor_goes_on_after_a_repair(items, cli, verify, sql, monkeypatch, b
     line = f"{ENDS} --mode {'upsert' if bulk else 'scd2'} --cursor version"
     cli(f"copy {line}")
     sql("in.db", "UPDATE items SET amount = 0")
-    monkeypatch.setattr(findings, "_MOST_FINDINGS", 2 if bulk else 1000)
+    monkeypatch.setattr(findings, "MOST_FINDINGS", 2 if bulk else 1000)
     assert verify(f"{line} --repair").json["repaired"] == 100
     result = cli(f"copy {line} --json")
     assert (result.json["streams"][0]["watermark"], result.json["streams"][0]["notices"]) == (

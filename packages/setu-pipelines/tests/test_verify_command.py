@@ -64,7 +64,7 @@ def test_a_repair_touches_only_the_rows_that_differ(faulty, verify, sql):
 
 
 def test_more_differences_than_are_kept_are_repaired_too(faulty, verify, sql, monkeypatch):
-    monkeypatch.setattr(findings, "_MOST_FINDINGS", 2)
+    monkeypatch.setattr(findings, "MOST_FINDINGS", 2)
     sql("out.db", *WATCH)
     assert verify(f"{ENDS} --repair").found == (1, 1, 1)
     assert sql("out.db", "SELECT id FROM touched ORDER BY id") == [(3,), (7,), (500,)]

@@ -62,7 +62,7 @@ def plan_course(
     if stored and _is_abandoned(databases, stored, request):
         stored, abandoned = None, stored
     if stored and stored.stage in ("proved", "finished"):
-        if live and not request.finish:
+        if live and not (request.finish or request.run.dry_run):
             raise setu.ConfigError("this migration has been finished; --finish verifies it again")
         return Course(record=stored, copies=copies_of(registry, pipeline, stored, streams))
     if request.finish and not (stored and stored.live):

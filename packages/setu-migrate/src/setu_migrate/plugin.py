@@ -5,8 +5,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from setu_pipelines.cli import LazyCommand
 from setu_pipelines.hooks import hookimpl
@@ -44,6 +44,23 @@ def setu_run(workspace: Workspace, pipeline: Pipeline, request: RunRequest) -> s
     from setu_migrate.run import run_document  # noqa: PLC0415 (start-up time)
 
     return run_document(workspace, pipeline, request)
+
+
+@hookimpl
+def setu_move_database(
+    workspace: Workspace,
+    pipeline: Pipeline,
+    request: RunRequest,
+    finish: bool,
+    tell: Callable[[str], None],
+) -> Mapping[str, Any] | None:
+    if "migrate" not in pipeline.definition.data:
+        return None
+    from setu_migrate.report import MigrateRequest  # noqa: PLC0415 (start-up time)
+    from setu_migrate.run import migrate_pipeline  # noqa: PLC0415 (start-up time)
+
+    asked = MigrateRequest(finish=finish, run=request, tell=tell)
+    return migrate_pipeline(workspace, pipeline, asked).summary()
 
 
 @hookimpl

@@ -29,6 +29,8 @@ class Migration:
     """Only `equal` is a proof. A `partial` one stopped after the load, with rows set aside."""
 
     status: Status = "failed"
+    stage: str | None = None
+    """How far the destination had come before this invocation, if it had begun."""
     tables: list[str] = field(default_factory=list)
     left_out: list[LeftOut] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -64,6 +66,7 @@ class Migration:
         """What `--json` prints."""
         return {
             "status": self.status,
+            "stage": self.stage,
             "tables": self.tables,
             "rows_written": self.rows_written,
             "rows_set_aside": self.rows_set_aside,

@@ -58,6 +58,7 @@ def migrate_pipeline(
         course = plan_course(workspace.registry, databases, records, pipeline, request)
         record, plan = course.record, course.record.plan
         done = record.stage in ("proved", "finished")
+        result.stage = begun.stage if (begun := records.of(record.streams)) else None
         result.tables = [str(table.source) for table in plan.tables]
         result.left_out = [*plan.left_out, *(record.refused if done else ())]
         result.notes = list(plan.notes)

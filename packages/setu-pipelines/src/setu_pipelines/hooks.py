@@ -120,6 +120,21 @@ class Hooks(Protocol):
         """
 
     @hookspec(firstresult=True)
+    def setu_move_database(
+        self,
+        workspace: Any,
+        pipeline: Pipeline,
+        request: RunRequest,
+        finish: bool,
+        tell: Callable[[str], None],
+    ) -> Mapping[str, Any] | None:
+        """Plan, go on with or `finish` a migration, for a host that shows more of it than `Stats`.
+
+        Return what `setu migrate --json` prints, or None if the pipeline is no migration. `tell`
+        hears of each stage; a line that starts with "caught up" says that it now only follows.
+        """
+
+    @hookspec(firstresult=True)
     def setu_as_copy(self, workspace: Any, pipeline: Pipeline) -> Pipeline | None:
         """Return the copy that `setu_run` makes of a pipeline, to verify or to replay rejects."""
 

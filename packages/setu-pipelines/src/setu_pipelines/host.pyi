@@ -19,6 +19,8 @@ from .api.runs import pipeline_lineage as pipeline_lineage
 from .api.runs import preview_pipeline as preview_pipeline
 from .api.runs import run_part as run_part
 from .api.runs import validate_pipeline as validate_pipeline
+from .api.state import move_watermark as move_watermark
+from .api.state import read_states as read_states
 from .catalog import abilities as abilities
 from .catalog import describe_plugin as describe_plugin
 from .catalog import option_rows as option_rows
@@ -48,4 +50,6 @@ from .remedies import remedies_in as remedies_in
 from .remedies import reworded as reworded
 from .runs.outage import Outage as Outage
 from .store.home import Store as Store
+from .verify.results import Sample as Sample
 from .verify.results import StreamResult as StreamResult
+from .verify.results import VerifyProgress as VerifyProgress

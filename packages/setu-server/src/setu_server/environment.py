@@ -6,7 +6,12 @@ import os
 
 import setu
 
-_DEFAULTS = {"SETU_DIRECT_MAX_ROWS": 50_000, "SETU_LEASE_SECONDS": 30, "SETU_KEEP_JOBS_DAYS": 30}
+_DEFAULTS = {
+    "SETU_DIRECT_MAX_ROWS": 50_000,
+    "SETU_LEASE_SECONDS": 30,
+    "SETU_KEEP_JOBS_DAYS": 30,
+    "SETU_UPLOAD_MAX_MB": 1024,
+}
 
 
 def number(name: str) -> int:

@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 from fastapi.testclient import TestClient
@@ -9,6 +10,7 @@ from setu_pipelines import Workspace
 from setu_server.access.tokens import add_token
 from setu_server.api import create_api
 from setu_server.store.audit import Actor
+from setu_server.worker import execution, leases
 from testbed.browser import browser, console
 
 
@@ -57,6 +59,18 @@ def admin(holder):
 @pytest.fixture
 def operator(holder):
     return holder("operator")
+
+
+@pytest.fixture
+def work(workspace):
+    """Runs the next job in this process, and returns it as it ends."""
+
+    def working(cancel=None):
+        job = leases.claim(workspace.database, "test")
+        outcome = execution.execute(workspace, job, cancel or threading.Event())
+        return leases.finish_attempt(workspace, job, outcome)
+
+    return working
 
 
 @pytest.fixture

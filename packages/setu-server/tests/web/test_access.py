@@ -12,6 +12,8 @@ VIEWER_MAY_NOT_READ = {
     "/api/tokens": "admin",
     "/api/audit": "admin",
     "/api/pipelines/{name}/lineage": "operator",
+    "/api/pipelines/{name}/watermarks": "operator",
+    "/api/verifications/{id}/differences.csv": "operator",
 }
 
 
@@ -19,7 +21,7 @@ def least_role(method, path):
     """The rules as docs/api.md states them, and not as the routes declare them."""
     if method == "get":
         return VIEWER_MAY_NOT_READ.get(path, "viewer")
-    managed = "tokens", "allowed", "agents", "connections"
+    managed = "tokens", "allowed", "agents", "connections", "notifiers"
     return "admin" if path.split("/")[2] in managed else "operator"
 
 
@@ -137,6 +139,9 @@ def test_a_pipelines_permissions_cannot_be_got_around(holder, operator, files):
     for method, path, body in [
         ("POST", "/api/pipelines/p/runs", {}),
         ("POST", "/api/pipelines/p/verify", {}),
+        ("POST", "/api/pipelines/p/verifications", {}),
+        ("POST", "/api/pipelines/p/migration/start", {}),
+        ("POST", "/api/pipelines/p/watermarks", {"stream": "people", "watermark": "1"}),
         ("POST", "/api/preview", {"text": text, "name": "p"}),
         ("PUT", "/api/pipelines/p", {"text": open_text, "base": 1}),
         ("DELETE", "/api/pipelines/p", None),

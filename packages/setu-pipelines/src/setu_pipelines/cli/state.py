@@ -10,11 +10,11 @@ import click
 
 import setu
 from setu_pipelines.api.connections import resolve_connection
-from setu_pipelines.api.runs import connect
+from setu_pipelines.api.state import move_watermark, read_states
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import json_option, reason_option
 from setu_pipelines.cli.output import counted, say, show_json, show_table
-from setu_pipelines.store.runs import list_states, save_state
+from setu_pipelines.store.runs import list_states
 from setu_pipelines.workspace import Workspace
 
 
@@ -38,10 +38,7 @@ def show(workspace: Workspace, /, as_json: bool, **given: Any) -> None:
     if not given["subject"]:
         return _show(list_states(workspace.database), as_json)
     pipeline, streams = flags.pipeline_from_arguments(workspace, given)
-    host = setu.Host(checkpoints=workspace.store.checkpoints())
-    with connect(workspace, pipeline) as (source, sink):
-        found = setu.read_state(source, sink, pipeline.narrowed(source, streams), host)
-    return _show(list(map(vars, found)), as_json)
+    return _show(list(map(vars, read_states(workspace, pipeline, streams))), as_json)
 
 
 @state.command("set")
@@ -68,13 +65,7 @@ def reset(workspace: Workspace, /, **given: Any) -> None:
 
 def _move_watermark(workspace: Workspace, action: str, given: Mapping[str, Any], **to: str) -> None:
     pipeline, streams = flags.pipeline_from_arguments(workspace, given)
-    events: list[setu.Event] = []
-    host = setu.Host(observe=events.append, checkpoints=workspace.store.checkpoints())
-    with connect(workspace, pipeline) as (source, sink):
-        setu.set_watermark(source, sink, pipeline.narrowed(source, streams), host, to.get("to"))
-        states = [each.state for each in events if isinstance(each, setu.Committed)]
-        for each in states:
-            save_state(workspace.database, each, pipeline.name, sink.identity)
+    states = move_watermark(workspace, pipeline, streams, to.get("to"))
     _show(list(map(vars, states)), given["as_json"])
     flags.record_change(workspace, action, pipeline.name, given["reason"], **to, streams=streams)
 

@@ -16,10 +16,12 @@ from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import commas, json_option, paged
 from setu_pipelines.cli.output import counted, say, show, show_json, show_more, show_table
 from setu_pipelines.cli.signals import cancel_on_signal
+from setu_pipelines.verify.excerpts import excerpt
 from setu_pipelines.verify.results import StreamResult, VerifyRequest
 from setu_pipelines.workspace import Workspace
 
 _KINDS = "missing", "extra", "different"
+_LONGEST_VALUE = 200
 
 
 @click.command()
@@ -107,8 +109,8 @@ def verdict(found: Mapping[str, Any]) -> str:
 
 
 def stream_lines(stream: Mapping[str, Any]) -> list[str]:
-    def value(text: str | None) -> str:
-        return "NULL" if text is None else repr(text)
+    def value(text: str | None, other: str | None = None) -> str:
+        return "NULL" if text is None else repr(excerpt(text, other, _LONGEST_VALUE))
 
     lines = [f"{stream['stream']} -> {stream['target']}: {_counts(stream)}"]
     if columns := stream["columns"]:
@@ -116,8 +118,9 @@ def stream_lines(stream: Mapping[str, Any]) -> list[str]:
     for each in sorted(stream["samples"], key=lambda each: _KINDS.index(each["kind"])):
         key = ", ".join(f"{name}={value(text)}" for name, text in each["key"].items())
         cells = (
-            f"{name} is {value(each['target'][name])}, not {value(text)}"
-            for name, text in each["source"].items()
+            f"{name} is {value(theirs, ours)}, not {value(ours, theirs)}"
+            for name, ours in each["source"].items()
+            for theirs in [each["target"][name]]
         )
         said = "; ".join([*cells, *each.get("reasons", ())])
         lines.append(f"  {each['kind']:<9} {key}{said and ': '}{said}")

@@ -20,6 +20,7 @@ from setu_pipelines.documents.pipeline import Pipeline
 from setu_pipelines.documents.steps import prepare_step
 from setu_pipelines.documents.validation import locate_errors
 from setu_pipelines.rejects.conflicts import OVERWRITTEN, conflicting
+from setu_pipelines.rejects.origins import inherit_origins
 from setu_pipelines.rejects.source_rows import Row, find_rows
 from setu_pipelines.rows import InMemorySource
 from setu_pipelines.runs.recorder import rows_set_aside
@@ -32,6 +33,7 @@ from setu_pipelines.store.runs import run_of_copy
 
 CHUNK = 20_000
 """The most rejects that are held in memory at once."""
+_UNFINISHED = "their run stopped before its end; mend what stopped it, and run it again"
 _MIRRORS = "overwrite", "merge", "scd2"
 _MODES: dict[str, setu.Mode] = {"overwrite": "append", "merge": "upsert"}
 
@@ -43,6 +45,9 @@ class Replay:
     run_id: str | None = None
     pipeline: str | None = None
     stream: str | None = None
+    ids: Sequence[int] | None = None
+    through: int | None = None
+    """Only those up to this id, so that none is taken that came after the caller looked."""
     definition: Definition | None = None
     """By default, the present form of the pipeline that rejected them."""
     params: Mapping[str, str] = field(default_factory=dict)
@@ -75,6 +80,7 @@ def replay_open_rejects(
     """
     database, outcome = runner.store.database, Replayed()
     wanted: dict[str, Any] = {"pipeline": replay.pipeline, "stream": replay.stream}
+    wanted |= {"id": None if replay.ids is None else list(replay.ids), "through": replay.through}
     wanted |= {k: v for k, v in rejects.of_run(database, replay.run_id).items() if v}
     with database.lock("replay") as alone:
         if not alone:
@@ -87,7 +93,7 @@ def replay_open_rejects(
             if group["flow"].startswith("replay-") or outcome.status == "cancelled":
                 continue
             if not group["confirmed"]:
-                outcome.left["their run is unfinished; give its command again"] += count
+                outcome.left[_UNFINISHED] += count
                 continue
             for chunk in _chunks(database, group, wanted, count):
                 _replay(runner, pipeline_of, replay, request, group, chunk, outcome)
@@ -178,7 +184,10 @@ def _replay(
             elif not group["replay"]:  # its masks were checked against the copy's state
                 setu.set_watermark(*ends, again.options, host, None)
             request = replace(request, run_id=run_id, replay_of=state_key)
-            stats = runner.copy(Attempt(again, request, *ends))
+            try:
+                stats = runner.copy(Attempt(again, request, *ends))
+            finally:
+                inherit_origins(database, run_id, found, rows)
             if stats.status == "cancelled":
                 outcome.status = "cancelled"
                 return
@@ -228,7 +237,7 @@ def _claim(
         ) from None
     if (last := expected.last_run) and not last.finished:
         raise setu.ConfigError(
-            f"{name}: run {last.run_id} is unfinished; give its command again, and then replay"
+            f"{name}: run {last.run_id} is unfinished; run it again, and then replay"
         )
     return claim
 

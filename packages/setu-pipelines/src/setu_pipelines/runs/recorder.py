@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import setu
@@ -42,7 +42,8 @@ class Recorder:
         self._began, self._due = time.monotonic(), 0.0
         self._shown_at = -_SAVE_EVERY
         self._written: dict[str, int] = {}
-        self._rejected: dict[str, int] = {}
+        self._rejected: dict[str, setu.StreamStats] = {}
+        """Each stream as it stood at its latest reject."""
         self._outage = Outage(pipeline.options.cdc)
         self._warned = self._unsaved = False
 
@@ -88,8 +89,10 @@ class Recorder:
             }
         elif isinstance(event, setu.Progress):  # rejects are stored long before their commit
             stream = event.stream
-            self._unsaved |= stream.rows_quarantined != self._rejected.get(stream.stream, 0)
-            self._rejected[stream.stream] = stream.rows_quarantined
+            seen = self._rejected.get(stream.stream)
+            changed = stream.rows_quarantined != (seen.rows_quarantined if seen else 0)
+            if changed and stream.status != "failed":
+                self._unsaved, self._rejected[stream.stream] = True, replace(stream)
         now, turned = time.monotonic(), self._outage.observe(event)
         moved = isinstance(event, setu.Progress) and now >= self._shown_at + _SAVE_EVERY
         if self._unsaved and now >= self._due:
@@ -117,6 +120,8 @@ class Recorder:
     def _run(self, status: str, error: str | None) -> Run:
         pipeline, request = self._pipeline, self._request
         stats = self._stats or setu.Stats(request.run_id or self._attempt[:12], "failed", [], [])
+        if status == "failed":
+            stats = replace(stats, streams=list(map(self._with_kept_rejects, stats.streams)))
         streams = list(map(self._stream, stats.streams, stats.plans))
         for each in (each for each in streams if each["status"] == status == "running"):
             # The process may die now, and rows on their way to a commit are then not written.
@@ -141,6 +146,14 @@ class Recorder:
             recipe=pipeline.recipe()
             | {key: getattr(request, key) for key in ("full_refresh", "follow", "replay_of")},
         )
+
+    def _with_kept_rejects(self, stats: setu.StreamStats) -> setu.StreamStats:
+        """A failure takes back the rows since the last commit, but their rejects stay stored."""
+        seen = self._rejected.get(stats.stream)
+        if seen is None or seen.rows_quarantined <= stats.rows_quarantined:
+            return stats
+        counts = "rows_read", "rows_quarantined", "rows_filtered", "stages"
+        return replace(stats, **{name: getattr(seen, name) for name in counts})
 
     def _stream(self, stats: setu.StreamStats, plan: setu.host.StreamPlan) -> dict[str, Any]:
         state = self._states.get(stats.stream) if self._request.kind == "run" else None

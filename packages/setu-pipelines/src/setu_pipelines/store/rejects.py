@@ -7,6 +7,7 @@ over the stream, and `edition` the version of the source that it read.
 from __future__ import annotations
 
 import secrets
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -15,8 +16,9 @@ import sqlalchemy as sa
 
 import setu
 from setu_pipelines.store.database import Database
-from setu_pipelines.store.pages import Page, serial
-from setu_pipelines.store.runs import get_run
+from setu_pipelines.store.journal import Run
+from setu_pipelines.store.pages import Page, newest_first, serial
+from setu_pipelines.store.runs import get_run, named_runs
 from setu_pipelines.store.tables import rejects
 
 _CHUNK = 5000
@@ -39,6 +41,19 @@ class Reject:
     """Whether the run finished its stream. Until then, a restart would read the row again."""
     replay: str | None
     """The run id of the replay that took it."""
+    origin: str | None = None
+    """If a replay rejected it again, the id of the run that rejected it first."""
+
+
+@dataclass(frozen=True)
+class RejectTotals:
+    """What has become of a run's rejects. A row that a replay rejects again is still one row."""
+
+    rows: int
+    open: int
+    landed: int
+    discarded: int
+    superseded: int
 
 
 _COLUMNS = [rejects.c[field.name] for field in fields(Reject)]
@@ -108,7 +123,11 @@ def deliveries(database: Database, outbox: str, run_id: str) -> list[str]:
 
 
 def matching(**wanted: object) -> list[sa.ColumnElement[bool]]:
-    """None matches anything, a list any of its items, and a stream without its namespace too."""
+    """None matches anything, a list any of its items, and a stream without its namespace too.
+
+    `run` also matches what replays have rejected again of that run's; `through` is the last id.
+    """
+    run, through = wanted.pop("run", None), wanted.pop("through", None)
     tests = {
         key: rejects.c[key].in_(value) if isinstance(value, list) else rejects.c[key] == value
         for key, value in wanted.items()
@@ -116,15 +135,41 @@ def matching(**wanted: object) -> list[sa.ColumnElement[bool]]:
     }
     if "stream" in tests:
         tests["stream"] |= rejects.c.stream.endswith(f".{wanted['stream']}", autoescape=True)
+    if run is not None:
+        ids = run if isinstance(run, list) else [run]
+        tests["run"] = rejects.c.run_id.in_(ids) | rejects.c.origin.in_(ids)
+    if through is not None:
+        tests["through"] = rejects.c.id <= through
     return list(tests.values())
 
 
 def of_run(database: Database, reference: str | None) -> dict[str, Any]:
     """For `matching`: the rejects of every run with an id, or of the one that `ID~N` names."""
     if reference is None or "~" not in reference:
-        return {"run_id": reference}
+        return {"run": reference}
     run = get_run(database, reference)
-    return {"run_id": run.run_id, "flow": sorted(run.state_keys) or None, "pipeline": run.pipeline}
+    return {"run": run.run_id, "flow": sorted(run.state_keys) or None, "pipeline": run.pipeline}
+
+
+def totals_of_run(database: Database, run: Run) -> RejectTotals:
+    own = {"run": run.run_id, "pipeline": run.pipeline}
+    if len(named_runs(database, run.run_id)) > 1:
+        own = of_run(database, f"{run.run_id}~{run.number}")
+    counts = Counter[str]()
+    for each in count_rejects(database, "status", "origin", **own):
+        counts[each["status"]] += each["rows"]
+        if each["origin"] == run.run_id and each["status"] != "withdrawn":
+            counts["replayed"] -= each["rows"]  # each stands for an entry that did not land
+    found = [max(counts[status], 0) for status in ("open", "replayed", "discarded", "superseded")]
+    return RejectTotals(sum(found), *found)
+
+
+def open_by_run(database: Database, listed: Sequence[Run]) -> list[int]:
+    """How many of the rows in quarantine each of these runs was the first to reject."""
+    ids, counts = [run.run_id for run in listed], Counter[tuple[str, str | None]]()
+    for each in count_rejects(database, "run_id", "origin", "pipeline", status="open", run=ids):
+        counts[each["origin"] or each["run_id"], each["pipeline"]] += each["rows"]
+    return [counts[run.run_id, run.pipeline] for run in listed]
 
 
 def carry_over(database: Database, flows: Mapping[str, str]) -> None:
@@ -154,27 +199,49 @@ def list_rejects(
     pipeline: str | None = None,
     stream: str | None = None,
     status: str = "open",
+    sort: str | None = None,
     limit: int = 50,
     after: str | None = None,
 ) -> Page[Reject]:
-    """Oldest first."""
+    """Oldest first, unless `sort` names a column."""
     wanted = matching(pipeline=pipeline, stream=stream, status=status)
     wanted += matching(**of_run(database, run_id))
+    if sort:
+        query = sa.select(*_COLUMNS).where(*wanted)
+        return newest_first(database, query, (rejects.c.id,), Reject, limit, after, sort=sort)
     found = _fetch(database, wanted, serial(after or "0"), limit + 1)
     return Page.of(found, limit, lambda reject: str(reject.id))
 
 
 def count_rejects(database: Database, *by: str, **wanted: object) -> list[dict[str, Any]]:
     """The columns `by`, and `rows`, for each group of the matching rejects; oldest group first."""
+    return database.rows(_counting(by, wanted))
+
+
+def count_open(database: Database, *by: str, **wanted: object) -> list[dict[str, Any]]:
+    """As `count_rejects`, with each group's highest id as `through`."""
+    query = _counting(by, wanted | {"status": "open"})
+    return database.rows(query.add_columns(sa.func.max(rejects.c.id).label("through")))
+
+
+def _counting(by: Sequence[str], wanted: Mapping[str, object]) -> Any:
     groups = [rejects.c[name] for name in by]
     query = sa.select(*groups, sa.func.count().label("rows")).where(*matching(**wanted))
-    return database.rows(query.group_by(*groups).order_by(sa.func.min(rejects.c.id)))
+    return query.group_by(*groups).order_by(sa.func.min(rejects.c.id))
 
 
 def discard_rejects(
-    database: Database, *, run_id: str | None, pipeline: str | None, stream: str | None = None
+    database: Database,
+    *,
+    run_id: str | None,
+    pipeline: str | None,
+    stream: str | None = None,
+    ids: Sequence[int] | None = None,
+    through: int | None = None,
 ) -> int:
-    wanted = matching(pipeline=pipeline, stream=stream) + matching(**of_run(database, run_id))
+    chosen = None if ids is None else list(ids)
+    wanted = matching(pipeline=pipeline, stream=stream, id=chosen, through=through)
+    wanted += matching(**of_run(database, run_id))
     return database.change(rejects.update().where(*wanted, _OPEN).values(status="discarded"))
 
 

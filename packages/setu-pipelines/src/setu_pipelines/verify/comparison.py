@@ -6,6 +6,7 @@ from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,9 +15,9 @@ import setu
 import setu.host
 from setu_pipelines.compare.columns import Columns, matching_column
 from setu_pipelines.compare.targets import Target
-from setu_pipelines.verify.findings import Differences, Finding, Refused, RowMatcher
+from setu_pipelines.verify.findings import MOST_FINDINGS, Differences, Finding, Refused, RowMatcher
 from setu_pipelines.verify.ranges import Narrowed, narrow
-from setu_pipelines.verify.results import Sample, StreamResult, VerifyRequest
+from setu_pipelines.verify.results import Sample, StreamResult, VerifyProgress, VerifyRequest
 from setu_pipelines.verify.slices import Slice
 from setu_pipelines.verify.target_history import TargetHistory
 from setu_pipelines.verify.unmatched import UnmatchedRows
@@ -77,6 +78,7 @@ class Comparison:
         result = StreamResult(
             stream=plan.source.qualified_name, target=plan.location, key=columns.key
         )
+        self.request.progress(VerifyProgress(result.stream, "comparing"))
         if plan.new_files:  # such as of files that were loaded, and are gone
             result.notices += (each for each in plan.source.warnings if each.startswith("files: "))
         if narrowed := narrow(self.expected, self.target, columns, self.request.pause):
@@ -143,9 +145,11 @@ class Comparison:
     def _findings(
         self, result: StreamResult, keys: Collection[str] | None = None
     ) -> Iterator[Finding]:
-        matcher = RowMatcher(
-            self.plan, self.columns, self._refused, self.one_per_key, self.request.samples
-        )
+        examples = MOST_FINDINGS if self.request.listed else self.request.samples
+        matcher = RowMatcher(self.plan, self.columns, self._refused, self.one_per_key, examples)
+        source = self.plan.source
+        phase: Literal["comparing", "checking again"] = "checking again" if keys else "comparing"
+        begun = VerifyProgress(source.qualified_name, phase, 0, source.estimated_rows)
         wanted = None if keys is None else pa.array(keys, pa.string())
         self._unreadable = 0
         with (
@@ -172,6 +176,7 @@ class Comparison:
 
             for table in _interleaved(ours(), theirs()):
                 self.request.pause()
+                self.request.progress(replace(begun, rows=result.rows_source))
                 unmatched.add(table)
             for group in unmatched.groups():
                 self.request.pause()

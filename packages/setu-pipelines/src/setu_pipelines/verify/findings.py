@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 
 import pyarrow as pa
 
@@ -14,13 +15,14 @@ import setu.host
 from setu_pipelines import store as stored
 from setu_pipelines.compare.columns import Columns, key_of, origins
 from setu_pipelines.compare.scalars import with_clocks
-from setu_pipelines.verify.results import Sample, StreamResult
+from setu_pipelines.verify.excerpts import excerpt
+from setu_pipelines.verify.results import Sample, StreamResult, Values
 from setu_pipelines.verify.unmatched import cancelled
 
 Refused = Callable[[], Sequence["stored.Reject"]]
 """Gives the rows of this copy that the destination refused."""
 
-_MOST_FINDINGS, _MOST_BYTES, _LONGEST_VALUE = 100_000, 48 << 20, 200
+MOST_FINDINGS, _MOST_BYTES, _LONGEST_VALUE = 100_000, 48 << 20, 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,9 +120,14 @@ def _less(rows: Mapping[str, int], others: Mapping[str, int]) -> dict[str, int]:
     return {row: left for row, n in rows.items() if (left := n - others.get(row, 0)) > 0}
 
 
-def _cut(value: str | None) -> str | None:
-    long = value is not None and len(value) > _LONGEST_VALUE
-    return f"{value:.{_LONGEST_VALUE}}..." if long else value
+def _shortened(sample: Sample) -> Sample:
+    def cut(values: Values, others: Values) -> Values:
+        return {n: excerpt(value, others.get(n), _LONGEST_VALUE) for n, value in values.items()}
+
+    ours, theirs = sample.source, sample.target
+    return replace(
+        sample, key=cut(sample.key, {}), source=cut(ours, theirs), target=cut(theirs, ours)
+    )
 
 
 class Differences:
@@ -130,12 +137,14 @@ class Differences:
         self, result: StreamResult, columns: Columns, hidden: Collection[str], samples: int
     ) -> None:
         self.result, self._columns, self._hidden = result, columns, hidden
-        self.findings: dict[str, Finding] | None = {}
+        self._kept: dict[str, Finding] = {}
+        self.findings: dict[str, Finding] | None = self._kept
+        self._set_aside: Sequence[Sample] = ()
         self._room = dict.fromkeys(("missing", "extra", "different"), samples)
         self._bytes = 0
 
     def add(self, finding: Finding) -> None:
-        result, columns = self.result, self._columns
+        result = self.result
         ours, theirs = sum(finding.ours.values()), sum(finding.theirs.values())
         both = min(ours, theirs)
         result.missing += ours - both
@@ -146,22 +155,21 @@ class Differences:
         reasons = list(finding.refused[0].reasons) if finding.refused else []
         if both:
             one, two = next(iter(finding.ours)), next(iter(finding.theirs))
-            cells = zip(columns.names, columns.cells(one), columns.cells(two), strict=False)
-            names = [name for name, left, right in cells if left != right]
-            for name in names:
+            for name in (names := self._differing(one, two)):
                 result.columns[name] = result.columns.get(name, 0) + both
             if self._has_room("different"):
                 sides = self._shown(one, names), self._shown(two, names)
                 key = self._shown(finding.key)
-                result.samples.append(Sample("different", key, *sides, reasons))
+                result.samples.append(_shortened(Sample("different", key, *sides, reasons)))
         if ours > both and self._has_room("missing"):
-            result.samples.append(Sample("missing", self._shown(finding.key), reasons=reasons))
+            sample = Sample("missing", self._shown(finding.key), reasons=reasons)
+            result.samples.append(_shortened(sample))
         if theirs > both and self._has_room("extra"):
-            result.samples.append(Sample("extra", self._shown(finding.key)))
+            result.samples.append(_shortened(Sample("extra", self._shown(finding.key))))
         if self.findings is not None:
             self.findings[finding.key] = finding
             self._bytes += sum(map(len, (*finding.ours, *finding.theirs)))
-            if len(self.findings) > _MOST_FINDINGS or self._bytes > _MOST_BYTES:
+            if len(self.findings) > MOST_FINDINGS or self._bytes > _MOST_BYTES:
                 self.findings = None
 
     def add_set_aside(self, count: int, examples: Sequence[Sample]) -> None:
@@ -169,10 +177,29 @@ class Differences:
         self.result.missing += count
         self.result.set_aside += count
         self.result.remaining += count
-        for each in examples:
-            if self._has_room("missing"):
-                key = {name: _cut(value) for name, value in with_clocks(each.key).items()}
-                self.result.samples.append(replace(each, key=key))
+        self._set_aside = [replace(each, key=with_clocks(each.key)) for each in examples]
+        self.result.samples += (_shortened(e) for e in self._set_aside if self._has_room("missing"))
+
+    def whole(self) -> Iterator[Sample]:
+        """Each difference that was kept. A missing or an extra row comes with all its values."""
+        for each in self._kept.values():
+            key, reasons = self._shown(each.key), each.refused[0].reasons if each.refused else ()
+            sides = Counter(each.ours).elements(), Counter(each.theirs).elements()
+            for one, two in zip_longest(*sides):
+                if two is None:
+                    yield Sample("missing", key, source=self._shown(one), reasons=reasons)
+                elif one is None:
+                    yield Sample("extra", key, target=self._shown(two))
+                else:
+                    names = self._differing(one, two)
+                    values = self._shown(one, names), self._shown(two, names)
+                    yield Sample("different", key, *values, reasons)
+        yield from self._set_aside
+
+    def _differing(self, one: str, two: str) -> list[str]:
+        columns = self._columns
+        cells = zip(columns.names, columns.cells(one), columns.cells(two), strict=False)
+        return [name for name, left, right in cells if left != right]
 
     def _has_room(self, kind: str) -> bool:
         self._room[kind] -= 1
@@ -180,7 +207,7 @@ class Differences:
 
     def _shown(self, row: str, names: Collection[str] | None = None) -> dict[str, str | None]:
         return {
-            name: setu.MASK if name in self._hidden else _cut(self._columns.shown(name, value))
+            name: setu.MASK if name in self._hidden else self._columns.shown(name, value)
             for name, value in self._columns.values(row).items()
             if names is None or name in names
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -30,12 +30,20 @@ class VerifyRequest:
     sliced: bool = False
     """The pipeline's filters and limit choose the rows to compare, in the target too."""
     repair: bool = False
+    agreed: Mapping[str, int] | None = None
+    """By stream, the most rows that a repair may overwrite or delete."""
+    id: str | None = None
+    """Names the result in the history; by default, a new name."""
     settle_seconds: float = 3.0
     """How long the copy gets to catch up before a difference is checked again."""
     samples: int = 10
     """The most samples of each kind of difference, for each stream."""
     observe: Callable[[StreamResult], None] = lambda result: None
     """Called as each stream is finished."""
+    progress: Callable[[VerifyProgress], None] = lambda progress: None
+    """Called for each batch that is compared."""
+    listed: Callable[[str, Iterator[Sample]], None] | None = None
+    """Called with each stream's name and its differences, whole, as far as they were kept."""
     notify: Callable[[setu.Notice], None] = lambda notice: None
     """Hears of each long wait for a server."""
     cancel: threading.Event = field(default_factory=threading.Event)
@@ -43,6 +51,17 @@ class VerifyRequest:
     def pause(self, seconds: float = 0) -> None:
         if self.cancel.wait(seconds):
             raise Cancelled
+
+
+@dataclass(frozen=True)
+class VerifyProgress:
+    stream: str
+    phase: Literal["comparing", "checking again", "repairing"]
+    rows: int = 0
+    rows_expected: int | None = None
+    number: int = 1
+    """Which of the `streams` this is."""
+    streams: int = 1
 
 
 @dataclass(frozen=True)

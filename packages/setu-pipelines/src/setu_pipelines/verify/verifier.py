@@ -22,7 +22,13 @@ from setu_pipelines.store.home import Store
 from setu_pipelines.verify.comparison import Comparison
 from setu_pipelines.verify.findings import Differences
 from setu_pipelines.verify.repair import repair
-from setu_pipelines.verify.results import Cancelled, StreamResult, Verification, VerifyRequest
+from setu_pipelines.verify.results import (
+    Cancelled,
+    StreamResult,
+    Verification,
+    VerifyProgress,
+    VerifyRequest,
+)
 from setu_pipelines.verify.target_history import TargetHistory, target_histories
 
 
@@ -41,7 +47,7 @@ def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verifi
             streams = setu.host.expected_rows(source, sink, options, host)
         _check(streams, request)
         found = Verification(
-            id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+            id=request.id or f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
             pipeline=pipeline.name,
             source=source.identity,
             destination=sink.identity,
@@ -52,11 +58,12 @@ def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verifi
             records = target_histories(store, streams, others=request.repair)
             related = request.repair and any(each.has_parents for each in streams)
             waiting = []
-            for expected, written in zip(streams, records, strict=True):
-                check = partial(_verify, store, pipeline, request, targets, expected, written, host)
-                found.streams.append(result := check())
+            for number, (expected, written) in enumerate(zip(streams, records, strict=True), 1):
+                own = replace(request, progress=partial(_tell, request, number, len(streams)))
+                check = partial(_verify, store, pipeline, targets, expected, written, host)
+                found.streams.append(result := check(own))
                 if related and result.remaining and expected.exists:
-                    waiting.append((result, check))
+                    waiting.append((result, partial(check, replace(own, listed=None))))
                 else:
                     request.observe(result)
             if found.total("repaired"):
@@ -83,6 +90,10 @@ def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verifi
             found.seconds = round(time.monotonic() - began, 3)
             _save(store, found)
     return found
+
+
+def _tell(request: VerifyRequest, number: int, streams: int, progress: VerifyProgress) -> None:
+    request.progress(replace(progress, number=number, streams=streams))
 
 
 def _repair_again(waiting: Sequence[tuple[StreamResult, Callable[[], StreamResult]]]) -> None:
@@ -125,11 +136,11 @@ def _check(streams: Sequence[setu.host.ExpectedRows], request: VerifyRequest) ->
 def _verify(
     store: Store,
     pipeline: Pipeline,
-    request: VerifyRequest,
     targets: TargetReader,
     expected: setu.host.ExpectedRows,
     written: TargetHistory,
     host: setu.Host,
+    request: VerifyRequest,
 ) -> StreamResult:
     if written.mode:
         expected.assume(written.mode, written.key, written.cursor)
@@ -144,7 +155,19 @@ def _verify(
 
     comparison, differences = _retrying(partial(compare, expected.exists), expected, request)
     result = differences.result
-    if request.repair and result.differences and repair(comparison, differences, host):
+    if request.listed:
+        request.listed(result.stream, differences.whole())
+    if not (request.repair and result.differences):
+        return result
+    lost = result.different + result.extra
+    if request.agreed is not None and lost > (agreed := request.agreed.get(result.stream, 0)):
+        result.notices.append(
+            f"not repaired: {lost:,} rows would now be overwritten or deleted, and {agreed:,} "
+            "were agreed to; look at them, and repair again"
+        )
+        return result
+    request.progress(VerifyProgress(result.stream, "repairing"))
+    if repair(comparison, differences, host):
         request.pause()
         request = replace(request, settle_seconds=0)
         after = _retrying(partial(compare, True), expected, request)[1]

@@ -13,14 +13,19 @@ from setu_server.api import (
     alerts,
     catalog,
     connections,
+    migrations,
+    notifiers,
     overview,
     pipelines,
     previews,
     rejects,
+    replicas,
     runs,
     schedules,
     signin,
+    uploads,
     verifications,
+    watermarks,
 )
 from setu_server.api.errors import RESPONSES, handle_errors
 from setu_server.api.middleware import LoginThrottle, SecurityMiddleware
@@ -50,6 +55,7 @@ def create_api(workspace: Workspace) -> FastAPI:
     for each in (
         *(catalog, connections, overview, pipelines, previews, runs, rejects, verifications),
         *(schedules, alerts, administration),
+        *(uploads, replicas, migrations, watermarks, notifiers),
     ):
         api.include_router(each.router)
     app.include_router(api)

@@ -75,7 +75,9 @@ class SecurityMiddleware:
                 await self._identify(request)
             if "\0" in path or b"%00" in scope["query_string"]:
                 raise HTTPException(400, "the address holds a NUL character; remove it")
-            if scope["type"] == "http":
+            # An upload is streamed to disk by its route, which has a limit of its own.
+            is_upload = scope.get("method") == "PUT" and path.startswith("/api/uploads/")
+            if scope["type"] == "http" and not is_upload:
                 receive = await _bounded(Request(scope, receive))
         except ClientDisconnect:
             return None

@@ -29,6 +29,7 @@ from setu_server.api.redaction import visible_trials
 from setu_server.governance.health.verdict import Health, State, health_of
 from setu_server.governance.rollouts import versions as rollouts
 from setu_server.store.tables import schedules
+from setu_server.worker.queue import follows_by
 
 router = APIRouter(prefix="/pipelines", tags=["pipelines"])
 
@@ -51,6 +52,8 @@ class PipelineDetail(PipelineSummary):
     in_force: int | None = Field(description="The version that runs, if a roll-out allows.")
     limited: bool = Field(description="Whether the allow-lists hold: it was saved by the API.")
     params: dict[str, str | bool | None] = Field(description="Each with its default.")
+    follows_by: str | None = Field(description="log, cursor or files; None if it cannot follow.")
+    is_migration: bool
 
 
 class Edit(WithReason):
@@ -90,12 +93,15 @@ def get_pipeline(caller: Viewer, name: str) -> PipelineDetail:
     with refused_as(404):
         definition = saved_definition(caller.workspace, name)
     [summary] = _summaries(caller, pipelines.list_pipelines(caller.database, name=name))
+    pipeline = build(caller.workspace, definition)
     return PipelineDetail(
         **dict(summary.model_copy(update={"version": definition.version})),
         text=definition.text or "",
         in_force=rollouts.in_force(caller.workspace, name).version,
         limited=definition.limited,
-        params=dict(build(caller.workspace, definition).document.params),
+        params=dict(pipeline.document.params),
+        follows_by=follows_by(pipeline),
+        is_migration="migrate" in definition.data,
     )
 
 

@@ -27,6 +27,7 @@ from setu_server.governance.rollouts.samples import (
     shown_trials,
 )
 from setu_server.governance.rollouts.versions import Trial, in_force
+from setu_server.store.jobs import find_job
 
 _NO_PERMISSION = "hidden: the pipeline needs a permission that you do not hold"
 _NEW_MASKS = "hidden: the pipeline's steps or masks have changed since; replay it to see why"
@@ -51,18 +52,26 @@ def visible_rejects(caller: Caller, rejects: Sequence[Reject]) -> list[Reject]:
 
 
 def visible_verification(caller: Caller, result: dict[str, Any]) -> dict[str, Any]:
+    if hides_samples(caller, result):
+        return result | {"streams": redact_samples(result["streams"])}
+    return result
+
+
+def hides_samples(caller: Caller, result: dict[str, Any]) -> bool:
+    """Whether the caller may see none of the values that this verification found."""
     if not (name := result["pipeline"]):
-        return result
+        return False
     last_run = next(runs.recent_runs(caller.database, tables.runs.c.pipeline == name), None)
     versions = _current_versions(caller, name, last_run)
     began = datetime.fromisoformat(result["started_at"]).timestamp()
+    # A job compares the version that was in force when it was queued.
+    if job := find_job(caller.database, result["id"]):
+        began = datetime.fromisoformat(job.queued_at).timestamp()
     masked_since = any(
         declares_masks(each.definition) and (versions[1:] or _edited_at(caller, each) > began)
         for each in versions
     )
-    if masked_since or not _permits(caller, versions):
-        return result | {"streams": redact_samples(result["streams"])}
-    return result
+    return masked_since or not _permits(caller, versions)
 
 
 def visible_trials(caller: Caller, name: str) -> list[Trial]:

@@ -8,7 +8,8 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
-from setu_pipelines.store import FINISHED, Page, Run, runs
+from setu_pipelines.store import FINISHED, Page, Run, rejects, runs
+from setu_pipelines.store.rejects import RejectTotals
 from setu_server.api import documents
 from setu_server.api.dependencies import Browsing, Caller, Operator, Reason, Viewer, WithReason
 from setu_server.store import jobs, workers
@@ -28,6 +29,7 @@ class RunOptions(WithReason):
     restart: bool = Field(
         default=False, description="Drop an unfinished run, and do not resume it."
     )
+    follow: bool = Field(default=False, description="Keep copying what is new, until cancelled.")
 
 
 class RunStatus(BaseModel):
@@ -45,6 +47,7 @@ class RunStatus(BaseModel):
     waits_for: str | None = Field(description="The pipeline's run that this one is queued behind.")
     job: Job | None = Field(description="None for a run that the command line made.")
     run: Run | None = Field(description="None until it has started.")
+    rejects: RejectTotals | None = Field(description="What has become of its rejects.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,8 @@ class ListedRun(Run):
     """`status` and `error` are those that `runs/ID` gives."""
 
     retrying: bool
+    open_rejects: int
+    """Those of its rejects that are still in quarantine."""
 
 
 @router.post("/pipelines/{name}/runs", status_code=202)
@@ -60,6 +65,11 @@ def start_run(caller: Operator, name: str, start: RunOptions | None = None) -> R
     start = start or RunOptions()
     for latest in False, True:  # a canary may put the latest in force as the run begins
         documents.saved_pipeline(caller, name, start.params, latest=latest)
+    following = jobs.following_job(caller.database, name)
+    if following and not following.cancelling and not (start.follow and following.retry_at):
+        raise jobs.JobStateError(
+            f"{name} is following its source, as {following.id}; stop that first"
+        )
     job = queue.enqueue(caller.workspace, name, caller.token.actor, **dict(start))
     return get_run(caller, job.id)
 
@@ -71,7 +81,11 @@ def list_runs(
     """Those that have started, newest first, without their `streams` and `recipe`."""
     page = runs.list_runs(caller.database, pipeline=pipeline, status=status, **vars(paging))
     own = jobs.find_jobs(caller.database, [each.run_id for each in page.items])
-    found = (ListedRun(**vars(e) | _standing(own.get(e.reference), e)) for e in page.items)
+    counted = zip(page.items, rejects.open_by_run(caller.database, page.items), strict=True)
+    found = (
+        ListedRun(**vars(each) | _standing(own.get(each.reference), each), open_rejects=rows)
+        for each, rows in counted
+    )
     # A failed attempt is not a failed run, if there will be another.
     return Page([e for e in found if status not in _FAILED or e.status not in OPEN], page.next)
 
@@ -103,6 +117,7 @@ def get_run(caller: Viewer, id: str) -> RunStatus:
         waits_for=leases.job_ahead(caller.database, job) if job else None,
         job=job,
         run=run,
+        rejects=rejects.totals_of_run(caller.database, run) if run else None,
     )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-import setu
 from setu_pipelines import Workspace
 from setu_pipelines.cli import (
     json_option,
@@ -18,7 +17,6 @@ from setu_pipelines.cli import (
     show_more,
     show_table,
 )
-from setu_pipelines.store import timestamp
 from setu_server.governance.alerts import delivery
 from setu_server.governance.alerts.monitor import MissedRunMonitor
 from setu_server.store import alerts as stored
@@ -127,11 +125,7 @@ def list_notifiers(workspace: Workspace, as_json: bool) -> None:
 def test_notifier(workspace: Workspace, name: str) -> None:
     """Send it a test alert."""
     delivery.find_notifier(workspace.database, name)
-    alert = stored.Alert(
-        0, "setu", "test", "this is a test, and nothing is wrong", None, "open", timestamp()
-    )
-    if problem := delivery.send(workspace, name, alert):
-        raise setu.FatalError(problem)
+    delivery.send_test(workspace, name)
     say(f"{name} took the test alert")
 
 

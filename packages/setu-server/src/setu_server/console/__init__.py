@@ -20,6 +20,7 @@ from setu_server.console.pages import (
     runs,
     schedules,
     settings,
+    uploads,
     verifications,
 )
 
@@ -32,6 +33,7 @@ _PAGES = (
     layout.Page("/edit/{name}", "Pipelines", builder.edit_pipeline, "operator"),
     layout.Page("/pipelines/{name}", "Pipelines", pipeline.pipeline),
     layout.Page("/connections", "Connections", connections.connections),
+    layout.Page("/files", "Files", uploads.files),
     layout.Page("/runs", "Runs", runs.runs),
     layout.Page("/runs/{id}", "Runs", runs.run),
     layout.Page("/rejects", "Quarantine", rejects.quarantine),
@@ -50,8 +52,9 @@ def mount_console(app: FastAPI) -> None:
     for each in _PAGES:
         each.register(app)
     nicegui.app.add_static_files("/static", _STATIC, max_cache_age=0)
-    ui.add_head_html('<link rel="stylesheet" href="/static/console.css">', shared=True)
-    for script in "keys", "times":
+    for sheet in "console", "panels":
+        ui.add_head_html(f'<link rel="stylesheet" href="/static/{sheet}.css">', shared=True)
+    for script in "keys", "times", "uploads":
         ui.add_head_html(f'<script type="module" src="/static/{script}.js"></script>', shared=True)
     ui.run_with(
         app,

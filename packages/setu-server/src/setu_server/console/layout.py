@@ -16,6 +16,7 @@ from setu_server.console.widgets import box, empty, icon_button, link_button, se
 _SECTIONS: tuple[tuple[str, str, str, Role], ...] = (
     ("Pipelines", "/", "account_tree", "viewer"),
     ("Connections", "/connections", "cable", "viewer"),
+    ("Files", "/files", "upload_file", "viewer"),
     ("Runs", "/runs", "play_circle", "viewer"),
     ("Quarantine", "/rejects", "report", "viewer"),
     ("Verify", "/verifications", "verified", "viewer"),

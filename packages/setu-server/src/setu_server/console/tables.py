@@ -45,8 +45,8 @@ def _fill(row: ui.element, item: Any, columns: Columns) -> ui.element:
     return row
 
 
-def data_table(names: Sequence[str], entries: Sequence[Json]) -> None:
-    """Each entry has a `row` and, if it was rejected, `reasons`."""
+def data_table(names: Sequence[str], entries: Sequence[Json], first: Columns | None = None) -> None:
+    """Each entry has a `row` and, if it was rejected, `reasons`. `first` goes before those."""
 
     def reasons(entry: Json) -> None:
         for reason in entry["reasons"]:
@@ -64,6 +64,7 @@ def data_table(names: Sequence[str], entries: Sequence[Json]) -> None:
 
     # The space keeps a column's name from being taken for a mark, or for another title.
     columns: dict[str, Any] = {"Reason": reasons} if entries and "reasons" in entries[0] else {}
+    columns = {**(first or {}), **columns}
     table(entries, columns | {f" {name}": value(name) for name in names[:_MOST_COLUMNS]}, "data")
     if len(names) > _MOST_COLUMNS:
         text(f"The first {_MOST_COLUMNS} of {len(names)} columns.", "muted small")
@@ -107,6 +108,10 @@ class Listing:
             ui.icon("o_search", size="18px")
         return made.on_value_change(with_error_notice(lambda: self.search(search=made.value)))
 
+    @property
+    def filtered(self) -> bool:
+        return bool(self._query.get("search"))
+
     async def search(self, **query: Any) -> None:
         self._query, self._marks = self._query | query, [None]
         await self.load()
@@ -136,7 +141,7 @@ class Listing:
             self._filter.set_visibility(bool(self.items or self._filter.value))
         self._rows = []
         with self._place.clear():
-            if not self.items and self._query.get("search"):
+            if not self.items and self.filtered:
                 empty("search", "Nothing matches", "Try fewer or shorter words.")
             elif not self.items:
                 self._nothing()

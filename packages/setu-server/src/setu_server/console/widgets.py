@@ -50,6 +50,13 @@ def duration(seconds: float, precise: int = 1) -> str:
     return f"{seconds:.{precise}f} s"
 
 
+def size(count: float) -> str:
+    for shift, unit in (40, "TB"), (30, "GB"), (20, "MB"), (10, "kB"):
+        if count >= 1 << shift:
+            return f"{round(count / (1 << shift), 1):g} {unit}"
+    return f"{count:.0f} B"
+
+
 def relative_time(stamp: str | None, *, seconds: bool = False) -> None:
     """A moment, which the browser writes in its own zone: `Today 14:05`. See `times.js`."""
     if stamp:
@@ -139,8 +146,8 @@ def keep_fresh(refresh: Callable[[], Awaitable[object]], seconds: float = 3) -> 
 
 async def live(
     fetch: Callable[[], Awaitable[Any]], draw: Callable[[Any], object], seconds: float = 3
-) -> None:
-    """Draw what is fetched here, now and whenever it has changed."""
+) -> Callable[[], Awaitable[None]]:
+    """Draw what is fetched here, now and whenever it has changed. Gives what looks at once."""
     shown = [object()]
 
     async def refresh() -> None:
@@ -153,6 +160,7 @@ async def live(
     keep_fresh(refresh, seconds)
     place = box("stack")
     await refresh()
+    return refresh
 
 
 def button(label: str, action: Action | None = None, icon: str = "", look: str = "") -> ui.button:

@@ -19,6 +19,7 @@ from setu_server.governance.settings import Alerts, alerts_of, policy_of
 from setu_server.governance.timer import periodically
 from setu_server.store.alerts import Verdicts
 from setu_server.store.jobs import ORDINARY, Job, find_job
+from setu_server.store.lag import record_lag
 
 _CHECK_SECONDS = 5.0
 
@@ -98,6 +99,7 @@ class _RunMonitor:
         try:
             database = self._workspace.database
             self._meter.flush(database, self.stats, status, seconds, self._lag, fresh, since)
+            self._chart(lag)
             if self._rules:
                 verdicts = self._verdicts(self._rules, seconds, lag, status != "running")
                 if status == "succeeded":
@@ -115,6 +117,13 @@ class _RunMonitor:
             if not self._warned:
                 self._warned, cause = True, self._workspace.explain(failure)
                 self._request.observe(setu.Notice(f"metrics and alerts are behind: {cause}"))
+
+    def _chart(self, lag: float | None) -> None:
+        """A run that has gone silent falls further behind by the clock."""
+        now, since = time.time(), self._behind_since
+        lag = now - since if lag is None and since else lag
+        if self._live and self._lag and lag is not None:
+            record_lag(self._workspace.database, self._name, now, lag, self._lag.retained_bytes)
 
     def _is_job(self) -> bool:
         """A job may yet be tried again, and is reported when it has failed for good."""

@@ -31,7 +31,7 @@ class Job:
     id: str
     """Also the id of its run."""
     kind: str = "run"
-    """run or backfill; or, on behalf of a `parent`, part or extract."""
+    """run, backfill, verify or migration; or, on behalf of a `parent`, part or extract."""
     pipeline: str
     version: int | None = None
     """Fixed when the job first starts."""
@@ -105,6 +105,12 @@ def get_job(database: Database, job_id: str) -> Job:
     if job := find_job(database, job_id):
         return job
     raise setu.ConfigError(f"there is no job {job_id!r}; `setu jobs list` shows those there are")
+
+
+def following_job(database: Database, pipeline: str) -> Job | None:
+    """The pipeline's open job that does not end by itself, if it has one."""
+    rows = database.rows(jobs.select().where(jobs.c.pipeline == pipeline, jobs.c.status.in_(OPEN)))
+    return next((Job(**row) for row in rows if row["options"].get("follow")), None)
 
 
 def list_jobs(

@@ -13,6 +13,7 @@ import setu
 import setu.host
 from setu_pipelines import Pipeline, RunRequest, Workspace, build, run_pipeline
 from setu_pipelines.host import run_part, saved_definition
+from setu_server.access.uploads import require_uploads
 from setu_server.governance.policies.permissions import check_actor
 from setu_server.governance.rollouts.trials import choose_version
 from setu_server.store.audit import Actor
@@ -23,10 +24,14 @@ from setu_server.worker.agent.remote import AgentOfflineError
 from setu_server.worker.backfill.ranges import CursorRange
 from setu_server.worker.backfill.runs import run_backfill
 from setu_server.worker.endpoints import Ends, legacy_folder, open_endpoints
+from setu_server.worker.migration import run_migration
 from setu_server.worker.outcomes import Outcome, failure, finished
 from setu_server.worker.staging.areas import try_remove
+from setu_server.worker.verification import run_verification
 
 log = logging.getLogger(__name__)
+
+_TASKS = {"verify": run_verification, "migration": run_migration}
 
 
 class _NotStarted(Exception):
@@ -40,6 +45,9 @@ def execute(
     try:
         pipeline = _pipeline_of(workspace, job)
         job = replace(job, version=pipeline.definition.version)
+        require_uploads(workspace.database, pipeline)
+        if task := _TASKS.get(job.kind):
+            return task(workspace, pipeline, job, cancel)
         return _Attempt(workspace, job, cancel).run(pipeline, spread)
     except (AgentOfflineError, _NotStarted) as offline:
         return Outcome("retry", offline.args[0])
@@ -57,7 +65,8 @@ def _pipeline_of(workspace: Workspace, job: Job) -> Pipeline:
             workspace, definition, job.params, actor, threading.Event(), tell
         )
     pipeline = build(workspace, definition, job.params)
-    pipeline.require_enabled()
+    if job.kind != "verify":
+        pipeline.require_enabled()
     if job.version is None:
         if job.permissions is not None:  # another version may have come into force meanwhile
             check_actor(workspace.database, pipeline, actor)

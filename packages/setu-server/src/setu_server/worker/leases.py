@@ -21,7 +21,15 @@ from setu_pipelines.store.tables import pipelines
 from setu_server import environment
 from setu_server.governance.breaker import count_outcome
 from setu_server.governance.run_monitor import record_job
-from setu_server.store.jobs import Job, cancel_open_jobs, is_leased, list_workloads, serialized
+from setu_server.store.differences import forget_differences
+from setu_server.store.jobs import (
+    ORDINARY,
+    Job,
+    cancel_open_jobs,
+    is_leased,
+    list_workloads,
+    serialized,
+)
 from setu_server.store.tables import OPEN, jobs, workloads
 from setu_server.store.workers import begin_attempt, end_attempt, purge_workers
 from setu_server.worker.outcomes import Outcome
@@ -39,7 +47,7 @@ def _ready(now: datetime) -> sa.ColumnElement[bool]:
     A sub-job counts against no limit, since its run holds a place already.
     """
     other = jobs.alias()
-    begun = sa.select(other.c.pipeline).where(other.c.kind == "run", other.c.attempts > 0)
+    begun = sa.select(other.c.pipeline).where(other.c.kind.in_(ORDINARY), other.c.attempts > 0)
     running = begun.where(other.c.status == "running")
     interrupted = begun.where(other.c.status == "queued")
     its_turn = sa.and_(
@@ -53,7 +61,7 @@ def _ready(now: datetime) -> sa.ColumnElement[bool]:
     return sa.and_(
         jobs.c.status == "queued",
         jobs.c.not_before <= timestamp(now),
-        sa.or_(jobs.c.kind != "run", its_turn),
+        sa.or_(jobs.c.kind.not_in(ORDINARY), its_turn),
         sa.or_(jobs.c.parent.is_not(None), jobs.c.workload.not_in(full)),
     )
 
@@ -204,4 +212,5 @@ def purge(database: Database, now: datetime) -> int:
     old = jobs.delete().where(jobs.c.status.not_in(OPEN), jobs.c.finished_at < before)
     count = database.change(old)
     purge_workers(database, now)
+    forget_differences(database)
     return count

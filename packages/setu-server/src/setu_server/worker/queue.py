@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import setu
 from setu_pipelines import Pipeline, Workspace, build
@@ -25,7 +25,12 @@ _RESUMABLE = "failed", "cancelled"
 
 
 def check_admission(
-    workspace: Workspace, name: str, actor: Actor, params: Mapping[str, str], version: int | None
+    workspace: Workspace,
+    name: str,
+    actor: Actor,
+    params: Mapping[str, str],
+    version: int | None,
+    kind: str = "run",
 ) -> Pipeline:
     """That version or else the one in force, if the actor may queue it with these parameters."""
     named = build(workspace, saved_definition(workspace, name, version), params)
@@ -33,7 +38,8 @@ def check_admission(
     # A version that awaits its trial may take new parameters, or mend the one in force.
     if pipeline.problems and named.problems:
         raise PipelineError(pipeline.problems)
-    named.require_enabled()
+    if kind != "verify":
+        named.require_enabled()
     stored = named.storable_params.items() & pipeline.storable_params.items()
     if hidden := [key for key in params if (key, params[key]) not in stored]:
         raise setu.ConfigError(
@@ -117,6 +123,36 @@ def retry_job(database: Database, job_id: str, actor: Actor, reason: str = "") -
     return get_job(database, job_id)
 
 
+def enqueue_task(
+    workspace: Workspace,
+    name: str,
+    actor: Actor,
+    kind: Literal["verify", "migration"],
+    params: Mapping[str, str],
+    options: Mapping[str, Any],
+    reason: str = "",
+) -> Job:
+    """Queue a job that is no plain run, for the version that is in force now."""
+    pipeline = check_admission(workspace, name, actor, params, None, kind)
+    version = pipeline.definition.version
+    job = new_job(pipeline, actor, kind=kind, version=version, params=dict(params), options=options)
+    action = "pipeline.repair" if options.get("repair") else f"{kind}.start"
+    with audited(
+        workspace.database, actor, action, name, reason, job=job.id, params=job.params, **options
+    ) as connection:
+        connection.execute(jobs.insert().values(vars(job)))
+    return job
+
+
+def follows_by(pipeline: Pipeline) -> Literal["log", "files", "cursor"] | None:
+    """What would tell a continuous run of it which rows are new."""
+    if pipeline.options.cdc:
+        return "log"
+    if pipeline.document.new_files:
+        return "files"
+    return "cursor" if any(pipeline.settings(each).cursor for each in pipeline.steps) else None
+
+
 def cancel_job(database: Database, job_id: str, actor: Actor, reason: str = "") -> Job:
     """A queued job ends at once; a running one stops at its next batch, and can be resumed."""
     job = get_job(database, job_id)
@@ -133,7 +169,7 @@ def resume_job(workspace: Workspace, job_id: str, actor: Actor, reason: str = ""
     job = get_job(database, job_id)
     if job.parent:
         raise JobStateError(f"{job_id} is a sub-job of {job.parent}; resume that")
-    check_admission(workspace, job.pipeline, actor, job.params, job.version)
+    check_admission(workspace, job.pipeline, actor, job.params, job.version, job.kind)
     if job.status in _RESUMABLE and (run := find_run(database, job_id)):
         try:
             require_resumable(database, run)

@@ -9,9 +9,11 @@ from nicegui import ui
 from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.graphs import run_charts
 from setu_server.console.pages.health import health_cell, state_label
+from setu_server.console.pages.migration import ask_migration
 from setu_server.console.tables import Columns, Listing
 from setu_server.console.widgets import (
     box,
+    button,
     card,
     duration,
     empty,
@@ -54,6 +56,8 @@ _SORT = {
 async def overview(api: ApiClient) -> None:
     totals, wanted = await api.get("/overview"), api.given.get("health", "")
     with heading("Pipelines", "What is copied where, and how it is going."):
+        if api.may("operator"):
+            button("New migration", lambda: ask_migration(api), "moving")
         if api.may("operator") and totals["pipelines"]:
             link_button("New pipeline", "/new", "add", "primary")
     if not totals["pipelines"]:

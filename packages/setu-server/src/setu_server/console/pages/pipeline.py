@@ -14,10 +14,13 @@ from setu_server.console.client import ApiClient, ApiError, Json, reference, url
 from setu_server.console.forms import form_dialog
 from setu_server.console.graphs import lineage_graph, run_charts
 from setu_server.console.pages.health import follow_health
+from setu_server.console.pages.migration import migration
 from setu_server.console.pages.rejects import rejected_rows
+from setu_server.console.pages.replica import replica
 from setu_server.console.pages.runs import RUN_COLUMNS, RUN_SORT, no_runs
 from setu_server.console.pages.schedules import ask_backfill
-from setu_server.console.pages.verifications import results, verify
+from setu_server.console.pages.verifications import ask_verify, results, verify
+from setu_server.console.pages.watermarks import watermarks
 from setu_server.console.tables import Listing
 from setu_server.console.widgets import (
     box,
@@ -54,7 +57,15 @@ async def pipeline(api: ApiClient) -> None:
     follow_health(api, found["health"], state)
     if found["in_force"] != found["version"]:
         await _held_back(api, found)
-    await _tabs(api, found, "Runs", "Quarantine", "Lineage", "Verify", "Versions")
+    await _tabs(api, found, *_tab_names(api, found))
+
+
+def _tab_names(api: ApiClient, found: Json) -> list[str]:
+    """The first is shown unless another is asked for."""
+    names, by = ["Runs", "Quarantine", "Lineage", "Verify", "Versions"], found["follows_by"]
+    if found["is_migration"] or by == "log":
+        return ["Migration" if found["is_migration"] else "Replica", *names]
+    return names + ["Follow"] * bool(by) + ["Watermarks"] * (by == "cursor" and api.may("operator"))
 
 
 async def _has_history(api: ApiClient, name: str) -> bool:
@@ -69,8 +80,12 @@ async def _tabs(api: ApiClient, found: Json, *names: str) -> None:
         "Lineage": _lineage,
         "Verify": lambda api, found: results(api, found["name"]),
         "Versions": _versions,
+        "Replica": replica,
+        "Follow": replica,
+        "Migration": migration,
+        "Watermarks": watermarks,
     }
-    current = tab if (tab := api.given.get("tab", "")) in names else "Runs"
+    current = tab if (tab := api.given.get("tab", "")) in names else names[0]
     tabs({name: f"{url_path('pipelines', found['name'])}?tab={name}" for name in names}, current)
     await parts[current](api, found)
 
@@ -91,6 +106,7 @@ def _actions(api: ApiClient, found: Json) -> None:
     warning = "Its schedule stops. Its runs, and the rows that it wrote, stay."
     with icon_button("more_horiz", "More actions"), ui.menu():
         ui.menu_item("Run with options", with_error_notice(with_options))
+        ui.menu_item("Verify with options", partial(ask_verify, api, name))
         ui.menu_item(
             "Backfill",
             with_error_notice(partial(ask_backfill, api, name, _form(Backfill, params))),
@@ -98,7 +114,9 @@ def _actions(api: ApiClient, found: Json) -> None:
         ui.menu_item("Remove", partial(confirm, f"Remove {name}?", warning, "Remove", remove))
     button("Verify", partial(verify, api, name), "verified")
     link_button("Edit", url_path("edit", name), "edit")
-    button("Run", with_options if params else partial(start, {}), "play_arrow", "primary")
+    if not found["is_migration"]:  # which starts from its plan
+        look = "primary" * (found["follows_by"] != "log")
+        button("Run", with_options if params else partial(start, {}), "play_arrow", look)
 
 
 def _form(model: type[BaseModel], params: Json) -> Json:

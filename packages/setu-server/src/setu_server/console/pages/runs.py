@@ -13,6 +13,7 @@ from setu_server.console.client import ApiClient, Json, reference, run_state, ur
 from setu_server.console.graphs import node
 from setu_server.console.pages.health import breaker_note
 from setu_server.console.pages.jobs import job_details, waiting
+from setu_server.console.pages.rejects import reject_note, reject_tile
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
 from setu_server.console.widgets import (
     box,
@@ -51,7 +52,7 @@ RUN_COLUMNS: Columns = {
     "Status": lambda each: status(run_state(each)),
     "Started": lambda each: relative_time(each["started_at"]),
     ">Written": lambda each: each["rows_written"],
-    ">Rejected": lambda each: each["rows_quarantined"],
+    ">In quarantine": lambda each: each["open_rejects"],
     ">Duration": lambda each: duration(each["seconds"]),
 }
 RUN_SORT = {
@@ -59,7 +60,6 @@ RUN_SORT = {
     "Status": "status",
     "Started": "started_at",
     "Written": "rows_written",
-    "Rejected": "rows_quarantined",
     "Duration": "seconds",
 }
 
@@ -101,8 +101,13 @@ async def runs(api: ApiClient) -> None:
 
 async def run(api: ApiClient) -> None:
     path = url_path("runs", api.given["id"])
+    first = await api.get(path)
+    if (kind := (first["job"] or {}).get("kind")) == "verify":
+        ui.navigate.to(url_path("verifications", first["id"]))
+    elif kind == "migration":
+        ui.navigate.to(url_path("pipelines", first["pipeline"]))
     head = box("stack")
-    if name := (await api.get(path))["pipeline"]:
+    if name := first["pipeline"]:
         await breaker_note(api, name)
     body = box("stack")
     shown: dict[str, Any] = {}
@@ -155,11 +160,13 @@ def _about(found: Json) -> str:
 
 def _progress(found: Json) -> None:
     run, job = found["run"], found["job"] or {}
-    if found["status"] == "partial":
+    totals = found["rejects"]
+    as_it_ended = found["status"] == "partial" and not (totals and totals["open"] < totals["rows"])
+    if as_it_ended:
         _set_aside(found)
     elif found["retrying"] or found["status"] == "queued":
         waiting(found)
-    elif found["error"]:
+    elif found["error"] and found["status"] != "partial":
         _failure(found)
     elif found["status"] == "interrupted":
         note("Its process died. The same command goes on from the last commit.", "warn")
@@ -173,19 +180,16 @@ def _progress(found: Json) -> None:
             empty("hourglass_top", "Starting", "This page follows the run by itself.")
     if not run or not run["streams"]:
         return
-    rejects = "/rejects?" + urlencode({"run_id": reference(run)})
     with box("columns narrow"):
         tile("Rows read", run["rows_read"])
         tile("Rows written", run["rows_written"])
-        tile("Rows rejected", run["rows_quarantined"], "warn", rejects)
+        reject_tile(found)
         tile("Duration", duration(run["seconds"]))
     if earlier := sum(each["rows_resumed"] for each in run["streams"]):
         also = "The other figures are for the latest attempt."
         note(f"Resumed: the rows written include {earlier:,} from earlier attempts. {also}", "busy")
-    if run["rows_quarantined"] and found["status"] != "partial":
-        with box("note warn line"):
-            text(f"{counted(run['rows_quarantined'])} did not reach the destination.")
-            ui.link("See why, and replay", rejects)
+    if not as_it_ended:
+        reject_note(found)
     for stream in run["streams"][:_GRAPHS]:
         _stream(run, stream)
     if rest := run["streams"][_GRAPHS:]:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from setu_server.api.administration import NewAgent, NewAllowance, NewToken
 from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.forms import form_dialog
+from setu_server.console.pages.notifiers import notifiers
 from setu_server.console.tables import Columns, Listing
 from setu_server.console.widgets import (
     box,
@@ -72,6 +73,7 @@ async def settings(api: ApiClient) -> None:
             "Kind": lambda each: each["kind"].capitalize(),
         },
     )
+    await notifiers(api)
     about = "An agent reads inside a private network, and only dials out."
     await _section(
         api,

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 import setu
 from setu_pipelines import Workspace
 from setu_pipelines.host import LITERAL_SECRET_ERROR, REFERENCE, check_name, expand_references
-from setu_pipelines.store import Database, timestamp, unseal
+from setu_pipelines.store import Database, seal, timestamp, unseal
 from setu_server.hooks import Notifier, server_hooks
 from setu_server.store.alerts import SELECT_ALERTS, Alert, Verdicts, apply_verdicts
 from setu_server.store.audit import Actor, audited
@@ -43,7 +43,7 @@ def list_notifiers(database: Database) -> list[SavedNotifier]:
 
 
 def save_notifier(workspace: Workspace, notifier: SavedNotifier, actor: Actor) -> None:
-    check_name("notifier", notifier.name)
+    """For a URL that is kept as it is written, and so has a variable for each secret."""
     # Without the slash, an address in the query would read as the end of a login.
     written = [*setu.secrets_of(notifier.url.replace("?", "/?", 1))]
     if not all(map(REFERENCE.search, written)):
@@ -51,8 +51,29 @@ def save_notifier(workspace: Workspace, notifier: SavedNotifier, actor: Actor) -
     url, unset = _expanded(workspace, notifier.url)
     if url or not unset:
         _kind(url)
-    with audited(workspace.database, actor, "notifier.save", notifier.name) as connection:
-        connection.execute(workspace.database.upsert(notifiers, vars(notifier)))
+    store_notifier(workspace.database, notifier, actor)
+
+
+def sealed_notifier(workspace: Workspace, name: str, url: str, default: bool) -> SavedNotifier:
+    """For a URL with its secrets written out. Only its scheme and host are kept in clear."""
+    if REFERENCE.search(url := url.strip()):
+        raise setu.ConfigError(
+            "a variable cannot be read from here; type the secret itself, which is stored encrypted"
+        )
+    _kind(url)
+    if setu.MASK in url:
+        raise setu.ConfigError("the URL has *** in place of a secret; type it whole")
+    # A password may hold any mark, so a host is shown only where the URL has just one reading.
+    bare = re.sub(r"(?<=[?&])(from|to|cc|bcc)=[^&]*", "", url)
+    plain = re.fullmatch(r"(\w+://)(?:[^/?@]*@)?([\w.-]+(?::\d+)?)(?:[/?][^@]*)?", bare)
+    shown = (f"{plain[1]}{plain[2]}/" if plain else f"{url.partition(':')[0]}://") + setu.MASK
+    return SavedNotifier(name, shown, default, seal(workspace.home, url))
+
+
+def store_notifier(database: Database, notifier: SavedNotifier, actor: Actor) -> None:
+    check_name("notifier", notifier.name)
+    with audited(database, actor, "notifier.save", notifier.name) as connection:
+        connection.execute(database.upsert(notifiers, vars(notifier)))
 
 
 def remove_notifier(database: Database, name: str, actor: Actor) -> None:
@@ -106,6 +127,14 @@ def send(workspace: Workspace, name: str, alert: Alert) -> str | None:
     except Exception as error:
         return f"{name}: {setu.redact(workspace.explain(error), [url] if url else [])}"
     return None
+
+
+def send_test(workspace: Workspace, name: str) -> None:
+    alert = Alert(
+        0, "setu", "test", "this is a test, and nothing is wrong", None, "open", timestamp()
+    )
+    if problem := send(workspace, name, alert):
+        raise setu.FatalError(problem)
 
 
 def update_alerts(
