@@ -1,0 +1,138 @@
+"""The tables of one namespace in a REST or SQL catalog.
+
+The catalog classes are made directly, so nothing comes from `.pyiceberg.yaml`. Commits go straight
+to `commit_table`, because a pyiceberg transaction would try again on top of another writer's.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+from pyiceberg import exceptions
+from pyiceberg.catalog import Catalog as Client
+from pyiceberg.table import Table
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.update import TableRequirement, TableUpdate
+
+import setu
+from setu_lake.format import ConflictError
+from setu_lake.iceberg.files import Files
+from setu_lake.iceberg.specs import IcebergConfig
+
+_DENIED = (
+    exceptions.UnauthorizedError,
+    exceptions.ForbiddenError,
+    exceptions.OAuthError,
+    exceptions.AuthorizationExpiredError,
+)
+_PASSING = (
+    exceptions.ServerError,
+    exceptions.ServiceUnavailableError,
+    exceptions.TooManyRequestsError,
+    exceptions.CommitStateUnknownException,
+)
+
+
+class Connection(Protocol):
+    def client(self, create: bool) -> Client | None:
+        """None if the catalog is not there yet, and is not to be created."""
+
+    def is_passing(self, error: Exception) -> bool: ...
+
+    def close(self) -> None:
+        """The next `client` connects again."""
+
+
+class Catalog:
+    def __init__(self, config: IcebergConfig, files: Files) -> None:
+        self._config, self.files, self._lock = config, files, threading.RLock()
+        self._namespace = tuple(config.namespace.split("."))
+        # Each imports a large library that the other has no use for.
+        if config.has_rest_catalog:
+            from setu_lake.iceberg.rest import connection  # noqa: PLC0415
+        else:
+            from setu_lake.iceberg.sql import connection  # noqa: PLC0415
+        self._connection: Connection = connection(config, files)
+
+    def names(self) -> list[str]:
+        with self._client() as client, suppress(exceptions.NoSuchNamespaceError):
+            return (
+                sorted(each[-1] for each in client.list_tables(self._namespace)) if client else []
+            )
+        return []
+
+    def load(self, name: str) -> Table | None:
+        absent = exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError
+        with self._client() as client, suppress(*absent):
+            table = client.load_table((*self._namespace, name)) if client else None
+            if table:
+                self.files.path(table.location())
+            return table
+        return None
+
+    def create(self, name: str, **definition: Any) -> Table | None:
+        """None if there is a table of that name already."""
+        location = f"{self.files.storage.path.rstrip('/')}/{name}"
+        with self._client(create=True) as client, suppress(exceptions.TableAlreadyExistsError):
+            assert client
+            for depth in range(1, len(self._namespace) + 1):
+                _add_namespace(client, self._namespace[:depth])
+            return client.create_table((*self._namespace, name), location=location, **definition)
+        return None
+
+    def commit(
+        self, table: Table, requirements: Sequence[TableRequirement], updates: Sequence[TableUpdate]
+    ) -> TableMetadata:
+        """The new metadata. Raises `ConflictError` if the catalog says that it refused."""
+        with self._client() as client:
+            if client is None:
+                raise ConflictError
+            try:
+                return client.commit_table(table, tuple(requirements), tuple(updates)).metadata
+            except (exceptions.CommitFailedException, exceptions.NoSuchTableError):
+                raise ConflictError from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _client(self, create: bool = False) -> Iterator[Client | None]:
+        try:
+            with self._lock:
+                client = self._connection.client(create)
+            yield client
+        except (setu.SetuError, ConflictError):
+            raise
+        except Exception as error:
+            with self._lock:
+                self._connection.close()
+            raise self._explain(error) from None  # the cause may quote a secret
+
+    def _explain(self, error: Exception) -> setu.SetuError:
+        config = self._config
+        secrets = list(setu.secrets_of(config))
+        if config.credential:
+            secrets.append(config.credential.get_secret_value().partition(":")[2])
+        cause = str(getattr(error, "orig", None) or error) or type(error).__name__
+        said = setu.redact(f"the catalog {config.catalog_url}: {cause}", secrets)
+        said = " ".join(said.split())[:600]
+        if isinstance(error, _DENIED):
+            return setu.FatalError(f"{said}; check its token or credential, and what they may do")
+        if isinstance(error, _PASSING) or self._connection.is_passing(error):
+            return setu.TransientError(f"{said}; check that it is running and can be reached")
+        return setu.FatalError(said)
+
+
+def _add_namespace(client: Client, namespace: tuple[str, ...]) -> None:
+    """Asks first, since a user may have the right to make tables but not namespaces."""
+    try:
+        client.load_namespace_properties(namespace)
+    except exceptions.NoSuchNamespaceError:
+        try:
+            client.create_namespace(namespace)
+        except Exception:
+            if not client.namespace_exists(namespace):  # else another run was quicker
+                raise

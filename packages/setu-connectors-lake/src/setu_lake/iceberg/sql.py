@@ -1,0 +1,97 @@
+"""A SQL catalog, in a SQLite file or a Postgres database."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from urllib.parse import quote
+
+import sqlalchemy
+from pyiceberg.catalog.sql import SqlCatalog
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+import setu
+from setu_files.storage import translate_errors
+from setu_lake.iceberg.catalog import Connection
+from setu_lake.iceberg.files import Files
+from setu_lake.iceberg.specs import IcebergConfig
+
+_TABLES = "iceberg_tables", "iceberg_namespace_properties"
+_LASTING = "authentication failed", "no password", "does not exist", "pg_hba.conf"
+
+
+class _Sql:
+    def __init__(self, config: IcebergConfig, files: Files) -> None:
+        self._name, self._files = config.catalog_name, files
+        self._catalog: SqlCatalog | None = None
+        self._file: Path | None = None
+        self._inode = 0
+        scheme, _, rest = config.catalog_url.partition("://")
+        if scheme == "sqlite":
+            self._file = Path(rest[1:]).absolute()
+            # SQLAlchemy takes one level of escapes off, and SQLite another.
+            self._url = f"sqlite:///file:{quote(quote(str(self._file)))}?uri=true&timeout=60"
+        else:
+            self._url = setu.escape_url(f"postgresql+psycopg://{rest}")
+            if "connect_timeout=" not in rest:
+                self._url += f"{'&' if '?' in rest else '?'}connect_timeout=30"
+
+    def client(self, create: bool) -> SqlCatalog | None:
+        if self._file and not self._has_file(self._file, create):
+            return None
+        if self._catalog is None:
+            catalog = self._connect()
+            try:
+                if not _has_tables(catalog) and not (create and _add_tables(catalog)):
+                    return None
+                self._catalog = catalog
+            finally:
+                catalog.engine.dispose()
+        return self._catalog
+
+    def _has_file(self, file: Path, create: bool) -> bool:
+        with translate_errors(str(file)):
+            if create:
+                file.parent.mkdir(parents=True, exist_ok=True)
+            inode = file.stat().st_ino if file.exists() else 0
+        if inode != self._inode:  # open connections would go on with a file that was replaced
+            self.close()
+            self._inode = inode
+        return create or bool(inode)
+
+    def _connect(self) -> SqlCatalog:
+        settings = {"uri": self._url, "init_catalog_tables": "false", "pool_pre_ping": "true"}
+        try:
+            return SqlCatalog(self._name, **settings, **self._files.properties)
+        except ImportError:
+            command = setu.install_command("setu-connectors-sql", "postgres")
+            raise setu.ConfigError(f"a Postgres catalog needs a driver; run: {command}") from None
+
+    def is_passing(self, error: Exception) -> bool:
+        if not isinstance(error, OperationalError):
+            return False
+        said = str(error.orig)
+        return "locked" in said if self._file else not any(each in said for each in _LASTING)
+
+    def close(self) -> None:
+        if catalog := self._catalog:
+            self._catalog = None
+            catalog.engine.dispose()
+
+
+def _has_tables(catalog: SqlCatalog) -> bool:
+    return all(map(sqlalchemy.inspect(catalog.engine).has_table, _TABLES))
+
+
+def _add_tables(catalog: SqlCatalog) -> bool:
+    for later_tries in reversed(range(len(_TABLES) + 1)):
+        try:
+            catalog.create_tables()
+            break
+        except DBAPIError:  # another run may be making each of them too
+            if not later_tries:
+                raise
+    return True
+
+
+def connection(config: IcebergConfig, files: Files) -> Connection:
+    return _Sql(config, files)
