@@ -13,8 +13,10 @@ from soak import changes, drop_folder, large, migration, model
 from soak.banks import BANKS
 from soak.cases import Case, Soak
 from soak.command import SoakError
+from soak.lakes import LAKES
 from soak.model import related, rigs, search
 from soak.modes import MODES
+from soak.replicas import REPLICAS
 from soak.stores import FILES, KINDS
 
 
@@ -95,7 +97,7 @@ def explore_related(given: str, seed: int) -> int:
 
 def parse_case(text: str) -> Case:
     source, sink, mode, seed = text.split(":")
-    if source not in KINDS or sink not in KINDS or mode not in MODES:
+    if source not in KINDS or sink not in (*KINDS, *LAKES) or mode not in MODES:
         raise ValueError(text)
     return Case(source, sink, mode, int(seed))
 
@@ -108,7 +110,7 @@ def main() -> int:
     add("--migrate", action="store_true", help=migration.__doc__)
     add("--seed", type=int, default=1)
     add("--sources", nargs="+", choices=KINDS, default=KINDS)
-    add("--sinks", nargs="+", choices=KINDS, default=KINDS)
+    add("--sinks", nargs="+", choices=sorted({*KINDS, *REPLICAS}), help="--cdc: postgres")
     add("--modes", nargs="+", choices={**MODES, **rig.MODES})
     add("--max-failures", type=int, default=1, help="stop after this many failed cases")
     add("--case", type=parse_case, help="repeat one case: SOURCE:SINK:MODE:SEED")
@@ -119,6 +121,9 @@ def main() -> int:
     add("--sequence", type=Scenario.parse, help="repeat one of the model's, and show its commands")
     add("--related", nargs="?", const="200", metavar="N|CASE", help=related.__doc__)
     options = parser.parse_args()
+    options.sinks = options.sinks or (["postgres"] if options.cdc else KINDS)
+    if others := set(options.sinks) - {*(REPLICAS if options.cdc else (*KINDS, *LAKES))}:
+        parser.error(f"this soak does not write to {', '.join(sorted(others))}")
     if options.related:
         return explore_related(options.related, options.seed)
     if options.sequence:
@@ -134,7 +139,11 @@ def main() -> int:
     )
     if options.cdc:
         logged = (kind for kind in options.sources if kind in BANKS)
-        findings: Iterator[str] = (changes.capture_killed(k, options.kills, random) for k in logged)
+        findings: Iterator[str] = (
+            changes.capture_killed(source, sink, options.kills, random)
+            for source in logged
+            for sink in options.sinks
+        )
     elif options.drop:
         findings = drop_folder.killed_while_files_arrive(options.drop, options.kills, random)
     elif options.migrate:

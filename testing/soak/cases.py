@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from random import Random
+from typing import Any
 
-from soak import modes
+from soak import lakes, modes
 from soak.command import Attempt, SoakError
 from soak.stores import FILES, SERVED, Store, empty_store
+from testbed import s3
 from testbed.server import Server
 
 # A copy lasts a little over a second, in many small epochs.
@@ -47,17 +49,23 @@ class Soak(ExitStack):
         for kind in served:
             if kind not in self._servers:
                 self._servers[kind] = self.enter_context(SERVED[kind]())
+        if lakes.server_of(case.sink) == "s3" and "s3" not in self._servers:
+            self._servers["s3"] = self.enter_context(s3.serve())
         urls = {kind: server.url for kind, server in self._servers.items()}
         with (
             tempfile.TemporaryDirectory(prefix="setu-soak-") as folder,
             empty_store(case.source, urls, Path(folder, "source")) as source,
-            empty_store(case.sink, urls, Path(folder, "sink")) as sink,
+            (
+                lakes.empty_lake(case.sink, urls.get("s3"), Path(folder, "sink"))
+                if case.sink in lakes.LAKES
+                else empty_store(case.sink, urls, Path(folder, "sink"))
+            ) as sink,
         ):
             disturbances: Disturbances = {}
             random = Random(case.seed)
             if served:
                 kind = random.choice(served)
-                ends = [(case.source, source), (case.sink, sink)]
+                ends: list[tuple[str, Any]] = [(case.source, source), (case.sink, sink)]
                 store = random.choice([store for name, store in ends if name == kind])
                 disturbances["dropped connections"] = store.drop_connections
                 disturbances["server restarts"] = partial(_restart, self._servers[kind])
@@ -67,13 +75,21 @@ class Soak(ExitStack):
         self,
         case: Case,
         source: Store,
-        sink: Store,
+        sink: Store | lakes.Lake,
         folder: Path,
         random: Random,
         disturbances: Disturbances,
     ) -> None:
         mode = modes.MODES[case.mode]
-        command = ["copy", source.url, sink.url, "--mode", mode.name, *self._flags]
+        command = [
+            "copy",
+            source.url,
+            sink.url,
+            *lakes.flags(sink),
+            "--mode",
+            mode.name,
+            *self._flags,
+        ]
         command += [] if case.source in FILES else ["--stream", "items"]
         command += ["--key", "id"] if mode.keyed else []
         command += ["--cursor", random.choice(["version", "changed_at"])] if mode.cursor else []

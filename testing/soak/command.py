@@ -28,7 +28,8 @@ class Attempt:
         with (folder / "stdout").open("w") as output, (folder / "stderr").open("w") as errors:
             self._process = subprocess.Popen(
                 [Path(sys.executable).with_name("setu"), *arguments, "--json"],
-                env=environment | {"SETU_HOME": str(self._home)},
+                env=environment
+                | {"SETU_HOME": str(self._home), "AWS_EC2_METADATA_DISABLED": "true"},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=errors,

@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,11 @@ from setu_conformance.model.rig import (
     Transforms,
 )
 from setu_conformance.model.sequences import STEPS, Model, Setup
-from soak.model import files, mongodb, related, sql
+from soak.lakes import LAKES, empty_lake, flags, server_of
+from soak.model import files, lakes, mongodb, related, sql
 from soak.model.commands import CommandLine
 from soak.stores import FILES, SERVED, Sql, empty_store
+from testbed.lakes import SecondReader
 
 SOURCES = (*SERVED, "sqlite")
 # `time` makes the cursor a timestamp, `parallel` allows two parts, `document` uses `setu run`, and
@@ -72,6 +75,10 @@ def offers(setup: Setup) -> set[str]:
         lacking |= {"retype", "busy"}  # nobody can write during a read
     if sink in FILES:
         lacking |= {"recreate", "reload", "refuse", "replay"}
+    if sink in LAKES:  # a constraint keeps Setu from writing at all
+        lacking |= {"refuse", "replay"}
+    if sink == "iceberg-rest":
+        lacking |= {"rewind"}
     if "document" not in traits:
         lacking |= {"filter", "compute", "mask", "replay"}
     if "time" not in traits:  # a number has no look-back
@@ -126,12 +133,20 @@ class Stores(ExitStack):
         if kind in FILES:
             folder.mkdir()
             return files.Table(folder / f"{name}.{kind}")
+        if kind in LAKES:
+            server = self._server("s3") if server_of(kind) == "s3" else None
+            lake = stack.enter_context(empty_lake(kind, server, folder, self._reader))
+            return lakes.TABLES[lake.format](lake, name)
         if kind not in SERVED:
             return self._database(kind, folder, stack).table(name)
         if (kind, folder.name) not in self._databases:
             self._databases[kind, folder.name] = self._database(kind, folder, self)
         stack.callback(self._databases[kind, folder.name].clear)
         return self._databases[kind, folder.name].table(name)
+
+    @cached_property
+    def _reader(self) -> SecondReader:
+        return self.enter_context(closing(SecondReader()))
 
     def _database(self, kind: str, folder: Path, stack: ExitStack) -> Any:
         servers = {kind: self._server(kind)} if kind in SERVED else {}
@@ -184,13 +199,26 @@ class Rig:
         mode, name = self._mode, self._document.stem
         source = _respelled(self.source.url, command.spelling % 3)
         target = _respelled(self.target.url, command.spelling // 3)
+        lake = getattr(self.target, "lake", None)
         if "document" not in self._setup.traits:
             reads = {"cursor": ["--cursor=seq"], "log": ["--cdc"]}.get(mode.reads, [])
-            return [source, target, f"--stream={name}", f"--mode={mode.writes}", *reads]
+            return [
+                source,
+                target,
+                *flags(lake),
+                f"--stream={name}",
+                f"--mode={mode.writes}",
+                *reads,
+            ]
         steps = _first_steps(self._setup) + _steps(command.transforms)
         stream: dict[str, Any] = {"mode": mode.writes, "steps": steps}
         stream |= {"cursor": "seq"} if mode.reads == "cursor" else {}
-        document = {"source": source, "destination": target, "streams": {name: stream}}
+        document: dict[str, Any] = {
+            "source": source,
+            "destination": target,
+            "streams": {name: stream},
+        }
+        document |= {"destination": {"path": target, **lake.options}} if lake else {}
         document |= {"replication": "cdc"} if mode.reads == "log" else {}
         document |= {"name": name} if "named" in self._setup.traits else {}
         self._document.write_text(json.dumps(document))
@@ -204,7 +232,7 @@ def _steps(transforms: Transforms) -> list[dict[str, Any]]:
 
 
 def _environment(command: Command) -> dict[str, str]:
-    return {"SETU_MASK_KEY": command.transforms.mask_key or ""}
+    return {"SETU_MASK_KEY": command.transforms.mask_key or "", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def _respelled(url: str, form: int) -> str:
@@ -212,6 +240,8 @@ def _respelled(url: str, form: int) -> str:
     scheme = url.partition("://")[0]
     if not form:
         return url
+    if scheme == "s3":
+        return f"{url}/" if form == 1 else url.replace("s3:", "s3a:")
     if scheme in ("sqlite", url):
         folder, _, name = url.rpartition("/")
         return f"{folder}/./{name}" if form == 1 else f"{folder}/../{Path(folder).name}/{name}"
