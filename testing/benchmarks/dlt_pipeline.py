@@ -64,6 +64,8 @@ def destination(target):
         return dlt.destinations.postgres(target), "public"
     if target.startswith("mysql"):
         return dlt.destinations.sqlalchemy(sqlalchemy_url(target)), target.rpartition("/")[2]
+    if target.startswith("duckdb"):
+        return dlt.destinations.duckdb(target.removeprefix("duckdb:///")), "copy"
     return dlt.destinations.filesystem(Path(target).parent.as_uri()), "copy"
 
 
@@ -75,4 +77,10 @@ if __name__ == "__main__":
         "primary_key": key,
     }
     pipeline = dlt.pipeline("benchmark", destination=sink, dataset_name=dataset)
-    pipeline.run(resource(source), loader_file_format="parquet", **(upsert if key else {}))
+    table_format = Path(target).name if Path(target).name in ("delta", "iceberg") else None
+    pipeline.run(
+        resource(source),
+        loader_file_format="parquet",
+        table_format=table_format,
+        **(upsert if key else {}),
+    )

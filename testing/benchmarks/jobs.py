@@ -59,12 +59,16 @@ FAULTS_STREAMED = replace(
 FLOOR = Tool("floor", tools.floor)
 READ_FLOOR = Tool("floor", tools.floor, expected=None)
 DLT = Tool("dlt", tools.dlt)
+DUCKDB = Tool("duckdb", tools.duckdb, prepare=tools.before_duckdb)
 SLING = Tool("sling", tools.sling)
 
 JOBS = (
     Job("pg-pg", "postgres", "postgres", (SETU, FLOOR, DLT, SLING, ONE_COMMIT, DECODED, STEPS)),
     Job("csv-pg", "csv", "postgres", (SETU, FLOOR, DLT, SLING)),
     Job("pg-parquet", "postgres", "parquet", (SETU, READ_FLOOR, DLT)),
+    Job("pg-duckdb", "postgres", "duckdb", (SETU, DLT, DUCKDB)),
+    Job("pg-delta", "postgres", "delta", (SETU, DLT, DUCKDB)),
+    Job("pg-iceberg", "postgres", "iceberg", (SETU, DLT, DUCKDB)),
     Job("upsert", "postgres", "filled postgres", (SETU, DLT, SLING)),
     Job("verify", "postgres", "postgres", (SETU, VERIFY, FAULTS, FAULTS_STREAMED)),
     Job("verify-csv", "csv", "postgres", (SETU, VERIFY)),
@@ -75,4 +79,7 @@ JOBS = (
     Job("pg-pg-x10", "postgres", "postgres", (SETU,), size=10),
     Job("csv-pg-x10", "csv", "postgres", (SETU,), size=10),
     Job("pg-parquet-x10", "postgres", "parquet", (SETU,), size=10),
+    Job("pg-duckdb-x10", "postgres", "duckdb", (SETU,), size=10),
+    Job("pg-delta-x10", "postgres", "delta", (SETU,), size=10),
+    Job("pg-iceberg-x10", "postgres", "iceberg", (SETU,), size=10),
 )

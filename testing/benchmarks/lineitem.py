@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 from testbed.programs import cache_folder
 
@@ -43,6 +44,10 @@ class Expected:
 
     where: str = "true"
     computed: dict[str, str] = field(default_factory=dict)
+
+
+def schema() -> pa.Schema:
+    return duckdb.connect().sql(f"{CREATE}; FROM lineitem").to_arrow_table().schema
 
 
 def csv_file(scale: float, table: str = "lineitem") -> Path:

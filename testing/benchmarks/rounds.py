@@ -14,6 +14,7 @@ import duckdb
 from benchmarks import lineitem, tools
 from benchmarks.jobs import DLT, EVERY_ROW, SLING, Job, Tool
 from benchmarks.stores import Stores, read_back
+from testbed.lakes import QueryError
 from testbed.server import HOST
 
 
@@ -80,7 +81,7 @@ def _difference(job: Job, trial: tools.Trial, scale: float, expected: lineitem.E
     try:
         copy = read_back(job.target, trial.target, trial.folder)
         copied_rows, copied_digest = lineitem.fingerprint(copy, expected)
-    except (duckdb.Error, subprocess.CalledProcessError) as error:
+    except (duckdb.Error, QueryError, subprocess.CalledProcessError) as error:
         print(error, file=sys.stderr)
         return "values unreadable"
     if copied_rows != rows:

@@ -3,7 +3,7 @@
 import csv
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -14,10 +14,11 @@ import duckdb
 from bson import Decimal128
 
 from benchmarks import lineitem
-from testbed import mongodb, mysql, postgres
+from testbed import lakes, mongodb, mysql, postgres
 
 Source = Literal["postgres", "csv", "mysql", "mongodb"]
-Target = Literal["postgres", "filled postgres", "parquet", "mysql"]
+Target = Literal["postgres", "filled postgres", "parquet", "mysql", "duckdb", "delta", "iceberg"]
+LAKES = "delta", "iceberg"
 
 _TO_BSON: dict[str, Callable[[str], object]] = {
     "bigint": int,
@@ -56,6 +57,11 @@ class Stores(ExitStack):
         if kind == "parquet":
             (folder / "output").mkdir()
             yield str(folder / "output" / "lineitem.parquet")
+        elif kind == "duckdb":
+            yield f"duckdb:///{folder}/output.duckdb"
+        elif kind in LAKES:
+            (folder / "output").mkdir()
+            yield str(folder / "output" / kind)
         elif kind == "mysql":
             with mysql.database(self._server("mysql")) as url:
                 yield url
@@ -81,6 +87,16 @@ class Stores(ExitStack):
 def read_back(kind: Target, target: str, folder: Path) -> duckdb.DuckDBPyRelation:
     if kind == "parquet":
         return duckdb.connect().read_parquet(f"{folder}/output/**/*.parquet")
+    if kind == "duckdb":
+        copy = duckdb.connect(folder / "output.duckdb", read_only=True)
+        [(schema,)] = copy.execute(
+            "SELECT schema_name FROM duckdb_tables() WHERE table_name = 'lineitem'"
+        ).fetchall()
+        return copy.sql(f'FROM "{schema}".lineitem')
+    if kind in LAKES:
+        with closing(lakes.SecondReader()) as reader:
+            reader.query(f"COPY (FROM {_lake_scan(kind, folder)}) TO '{folder}/copied.parquet'")
+        return duckdb.connect().read_parquet(f"{folder}/copied.parquet")
     if kind == "mysql":
         command = [*_mysql_client(target), "--batch", "--quick", "-e", "SELECT * FROM lineitem"]
     else:
@@ -88,6 +104,15 @@ def read_back(kind: Target, target: str, folder: Path) -> duckdb.DuckDBPyRelatio
     with (folder / "copied.tsv").open("wb") as file:
         subprocess.run(command, stdout=file, stderr=subprocess.PIPE, check=True)
     return duckdb.connect().read_csv(file.name, sep="\t", header=True, all_varchar=True)
+
+
+def _lake_scan(kind: Target, folder: Path) -> str:
+    """Each tool has its own place for the table, and not all have a catalog."""
+    [table] = folder.glob("output/*/lineitem")
+    if kind == "delta":
+        return lakes.delta_scan(table)
+    newest = max(table.glob("metadata/*.metadata.json"), key=lambda file: file.stat().st_mtime_ns)
+    return lakes.iceberg_scan(str(newest))
 
 
 def psql(url: str, *statements: str) -> list[str]:

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import deltalake
+
 from benchmarks import lineitem
-from benchmarks.stores import psql
+from benchmarks.stores import LAKES, psql
+from testbed import lakes
 from testbed.programs import cache_folder
 
 HERE = Path(__file__).parent
@@ -32,6 +35,11 @@ class Trial:
     def to_file(self) -> bool:
         return "://" not in self.target
 
+    @property
+    def lake(self) -> str | None:
+        """The table format, if the target is a folder of such tables."""
+        return name if (name := Path(self.target).name) in LAKES else None
+
 
 def environment(trial: Trial, dead_proxy: str) -> dict[str, str]:
     """Empty homes, no telemetry, and nothing of the developer's own settings."""
@@ -51,7 +59,8 @@ def environment(trial: Trial, dead_proxy: str) -> dict[str, str]:
 def setu(trial: Trial, *flags: str) -> list[str]:
     stream = [] if trial.from_file else ["--stream", "lineitem"]
     mode = ["--mode", "upsert"] if trial.upsert else []
-    return [SETU, "copy", trial.source, trial.target, *stream, *mode, *flags]
+    kind = [f"--destination-option=kind={trial.lake}"] if trial.lake else []
+    return [SETU, "copy", trial.source, trial.target, *kind, *stream, *mode, *flags]
 
 
 def setu_run(trial: Trial, steps: list[dict[str, object]]) -> list[str]:
@@ -79,6 +88,28 @@ def dlt(trial: Trial) -> list[str]:
     key = lineitem.KEY if trial.upsert else ()
     script = HERE / "dlt_pipeline.py"
     return [str(_peers() / "bin/python"), "-P", str(script), trial.source, trial.target, *key]
+
+
+def duckdb(trial: Trial) -> list[str]:
+    table, rows = f"{trial.target}/lineitem", "FROM source.lineitem"
+    if trial.lake == "delta":
+        extensions, write = ",delta", f"ATTACH '{table}' AS t (TYPE delta); INSERT INTO t {rows}"
+    elif trial.lake:
+        extensions, write = ",avro,iceberg", f"COPY ({rows}) TO '{table}' (FORMAT iceberg)"
+    else:
+        file = trial.target.removeprefix("duckdb:///")
+        extensions, write = "", f"ATTACH '{file}' AS t; CREATE TABLE t.lineitem AS {rows}"
+    attach = f"ATTACH '{trial.source}' AS source (TYPE postgres, READ_ONLY)"
+    program = [str(lakes.duckdb_python()), "-P", str(lakes.SCRIPT), f"postgres_scanner{extensions}"]
+    return [*program, "SET preserve_insertion_order = false", attach, write]
+
+
+def before_duckdb(trial: Trial) -> None:
+    """It can add to a Delta table, but not make one."""
+    if trial.lake:
+        Path(trial.target).mkdir()
+    if trial.lake == "delta":
+        deltalake.DeltaTable.create(f"{trial.target}/lineitem", lineitem.schema())
 
 
 def sling(trial: Trial) -> list[str]:
