@@ -46,16 +46,21 @@ class Connection(Protocol):
         """The next `client` connects again."""
 
 
+def _connection(config: IcebergConfig, files: Files) -> Connection:
+    if config.has_rest_catalog:
+        from setu_lake.iceberg.rest import RestConnection  # noqa: PLC0415 (start-up time)
+
+        return RestConnection(config, files)
+    from setu_lake.iceberg.sql import SqlConnection  # noqa: PLC0415 (start-up time)
+
+    return SqlConnection(config, files)
+
+
 class Catalog:
     def __init__(self, config: IcebergConfig, files: Files) -> None:
         self._config, self.files, self._lock = config, files, threading.RLock()
         self._namespace = tuple(config.namespace.split("."))
-        # Each imports a large library that the other has no use for.
-        if config.has_rest_catalog:
-            from setu_lake.iceberg.rest import connection  # noqa: PLC0415
-        else:
-            from setu_lake.iceberg.sql import connection  # noqa: PLC0415
-        self._connection: Connection = connection(config, files)
+        self._connection = _connection(config, files)
 
     def names(self) -> list[str]:
         with self._client() as client, suppress(exceptions.NoSuchNamespaceError):

@@ -9,7 +9,6 @@ import requests
 from pyiceberg.catalog.rest import RestCatalog
 
 import setu
-from setu_lake.iceberg.catalog import Connection
 from setu_lake.iceberg.files import Files
 from setu_lake.iceberg.specs import IcebergConfig
 
@@ -27,7 +26,7 @@ class _Client(RestCatalog):
         return Files(self.properties)
 
 
-class _Rest:
+class RestConnection:
     def __init__(self, config: IcebergConfig, files: Files) -> None:
         self._config, self._files = config, files
         self._client: _Client | None = None
@@ -74,7 +73,3 @@ class _Rest:
         if client := self._client:
             self._client = None
             client._session.close()
-
-
-def connection(config: IcebergConfig, files: Files) -> Connection:
-    return _Rest(config, files)

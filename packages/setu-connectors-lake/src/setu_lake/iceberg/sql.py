@@ -11,7 +11,6 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 import setu
 from setu_files.storage import translate_errors
-from setu_lake.iceberg.catalog import Connection
 from setu_lake.iceberg.files import Files
 from setu_lake.iceberg.specs import IcebergConfig
 
@@ -19,7 +18,7 @@ _TABLES = "iceberg_tables", "iceberg_namespace_properties"
 _LASTING = "authentication failed", "no password", "does not exist", "pg_hba.conf"
 
 
-class _Sql:
+class SqlConnection:
     def __init__(self, config: IcebergConfig, files: Files) -> None:
         self._name, self._files = config.catalog_name, files
         self._catalog: SqlCatalog | None = None
@@ -91,7 +90,3 @@ def _add_tables(catalog: SqlCatalog) -> bool:
             if not later_tries:
                 raise
     return True
-
-
-def connection(config: IcebergConfig, files: Files) -> Connection:
-    return _Sql(config, files)
