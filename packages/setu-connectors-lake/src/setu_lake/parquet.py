@@ -39,19 +39,25 @@ def read_batches(
 ) -> Iterator[pa.RecordBatch]:
     """The rows, with those of the columns that the file has, a few megabytes at a time."""
     with open_parquet(storage, path) as file:
-        stored = set(file.schema_arrow.names)
-        names = [name for name in columns or () if name in stored]
-        wanted = file.schema_arrow.names if columns is None else names
-        rows = _FEWEST_ROWS
-        for number in range(file.num_row_groups) if groups is None else groups:
-            group = file.metadata.row_group(number)
-            # The encoded size is only a lower limit, so the batches before have their say too.
-            rows = min(rows, _BATCH_ROWS)
-            if len(wanted) == len(stored):
-                rows = min(rows, _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1)
-            for data in file.iter_batches(rows, [number], wanted, use_threads=False):
-                rows = _BATCH_BYTES * len(data) // max(data.get_total_buffer_size(), 1) + 1
-                yield data.select(wanted)
+        yield from batches_of(file, columns, groups)
+
+
+def batches_of(
+    file: pq.ParquetFile, columns: Sequence[str] | None, groups: Sequence[int] | None = None
+) -> Iterator[pa.RecordBatch]:
+    stored = set(file.schema_arrow.names)
+    names = [name for name in columns or () if name in stored]
+    wanted = file.schema_arrow.names if columns is None else names
+    rows = _FEWEST_ROWS
+    for number in range(file.num_row_groups) if groups is None else groups:
+        group = file.metadata.row_group(number)
+        # The encoded size is only a lower limit, so the batches before have their say too.
+        rows = min(rows, _BATCH_ROWS)
+        if len(wanted) == len(stored):
+            rows = min(rows, _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1) + 1)
+        for data in file.iter_batches(rows, [number], wanted, use_threads=False):
+            rows = _BATCH_BYTES * len(data) // max(data.get_total_buffer_size(), 1) + 1
+            yield data.select(wanted)
 
 
 def conform(array: pa.Array, type: pa.DataType) -> pa.Array:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import setu
 from setu_lake.delta import specs as delta
+from setu_lake.iceberg import specs as iceberg
 
 
 @setu.hookimpl
 def setu_plugins() -> Sequence[setu.PluginSpec]:
-    return [*delta.SPECS]
+    return [*delta.SPECS, *iceberg.SPECS]

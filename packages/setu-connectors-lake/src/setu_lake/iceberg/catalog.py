@@ -10,7 +10,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol
+from urllib.parse import quote_plus
 
+from pydantic import ValidationError
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog as Client
 from pyiceberg.table import Table
@@ -120,8 +122,13 @@ class Catalog:
         config = self._config
         secrets = list(setu.secrets_of(config))
         if config.credential:
-            secrets.append(config.credential.get_secret_value().partition(":")[2])
+            secret = config.credential.get_secret_value().partition(":")[2]
+            secrets += secret, quote_plus(secret)
         cause = str(getattr(error, "orig", None) or error) or type(error).__name__
+        if isinstance(error, ValidationError):  # it quotes pieces of its input
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"])) or error.title
+            cause = f"its answer is not what Iceberg specifies ({where}: {first['msg']})"
         said = setu.redact(f"the catalog {config.catalog_url}: {cause}", secrets)
         said = " ".join(said.split())[:600]
         if isinstance(error, _DENIED):

@@ -29,7 +29,6 @@ _PROPERTIES = {
 
 class Iceberg:
     kind = "iceberg"
-    commit_seconds = 10.0
 
     def __init__(self, config: IcebergConfig, storage: Storage) -> None:
         self._catalog = Catalog(config, Files.on(storage))

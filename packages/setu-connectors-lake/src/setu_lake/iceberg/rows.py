@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +15,9 @@ from pyiceberg.table.name_mapping import MappedField
 from pyiceberg.table.puffin import PuffinFile
 
 import setu
-from setu_files.storage import translate_errors
 from setu_lake.iceberg.files import Files
-from setu_lake.iceberg.schemas import children, field_id, leaves
-
-_BATCH_ROWS, _BATCH_BYTES = 65_536, 8 << 20
+from setu_lake.iceberg.schemas import children, field_id
+from setu_lake.parquet import batches_of, open_parquet
 
 
 class Projection:
@@ -41,13 +39,13 @@ class Projection:
                 )
             ids = {field_id(each) for each in wanted}
             chosen = sorted(index for id, (index, _) in found.items() if id in ids)
-            for batch in _batches(parquet, chosen):
+            for batch in batches_of(parquet, [stored[index].name for index in chosen]):
                 given = dict(zip(chosen, batch.columns, strict=True))
                 arrays = self._arrays(found, given, list(wanted), len(batch))
                 yield pa.record_batch(arrays, wanted) if arrays else batch
 
     def _arrays(
-        self, found: _Found, given: Mapping[int | Any, pa.Array], wanted: list[pa.Field], rows: int
+        self, found: _Found, given: Mapping[int, pa.Array], wanted: list[pa.Field], rows: int
     ) -> list[pa.Array]:
         arrays = []
         for field in wanted:
@@ -107,28 +105,11 @@ def _repeated(value: Any, type: pa.DataType, rows: int) -> pa.Array:
     return pa.repeat(pa.scalar(value, type), rows)
 
 
-@contextmanager
-def _opened(files: Files, file: DataFile) -> Iterator[pq.ParquetFile]:
-    path, storage = files.path(file.file_path), files.storage
+def _opened(files: Files, file: DataFile) -> AbstractContextManager[pq.ParquetFile]:
+    path = files.path(file.file_path)
     if file.file_format != FileFormat.PARQUET:
         raise setu.FatalError(f"{path} is not Parquet; rewrite the table's files as Parquet")
-    with storage.open_raw(path, read_ahead=False) as raw:
-        try:
-            options = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
-            yield pq.ParquetFile(raw if storage.scheme else path, **options)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise setu.FatalError(f"{path} cannot be read as part of its table: {error}") from None
-
-
-def _batches(parquet: pq.ParquetFile, columns: list[int]) -> Iterator[pa.RecordBatch]:
-    """By their places, since Arrow takes a dot in a name for a path."""
-    owners = [index for index, each in enumerate(parquet.schema_arrow) for _ in leaves([each])]
-    chosen = [leaf for leaf, owner in enumerate(owners) if owner in columns]
-    for number in range(parquet.num_row_groups):
-        group = parquet.metadata.row_group(number)
-        size = sum(group.column(leaf).total_uncompressed_size for leaf in chosen)
-        rows = max(1, min(_BATCH_ROWS, group.num_rows * _BATCH_BYTES // (size + 1)))
-        yield from parquet.reader.iter_batches(rows, [number], chosen, use_threads=False)
+    return open_parquet(files.storage, path)
 
 
 def without_deleted(
@@ -145,12 +126,11 @@ def without_deleted(
 
 def _positions(files: Files, deletes: DataFile, path: str) -> Iterator[pa.Array]:
     if deletes.file_format == FileFormat.PUFFIN:
-        with translate_errors(deletes.file_path):
-            puffin = PuffinFile(files.new_input(deletes.file_path).open().read())
+        puffin = PuffinFile(files.new_input(deletes.file_path).open().read())
         for vector in deletion_vectors_from_puffin_file(puffin):
             if vector.referenced_data_file == path:
                 yield from vector.to_vector().cast(pa.int64()).chunks
         return
     with _opened(files, deletes) as parquet:
-        for batch in parquet.iter_batches(columns=["file_path", "pos"], use_threads=False):
+        for batch in batches_of(parquet, ["file_path", "pos"]):
             yield batch["pos"].filter(pc.equal(batch["file_path"], path))

@@ -94,6 +94,7 @@ class IcebergTable:
                 rows=entry.data_file.record_count,
                 partition=partition_of(entry.data_file),
                 bounds=metrics.key_bounds(entry.data_file, self._schema),
+                deletes=frozenset(self._listing.position_deletes(entry)) or None,
                 handle=entry,
             )
             for entry in self._listing.live()
@@ -111,8 +112,9 @@ class IcebergTable:
         batches = Projection(constants, mapping.root if mapping else ()).batches(
             self._files, stored, pa.schema(map(self.schema.field, columns))
         )
-        deletes = self._listing.position_deletes(file.handle)
-        return without_deleted(batches, self._files, stored, deletes) if deletes else batches
+        if file.deletes:
+            return without_deleted(batches, self._files, stored, file.deletes)
+        return batches
 
     def evolved(self, schema: pa.Schema, replaces: bool) -> pa.Schema:
         numbered = evolution.next_schema(self._metadata, schema)

@@ -1,0 +1,19 @@
+"""The lake's source and sink, with Iceberg as their format."""
+
+from __future__ import annotations
+
+from setu_files.storage import Storage
+from setu_lake.iceberg.format import Iceberg
+from setu_lake.iceberg.specs import IcebergConfig, IcebergSinkConfig
+from setu_lake.sink import LakeSink
+from setu_lake.source import LakeSource
+
+
+def source(config: IcebergConfig) -> LakeSource:
+    storage = Storage(config)
+    return LakeSource(config, storage, Iceberg(config, storage))
+
+
+def sink(config: IcebergSinkConfig) -> LakeSink:
+    storage = Storage(config)
+    return LakeSink(config, storage, Iceberg(config, storage))
