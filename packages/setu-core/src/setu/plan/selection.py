@@ -13,6 +13,7 @@ from setu.record.model import Stream
 from setu.record.widen import widen_schema
 from setu.registry.configured import ConfiguredSource, translated
 from setu.spi.errors import ConfigError, collecting
+from setu.spi.selection import split_selectors
 from setu.spi.source import DropSource
 
 
@@ -57,7 +58,7 @@ def select_streams(
 
 def _selected(source: ConfiguredSource, options: Options) -> list[tuple[Stream, StreamOptions]]:
     """A stream's own name wins over a wildcard."""
-    wanted = [selector for selector in options.streams if selector[:1] != "!"]
+    wanted, _ = split_selectors(options.streams)
     if not isinstance(options.streams, Mapping) or (options.streams and not wanted):
         if options.query is not None and options.streams:
             raise ConfigError("give --query or --stream, not both; --to names a query's target")

@@ -15,7 +15,7 @@ from setu.spi.config import Config, redact, secrets_of
 from setu.spi.connector import Identifiable, SystemId
 from setu.spi.errors import ConfigError, FatalError, Phase, SetuError, TransientError
 from setu.spi.operator import Operator
-from setu.spi.selection import select
+from setu.spi.selection import select, split_selectors
 from setu.spi.sink import Sink
 from setu.spi.source import Definer, ResourcePlanner, SelectionPlanner, Source
 from setu.spi.spec import OperatorSpec, SinkSpec, SourceSpec
@@ -133,9 +133,9 @@ class ConfiguredSource(_Endpoint[SourceSpec, Source]):
 
     def streams(self, selectors: Sequence[str] = (), query: str | None = None) -> Sequence[Stream]:
         """The streams that the selectors name, less those that one with a leading ! names."""
-        if any(each[:1] == "!" for each in selectors):
-            found = self.streams([each for each in selectors if each[:1] != "!"], query)
-            left_out = self.left_out(selectors)
+        wanted, unwanted = split_selectors(selectors)
+        if unwanted:
+            found, left_out = self.streams(wanted, query), self.left_out(selectors)
             return [stream for stream in found if stream.qualified_name not in left_out]
         with self.calling():
             if query is not None:
@@ -148,7 +148,7 @@ class ConfiguredSource(_Endpoint[SourceSpec, Source]):
 
     def left_out(self, selectors: Iterable[str]) -> set[str]:
         """The qualified names that the selectors with a leading ! match. A wildcard need not."""
-        names = [each[1:] for each in selectors if each[:1] == "!"]
+        _, names = split_selectors(selectors)
         exact = [name for name in names if "*" not in name]
         found = list(self.streams(exact) if exact else ())
         for wildcard in set(names).difference(exact):

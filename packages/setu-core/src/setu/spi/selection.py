@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from setu.record.model import Stream
 from setu.spi.errors import ConfigError, suggest
+
+
+def split_selectors(selectors: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Those that choose streams, and the names that those with a leading ! leave out."""
+    given = list(selectors)
+    return [each for each in given if each[:1] != "!"], [
+        each[1:] for each in given if each[:1] == "!"
+    ]
 
 
 def select(streams: Sequence[Stream], selectors: Sequence[str]) -> list[Stream]:
