@@ -19,7 +19,8 @@ _HOPELESS = 10_000
 
 
 class TooManyRejectsError(FatalError):
-    pass
+    by_child = False
+    """Rows were refused by a target that has foreign keys, so they may lack their parents."""
 
 
 class Counters:
@@ -57,7 +58,7 @@ class Counters:
             if session.host.quarantine is None:
                 first = rejects[0]
                 reason = f"a row was rejected at {first.stage}: {'; '.join(first.reasons)}"
-                raise self._error(f"{reason}; mend it, or give Host.quarantine to go on")
+                raise self._error(f"{reason}; mend it, or give Host.quarantine to go on", rejects)
             self.keep_rejects(log[0], log[1] + pending["rejected"], rejects)
             self._example = f"{rejects[0].stage}: {'; '.join(rejects[0].reasons)}"
         with self._lock:
@@ -83,7 +84,7 @@ class Counters:
             for part in *range(run.parts), "staged":
                 self.keep_rejects(f"{run.load}/{self._plan.scope}/{part}", 0)
         with self._lock:
-            self.committed, self._offset = Counter(), Counter()
+            self.committed, self._offset, self.stats.rows_resumed = Counter(), Counter(), 0
             self._refresh()
 
     def total(self) -> Counter[str]:
@@ -155,8 +156,11 @@ class Counters:
         if stats.rows_set_aside and stats.status == "succeeded":
             stats.status = "partial"
 
-    def _error(self, message: str) -> FatalError:
-        return TooManyRejectsError(message).at("write", self._plan.name)
+    def _error(self, message: str, uncounted: Sequence[Rejected] = ()) -> FatalError:
+        error = TooManyRejectsError(message).at("write", self._plan.name)
+        refused = self.total()["write/rejected"] or any(each.stage == "write" for each in uncounted)
+        error.by_child = bool(refused and self._plan.existing.depends_on)
+        return error
 
     def _refresh(self) -> None:
         total = Counter(self._offset)

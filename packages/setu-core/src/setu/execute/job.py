@@ -89,7 +89,7 @@ class JobRun:
         try:
             worked = self.copy_streams(starts)
         except (ConstraintError, TooManyRejectsError) as error:
-            by_key = isinstance(error, ConstraintError) or "foreign key" in str(error).lower()
+            by_key = isinstance(error, ConstraintError) or error.by_child
             if not by_key or all(start.action == "begin" for start in starts):
                 raise
             worked = self._read_anew(starts)
@@ -102,11 +102,16 @@ class JobRun:
         """Rows that were read before and after an interruption need not fit together."""
         session, plans = self.session, [start.plan for start in starts]
         session.recover()
-        session.emit(Notice("the resumed rows break a foreign key, so they are read again"))
+        session.emit(Notice("the resumed rows may break a foreign key, so they are read again"))
         names = {name for plan in plans for name in plan.existing.depends_on}
         linked = {p.scope: p for p in plans if p.existing.name in names or p.existing.depends_on}
         states = session.store.load(list(linked)).items()
-        session.store.save({s: e.without_run() for s, e in states if _may_repeat(linked[s], e)})
+        again = {scope: state for scope, state in states if _may_repeat(linked[scope], state)}
+        session.store.save({scope: state.without_run() for scope, state in again.items()})
+        for scope, state in again.items():
+            reads_on = linked[scope].incremental and state.run and state.run.status != "open"
+            if not reads_on:
+                self.counters[scope].withdraw(state.run)
         for start, new in zip(starts, self.claim(plans), strict=True):
             start.plan, start.state, start.action = new.plan, new.state, new.action
             start.forget, start.catch_up, start.notices = new.forget, new.catch_up, []
