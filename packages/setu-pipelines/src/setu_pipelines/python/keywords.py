@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 import setu
+from setu_pipelines import remedies
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.model import Document, StreamSettings
 
@@ -21,17 +22,8 @@ OF_COPY = {
     *(_TOP | StreamSettings.model_fields.keys()),
     *("stream", "cdc", "source_options", "destination_options", *OF_A_RUN),
 }
-_SWITCHES = {"cdc", "restart", "full_refresh", "dry_run", "follow"} | {
-    name
-    for model in (Document, StreamSettings)
-    for name, field in model.model_fields.items()
-    if field.annotation is bool
-}
-_FLAG = re.compile(
-    r"`[^`]*`|(?<![\w-])--(?P<flag>[a-z][a-z-]*)"
-    r"(?: (?P<option>\w+)=(?P<value>[\w.-]*\w)"
-    r"| (?P<modes>(?:(?:append|overwrite|upsert|merge|scd2)\b(?:, | or )?)+(?<!, )(?<!or )))?"
-)
+_MODE = rf"\b(?:{'|'.join(get_args(setu.Mode))})\b"
+_MORE_MODES = re.compile(rf'(?<=")(?:(?:, | or ){_MODE})+')
 
 
 def require_known(keywords: Mapping[str, Any], known: Collection[str]) -> None:
@@ -90,20 +82,19 @@ def _as_data(value: Any, keyword: str) -> Any:
 
 
 def reworded(message: str) -> str:
-    """With `mode="append"` for `--mode append`. A command in backquotes stays as it is."""
-
-    def keyword(found: re.Match[str]) -> str:
-        name = (found["flag"] or "").replace("-", "_")
-        if name in ("source_option", "destination_option"):
-            pair = f'{{"{found["option"]}": "{found["value"]}"}}' if found["option"] else ""
-            return f"{name}s={pair}"
-        if name not in OF_COPY:
-            return found[0]
-        rest = found[0][2 + len(name) :]
-        if name == "mode" and found["modes"]:
-            return "mode=" + re.sub(r"\b(?!or\b)\w+", r'"\g<0>"', found["modes"])
-        return name + ("=True" if name in _SWITCHES else "=") + rest
-
+    """With `mode="append"` for `--mode append`."""
     message = re.sub(r"^--([a-z-]+): ", lambda found: f"{found[1].replace('-', '_')}: ", message)
     message = re.sub(r"give (the same|its|the) command", r"make \1 call", message)
-    return _FLAG.sub(keyword, message)
+    message = remedies.reworded(message, _keyword)
+    return _MORE_MODES.sub(lambda found: re.sub(_MODE, r'"\g<0>"', found[0]), message)
+
+
+def _keyword(remedy: remedies.Remedy) -> str | None:
+    name, value = remedy.flag[2:].replace("-", "_"), (remedy.value or "").strip("'")
+    if remedy.place in ("source", "destination"):
+        return f"{name}s=" + f'{{"{remedy.key}": "{value}"}}' * bool(value)
+    if name not in OF_COPY:
+        return None
+    if value in ("true", "cdc"):
+        return f"{name}=True"
+    return f"{name}={value}" if value.isdecimal() or not value else f'{name}="{value}"'
