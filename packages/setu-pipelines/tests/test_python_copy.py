@@ -197,6 +197,12 @@ def test_rejected_rows_raise_once_the_others_have_landed(ids, cli):
     assert [each["row"]["v"] for each in cli("rejects list --json").json["rejects"]] == ["b"]
 
 
+def test_a_merge_keeps_the_stored_row_of_one_that_is_rejected(ids):
+    setu.copy(numbered(1, 2, 3), DB, to="t", key="id", mode="merge")
+    setu.copy([{"id": 1}, {"id": 2, "v": 1j}], DB, to="t", key="id", mode="merge", max_rejects=1)
+    assert ids() == [1, 2]
+
+
 def test_rejects_within_the_limit_are_in_the_result_and_its_html_is_escaped():
     rows = [{"id": 1, "<i>": 1}, {"id": None, "<i>": "<script>"}]
     stats = setu.copy(rows, DB, to="<b>", key="id", max_rejects=1)

@@ -102,8 +102,9 @@ def _require_rows(data: Any) -> None:
     elif isinstance(data, IOBase):
         raise setu.ConfigError("the source is an open file; give its path")
     elif not isinstance(data, Iterable) or isinstance(data, str | bytes):
-        step = "call its collect()" if hasattr(data, "collect") else "give a URL, a path, a frame"
-        raise setu.ConfigError(f"cannot copy from {name}; {step}, or an iterable of {_GIVE}")
+        step = f"give a URL, a path, a frame, or an iterable of {_GIVE}"
+        step = "call its collect()" if hasattr(data, "collect") else step
+        raise setu.ConfigError(f"cannot copy from {name}; {step}")
 
 
 def _gathered(items: Iterable[Any], most: int | None) -> Iterator[setu.Batch]:
