@@ -5,7 +5,7 @@ exits with 1 if a page is wider than its window.
 """
 
 import argparse
-import json
+import logging
 import random
 import re
 import sqlite3
@@ -18,6 +18,8 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
+
+import yaml
 
 import setu_server.console
 from setu_pipelines import VerifyRequest, Workspace, build, verify_pipeline
@@ -107,7 +109,9 @@ def seed(home: Path) -> list[str]:
             save_connection(workspace, name, {"url": str(folder / f"{file}.db")})
         for number, name in enumerate(NAMES):
             document = _document(number, name)
-            save_pipeline(workspace, parse_definition(json.dumps(document, indent=2)), name)
+            save_pipeline(
+                workspace, parse_definition(yaml.safe_dump(document, sort_keys=False)), name
+            )
             sync(workspace)
             if document["enabled"] and name != "support-reviews":
                 queue.enqueue(workspace, name, ANN)
@@ -124,7 +128,7 @@ def seed(home: Path) -> list[str]:
         audit.record(database, ANN, "connection.remove", "legacy")
         pipeline = build(workspace, saved_definition(workspace, SHOWN))
         check = verify_pipeline(workspace, pipeline, VerifyRequest()).summary()["id"]
-    tabs = "Quarantine", "Lineage", "Verify", "Versions"
+    tabs = "Quarantine", "Lineage", "Verify", "Versions", "Follow", "Watermarks"
     return [
         *("/?health=attention", f"/edit/{SHOWN}", f"/verifications/{check}"),
         *(f"/pipelines/{name}" for name in (SHOWN, STOPPED, RETRYING)),
@@ -138,6 +142,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", default="", metavar="REGEX", help="Only files with such a name.")
     given, wide = parser.parse_args(), []
+    logging.disable(logging.WARNING)  # of the runs that are made to fail
     with TemporaryDirectory() as folder:
         paths = [each.path for each in setu_server.console._PAGES if "{" not in each.path]
         paths += seed(home := Path(folder, "home"))

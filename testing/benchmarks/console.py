@@ -29,6 +29,7 @@ from testbed.browser import browser, console
 PIPELINES, RUNS = 1_000, 100_000
 LISTS = (
     *("overview", "pipelines", "pipelines?limit=500", "pipelines?search=99", "schedules"),
+    *("health", "pipelines?sort=-health.severity"),
     *("runs", "runs?status=failed", "runs?pipeline=p0500"),
 )
 PAGES = "/", "/runs", "/pipelines/p0500", "/runs/run-000500", "/schedules"
@@ -61,6 +62,7 @@ def fill(home: Path) -> None:
                 "pipeline": f"p{n % PIPELINES:04}",
                 "status": "failed" if chance.random() < 0.02 else "succeeded",
                 "started_at": timestamp(now - timedelta(seconds=20 * n)),
+                "updated_at": timestamp(now - timedelta(seconds=20 * n - 1)),
                 "rows_written": chance.randrange(10**6),
             }
             for n in range(RUNS)

@@ -21,6 +21,7 @@ from setu_server.background import background
 from setu_server.store.audit import Actor
 from setu_server.store.jobs import get_job, list_jobs
 from setu_server.store.tables import OPEN
+from setu_server.store.workers import list_attempts
 from setu_server.worker import queue
 from testbed import valkey
 from testbed.server import PASSWORD
@@ -157,6 +158,10 @@ def test_a_worker_with_another_mask_key_or_source_leaves_its_parts(
                 until(lambda job=job: get_job(database, job).status not in OPEN)
                 assert get_job(database, job).error is None
                 assert any(e["kind"] == "part" and e["pipeline"] == name for e in logged("started"))
+                leader, *parts = list_attempts(database, job)
+                assert leader.part is None
+                assert parts[0].part.startswith("public.t, part ")
+                assert parts[0].worker != leader.worker
 
     for table in "hashed", "t":
         assert sql(out, f"SELECT count(*), count(DISTINCT email) FROM {table}") == [(1200, 1)]

@@ -117,6 +117,42 @@ def test_a_tripped_breaker_shows_through_a_good_run_and_is_reset_there(page, sav
     expect(state(page)).to_have_text("Paused")
 
 
+def test_a_failure_offers_the_setting_that_it_advises(page, save, home, sql):
+    sql(home / "files" / "filled-out.db", *TABLE)
+    save("filled", streams={"t": {}})
+    visit(page, f"/runs/{start(page, 'filled')}")
+    expect(page.get_by_role("alert")).to_contain_text("Mode: append")
+    expect(page.get_by_role("link", name="Set Mode")).to_have_attribute(
+        "href", "/edit/filled?setting=mode"
+    )
+
+    save("recursored")
+    visit(page, f"/runs/{start(page, 'recursored')}")
+    expect(state(page)).to_have_text("Succeeded")
+    text = page.request.get("/api/pipelines/recursored").json()["text"].replace('"id"', '"n"')
+    assert page.request.put("/api/pipelines/recursored", data={"text": text, "base": 1}).ok
+    start(page, "recursored")
+    visit(page, "/pipelines/recursored")
+    expect(state(page)).to_have_text("Failing")
+    expect(page.locator("main")).not_to_contain_text("--full-refresh")
+    page.get_by_role("link", name="Run with Full refresh").click()
+    page.wait_for_url("**?run=full_refresh")
+    page.wait_for_function("window.did_handshake")
+    page.get_by_role("dialog").get_by_role("button", name="Run", exact=True).click()
+    page.wait_for_url("**/runs/*")
+    expect(state(page)).to_have_text("Succeeded")
+
+
+def test_a_page_that_can_no_longer_follow_says_so(page, context, link):
+    token = page.request.post("/api/tokens", data={"name": "brief"}).json()["token"]
+    headers = {"Authorization": f"Bearer {token}"}
+    other = context.browser.new_context(extra_http_headers=headers)
+    visit(theirs := other.new_page(), f"http://{urlsplit(link).netloc}/alerts")
+    assert page.request.delete("/api/tokens/brief").ok
+    expect(theirs.get_by_text("This page is out of date: you are signed out")).to_be_visible()
+    other.close()
+
+
 def test_a_pipeline_whose_connection_is_removed_needs_attention(page, save):
     save("orphan")
     connect(page, "short-lived", "orphan.db")

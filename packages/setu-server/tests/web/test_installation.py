@@ -154,7 +154,7 @@ def test_a_failure_and_its_breaker_are_each_mailed_once(page, save, second, work
         until(lambda: len(subjects) > 1)
     finally:
         mail.stop()
-    assert subjects == ["Setu alert: failing: failure", "Setu alert: failing: breaker"]
+    assert sorted(subjects) == ["Setu alert: failing: breaker", "Setu alert: failing: failure"]
     ticks = [
         job["due_at"] for job in page.request.get("/api/jobs?pipeline=failing").json()["items"]
     ]

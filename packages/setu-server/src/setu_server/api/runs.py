@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
+from setu_pipelines.host import Remedy, remedies_in
 from setu_pipelines.store import FINISHED, Page, Run, rejects, runs
 from setu_pipelines.store.rejects import RejectTotals
 from setu_server.api import documents
@@ -42,6 +43,7 @@ class RunStatus(BaseModel):
         "failed, cancelled or interrupted."
     )
     error: str | None
+    remedies: list[Remedy] = Field(description="The settings that `error` advises.")
     retrying: bool = Field(description="Whether it is queued or running after `error`.")
     retry_at: str | None = Field(description="When it is tried again, if it waits for that.")
     waits_for: str | None = Field(description="The pipeline's run that this one is queued behind.")
@@ -112,7 +114,8 @@ def get_run(caller: Viewer, id: str) -> RunStatus:
     return RunStatus(
         id=id,
         pipeline=either.pipeline,
-        **_standing(job, run),
+        **(standing := _standing(job, run)),
+        remedies=remedies_in(standing["error"]),
         retry_at=job.retry_at if job else None,
         waits_for=leases.job_ahead(caller.database, job) if job else None,
         job=job,

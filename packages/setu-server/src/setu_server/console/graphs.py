@@ -25,7 +25,7 @@ _TONES = {"failed": "bad", "interrupted": "bad", "partial": "warn", "retrying": 
 
 def run_charts(runs: Sequence[Json]) -> None:
     """`runs` has the newest first."""
-    if not runs:
+    if len(runs) < 2:
         return
     with box("columns"):
         _bars("Rows written", runs[::-1], "rows_written", lambda rows: f"{rows:,.0f}")
@@ -34,11 +34,7 @@ def run_charts(runs: Sequence[Json]) -> None:
 
 def _bars(title: str, runs: Sequence[Json], key: str, show: Callable[[float], str]) -> None:
     top = max(1, *(run[key] for run in runs))
-    about = (
-        f"The last {len(runs)} runs; red failed, amber is partial"
-        if runs[1:]
-        else "The only run so far"
-    )
+    about = f"The last {len(runs)} runs; red failed, amber is partial or retrying"
     with card(title, about), box("chart"):
         with box("scale"):
             text(show(top))
@@ -90,7 +86,7 @@ def lineage_graph(stream: Json) -> None:
         text(f"To {stream['target']}", tag="h3")
         with box():
             for name in sources:
-                with box("port") as port:
+                with box("port" if name in own else "port reference") as port:
                     port.props["title"] = name
                     text(name, "mono grow ellipsis")
                     if name not in own:

@@ -179,5 +179,5 @@ class Listing:
 
 def pipeline_link(item: Json) -> object:
     if name := item["pipeline"]:
-        return ui.link(name, url_path("pipelines", name)).classes("strong")
+        return ui.link(name, url_path("pipelines", name)).classes("strong name")
     return text("A one-off copy", "muted")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -41,6 +41,11 @@ def sentence(message: object) -> str:
     first, space, rest = in_console_words(str(message)).partition(" ")
     plain = first.isalpha() and first.islower() and not rest.startswith(("is ", "has ", "option "))
     return (first.capitalize() if plain or first in ("there", "it") else first) + space + rest
+
+
+def full_sentence(message: object) -> str:
+    words = sentence(message)
+    return words if words.endswith(("?", ".")) else f"{words}."
 
 
 def duration(seconds: float, precise: int = 1) -> str:
@@ -135,13 +140,22 @@ def with_error_notice(action: Action) -> Callable[[], Awaitable[None]]:
 
 
 def keep_fresh(refresh: Callable[[], Awaitable[object]], seconds: float = 3) -> None:
-    """Call it again and again while this place is on the page. A refusal leaves what is shown."""
+    """Call it again and again while this place is on the page. The page tells of a refusal."""
+    warnings: list[ui.element] = []
 
-    async def quietly() -> None:
-        with suppress(ApiError):
+    async def again() -> None:
+        try:
             await refresh()
+        except ApiError as refusal:
+            if not warnings:
+                why = "you are signed out" if refusal.status == 401 else refusal
+                with ui.context.client.content:
+                    warnings.append(note(f"This page is out of date: {why}", "warn stale"))
+        else:
+            while warnings:
+                warnings.pop().delete()
 
-    ui.timer(seconds, quietly, immediate=False)
+    ui.timer(seconds, again, immediate=False)
 
 
 async def live(
@@ -213,11 +227,13 @@ def confirm(title: str, about: str, label: str, action: Callable[[], Awaitable[A
             button(label, agreed, look="primary")
 
 
-def tabs(choices: dict[str, str], current: str) -> None:
+def tabs(choices: dict[str, str], current: str, counts: Mapping[str, int] | None = None) -> None:
     """Links, by their labels."""
     with box("tabs"):
         for label, target in choices.items():
-            ui.link(label, target).props("aria-current=page" * (label == current))
+            with ui.link(label, target).props("aria-current=page" * (label == current)):
+                if counts:
+                    text(f"{counts[label]:,}", "count", "span")
 
 
 def palette(title: str, plugins: Sequence[Json], choose: Callable[[Json], Any]) -> None:

@@ -138,6 +138,7 @@ audit = Table(
     Column("reason", Text),
     Column("details", JSON),
     Index("setu_audit_by_subject", "subject", "id"),
+    Index("setu_audit_by_action", "action", "id"),
 )
 
 tokens = Table(

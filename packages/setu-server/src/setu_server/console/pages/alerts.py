@@ -14,6 +14,7 @@ from setu_server.console.widgets import (
     button,
     card,
     empty,
+    full_sentence,
     heading,
     relative_time,
     sentence,
@@ -23,11 +24,11 @@ from setu_server.console.widgets import (
 
 
 def _message(alert: Json) -> None:
-    text(f"{sentence(alert['message'])}. ", tag="span")
+    text(f"{full_sentence(alert['message'])} ", tag="span")
     if alert["run_id"]:
-        ui.link("Open the run", url_path("runs", alert["run_id"]))
+        ui.link("Open the run", url_path("runs", alert["run_id"])).classes("text-no-wrap")
     if alert["error"]:
-        text(f"Not sent: {alert['error']}", "reason")
+        text(sentence(f"not sent: {alert['error']}"), "reason")
 
 
 async def alerts(api: ApiClient) -> None:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import urlencode
 
 from nicegui import ui
 
+from setu_pipelines.host import Remedy
 from setu_server.console.client import ApiClient, Json, url_path
+from setu_server.console.remedies import label
 from setu_server.console.widgets import (
     box,
     button,
     duration,
+    full_sentence,
     keep_fresh,
     link_button,
     live,
@@ -21,6 +26,8 @@ from setu_server.console.widgets import (
     text,
 )
 
+_PREAMBLE = re.compile(r"^(the run failed|it is retrying after): (.{1,100}?, line \d+: (\S+: )?)?")
+_RUN_OPTIONS = "full_refresh", "restart", "params"
 _TONES = {"stopped": "bad", "failing": "bad"}
 
 
@@ -45,7 +52,7 @@ def health_cell(health: Json) -> None:
     with box("line badges"):
         badges(health)
     for reason in health["reasons"][:1]:
-        why = text(sentence(reason["message"]), "muted small ellipsis why")
+        why = text(sentence(_PREAMBLE.sub("", reason["message"])), "muted small why")
         why.props["title"] = "\n".join(sentence(each["message"]) for each in health["reasons"])
 
 
@@ -53,6 +60,23 @@ def next_try(at: str) -> None:
     with box():
         text("Next try: ", tag="span")
         relative_time(at, seconds=True)
+
+
+def offer_remedies(api: ApiClient, pipeline: str, remedies: list[Json]) -> None:
+    """For each setting that an error advises, the way to where it is set."""
+    offers = {}
+    for each in (Remedy(**each) for each in remedies if api.may("operator")):
+        if each.place in ("source", "destination"):
+            page, query, words = "edit", {"setting": each.place}, f"Edit the {each.place}"
+        elif each.place != "run":
+            page, query, words = "edit", {"setting": each.key}, f"Set {label(each)}"
+        elif each.key in _RUN_OPTIONS:
+            page, query, words = "pipelines", {"run": each.key}, f"Run with {label(each)}"
+        else:
+            continue
+        offers[words] = f"{url_path(page, pipeline)}?{urlencode(query)}"
+    for words, target in offers.items():
+        link_button(words, target)
 
 
 def follow_health(api: ApiClient, first: Json, beside_title: ui.element) -> None:
@@ -101,11 +125,12 @@ def _notes(api: ApiClient, health: Json, act: Callable[..., Awaitable[None]]) ->
     for reason in health["reasons"]:
         with box(f"note line {_TONES.get(reason['state'], 'warn')}").props("role=status"):
             with box("title"):
-                text(f"{sentence(reason['message'])}.")
+                text(full_sentence(reason["message"]))
                 if waits := reason["code"] == "retry" and health["retry_at"]:
                     next_try(waits)
             if reason["run_id"]:
                 ui.link("Open the run", url_path("runs", reason["run_id"]))
+            offer_remedies(api, name, reason["remedies"])
             if reason["code"] == "rejects":
                 ui.link("Review them", f"{url_path('pipelines', name)}?tab=Quarantine")
             elif may and waits:

@@ -9,6 +9,7 @@ from nicegui import ui
 from setu_pipelines.cli import counted
 from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.pages.health import next_try
+from setu_server.console.remedies import in_console_words
 from setu_server.console.tables import Columns, Listing
 from setu_server.console.widgets import (
     box,
@@ -52,7 +53,7 @@ def waiting(found: Json) -> None:
     with box(f"note stack close {'warn' if found['retrying'] else 'busy'}").props("role=status"):
         if found["retrying"]:
             text("The last try failed, and it is retrying", tag="h2")
-            text(found["error"], "mono")
+            text(in_console_words(found["error"]), "mono")
         else:
             text("Waiting to start", tag="h2")
         if found["waits_for"]:
@@ -77,8 +78,8 @@ async def job_details(api: ApiClient, job: Json) -> None:
     def outcome(attempt: Json) -> None:
         status("failed" if attempt["status"] == "retry" else attempt["status"])
         if attempt["error"]:
-            why = text(sentence(attempt["error"]), "muted small ellipsis why")
-            why.props["title"] = attempt["error"]
+            why = text(sentence(attempt["error"]), "muted small why")
+            why.props["title"] = why.text
 
     columns: Columns = {
         "Work": lambda each: each["part"] or f"Try {each['number']}",
@@ -111,7 +112,6 @@ async def _windows(api: ApiClient, id: str) -> None:
         "Before": lambda each: bound(each["end"]),
         "Status": lambda each: status(each["status"]),
         ">Written": rows,
-        ">Rejected": lambda each: each["rows_quarantined"],
     }
     sort = {"Window": "number", "Status": "status", "Written": "rows_written"}
     with card("Windows"):

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
-from nicegui import ui
-
-from setu_server.console.client import ApiClient, Json, url_path
+from setu_server.console.client import ApiClient, Json
 from setu_server.console.graphs import run_charts
 from setu_server.console.pages.health import health_cell, state_label
 from setu_server.console.pages.migration import ask_migration
-from setu_server.console.tables import Columns, Listing
+from setu_server.console.tables import Columns, Listing, pipeline_link
 from setu_server.console.widgets import (
     box,
     button,
@@ -28,11 +26,12 @@ from setu_server.console.widgets import (
 
 
 def _name(pipeline: Json) -> None:
-    ui.link(pipeline["name"], url_path("pipelines", pipeline["name"])).classes("strong")
-    for tag in pipeline["tags"][:3]:
-        text(tag, "badge q-ml-sm", "span")
+    with box("line badges"):
+        pipeline_link({"pipeline": pipeline["name"]})
+        for tag in pipeline["tags"][:3]:
+            text(tag, "badge")
     if pipeline["description"]:
-        text(pipeline["description"], "muted small ellipsis")
+        text(pipeline["description"], "muted small why").props["title"] = pipeline["description"]
 
 
 _COLUMNS: Columns = {
@@ -90,13 +89,10 @@ def _totals(wanted: str, totals: Json) -> None:
         tile("Rows in quarantine", totals["rejects"], "warn", "/rejects")
     counts = {"": totals["pipelines"], "attention": totals["attention"], **totals["states"]}
     words = {"": "all", "attention": "need attention"}
-    labels = {
-        key: f"{words.get(key, state_label(key)).capitalize()} {count:,}"
-        for key, count in counts.items()
-        if count or key == wanted
-    }
+    shown = [key for key, count in counts.items() if count or key == wanted]
+    labels = {key: words.get(key, state_label(key)).capitalize() for key in shown}
     links = {label: f"/?health={key}" if key else "/" for key, label in labels.items()}
-    tabs(links, labels.get(wanted, ""))
+    tabs(links, labels.get(wanted, ""), {label: counts[key] for key, label in labels.items()})
 
 
 def _first_steps(api: ApiClient, connections: int) -> None:

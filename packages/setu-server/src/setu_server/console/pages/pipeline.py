@@ -103,6 +103,8 @@ def _actions(api: ApiClient, found: Json) -> None:
 
     params = found["params"]
     with_options = partial(form_dialog, f"Run {name}", "", _form(RunOptions, params), "Run", start)
+    if advised := api.given.get("run"):  # by a failure's remedy
+        with_options({advised: True} if advised in ("full_refresh", "restart") else None)
     warning = "Its schedule stops. Its runs, and the rows that it wrote, stay."
     with icon_button("more_horiz", "More actions"), ui.menu():
         ui.menu_item("Run with options", with_error_notice(with_options))

@@ -11,9 +11,10 @@ from nicegui import ui
 from setu_pipelines.cli import counted
 from setu_server.console.client import ApiClient, Json, reference, run_state, url_path
 from setu_server.console.graphs import node
-from setu_server.console.pages.health import breaker_note
+from setu_server.console.pages.health import breaker_note, offer_remedies
 from setu_server.console.pages.jobs import job_details, waiting
 from setu_server.console.pages.rejects import reject_note, reject_tile
+from setu_server.console.remedies import in_console_words
 from setu_server.console.tables import Columns, Listing, pipeline_link, table
 from setu_server.console.widgets import (
     box,
@@ -42,9 +43,10 @@ def run_link(id: str) -> ui.link:
 
 
 def _run_name(run: Json) -> None:
-    run_link(reference(run))
-    if run["kind"] != "run":
-        text(run["kind"], "badge q-ml-sm", "span")
+    with box("line badges"):
+        run_link(reference(run))
+        if run["kind"] != "run":
+            text(run["kind"], "badge")
 
 
 RUN_COLUMNS: Columns = {
@@ -136,7 +138,7 @@ async def run(api: ApiClient) -> None:
         if found != shown.get("found"):
             body.clear()
             with body:
-                _progress(found)
+                _progress(api, found)
         shown.update(top=top, found=found)
 
     async def refresh_if(going: bool) -> None:
@@ -152,13 +154,13 @@ async def run(api: ApiClient) -> None:
 
 def _about(found: Json) -> str:
     job, run = found["job"] or {}, found["run"] or {}
-    words = [f"{job.get('kind', 'run').capitalize()} {found['id']}"]
+    words = [f"{(job or run)['kind'].capitalize()} {found['id']}"]
     words += [f"version {version}"] if (version := run.get("version")) else []
     words += [f"started by {job['actor']}"] if job else []
     return " · ".join(words)
 
 
-def _progress(found: Json) -> None:
+def _progress(api: ApiClient, found: Json) -> None:
     run, job = found["run"], found["job"] or {}
     totals = found["rejects"]
     as_it_ended = found["status"] == "partial" and not (totals and totals["open"] < totals["rows"])
@@ -167,7 +169,7 @@ def _progress(found: Json) -> None:
     elif found["retrying"] or found["status"] == "queued":
         waiting(found)
     elif found["error"] and found["status"] != "partial":
-        _failure(found)
+        _failure(api, found)
     elif found["status"] == "interrupted":
         note("Its process died. The same command goes on from the last commit.", "warn")
     if windows := (job.get("result") or {}).get("windows"):
@@ -213,17 +215,20 @@ def _set_aside(found: Json) -> None:
         ui.link("Open the quarantine", f"/rejects?{urlencode(whose)}")
 
 
-def _failure(found: Json) -> None:
+def _failure(api: ApiClient, found: Json) -> None:
     """Setu's errors read `cause; next step`."""
     cause, _, step = found["error"].rpartition("; ")
     if not cause or "\n" in found["error"] or " " not in step:
         cause, step = found["error"], "mend the cause, then go on from the last commit"
     with box("note bad stack close").props("role=alert"):
         text("The run failed" if found["status"] == "failed" else "An attempt failed", tag="h2")
-        text(cause, "mono")
+        text(in_console_words(cause), "mono")
         with box():
             text("Next step: ", "strong", "span")
             text(sentence(step), tag="span")
+        if found["job"] and found["remedies"]:
+            with box("line"):
+                offer_remedies(api, found["pipeline"], found["remedies"])
         if found["job"] and found["status"] == "failed":
             text("Resume keeps this run's version. After an edit, start a new run.", "muted small")
 

@@ -17,6 +17,7 @@ from setu_server.console.widgets import (
     empty,
     heading,
     relative_time,
+    sentence,
     status,
     text,
 )
@@ -33,7 +34,7 @@ _SORT = {
     "Status": "status",
     "Last fired": "fired_at",
     "Next": "next_at",
-    "Failures in a row": "failures",
+    "Failures": "failures",
     "Queued": "queued_at",
 }
 
@@ -41,7 +42,7 @@ _SORT = {
 def _state(schedule: Json) -> None:
     status("stopped" if schedule["status"] == "tripped" else schedule["status"])
     if schedule["error"]:
-        text(schedule["error"], "reason")
+        text(sentence(schedule["error"]), "reason")
 
 
 async def schedules(api: ApiClient) -> None:
@@ -58,11 +59,11 @@ async def schedules(api: ApiClient) -> None:
     heading("Schedules", "Repeated failures trip a schedule's breaker, which stops it.")
     columns: Columns = {
         "Pipeline": pipeline_link,
-        "When": lambda each: text(each["when"], "mono"),
+        "When": lambda each: text(each["when"], "small"),
         "Status": _state,
         "Last fired": lambda each: relative_time(each["fired_at"]),
         "Next": lambda each: relative_time(each["next_at"]),
-        ">Failures in a row": lambda each: each["failures"],
+        ">Failures": lambda each: each["failures"],
         "": action,
     }
     about = "Edit a pipeline and press Schedule, to run it by the clock or after another."

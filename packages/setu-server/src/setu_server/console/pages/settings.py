@@ -154,18 +154,20 @@ def _show_once(made: Json, use: str) -> None:
 
 async def audit(api: ApiClient) -> None:
     def details(entry: Json) -> None:
-        text(entry["reason"])
+        if entry["reason"]:
+            text(entry["reason"])
         given = (
             f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in entry["details"].items() if v
         )
-        text(" ".join(given), "mono muted")
+        if pairs := " ".join(given):
+            text(pairs, "mono muted")
 
     heading("Audit log", "Who changed, started or reset what, and why.")
     columns: Columns = {
         "When": lambda each: relative_time(each["at"]),
         "Who": lambda each: each["actor"],
         "Action": lambda each: text(each["action"], "badge"),
-        "Subject": lambda each: text(each["subject"], "strong"),
+        "Subject": lambda each: text(each["subject"], "strong name"),
         "Details": details,
     }
     nothing = partial(empty, "history", "Nothing yet", "Every change is recorded here.")

@@ -3,18 +3,18 @@ const format = (options) => new Intl.DateTimeFormat(undefined, options);
 const clock = format({ hour: "numeric", minute: "2-digit" });
 const exact = format({ timeStyle: "medium" });
 const whole = format({ dateStyle: "full", timeStyle: "long" });
-const thisYear = format({ day: "numeric", month: "short" });
-const otherYear = format({ day: "numeric", month: "short", year: "numeric" });
-const NEAR = { "-1": "Yesterday", 0: "Today", 1: "Tomorrow" };
+const near = format({ day: "numeric", month: "short" });
+const far = format({ day: "numeric", month: "short", year: "numeric" });
+const DAYS = { "-1": "Yesterday", 0: "Today", 1: "Tomorrow" };
 const dayOf = (at) => Date.UTC(at.getFullYear(), at.getMonth(), at.getDate()) / 864e5;
 
 function write() {
   const now = new Date();
   for (const time of document.querySelectorAll("time[datetime]")) {
     const at = new Date(time.dateTime);
-    const date = at.getFullYear() === now.getFullYear() ? thisYear : otherYear;
+    const date = Math.abs(at - now) < 180 * 864e5 ? near : far;
     const hour = (time.classList.contains("seconds") ? exact : clock).format(at);
-    const words = `${NEAR[dayOf(at) - dayOf(now)] ?? `${date.format(at)},`} ${hour}`;
+    const words = `${DAYS[dayOf(at) - dayOf(now)] ?? `${date.format(at)},`} ${hour}`;
     if (time.textContent !== words) time.textContent = words;
     time.title = whole.format(at);
   }

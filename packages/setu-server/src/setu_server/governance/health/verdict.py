@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from setu_pipelines import Workspace, build
 from setu_pipelines.cli import counted
-from setu_pipelines.host import saved_definition
+from setu_pipelines.host import Remedy, remedies_in, saved_definition
 from setu_server.governance.health import rules
 from setu_server.governance.health.facts import Facts, Row, gather
 from setu_server.governance.settings import alerts_of
@@ -28,6 +28,8 @@ class Reason:
     state: State
     message: str
     run_id: str | None = None
+    remedies: Sequence[Remedy] = ()
+    """The settings that the message advises."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,4 +118,4 @@ def _outcome(facts: Facts, alert: Row | None) -> Reason | None:
         return None
     if partial:
         return Reason("partial", "warning", "the last run left rows set aside", run_id)
-    return Reason("failure", "failing", message, run_id)
+    return Reason("failure", "failing", message, run_id, remedies_in(message))

@@ -72,6 +72,7 @@ def upgrade() -> None:
         *(sa.Column(name, sa.Text()) for name in ("started_at", "finished_at")),
         sa.PrimaryKeyConstraint("id", "number"),
     )
+    op.create_index("setu_audit_by_action", "setu_audit", ["action", "id"])
     op.create_index("setu_attempts_by_job", "setu_attempts", ["job"])
     op.create_table(
         "setu_workers",
