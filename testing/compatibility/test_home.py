@@ -54,6 +54,18 @@ def test_history_and_rejects_are_listed_and_a_reject_is_replayed(opened):
     assert run("rejects list --json")["rejects"] == []
 
 
+def test_its_replays_and_backfills_are_told_from_its_ordinary_runs(opened):
+    opened()
+    recipes = {"replay-1": "key", "backfill-a-1": None, "queued-1": None, "queued": None}
+    columns = "run_id, status, source, destination, started_at, streams, recipe"
+    for run_id, of in recipes.items():
+        values = f"'{run_id}', 'succeeded', '', '', '2020', '[]', '{json.dumps({'replay_of': of})}'"
+        sql("home/state.db", f"INSERT INTO setu_runs ({columns}) VALUES ({values})")
+    sql("home/state.db", "UPDATE setu_jobs SET id = 'queued', kind = 'backfill'")
+    kinds = {each["run_id"]: each["kind"] for each in run("runs list --json")["runs"]}
+    assert [kinds[each] for each in recipes] == ["replay", "backfill", "backfill", "run"]
+
+
 def test_the_document_runs_on_from_its_watermark_with_the_same_masks(opened, tmp_path):
     opened()
     sql("in.db", "INSERT INTO orders VALUES (4, 40, 'a@example.com'), (5, -1, NULL)")

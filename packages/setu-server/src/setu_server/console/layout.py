@@ -55,7 +55,7 @@ class Page:
         with box("shell"):
             with box("side"):
                 _navigation(api, self.section)
-            main = box("stack", "main")
+            main = box("stack")
         with main:
             box(tag="a").props("name=content tabindex=-1").style("position: absolute")
             try:
