@@ -214,6 +214,16 @@ def test_the_counts_of_a_table_without_a_key_move(page, save, home, sql):
     expect(state(page)).to_have_text("Cancelled")
 
 
+def test_a_run_of_many_streams_lists_them_with_a_filter(page, save, home, sql):
+    sql(home / "files" / "many.db", *(f"CREATE TABLE t{n} AS SELECT 1 AS a" for n in range(21)))
+    save("many", streams={"*": {}})
+    visit(page, f"/runs/{start(page, 'many')}")
+    expect(state(page)).to_have_text("Succeeded", timeout=120_000)
+    streams = page.locator("section", has_text="All streams")
+    streams.get_by_label("Filter").fill("t20")
+    expect(streams.locator("tbody tr")).to_have_text(["t20Succeeded10"])
+
+
 def test_lineage_names_a_reference_and_ends_a_long_name_with_an_ellipsis(page, save, home, sql):
     long = "a_word_that_is_far_too_long_for_the_screen_of_any_phone"
     sql(home / "files" / "looking.db", f"CREATE TABLE words (n INTEGER, {long} TEXT)")
@@ -268,6 +278,12 @@ def test_a_list_is_filtered_sorted_and_followed_with_the_keyboard_alone(page, sa
         page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     page.wait_for_url("**/pipelines/keys-b")
+    page.wait_for_function("window.did_handshake")
+    page.get_by_role("button", name="More actions").press("Enter")
+    expect(page.locator(".q-menu:focus-within")).to_be_visible()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("dialog", name="Run keys-b")).to_be_visible()
 
 
 def test_times_are_in_the_browsers_zone_on_both_sides_of_a_change_of_clocks(context, link, served):

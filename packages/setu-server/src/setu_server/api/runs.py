@@ -52,6 +52,14 @@ class RunStatus(BaseModel):
     rejects: RejectTotals | None = Field(description="What has become of its rejects.")
 
 
+class RunStream(BaseModel):
+    stream: str
+    target: str
+    status: str
+    rows_written: int
+    rows_quarantined: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class ListedRun(Run):
     """`status` and `error` are those that `runs/ID` gives."""
@@ -133,6 +141,14 @@ def _standing(job: Job | None, run: Run | None) -> dict[str, Any]:
     error = going or latest.error
     retrying = bool(error) and latest.status in OPEN
     return {"status": latest.status, "error": error, "retrying": retrying}
+
+
+@router.get("/runs/{id}/streams")
+def list_run_streams(caller: Viewer, paging: Browsing, id: str) -> Page[RunStream]:
+    """By name."""
+    run = get_run(caller, id).run
+    found = (RunStream(**each) for each in (run.streams if run else ()))
+    return paging.of(found, lambda each: f"{each.stream} {each.target}")
 
 
 @router.get("/runs/{id}/attempts")

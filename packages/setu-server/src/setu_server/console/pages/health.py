@@ -67,7 +67,7 @@ def offer_remedies(api: ApiClient, pipeline: str, remedies: list[Json]) -> None:
     offers = {}
     for each in (Remedy(**each) for each in remedies if api.may("operator")):
         if each.place in ("source", "destination"):
-            page, query, words = "edit", {"setting": each.place}, f"Edit the {each.place}"
+            page, query, words = "edit", {"setting": str(each.place)}, f"Edit the {each.place}"
         elif each.place != "run":
             page, query, words = "edit", {"setting": each.key}, f"Set {label(each)}"
         elif each.key in _RUN_OPTIONS:

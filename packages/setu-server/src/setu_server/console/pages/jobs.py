@@ -89,7 +89,8 @@ async def job_details(api: ApiClient, job: Json) -> None:
     }
     with card("Who ran it", "A part that is not listed was copied by the worker of its try."):
         path, none = url_path("runs", job["id"], "attempts"), partial(text, "Nobody yet.", "muted")
-        await Listing(api, path, columns, none, live=True).load()
+        sort = {"Work": "part", "Worker": "worker", "Outcome": "status", "Started": "started_at"}
+        await Listing(api, path, columns, none, sort=sort, live=True).load()
 
 
 async def _windows(api: ApiClient, id: str) -> None:

@@ -15,7 +15,7 @@ from setu_server.console.pages.health import breaker_note, offer_remedies
 from setu_server.console.pages.jobs import job_details, waiting
 from setu_server.console.pages.rejects import reject_note, reject_tile
 from setu_server.console.remedies import in_console_words
-from setu_server.console.tables import Columns, Listing, pipeline_link, table
+from setu_server.console.tables import Columns, Listing, pipeline_link
 from setu_server.console.widgets import (
     box,
     button,
@@ -111,7 +111,7 @@ async def run(api: ApiClient) -> None:
     head = box("stack")
     if name := first["pipeline"]:
         await breaker_note(api, name)
-    body = box("stack")
+    body, more = box("stack"), box("stack")
     shown: dict[str, Any] = {}
 
     async def act(verb: str) -> None:
@@ -140,6 +140,9 @@ async def run(api: ApiClient) -> None:
             with body:
                 _progress(api, found)
         shown.update(top=top, found=found)
+        if found["run"] and found["run"]["streams"][_GRAPHS:] and not more.default_slot.children:
+            with more:
+                await _all_streams(api, path)
 
     async def refresh_if(going: bool) -> None:
         if (shown["found"]["status"] in OPEN) == going:
@@ -194,15 +197,18 @@ def _progress(api: ApiClient, found: Json) -> None:
         reject_note(found)
     for stream in run["streams"][:_GRAPHS]:
         _stream(run, stream)
-    if rest := run["streams"][_GRAPHS:]:
-        with card("More streams"):
-            columns: Columns = {
-                "Stream": lambda each: each["stream"],
-                "Status": lambda each: status(each["status"]),
-                ">Written": lambda each: each["rows_written"],
-                ">Rejected": lambda each: each["rows_quarantined"],
-            }
-            table(rest, columns)
+
+
+async def _all_streams(api: ApiClient, path: str) -> None:
+    columns: Columns = {
+        "Stream": lambda each: each["stream"],
+        "Status": lambda each: status(each["status"]),
+        ">Written": lambda each: each["rows_written"],
+        ">Rejected": lambda each: each["rows_quarantined"],
+    }
+    sort = RUN_SORT | {"Stream": "stream", "Rejected": "rows_quarantined"}
+    with card("All streams", f"The first {_GRAPHS} are drawn above."):
+        await Listing(api, f"{path}/streams", columns, lambda: None, sort=sort, live=True).load()
 
 
 def _set_aside(found: Json) -> None:
