@@ -599,6 +599,8 @@ class Dialect:
     """Whether one statement may name a temporary table twice."""
     empty_temporary = "DELETE FROM {}"
     """If it starts with DROP, the table is made again."""
+    compares_changes = True
+    """False where writing a captured row costs less than seeing whether it differs."""
     hash_joins = True
     """If false, the table of the keys that a run has seen gets an index."""
     index_hint = ""

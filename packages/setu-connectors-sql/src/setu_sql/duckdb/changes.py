@@ -18,7 +18,7 @@ import setu
 from setu_sql.duckdb.database import Database
 from setu_sql.sink.changes.writer import ChangeWriter
 
-_MOST_BYTES = 16 << 20
+_MOST_BYTES = 8 << 20
 
 _Held = list[tuple[int, setu.Batch]]
 """Batches that can be written as one, each with its place among those since the last `settle`."""

@@ -36,6 +36,8 @@ class DuckdbConnection:
         self._session: duckdb.DuckDBPyConnection | None = None
         self._in_transaction = self._failed = False
         self._cancelled = threading.Event()
+        self.joins = False
+        """Whether this transaction has rows to apply by key."""
 
     def cursor(self) -> _Cursor:
         return _Cursor(self)
@@ -56,7 +58,7 @@ class DuckdbConnection:
 
     def begin(self) -> None:
         self._enter(writes=True).begin()
-        self._in_transaction, self._failed = True, False
+        self._in_transaction, self._failed, self.joins = True, False, False
 
     def commit(self) -> None:
         try:
@@ -85,7 +87,7 @@ class DuckdbConnection:
     def _enter(self, writes: bool) -> duckdb.DuckDBPyConnection:
         self._cancelled.clear()
         self._session = self._database.enter(writes, self._lock_seconds, self._cancelled.is_set)
-        return self._session.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")
+        return self._session
 
     def _leave(self) -> None:
         session, self._session, self._in_transaction = self._session, None, False

@@ -30,8 +30,18 @@ OFFLINE: dict[str, Any] = {
 }
 """No extension is fetched or loaded."""
 
-_MEMORY_BYTES, _MOST_THREADS = 160 << 20, 4
-_LINGER_SECONDS = 0.1
+_MEMORY_BYTES = 128 << 20
+_THRIFT = {
+    "allocator_flush_threshold": "8MB",
+    "allocator_bulk_deallocation_flush_threshold": "8MB",
+    "write_buffer_row_group_count": 1,
+}
+_OTHER_WORK = {"threads": min(os.cpu_count() or 1, 4), "max_vacuum_tasks": 2}
+"""Each task rewrites a few row groups, while readers wait."""
+_BULK = {"threads": 1, "max_vacuum_tasks": 0}
+"""Threads only wait for each other over one batch, and a vacuum would rewrite each commit's end."""
+_CALENDAR = "SET {0} TimeZone = 'UTC'; SET {0} Calendar = 'gregorian'"
+_LINGER_SECONDS, _BULK_LINGER_SECONDS = 0.1, 2.0
 """The file stays open this long after its last use, since closing it writes a checkpoint."""
 _POLL_SECONDS, _QUIET_SECONDS = 0.05, 1.0
 _HOLDER = re.compile(r"held in (.*?) \(PID (\d+)\)")
@@ -55,9 +65,11 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.claiming = threading.Lock()
+        """Of two threads that create the checkpoint tables at once, DuckDB would fail one."""
         self._lock = threading.Lock()
         self._instance: duckdb.DuckDBPyConnection | None = None
-        self._writable = self._own_settings = False
+        self._writable = self._own_settings = self._loading = False
         self._users = self._writers = 0
         self._closing: threading.Timer | None = None
         self._left_at = self._gave_up_at = float("-inf")
@@ -101,6 +113,8 @@ class Database:
             try:
                 with self._lock:
                     session = self._open(writes).cursor()
+                    if not self._own_settings:
+                        session.execute(_CALENDAR.format("SESSION"))
                     self._users += 1
                     return session
             except _InUseError as holder:
@@ -136,6 +150,14 @@ class Database:
                 if self._instance and self._own_settings:
                     self._instance.execute(f"SET memory_limit = '{size:d}B'")
 
+    def expect(self, bulk: bool) -> None:
+        """Set it up for a bulk load, or for other work, which it is whenever it is opened."""
+        with self._lock:
+            if self._instance and self._own_settings and bulk != self._loading:
+                self._loading = bulk
+                for name, value in (_BULK if bulk else _OTHER_WORK).items():
+                    self._instance.execute(f"SET {name} = {value:d}")
+
     def double_memory(self) -> bool:
         """After DuckDB has run out. False if that would not help."""
         machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -166,19 +188,17 @@ class Database:
         return self._instance
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
-        settings: dict[str, Any] = OFFLINE | {
-            "memory_limit": f"{self._memory}B",
-            "threads": min(os.cpu_count() or 1, _MOST_THREADS),
-            "write_buffer_row_group_count": 1,
-        }
+        settings: dict[str, Any] = OFFLINE | _THRIFT | _OTHER_WORK
+        settings["memory_limit"] = f"{self._memory}B"
         if not self._writable:  # readers would share the default, which is beside the file
             spill = Path(tempfile.gettempdir(), f"setu-duckdb-{secrets.token_hex(8)}")
             settings["temp_directory"] = str(spill)
-        self._own_settings = True
+        self._own_settings, self._loading = True, False
         with suppress(duckdb.ConnectionException):
             instance = duckdb.connect(self.path, not self._writable, settings)
             # A view or a query could otherwise reach any file or host.
-            return instance.execute("SET enable_external_access = false")
+            instance.execute("SET enable_external_access = false")
+            return instance.execute(_CALENDAR.format("GLOBAL"))
         # The program that calls Setu has the file open, and its own settings stay.
         self._own_settings = False
         for read_only in (False,) if self._writable else (True, False):
@@ -205,7 +225,8 @@ class Database:
             if self._closing is not threading.current_thread():
                 return
             self._closing = None
-            if time.monotonic() - self._left_at >= _LINGER_SECONDS:
+            linger = _BULK_LINGER_SECONDS if self._loading else _LINGER_SECONDS
+            if time.monotonic() - self._left_at >= linger:
                 self._close()
             elif self._instance and not self._users:
                 self._close_later()

@@ -26,6 +26,7 @@ from setu_sql.sink.changes.writer import ChangeWriter
 from setu_sql.sink.sink import SqlSink
 from setu_sql.writes import Join
 
+_BULK_ROWS = 5000
 _CHANGED = "_setu_changed"
 _LOOSE = ("INTERVAL", "TIME WITH TIME ZONE")
 """DuckDB takes 30 days for one month, and 10:00+01 for 09:00+00."""
@@ -41,6 +42,10 @@ class DuckdbSink(SqlSink):
     def _default_namespace(self) -> str:
         """Known before the file exists."""
         return "main"
+
+    def claim(self, scopes: Sequence[str]) -> Mapping[str, int]:
+        with self._duckdb.database.claiming:
+            return super().claim(scopes)
 
     def open(self, request: setu.WriteRequest) -> Any:
         writer = super().open(request)
@@ -59,6 +64,7 @@ class DuckdbSinkDialect(DuckdbDialect):
     defers_primary_key = records_keys = takes_cascades = True
     accepts_text_fallback = True
     text_fallbacks_of = ("postgres",)
+    compares_changes = False
     for_update = ""
     empty_temporary = "DROP TABLE {}"
     tables_sql = (
@@ -166,8 +172,12 @@ class DuckdbSinkDialect(DuckdbDialect):
     ) -> None:
         # Each column has blocks of its own, and a value is copied a few times on its way.
         self.database.reserve((len(arrays) << 21) + 6 * sum(array.nbytes for array in arrays))
+        connection = session.connection
+        connection.joins |= table.namespace is None  # a temporary table
+        if connection.joins or len(arrays[0]) >= _BULK_ROWS:
+            self.database.expect(bulk=not connection.joins)
         names = self.names(column.name for column in columns)
-        with session.connection.session() as duck, values.registered(duck, arrays):
+        with connection.session() as duck, values.registered(duck, arrays):
             duck.execute(self.insert(session.table(table), names, f"FROM {values.ROWS}"))
 
     def delete(self, join: Join, only: str, where: str) -> str:

@@ -54,6 +54,8 @@ class KeyedStatements:
     many: bool = True
     """So many rows are incoming that a loop over them for each stored row would never end."""
     target: Table | None = None
+    compares: bool = True
+    """Whether a row that is as it is stored is left alone."""
 
     def upsert(self, deletes: bool, merges: bool = True) -> Iterator[str]:
         dialect, join = self.dialect, self._join()
@@ -216,7 +218,9 @@ class KeyedStatements:
         return f"{self._quote(OPERATION)} = {setu.Operation.DELETE.value}"
 
     def _differs(self, columns: Sequence[Column]) -> str:
-        return self.dialect.differs(columns) if columns else "1 = 0"
+        if not columns:
+            return "1 = 0"
+        return self.dialect.differs(columns) if self.compares else "1 = 1"
 
     def _names(self, columns: Sequence[Column]) -> tuple[str, ...]:
         return tuple(self._quote(column.name) for column in columns)

@@ -330,6 +330,7 @@ class Loader:
             indexed=self.table.is_indexed([column.name for column in self._key]),
             many=rows > _FEW,
             target=self.table,
+            compares=self._dialect.compares_changes or not target.changes or target.mode == "scd2",
         )
 
     def _changes(
