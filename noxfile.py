@@ -120,7 +120,7 @@ def servers(session: nox.Session) -> None:
 
 @nox.session
 def kits(session: nox.Session) -> None:
-    """Run the whole ClickHouse and Snowflake kits, of which `tests` has time for only a part."""
+    """Run the whole of each slow kit, of which `tests` has time for only a part."""
     install_workspace(session, "tests")
     arguments = "-m", "slow_kit", "--timeout=1200", *(session.posargs or IN_PARALLEL)
     session.run("pytest", *arguments, env={"SETU_TEST_WHOLE_KIT": "1"})

@@ -17,7 +17,6 @@ import pyarrow as pa
 
 import setu
 from setu_sql.connection import Connection, rows
-from setu_sql.dialect import Session
 from setu_sql.duckdb import types
 from setu_sql.quoting import quote_name, quote_text
 from setu_sql.schema import MARK, Column, Index, Table, TableName, new_mark
@@ -184,13 +183,10 @@ def _folded(name: TableName) -> tuple[str, str]:
     return types.fold(name.namespace or "main"), types.fold(name.name)
 
 
-def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table | None]:
-    connection = session.connection
-    with connection.session():
-        found = find(connection, names)
-        indexed = any(each and each.indexes for each in found)
-        constraints = rows(connection, _CONSTRAINTS) if indexed else []
-        return [_table(connection, each, constraints) if each else None for each in found]
+def tables(connection: Connection, found: Sequence[Relation | None]) -> list[Table | None]:
+    indexed = any(each and each.indexes for each in found)
+    constraints = rows(connection, _CONSTRAINTS) if indexed else []
+    return [_table(connection, each, constraints) if each else None for each in found]
 
 
 def _table(

@@ -36,8 +36,8 @@ class DuckdbConnection:
         self._session: duckdb.DuckDBPyConnection | None = None
         self._in_transaction = self._failed = False
         self._cancelled = threading.Event()
-        self.joins = False
-        """Whether this transaction has rows to apply by key."""
+        self.incoming = 0
+        """How many rows this transaction has had to apply by key."""
 
     def cursor(self) -> _Cursor:
         return _Cursor(self)
@@ -58,7 +58,7 @@ class DuckdbConnection:
 
     def begin(self) -> None:
         self._enter(writes=True).begin()
-        self._in_transaction, self._failed, self.joins = True, False, False
+        self._in_transaction, self._failed, self.incoming = True, False, 0
 
     def commit(self) -> None:
         try:

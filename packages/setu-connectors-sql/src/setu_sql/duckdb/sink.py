@@ -26,7 +26,7 @@ from setu_sql.sink.changes.writer import ChangeWriter
 from setu_sql.sink.sink import SqlSink
 from setu_sql.writes import Join
 
-_BULK_ROWS = 5000
+_BULK_ROWS, _MOST_AROUND = 5000, 50_000_000
 _CHANGED = "_setu_changed"
 _LOOSE = ("INTERVAL", "TIME WITH TIME ZONE")
 """DuckDB takes 30 days for one month, and 10:00+01 for 09:00+00."""
@@ -76,7 +76,10 @@ class DuckdbSinkDialect(DuckdbDialect):
     wider_type = staticmethod(types.wider_type)
     fold = staticmethod(types.fold)
     prepare = staticmethod(values.prepare)
-    describe_tables = staticmethod(catalog.describe_tables)
+
+    def __init__(self, config: DuckdbSinkConfig) -> None:
+        super().__init__(config)
+        self._sizes: dict[TableName, int] = {}
 
     def exists(self) -> bool:
         return self.database.exists()
@@ -95,7 +98,13 @@ class DuckdbSinkDialect(DuckdbDialect):
         return FileLocks(self.database.path)
 
     def describe_table(self, session: Session, name: TableName) -> Table | None:
-        return catalog.describe_tables(session, [name])[0]
+        return self.describe_tables(session, [name])[0]
+
+    def describe_tables(self, session: Session, names: Sequence[TableName]) -> list[Table | None]:
+        with session.connection.session():
+            found = catalog.find(session.connection, names)
+            self._sizes = self._sizes | {each.name: each.size or 0 for each in found if each}
+            return catalog.tables(session.connection, found)
 
     def target_problems(
         self, session: Session, target: setu.Target, table: Table | None
@@ -173,12 +182,19 @@ class DuckdbSinkDialect(DuckdbDialect):
         # Each column has blocks of its own, and a value is copied a few times on its way.
         self.database.reserve((len(arrays) << 21) + 6 * sum(array.nbytes for array in arrays))
         connection = session.connection
-        connection.joins |= table.namespace is None  # a temporary table
-        if connection.joins or len(arrays[0]) >= _BULK_ROWS:
-            self.database.expect(bulk=not connection.joins)
+        if table.namespace is None:  # a temporary table
+            connection.incoming += len(arrays[0])
+            self._reserve_for_deletes(connection.incoming)
+        if connection.incoming or len(arrays[0]) >= _BULK_ROWS:
+            self.database.expect(bulk=not connection.incoming)
         names = self.names(column.name for column in columns)
         with connection.session() as duck, values.registered(duck, arrays):
             duck.execute(self.insert(session.table(table), names, f"FROM {values.ROWS}"))
+
+    def _reserve_for_deletes(self, rows: int) -> None:
+        """Until the commit, DuckDB keeps 8 bytes for each of 2,048 rows around a deleted one."""
+        around = min(2048 * rows, sum(self._sizes.values()), _MOST_AROUND)
+        self.database.reserve((48 << 20) + 8 * around)
 
     def delete(self, join: Join, only: str, where: str) -> str:
         return (
