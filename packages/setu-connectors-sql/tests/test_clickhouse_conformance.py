@@ -79,7 +79,7 @@ class TestSink(Clickhouse, SinkTests):
     quick = (
         "spec_|option|secret|password|probe|faults|network|planning|rows_land|csv|names|values_are"
         "|stale_|already|byte_for|keyed_modes|highest|scd2_keeps|a_parent|overwrite_replaces|widen"
-        r"|any_step.*\[append]|small_table.*\[overwrite]"
+        r"|applied_in_order\[merge]|any_step.*\[append]|small_table.*\[overwrite]"
     )
     as_text = KINDS & {"json", "list", "time"}
 

@@ -92,7 +92,8 @@ def setu_plugins() -> list[setu.PluginSpec]:
             description="Loads tables with Arrow, by steps that are safe to repeat.",
             create="setu_sql.clickhouse.sink:ClickhouseSink",
             guarantee="repeatable",
-            changes=False,
+            commits_apart=True,
+            commit_seconds=5.0,
         ),
         _source(_SNOWFLAKE, config.SnowflakeSourceConfig, f"{reads} Snowflake as Arrow."),
         _sink(_SNOWFLAKE, config.SnowflakeSinkConfig, "Parquet with COPY INTO", namespaces=True),
@@ -104,6 +105,7 @@ def setu_plugins() -> list[setu.PluginSpec]:
         replace(
             _sink(_DUCKDB, config.DuckdbSinkConfig, "Arrow into a DuckDB file", namespaces=True),
             create="setu_sql.duckdb.sink:DuckdbSink",
+            commit_seconds=2.0,  # when following too, which leaves the file to its readers
         ),
         _source(_SQLITE, config.SqliteSourceConfig, f"{reads} a SQLite file."),
         _sink(_SQLITE, config.SqliteSinkConfig, "tables in a SQLite file"),

@@ -110,10 +110,17 @@ class Journal:
 
     def own_entries(self, scope: str) -> dict[str, bytes]:
         """The sink's own, which `load` leaves out."""
+        return self._entries(scope, "IN")
+
+    def entries(self, scope: str) -> dict[str, bytes]:
+        """As `load` gives them, but it completes nothing."""
+        return self._entries(scope, "NOT IN")
+
+    def _entries(self, scope: str, among_own: str) -> dict[str, bytes]:
         sql = (
             f"SELECT name, hex(content) FROM {self._table} FINAL WHERE kind = 'entry'"
             f" AND scope = {literal(scope)} AND content IS NOT NULL"
-            f" AND name IN ({literal(ENTRY)}, {literal(STAGED)})"
+            f" AND name {among_own} ({literal(ENTRY)}, {literal(STAGED)})"
         )
         found = self._client.run(sql) if self._exists() else ()
         return {name: bytes.fromhex(content) for name, content in found}

@@ -13,6 +13,7 @@ import setu
 from setu_sql import messages
 from setu_sql.clickhouse import catalog, keyed, samples, types
 from setu_sql.clickhouse.catalog import table_sql
+from setu_sql.clickhouse.changes import ClickhouseChangeWriter
 from setu_sql.clickhouse.connection import (
     ANY_PARTITIONS,
     ClickhouseDialect,
@@ -69,7 +70,7 @@ class ClickhouseSink:
                     f"SELECT 1 FROM system.tables WHERE {catalog.row_of(layout.staging)}"
                 )
                 planned = replace(planned, has_staging=bool(found))
-        if obstacle and _is_staged(layout):
+        if obstacle and (layout.is_keyed or target.replace):
             problem = (
                 f"{obstacle}, so rows can only be appended; use --mode append, or another --to"
             )
@@ -104,7 +105,7 @@ class ClickhouseSink:
             if not target.resume:
                 catalog.drop(client, layout.staging)
             table = catalog.describe(client, layout.name)
-            if target.token is not None and not target.resume:
+            if target.token is not None and not (target.resume or target.changes):
                 verified = table is not None and target.scope in self._verified
                 entries = tracking.begin(layout, self._journal.own_entries(target.scope), verified)
                 if entries:
@@ -122,14 +123,15 @@ class ClickhouseSink:
             if _is_staged(layout):
                 _stage(client, layout)
 
-    def open(self, request: setu.WriteRequest) -> ClickhouseWriter:
+    def open(self, request: setu.WriteRequest) -> ClickhouseWriter | ClickhouseChangeWriter:
         layout, connected = self._layout(request.target), partial(self._connected, request.target)
         with connected() as client:
             table = _existing(client, layout.staging if _is_staged(layout) else layout.name)
             empty = None
             if tracking.is_sampled(layout) and samples.keeps_rows(client, layout.name):
                 empty = empty_samples(self._dialect, layout, _existing(client, layout.name))
-        return ClickhouseWriter(connected, self._journal, self._dialect, layout, table, empty)
+            writer = ClickhouseChangeWriter if request.target.changes else ClickhouseWriter
+            return writer(connected, self._journal, self._dialect, layout, table, empty)
 
     def finalize(self, request: setu.FinalizeRequest) -> None:
         target, layout = request.target, self._layout(request.target)
@@ -240,7 +242,7 @@ class ClickhouseSink:
 
 
 def _is_staged(layout: TargetLayout) -> bool:
-    return layout.is_keyed or layout.target.replace
+    return (layout.is_keyed or layout.target.replace) and not layout.target.changes
 
 
 def _existing(client: Client, name: TableName) -> Table:
