@@ -39,6 +39,16 @@ def use_sql(registry: setu.Registry) -> None:
         assert target.execute("SELECT * FROM t").fetchall() == [(7,)]
 
 
+def use_lake(registry: setu.Registry) -> None:
+    for kind in "delta", "iceberg":
+        reason = ""
+        try:
+            registry.sink("lake/", kind=kind)
+        except setu.ConfigError as error:
+            reason = str(error)
+        assert f"[{kind}]" in reason, "without its extra, a format must say how to install it"
+
+
 def use_pipelines(registry: setu.Registry) -> None:
     for command in ("plugins list", "schema", "runs list"):
         program = Path(sys.executable).with_name("setu")
@@ -63,6 +73,7 @@ def copy(registry: setu.Registry, origin: str, destination: str) -> None:
 USES: dict[str, Callable[[setu.Registry], None]] = {
     "setu-core": use_core,
     "setu-connectors-files": use_files,
+    "setu-connectors-lake": use_lake,
     "setu-connectors-sql": use_sql,
     "setu-migrate": use_migrate,
     "setu-pipelines": use_pipelines,

@@ -9,7 +9,9 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import TableNotFoundError
 
+import setu
 import setu_conformance as kit
+from setu_conformance.memory import Collector, Feed
 from testbed import lakes
 
 
@@ -108,3 +110,17 @@ class TestSinkOnS3(OnS3, Sink, kit.SinkTests):
         "test_a_second_run_is_told_already_running": "the later run fences the earlier instead",
         "test_purging_drops_only_old_idle_scopes": "a store cannot tell a live run from a dead one",
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("store", ["s3", "azure", "gcs"])
+def test_a_table_on_each_kind_of_store_is_merged_and_read(request, lake_registry, store):
+    bucket = request.getfixturevalue(f"{store}_bucket")
+    place = {"kind": "delta", "path": f"{bucket.url}/lake/", **bucket.options}
+    for ids in [1, 2], [2, 3]:
+        feed = Feed("t", [pa.record_batch({"id": ids, "part": ["a b"] * 2})])
+        with lake_registry.sink(place, partition_by="part", retention="1d") as sink:
+            setu.copy(feed.configured(), sink, setu.Options(mode="merge", retries=0))
+    with lake_registry.source(place) as source:
+        setu.copy(source, (found := Collector()).configured(), setu.Options(mode="append"))
+    assert sorted(row["id"] for row in found.rows) == [2, 3]

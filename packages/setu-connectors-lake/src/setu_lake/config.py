@@ -68,12 +68,12 @@ class LakeSinkConfig(LakeConfig):
 
 
 source_spec = partial(
-    setu.SourceSpec, spi=1, category="file", location="path", policies=("resume",)
+    setu.SourceSpec, spi=1, category="lake", location="path", policies=("resume",)
 )
 sink_spec = partial(
     setu.SinkSpec,
     spi=1,
-    category="file",
+    category="lake",
     location="path",
     modes=("append", "overwrite", "upsert", "merge", "scd2"),
     guarantee="transactional",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -13,6 +13,7 @@ from setu_files.storage import Storage, translate_errors
 from setu_lake.columns import forms
 from setu_lake.config import LakeSinkConfig
 from setu_lake.format import Format, Table
+from setu_lake.names import folder_name
 from setu_lake.write.samples import has_rows
 from setu_lake.write.staged import Staged, StagedFile, sealed
 from setu_lake.write.store import LakeStore
@@ -25,6 +26,7 @@ class LakeSink:
         self._storage, self._format = storage, format
         self._store = LakeStore(storage, format)
         self._tables = Tables(self._store, config)
+        self._planned: set[str] = set()
 
     def test(self) -> None:
         self._format.test()
@@ -34,7 +36,7 @@ class LakeSink:
         return self._storage.identify()
 
     def interrupt(self) -> None:
-        self._storage.interrupt()
+        self._store.interrupt()
 
     def close(self) -> None:
         self._store.close()
@@ -59,8 +61,25 @@ class LakeSink:
     def plan_target(self, target: setu.Target) -> setu.TargetPlan:
         return self._plan(target, self._tables.load(target))
 
+    def plan_targets(self, targets: Sequence[setu.Target]) -> Sequence[setu.TargetPlan]:
+        streams = (target.stream for target in targets)
+        self._planned.update(name for each in streams for name in (each.name, each.qualified_name))
+        plans = list(map(self.plan_target, targets))
+        if plans and (problems := tuple(self._unknown_tables())):
+            plans[0] = replace(plans[0], problems=plans[0].problems + problems)
+        return plans
+
+    def _unknown_tables(self) -> Iterator[str]:
+        """A table that is there may be one that this run leaves out."""
+        for option in "partition_by", "sort_by":
+            given = getattr(self._tables.config, option)
+            for name in given if isinstance(given, dict) else ():
+                if name not in self._planned and not self._format.load(folder_name(name)):
+                    hint = setu.suggest(name, self._planned)
+                    yield f"{option} names the table {name!r}, which is not being copied; {hint}"
+
     def _plan(self, target: setu.Target, table: Table | None) -> setu.TargetPlan:
-        layout, staged = self._tables.layout(target, table), self._store.waiting(target.scope)
+        layout = self._tables.layout(target, table)
         meant = {f.name: forms.meaning(f, layout.has) for f in (table.schema if table else ())}
         texts = {n for n, f in meant.items() if f.type == pa.string() and not setu.logical_type(f)}
         return setu.TargetPlan(
@@ -68,7 +87,7 @@ class LakeSink:
             folder=f"{self._store.root}/",
             identity=table.id if table else None,
             has_rows=bool(table and has_rows(table)),
-            has_staging=staged is not None and all(map(self._is_there, staged.files)),
+            has_staging=self._has_staging(target),
             holds_rows_back=True,
             max_writers="one per target",
             missing_columns=layout.missing,
@@ -77,6 +96,14 @@ class LakeSink:
             has_other_columns=bool(layout.others),
             problems=tuple(layout.problems()) if len(target.stream.schema) else (),
         )
+
+    def _has_staging(self, target: setu.Target) -> bool:
+        manifest = self._store.manifest(target.scope)
+        if manifest.staged is None:
+            return False
+        staged = Staged.model_validate(manifest.staged)
+        own = staged.resumable or staged.token == manifest.token
+        return own and all(map(self._is_there, staged.files))
 
     def _is_there(self, file: StagedFile) -> bool:
         staging = self._store.staging
@@ -95,17 +122,15 @@ class LakeSink:
             if problems := list(new.problems()):
                 raise setu.ConfigError(*problems)
             self._format.create(tables.name(target), new.schema, new.partitioning, new.sort_by)
-        layout, began = tables.writable(target), target.started_at.isoformat()
+        layout = tables.writable(target)
         if target.changes:
             if layout.evolves:
                 tables.commit(target, None, lambda e: e.of_events((), layout.schema), trusts=True)
         elif not (target.resume and staged):
             intact = table is not None and not tables.loss(target, table)
-            self._store.stage(target, None, Staged(started_at=began, intact=intact).model_dump())
+            self._store.stage(target, None, Staged(token=target.token, intact=intact).model_dump())
             if staged and staged.files:
                 self._store.discard(target.scope)
-        elif staged.started_at != began:
-            raise setu.FatalError("another command has replaced the staged rows; add --restart")
         return self._plan(target, tables.load(target) if target.changes else layout.table)
 
     def open(self, request: setu.WriteRequest) -> LakeWriter:

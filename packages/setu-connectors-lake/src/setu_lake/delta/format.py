@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
-from deltalake import DeltaTable, Schema
+from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.exceptions import TableNotFoundError
 
 import setu
@@ -125,6 +125,7 @@ class Delta:
                 list(partitioning),
                 configuration=_PROPERTIES,
                 storage_options=self._options,
+                commit_properties=CommitProperties(max_commit_retries=0),
                 post_commithook_properties=KEEP_LOG,
             )
             for made in () if self._storage.scheme else (_entry(path, 0), f"{path}/{_LOG}", path):

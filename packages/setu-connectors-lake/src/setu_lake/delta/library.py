@@ -20,6 +20,7 @@ _PASSING = re.compile(
     r"|status code:? (408|429|5\d\d)"
 )
 _LOST_RACE = re.compile(r"Failed to commit transaction: \d+$|(?i:already exists|concurrent)")
+_LOG_CLEANED = re.compile(r"Start version \d+ is not available")
 
 
 def storage_options(config: StorageConfig) -> dict[str, str] | None:
@@ -75,7 +76,8 @@ def translated(path: str) -> Iterator[None]:
             raise
         reason = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", str(error)).split())
         plain = reason.replace(path, "")
-        if isinstance(error, CommitFailedError) and _LOST_RACE.search(plain):
+        overtaken = isinstance(error, CommitFailedError) and _LOST_RACE.search(plain)
+        if overtaken or _LOG_CLEANED.search(plain):
             raise ConflictError(reason) from error
         if isinstance(error, DeltaProtocolError):
             remedy = "it uses a feature that deltalake lacks, so use another table"

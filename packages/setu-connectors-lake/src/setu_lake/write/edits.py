@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from setu_lake.columns import forms
 from setu_lake.format import FILE_PREFIX, DataFile, Table
 from setu_lake.parquet import open_parquet, read_batches
 from setu_lake.write.data_files import DataFiles, Piece
-from setu_lake.write.events import as_events, event_schema, rows_of
+from setu_lake.write.events import as_events, event_schema, is_of_events, rows_of
 from setu_lake.write.keyed import KeyedMerge
 from setu_lake.write.layout import Layout
 from setu_lake.write.samples import Receipt, Sampler, has_rows
@@ -35,15 +35,14 @@ class Editor:
         assert layout.table
         self._store, self._layout, self._table, self._size = store, layout, layout.table, size
         self._sampler = Sampler(layout, None if layout.target.replace else earlier)
+        self._check = store.interruption_check()
         self.files = DataFiles(store.staging, layout, size)
         self._linked: list[Piece] = []
 
     def of_staged(self, staged: Staged, protected: pa.Table | None) -> Edit:
         layout, target = self._layout, self._layout.target
         if layout.is_keyed and not (
-            target.unique
-            and not target.parent_key
-            and (target.replace or not has_rows(self._table))
+            staged.unique and (target.replace or not has_rows(self._table))
         ):
             events = (each for file in staged.files for each in self._read_staged(staged, file))
             return self._merge(events, protected)
@@ -76,6 +75,7 @@ class Editor:
         layout = self._layout
         recoder = forms.Recoder(schema, layout.schema, layout.has, layout.place)
         for data in events:
+            self._check()
             columns = [*recoder.columns(rows_of(data)), *data.columns[-2:]]
             yield pa.record_batch(columns, schema=event_schema(layout.schema))
 
@@ -87,7 +87,7 @@ class Editor:
             staged.schema_of(file),
             read_batches(self._store.storage, self._path(file)),
         )
-        if self._layout.target.parent_key:  # then the files hold events, and not just rows
+        if is_of_events(schema):
             return self._recoded(batches, pa.schema(list(schema)[:-2]))
         return self._recoded(map(as_events, batches), schema)
 
@@ -132,23 +132,18 @@ class Editor:
             self._sampler.start_anew()
         self.files.write(sampled())
         self._sample_linked()
-        return self._edit((), {}, self._layout.target.replace, None)
+        return self._edit((), None)
 
     def _merge(self, events: Iterable[pa.RecordBatch], protected: pa.Table | None) -> Edit:
-        merge = KeyedMerge(self._layout, self.files.scratch, self._sampler)
-        return self._edit(merge.apply(events, protected), merge.dropped, None, merge)
+        merge = KeyedMerge(self._layout, self.files.scratch, self._sampler, self._check)
+        return self._edit(merge.apply(events, protected), merge)
 
-    def _edit(
-        self,
-        added: Iterable[pa.RecordBatch],
-        dropped: Mapping[DataFile, Sequence[pa.Array]],
-        empties: bool | None,
-        merge: KeyedMerge | None,
-    ) -> Edit:
+    def _edit(self, added: Iterable[pa.RecordBatch], merge: KeyedMerge | None) -> Edit:
         layout, stored = self._layout, self._table.files()
+        dropped = merge.dropped if merge else {}
 
         def is_emptied() -> bool:
-            return merge.empties if merge else bool(empties)
+            return merge.empties if merge else layout.target.replace
 
         def touched() -> list[DataFile]:
             return [] if is_emptied() else [f for f in stored if layout.retypes or f in dropped]
@@ -164,7 +159,7 @@ class Editor:
         self.files.write(chain(added, remnants()))
         for file in filter(stays_whole, touched()):
             self.files.write(self._rest(file, dropped.get(file)), as_one=True)
-        if emptied := is_emptied():
+        if (emptied := is_emptied()) or layout.retypes:
             self._sampler.start_anew()
 
         def holds_for(later: Table) -> bool:
@@ -193,6 +188,7 @@ class Editor:
             return
         recode = forms.Recoder(stored, layout.schema, layout.has, layout.place)
         for data in self._table.read(file, stored.names):
+            self._check()
             end = start + len(data)
             some = gone[: bisect_left(gone, end, key=pa.Int64Scalar.as_py)]
             if len(some):

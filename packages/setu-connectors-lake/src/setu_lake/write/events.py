@@ -22,6 +22,10 @@ def event_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema([*(field.with_nullable(True) for field in schema), _OPERATION, _TIME])
 
 
+def is_of_events(schema: pa.Schema) -> bool:
+    return bool(schema.names[-2:] == [_OPERATION.name, _TIME.name])
+
+
 def as_events(
     data: pa.RecordBatch, operations: pa.Array | int = UPSERT, times: pa.Array | None = None
 ) -> pa.RecordBatch:

@@ -52,9 +52,7 @@ class KeyFilter:
         return values.filter(pc.and_(low, high))
 
     def _bounds(self, file: DataFile, name: str) -> tuple[Any, Any] | None:
-        """None too if the column had another type when the file was written."""
-        bounds, own = file.bounds.get(name), self._extremes.get(name)
-        return bounds if bounds and own and type(bounds[0]) is type(own[0]) else None
+        return file.bounds.get(name) if name in self._extremes else None
 
     def may_be_in(self, file: DataFile) -> bool:
         for name, (low, high) in self._extremes.items():

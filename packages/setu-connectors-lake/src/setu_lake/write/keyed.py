@@ -7,8 +7,9 @@ many there are of either.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -32,10 +33,13 @@ _PROTECTED, _WHOLE_READ = -2, -1
 
 
 class KeyedMerge:
-    def __init__(self, layout: Layout, scratch: Path, sampler: Sampler) -> None:
+    def __init__(
+        self, layout: Layout, scratch: Path, sampler: Sampler, check: Callable[[], None]
+    ) -> None:
+        """`check` is called between batches, and raises if the work is to end."""
         assert layout.table
         self._layout, self._table, self._sampler = layout, layout.table, sampler
-        self._target, self._scratch = layout.target, scratch
+        self._target, self._scratch, self._check = layout.target, scratch, check
         self._files = list(layout.table.files())
         self._keys = KeyFilter(layout.own(self._target.stream.key))
         self._parents = KeyFilter(layout.own(self._target.parent_key))
@@ -76,6 +80,7 @@ class KeyedMerge:
             for rows in whole_groups(by_parent.sorted(), parent):
                 by_key.add(resolve.clear_children(rows, parent))
             for rows in whole_groups(by_key.sorted(), key):
+                self._check()
                 if len(rows := resolve.with_clearings(rows, key, self._truncates)):
                     yield self._settle(self._outcome(rows, key))
 
@@ -117,12 +122,14 @@ class KeyedMerge:
         recode = forms.Recoder(stored, layout.schema, layout.has, layout.place)
         present = [name for name in stored.names if name in names] or stored.names[:1]
         for data in self._table.read(file, present):
+            self._check()
             yield start, recode(data)
             start += len(data)
 
     def _stored(self, file: DataFile, number: int) -> Iterator[pa.RecordBatch]:
         """The file's current rows that an event may concern."""
         layout = self._layout
+        file = replace(file, bounds={}) if layout.retypes else file  # they are of the old values
         filters = [each for each in (self._keys, self._parents) if each.may_be_in(file)]
         if not (filters or self._truncates):
             return

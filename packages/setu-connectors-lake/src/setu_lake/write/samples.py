@@ -112,16 +112,21 @@ def _is_in(table: Table, sample: Sample, valid_to: str | None) -> bool:
             continue
         if not any(map(len, found(file, names))):
             continue
-        for data in filter(len, found(file, [*names, *compared])):
-            for index in reversed(range(len(data))):
-                now = _digests(data.select(compared)[index : index + 1]) if compared else {}
-                if all(_agrees(now.get(name), then) for name, then in sample.digests.items()):
-                    return True
+        if any(_has_values(data, sample) for data in found(file, [*names, *compared])):
+            return True
     return False
 
 
-def _agrees(now: str | None, then: str) -> bool:
-    return now is not None and (now == then or now.split()[0] != then.split()[0])
+def _has_values(rows: pa.RecordBatch, sample: Sample) -> bool:
+    for name, digests in sample.digests.items():
+        if name not in rows.schema.names:
+            return False
+        kind, value = digests.split()
+        if kind == _digest(setu.type_name(rows[name].type), 4):
+            texts = setu.to_text(rows[name])
+            equal = [each for each in pc.unique(texts).to_pylist() if _digest(each, 12) == value]
+            rows = rows.filter(pc.is_in(texts, pa.array(equal, pa.string())))
+    return bool(len(rows))
 
 
 class Sampler:

@@ -33,7 +33,12 @@ class StagedFile(BaseModel):
 
 
 class Staged(BaseModel):
-    started_at: str
+    token: int | None
+    """That of the run which began it."""
+    resumable: bool = False
+    """Whether a checkpoint speaks of it. None does of a repair's, which has its copy's scope."""
+    unique: bool = True
+    """No key is in it twice, and it has only rows."""
     intact: bool
     """Whether the table had all the copy's earlier writes when the run began."""
     schemas: list[str] = []

@@ -65,6 +65,21 @@ class LakeStore(FileStore):
         self.format = format
         self._edits: dict[str, Edit] = {}
         """By scope: what this process is about to commit."""
+        self._interruptions = 0
+
+    def interrupt(self) -> None:
+        self._interruptions += 1
+        self.storage.interrupt()
+
+    def interruption_check(self) -> Callable[[], None]:
+        """For long work: it raises once `interrupt` has been called since now."""
+        before = self._interruptions
+
+        def check() -> None:
+            if self._interruptions != before:
+                raise setu.TransientError("writing the table's files was interrupted")
+
+        return check
 
     def waiting(self, scope: str, token: int | None = None) -> Staged | None:
         found = self.manifest(scope, token).staged

@@ -78,7 +78,7 @@ class Tables:
             layout = self.writable(target)
             assert layout.table
             loss, earlier = self.loss(target, layout.table), self.store.last_receipt(target.scope)
-            if loss and target.changes:
+            if loss and target.changes and checkpoint and checkpoint.entries:
                 self._report(target, layout.table, loss)
             editor = Editor(self.store, layout, self.config.file_size, None if loss else earlier)
             if self._try(

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import pyarrow as pa
+
 import setu
 from setu_files.storage import translate_errors
-from setu_lake.write.events import to_events
+from setu_lake.write.events import rows_of, to_events
 from setu_lake.write.sorting import Spool
 from setu_lake.write.staged import Stager
 from setu_lake.write.tables import Tables
@@ -29,7 +31,7 @@ class LakeWriter:
             elif self._target.parent_key:
                 self._staging().write(events)
             else:
-                rows = type(events).from_arrays(events.columns[:-2], schema=self._layout.schema)
+                rows = pa.record_batch(rows_of(events).columns, schema=self._layout.schema)
                 self._staging().write(rows)
         return setu.Written(len(batch) - len(refused), refused)
 
@@ -44,8 +46,12 @@ class LakeWriter:
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
         if self._from_log:
             spool, schema = self._spool, self._layout.schema
+            repairs = checkpoint is not None and not checkpoint.entries
             self._tables.commit(
-                self._target, checkpoint, lambda editor: editor.of_events(spool, schema), True
+                self._target,
+                checkpoint,
+                lambda editor: editor.of_events(spool, schema),
+                not repairs,
             )
             spool.close()
             return
@@ -56,7 +62,10 @@ class LakeWriter:
         except setu.FatalError:
             self._store.manifest(self._target.scope, self._target.token)  # a later run's doing?
             raise
-        self._store.stage(self._target, checkpoint, stager.staged.model_dump())
+        staged, target = stager.staged, self._target
+        staged.resumable |= bool(checkpoint and checkpoint.entries)
+        staged.unique &= target.unique and not target.parent_key
+        self._store.stage(target, checkpoint, staged.model_dump())
 
     def close(self) -> None:
         self._spool.close()

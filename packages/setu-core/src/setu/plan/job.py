@@ -13,6 +13,7 @@ from setu.plan.gained_keys import without_gained_keys
 from setu.plan.model import CopyPlan, JobPlan, capture_scope
 from setu.plan.new_files import pick_up
 from setu.plan.planner import Planner, plan_targets
+from setu.plan.problems import LAKE_TABLE
 from setu.plan.selection import select_streams
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.spi.changes import ChangeSource
@@ -40,7 +41,7 @@ def plan_job(
     if options.cdc and not source.capability(ChangeSource):
         problems.append(f"{source.spec.kind} has no log of changes; use --cursor, not --cdc")
     if options.cdc and not sink.spec.changes:
-        problems.append(f"{sink.spec.kind} cannot apply changes; use a database or a lake table")
+        problems.append(f"{sink.spec.kind} cannot apply changes; use a database, or {LAKE_TABLE}")
     planner = Planner(source, sink, options)
     if not problems:
         choose_files(planner, host, store)

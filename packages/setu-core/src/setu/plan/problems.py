@@ -20,6 +20,8 @@ from setu.state.cursors import is_time, ordered_type
 from setu.transform.chain import Chain
 from setu.transform.children import child_problems, with_parents
 
+LAKE_TABLE = "write a lake table with --destination-option kind=delta or kind=iceberg"
+
 
 def key_problems(target: Target) -> Iterator[str]:
     names = target.stream.schema.names
@@ -32,7 +34,8 @@ def stream_problems(
 ) -> Iterator[str]:
     mode, modes, out = target.mode, sink.spec.modes, target.stream
     if mode not in modes:
-        yield f"{sink.spec.kind} has no mode {mode!r}; choose from {', '.join(modes)}"
+        lake = f", or {LAKE_TABLE}" if sink.spec.category == "file" and mode in KEYED_MODES else ""
+        yield f"{sink.spec.kind} has no mode {mode!r}; choose from {', '.join(modes)}{lake}"
     if run.full_refresh and "overwrite" not in modes:
         yield f"{sink.spec.kind} cannot replace its rows, which --full-refresh needs"
     if mode in KEYED_MODES and not out.key:

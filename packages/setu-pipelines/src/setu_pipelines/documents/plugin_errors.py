@@ -16,6 +16,8 @@ _DISTRIBUTIONS = {
     "setu-connectors-sql": "sqlite .db .sqlite duckdb .duckdb oracle sqlserver mssql clickhouse "
     "snowflake",
     "setu-connectors-files": "csv json parquet s3 .csv .tsv .json .jsonl .ndjson .parquet .xlsx",
+    "setu-connectors-lake[delta]": "delta",
+    "setu-connectors-lake[iceberg]": "iceberg",
     "setu-connectors-nosql[mongodb]": "mongodb",
     "setu-connectors-rest": "rest http https",
     "setu-connectors-singer": "singer",
