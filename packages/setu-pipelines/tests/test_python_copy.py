@@ -197,10 +197,12 @@ def test_rejected_rows_raise_once_the_others_have_landed(ids, cli):
     assert [each["row"]["v"] for each in cli("rejects list --json").json["rejects"]] == ["b"]
 
 
-def test_a_merge_keeps_the_stored_row_of_one_that_is_rejected(ids):
+def test_a_merge_deletes_nothing_while_a_record_cannot_be_read(ids):
     setu.copy(numbered(1, 2, 3), DB, to="t", key="id", mode="merge")
-    setu.copy([{"id": 1}, {"id": 2, "v": 1j}], DB, to="t", key="id", mode="merge", max_rejects=1)
-    assert ids() == [1, 2]
+    rows = [{"id": 1}, {"id": 2, "v": 1j}]
+    with pytest.raises(setu.RejectedRowsError, match="copy them again$"):
+        setu.copy(rows, DB, to="t", key="id", mode="merge", max_rejects=1)
+    assert ids() == [1, 2, 3]
 
 
 def test_rejects_within_the_limit_are_in_the_result_and_its_html_is_escaped():

@@ -73,7 +73,8 @@ def copy(source: Any, destination: Any, keywords: Mapping[str, Any]) -> setu.Sta
             raise
         result, runs = result_of(workspace, stats)
         if result.status == "partial":
-            raise rows_rejected(result, runs, replayable=keys.is_location(source))
+            limited = keywords.get("max_rejects") is not None
+            raise rows_rejected(result, runs, keys.is_location(source), limited)
         return result
 
 

@@ -90,7 +90,10 @@ def result_of(workspace: Workspace, stats: setu.Stats) -> tuple[Result, list[str
     return replace(Result(**vars(stats)), rejects=rejects), runs or [stats.run_id]
 
 
-def rows_rejected(result: Result, runs: Sequence[str], replayable: bool) -> setu.RejectedRowsError:
+def rows_rejected(
+    result: Result, runs: Sequence[str], replayable: bool, limited: bool
+) -> setu.RejectedRowsError:
+    """`limited` if `max_rejects` was given, and so is no remedy."""
     count = result.rows_set_aside
     lines = [
         f"{counted(count)} {'is' if count == 1 else 'are'} set aside, and not in the destination; "
@@ -100,10 +103,12 @@ def rows_rejected(result: Result, runs: Sequence[str], replayable: bool) -> setu
     mend = f"give `setu rejects replay --run {runs[0]}`" if replayable else "copy them again"
     lines.append(
         f"see them in this error's stats.rejects, or with `setu rejects list --run {runs[0]}`; "
-        f"mend them and {mend}, or accept them with max_rejects="
+        f"mend them and {mend}"
     )
-    if any(plan.cursor for plan in result.plans):
-        lines[-1] += f" or `setu rejects discard --run {runs[0]}`"
+    if not limited:
+        lines[-1] += ", or accept them with max_rejects="
+    if any(plan.incremental for plan in result.plans):
+        lines[-1] += f", or give up with `setu rejects discard --run {runs[0]}`"
     error = setu.RejectedRowsError("\n".join(lines))
     error.stats = result
     return error
