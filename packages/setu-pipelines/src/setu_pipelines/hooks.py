@@ -84,6 +84,26 @@ class Hooks(Protocol):
         """Return a word for how each of these saved pipelines stands, for their list."""
 
     @hookspec
+    def setu_references(self, definition: Definition) -> Sequence[tuple[str, str, str]]:
+        """Return what your keys name: its kind, its name, and how the pipeline depends on it.
+
+        For example `("pipeline", "orders", "is scheduled after it")`.
+        """
+
+    @hookspec
+    def setu_removal_effects(self, workspace: Any, kind: str, name: str) -> Sequence[str]:
+        """Return a sentence for each thing of yours that a removal would stop or delete."""
+
+    @hookspec
+    def setu_wrap_removal(
+        self, workspace: Any, kind: str, name: str, wait: bool
+    ) -> AbstractContextManager[None] | None:
+        """Return a context that is entered around the removal of a pipeline or a connection.
+
+        On entry stop its work and, with `wait`, see it end. On a clean exit, delete what you keep.
+        """
+
+    @hookspec
     def setu_last_steps(self, workspace: Any, document: Document) -> Sequence[setu.Step]:
         """Return steps for every stream to go through after its own."""
 

@@ -1,6 +1,7 @@
 from .api.connections import check_connection as check_connection
 from .api.connections import check_name as check_name
 from .api.connections import describe_streams as describe_streams
+from .api.connections import own_options as own_options
 from .api.connections import probe_connection as probe_connection
 from .api.connections import resolve_connection as resolve_connection
 from .api.connections import save_connection as save_connection
@@ -9,10 +10,17 @@ from .api.pipelines import local_user as local_user
 from .api.pipelines import pipeline_of_run as pipeline_of_run
 from .api.pipelines import save_pipeline as save_pipeline
 from .api.pipelines import saved_definition as saved_definition
+from .api.pipelines import sealed_option as sealed_option
 from .api.pipelines import version_in_force as version_in_force
 from .api.pipelines import with_last_params as with_last_params
 from .api.rejects import pipelines_with_rejects as pipelines_with_rejects
 from .api.rejects import replay_rejects as replay_rejects
+from .api.removal import READS as READS
+from .api.removal import Removal as Removal
+from .api.removal import dependents as dependents
+from .api.removal import plan_removal as plan_removal
+from .api.removal import remove_connection as remove_connection
+from .api.removal import remove_pipeline as remove_pipeline
 from .api.runs import connect as connect
 from .api.runs import copy_pipeline as copy_pipeline
 from .api.runs import pipeline_lineage as pipeline_lineage

@@ -87,6 +87,7 @@ class Workspace:
             ),
             check=lambda definition: self.hook.setu_check_document(definition=definition),
             connection=self._connection,
+            unseal=lambda sealed: stored.unseal(self.home, sealed),
         )
 
     def _connection(self, name: str, required: bool) -> Definition | None:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -181,10 +181,31 @@ def setu_changed(
     from setu_server.store import audit
 
     audit.record(workspace.database, audit.Actor.local(), action, subject, reason, **details)
-    if action == "pipeline.remove":
-        from setu_server.worker.leases import sweep
 
-        sweep(workspace.database)
+
+@hookimpl
+def setu_references(definition: Definition) -> Sequence[tuple[str, str, str]]:
+    from setu_server.worker.removal import references
+
+    return list(references(definition.data))
+
+
+@hookimpl
+def setu_removal_effects(workspace: Workspace, kind: str, name: str) -> Sequence[str]:
+    from setu_server.worker.removal import effects
+
+    return list(effects(workspace.database, name)) if kind == "pipeline" else []
+
+
+@hookimpl
+def setu_wrap_removal(
+    workspace: Workspace, kind: str, name: str, wait: bool
+) -> AbstractContextManager[None]:
+    from setu_server.worker.removal import removing_connection, removing_pipeline
+
+    if kind == "pipeline":
+        return removing_pipeline(workspace.database, name, wait=wait)
+    return removing_connection(workspace.database, name)
 
 
 @hookimpl

@@ -160,8 +160,9 @@ def test_a_pipeline_is_stale_until_it_succeeds(save, setu_, site, raised):
     setu_("run p")
     assert raised() == []
     MissedRunMonitor()(site, later(hours=3))
-    setu_("pipelines remove p")
     assert raised() == ["staleness"]
+    setu_("pipelines remove p")
+    assert raised() == []
     MissedRunMonitor()(site, later(hours=3))
     assert raised() == []
 

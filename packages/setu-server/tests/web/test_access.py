@@ -11,6 +11,8 @@ from setu_server.store.audit import Actor
 VIEWER_MAY_NOT_READ = {
     "/api/tokens": "admin",
     "/api/audit": "admin",
+    "/api/drafts": "operator",
+    "/api/drafts/{id}": "operator",
     "/api/pipelines/{name}/lineage": "operator",
     "/api/pipelines/{name}/watermarks": "operator",
     "/api/verifications/{id}/differences.csv": "operator",
@@ -36,7 +38,7 @@ def test_every_route_answers_only_the_roles_that_it_should(anonymous, holder):
         refusal = anonymous.request(method, url)
         assert (refusal.status_code, refusal.json()["error"]["code"]) == (401, "unauthorized")
         for role, client in clients.items():
-            expected = {200, 404, 422} if ROLES.index(role) >= ROLES.index(least) else {403}
+            expected = {200, 204, 404, 422} if ROLES.index(role) >= ROLES.index(least) else {403}
             assert client.request(method, url).status_code in expected, (role, method, path)
 
 

@@ -6,7 +6,7 @@ A connection is given as in a document: a URL, a path, a saved name or a mapping
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +44,10 @@ def save_connection(
     """It may refer to secrets, but not hold one. Nothing is contacted."""
     check_name("connection", name)
     options = {"url": connection} if isinstance(connection, str) else dict(connection)
-    errors = []
-    for resolver in _as_each_side(workspace, options, Path.cwd(), _SIDES, limited=False):
-        secret = [LITERAL_SECRET_ERROR] if resolver.literal_secrets else []
-        errors.append([*secret, *(message for _, message in resolver.problems)])
-    if all(errors):
-        raise setu.ConfigError(*errors[0])
+    judges = _judges(workspace, options, Path.cwd(), _SIDES, limited=False)
+    secret = [LITERAL_SECRET_ERROR] * any(each.literal_secrets for each in judges)
+    if errors := [*secret, *(message for each in judges for _, message in each.problems)]:
+        raise setu.ConfigError(*dict.fromkeys(errors))
     saved = stored.Connection(name, options, str(Path.cwd()), stored.timestamp())
     stored.connections.store_connection(workspace.database, saved, replace=replace)
 
@@ -61,26 +59,37 @@ def check_connection(
 
     Raises `PipelineError` unless the options are within the limits, and suit `side` or either.
     """
-    errors = []
-    sides = (side,) if side else _SIDES
-    for resolver in _as_each_side(workspace, options, folder, sides, limited=True):
-        resolver.problems += (
-            (where, f"${{{name}}} has no value; have an admin allow that variable, and set it")
-            for where, name in resolver.unset
-        )
-        if not resolver.problems:
-            return {at[1:]: text for at, text in resolver.literal_secrets.items()}
-        errors.append([Problem(workspace.redact(text), at[1:]) for at, text in resolver.problems])
-    raise PipelineError(min(errors, key=len))
+    judges = _judges(workspace, options, folder, (side,) if side else _SIDES, limited=True)
+    if problems := dict.fromkeys(problem for each in judges for problem in each.problems):
+        raise PipelineError([Problem(workspace.redact(text), at[1:]) for at, text in problems])
+    return {at[1:]: text for each in judges for at, text in each.literal_secrets.items()}
 
 
-def _as_each_side(
+def _judges(
     workspace: Workspace, options: Any, folder: Path, sides: Sequence[Side], *, limited: bool
-) -> Iterator[Resolver]:
+) -> list[Resolver]:
+    """The side that takes all the options, and with the fewest problems; or, if none does, each."""
+    tried = []
     for side in sides:
         resolver = Resolver(workspace.build_context(), folder, {}, saved=False, limited=limited)
         resolver.checked_endpoint(side, options, ("source",))
-        yield resolver
+        resolver.problems += (
+            (where, f"${{{name}}} has no value; have an admin allow that variable, and set it")
+            for where, name in resolver.unset * limited
+        )
+        if not resolver.problems and not resolver.for_other_side:
+            return [resolver]
+        tried.append(resolver)
+    whole = [each for each in tried if not each.for_other_side]
+    return [min(whole, key=lambda each: len(each.problems))] if whole else tried
+
+
+def own_options(
+    workspace: Workspace, options: Mapping[str, Any], side: Side, folder: Path
+) -> dict[str, Any]:
+    """A connection's options without those that only its other role has."""
+    [judge] = _judges(workspace, options, folder, (side,), limited=True)
+    return {key: value for key, value in options.items() if key not in judge.for_other_side}
 
 
 def probe_connection(

@@ -17,6 +17,7 @@ from setu_pipelines.documents.model import NAME
 from setu_pipelines.documents.pipeline import Pipeline, build_pipeline
 from setu_pipelines.documents.resolver import LITERAL_SECRET_ERROR
 from setu_pipelines.documents.schema import json_schema
+from setu_pipelines.documents.steps import SEALED
 from setu_pipelines.documents.validation import PipelineError
 from setu_pipelines.redaction import scrub_comments
 from setu_pipelines.runs.history import last_params, recorded_definition
@@ -78,6 +79,11 @@ def version_in_force(
         workspace=workspace, definition=definition, params=params, request=request
     )
     return chosen or definition
+
+
+def sealed_option(workspace: Workspace, kind: str, option: str, secret: str) -> str:
+    """What a document can hold in place of a step's secret."""
+    return SEALED + stored.seal(workspace.home, {"step": [kind, option], "secret": secret})
 
 
 def local_user() -> str:

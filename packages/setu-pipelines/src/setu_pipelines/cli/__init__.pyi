@@ -14,5 +14,7 @@ from .output import show as show
 from .output import show_json as show_json
 from .output import show_more as show_more
 from .output import show_table as show_table
+from .removal import agreed_to_remove as agreed_to_remove
+from .removal import removal_options as removal_options
 from .verify import stream_lines as stream_lines
 from .verify import verdict as verdict

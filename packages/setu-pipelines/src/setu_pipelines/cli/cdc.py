@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-import setu
-from setu_pipelines.api.runs import connect
+from setu_pipelines.api.removal import end_capture
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import json_option, reason_option
 from setu_pipelines.cli.output import say, show_json
@@ -30,9 +29,7 @@ def remove(workspace: Workspace, /, reason: str, as_json: bool, **given: Any) ->
     Name the pipeline, or give the source, destination, --name and --prefix of the copy.
     """
     pipeline = flags.pipeline_from_arguments(workspace, given)[0]
-    host = setu.Host(checkpoints=workspace.store.checkpoints())
-    with connect(workspace, pipeline) as (source, sink):
-        removed = setu.remove_changes(source, sink, pipeline.options, host)
+    removed = end_capture(workspace, pipeline)
     flags.record_change(workspace, "cdc.remove", pipeline.name, reason)
     if removed:
         say(f"removed {', '.join(removed)}")

@@ -7,11 +7,13 @@ from typing import Any
 
 import click
 
+from setu_pipelines.api import removal
 from setu_pipelines.api.connections import save_connection
 from setu_pipelines.api.pipelines import save_pipeline
 from setu_pipelines.cli import flags
 from setu_pipelines.cli.options import json_option, paged, pairs_option, reason_option
 from setu_pipelines.cli.output import say, show, show_json, show_more, show_table
+from setu_pipelines.cli.removal import agreed_to_remove, removal_options
 from setu_pipelines.cli.runs import show_runs
 from setu_pipelines.documents.definition import read_definition
 from setu_pipelines.store import connections as stored_connections
@@ -102,13 +104,21 @@ def show_pipeline(workspace: Workspace, name: str, version: int | None, as_json:
 
 @pipelines.command("remove")
 @click.argument("name")
+@click.option("--force", is_flag=True, help="Remove it even if its change capture cannot be ended.")
+@removal_options
 @reason_option
 @click.pass_obj
-def remove_pipeline(workspace: Workspace, name: str, reason: str) -> None:
-    """Remove a saved pipeline. Its runs, state and target stay."""
-    stored.remove_pipeline(workspace.database, name)
-    flags.record_change(workspace, "pipeline.remove", name, reason)
-    say(f"removed {name}")
+def remove_pipeline(
+    workspace: Workspace, /, name: str, force: bool, reason: str, **asking: bool
+) -> None:
+    """Remove a saved pipeline, stop its jobs and end its change capture.
+
+    Its runs, watermarks and target stay.
+    """
+    if agreed_to_remove(workspace, "pipeline", name, **asking):
+        lines = removal.remove_pipeline(workspace, name, force=force)
+        flags.record_change(workspace, "pipeline.remove", name, reason)
+        say("\n".join([*lines, f"removed {name}"]))
 
 
 @click.group()
@@ -160,10 +170,12 @@ def list_connections(workspace: Workspace, as_json: bool) -> None:
 
 @connections.command("remove")
 @click.argument("name")
+@removal_options
 @reason_option
 @click.pass_obj
-def remove_connection(workspace: Workspace, name: str, reason: str) -> None:
-    """Remove a saved connection."""
-    stored_connections.remove_connection(workspace.database, name)
-    flags.record_change(workspace, "connection.remove", name, reason)
-    say(f"removed {name}")
+def remove_connection(workspace: Workspace, /, name: str, reason: str, **asking: bool) -> None:
+    """Remove a saved connection, and name the pipelines that use it."""
+    if agreed_to_remove(workspace, "connection", name, **asking):
+        removal.remove_connection(workspace, name)
+        flags.record_change(workspace, "connection.remove", name, reason)
+        say(f"removed {name}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import setu
 from setu_pipelines.documents.definition import Definition, Where
@@ -25,3 +26,5 @@ class BuildContext:
     """From each extension, the problems that it finds."""
     connection: Callable[[str, bool], Definition | None]
     """The saved connection of that name. If it is required, raises in place of giving None."""
+    unseal: Callable[[str], Any]
+    """Decrypts with the store's key."""

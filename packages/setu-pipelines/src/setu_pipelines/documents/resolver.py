@@ -58,6 +58,8 @@ class Resolver:
         self.secret_names: set[str] = set()
         self.connections: dict[Where, str] = {}
         """Where a saved connection is used, and its name."""
+        self.for_other_side: set[str] = set()
+        """The options of a saved connection that were left out, as only its other role has them."""
         self.new_files = False
         """Whether the document's source is a drop folder, whose `kind` is that of its files."""
 
@@ -213,8 +215,20 @@ class Resolver:
                 spec = self.context.registry.spec(side, resolved["kind"]) if resolved else None
         except setu.ConfigError as error:
             self.problems += [(where, problem) for problem in with_install_hint(error)]
+        if spec and given and not self._follows_names:
+            self.for_other_side = given.keys() & self._other_sides_options(spec)
+            given = {key: each for key, each in given.items() if key not in self.for_other_side}
         options = self.options(given, where, spec.json_schema() if spec and given else None)
         return resolved | options if spec and not self.incomplete(where) else None
+
+    def _other_sides_options(self, spec: setu.PluginSpec) -> set[str]:
+        try:
+            other = self.context.registry.spec(
+                "sink" if spec.role == "source" else "source", spec.kind
+            )
+        except setu.ConfigError:
+            return set()
+        return other.config.model_fields.keys() - spec.config.model_fields.keys()
 
     def _located(
         self, side: Side, head: dict[str, str], options: Mapping[str, Any], where: Where

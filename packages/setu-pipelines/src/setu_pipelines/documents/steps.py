@@ -14,6 +14,9 @@ from setu_pipelines.documents.model import Document, StreamSettings
 from setu_pipelines.documents.plugin_errors import option_problems
 from setu_pipelines.documents.resolver import Resolver
 
+SEALED = "sealed:"
+"""Starts the value of a step's option that the server has encrypted."""
+
 
 @dataclass(frozen=True)
 class PlacedStep:
@@ -79,14 +82,29 @@ def written_steps(resolver: Resolver, written: Sequence[Any], owner: Where) -> l
             if not isinstance(options, Mapping | None):
                 names = ", ".join(schema.get("properties", ()))
                 raise setu.ConfigError(f"give a mapping of options ({names})")
+            secrets = _unsealed(resolver, kind, options or {})
         except setu.ConfigError as error:
             resolver.problems += option_problems(error, where)
             steps.append(PlacedStep(where, each, None))
         else:
-            steps.append(
-                _step(resolver, kind, resolver.options(options or {}, where, schema), where)
-            )
+            plain = {key: value for key, value in (options or {}).items() if key not in secrets}
+            resolved = resolver.options(plain, where, schema) | secrets
+            steps.append(_step(resolver, kind, resolved, where))
     return steps
+
+
+def _unsealed(resolver: Resolver, kind: str, options: Mapping[str, Any]) -> dict[str, str]:
+    """A secret opens only as the option that it was typed into, so no other can show it."""
+    found = {}
+    for key, value in options.items():
+        if isinstance(value, str) and value.startswith(f"{SEALED}gAAAA"):
+            match resolver.context.unseal(value.removeprefix(SEALED)):
+                case {"step": owner, "secret": str(secret)} if owner == [kind, key]:
+                    resolver.context.secrets.add(secret)
+                    found[key] = secret
+                case _:
+                    raise setu.ConfigError(f"{key} holds another option's secret; type its own")
+    return found
 
 
 def last_steps(resolver: Resolver, document: Document) -> list[PlacedStep]:

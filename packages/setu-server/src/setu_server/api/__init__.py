@@ -13,12 +13,14 @@ from setu_server.api import (
     alerts,
     catalog,
     connections,
+    edits,
     migrations,
     notifiers,
     overview,
     pipelines,
     previews,
     rejects,
+    removals,
     replicas,
     runs,
     schedules,
@@ -56,6 +58,7 @@ def create_api(workspace: Workspace) -> FastAPI:
         *(catalog, connections, overview, pipelines, previews, runs, rejects, verifications),
         *(schedules, alerts, administration),
         *(uploads, replicas, migrations, watermarks, notifiers),
+        *(edits, removals),
     ):
         api.include_router(each.router)
     app.include_router(api)

@@ -27,6 +27,7 @@ class Plugin(BaseModel):
     category: str
     distribution: str
     location: str | None = Field(default=None, description="The option that takes the URL or path.")
+    schemes: list[str] = []
     modes: list[str] = []
     policies: list[str] = []
     datasets: bool = False

@@ -9,11 +9,12 @@ from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
 import setu
+from setu_pipelines import host
 from setu_pipelines.host import Side, check_connection, describe_streams, probe_connection
 from setu_pipelines.store import Page, connections
 from setu_server.access import credentials
 from setu_server.access.allowlists import files_folder
-from setu_server.api.dependencies import Admin, Body, Caller, Operator, Paging, Viewer
+from setu_server.api.dependencies import Admin, Body, Browsing, Caller, Operator, Paging, Viewer
 from setu_server.api.errors import refused_as
 from setu_server.governance.policies.clearances import list_clearances, set_clearance
 from setu_server.governance.settings import Level
@@ -40,7 +41,11 @@ class ConnectionEdit(Body):
 
 class TestRequest(Body):
     connection: str | dict[str, Any] = Field(description="A saved name, URL, path or mapping.")
-    side: Side | None = Field(default=None, description="By default a source, if it can be one.")
+    side: Side | None = Field(
+        default=None,
+        description="By default a source. A saved file or folder that no pipeline reads may "
+        "also pass as a destination, since it need not exist yet.",
+    )
     replaces: str | None = Field(
         default=None, description="The saved connection whose secrets to keep."
     )
@@ -83,10 +88,10 @@ class Stream(BaseModel):
 
 
 @router.get("/connections")
-def list_connections(caller: Viewer, paging: Paging) -> Page[Connection]:
-    page = paging.of(connections.list_connections(caller.database), lambda each: each.name)
+def list_connections(caller: Viewer, paging: Browsing) -> Page[Connection]:
     levels = list_clearances(caller.database)
-    return Page([_shown(caller, each, levels) for each in page.items], page.next)
+    shown = (_shown(caller, each, levels) for each in connections.list_connections(caller.database))
+    return paging.of(shown, lambda each: each.name)
 
 
 @router.get("/connections/{name}")
@@ -112,7 +117,7 @@ def save_connection(caller: Admin, name: str, edit: ConnectionEdit) -> Connectio
 @router.delete("/connections/{name}", status_code=204)
 def remove_connection(caller: Admin, name: str) -> None:
     with refused_as(404):
-        connections.remove_connection(caller.database, name)
+        host.remove_connection(caller.workspace, name)
     caller.record("connection.remove", name)
 
 
@@ -126,7 +131,14 @@ def test_connection(caller: Operator, test: TestRequest) -> TestReply:
             raise HTTPException(403, "only an admin may try a saved secret with other options")
         given, folder = credentials.with_kept_secrets(workspace, test.replaces, given)
         check_connection(workspace, given, folder, test.side)
-    return TestReply(**probe_connection(workspace, given, test.side, folder))
+        given = host.own_options(workspace, given, test.side, folder) if test.side else given
+    try:
+        return TestReply(**probe_connection(workspace, given, test.side, folder))
+    except setu.SetuError:
+        if test.side is None and _may_be_new_destination(caller, given):
+            with suppress(setu.SetuError):
+                return TestReply(**probe_connection(workspace, given, "sink", folder))
+        raise
 
 
 @router.post("/discover")
@@ -137,6 +149,18 @@ def discover_streams(caller: Operator, paging: Paging, wanted: DiscoverRequest) 
         caller.workspace, wanted.connection, wanted.streams, wanted.query, folder
     )
     return paging.of((Stream(**each) for each in found), lambda each: each.stream)
+
+
+def _may_be_new_destination(caller: Caller, given: str | dict[str, Any]) -> bool:
+    name = str(given.get("connection")) if isinstance(given, dict) else given
+    if not connections.find_connection(caller.database, name):
+        return False
+    with suppress(setu.ConfigError):
+        kind = host.resolve_connection(caller.workspace, "sink", {"connection": name})["kind"]
+        users = host.dependents(caller.workspace, "connection", name)
+        on_disk = getattr(caller.workspace.registry.spec("sink", kind), "location", "") == "path"
+        return on_disk and all(each.how != host.READS for each in users)
+    return False
 
 
 def _shown(caller: Caller, saved: connections.Connection, levels: dict[str, str]) -> Connection:

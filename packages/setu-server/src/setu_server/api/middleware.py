@@ -6,6 +6,7 @@ import json
 import time
 from collections import deque
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
@@ -87,7 +88,7 @@ class SecurityMiddleware:
             answer: Response = reply(error.status_code, error.detail, headers=error.headers)
             is_page = "text/html" in request.headers.get("accept", "") and path[:5] != "/api/"
             if error.status_code == 401 and is_page:
-                answer = RedirectResponse("/signin", 303)
+                answer = RedirectResponse(_sign_in_address(request), 303)
             return await answer(scope, receive, with_headers)
         return await self._app(scope, receive, with_headers)
 
@@ -105,6 +106,15 @@ class SecurityMiddleware:
             "give a valid token, as `Authorization: Bearer TOKEN`; `setu tokens add` makes one"
         )
         raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+
+
+def _sign_in_address(request: HTTPConnection) -> str:
+    """With the page that was asked for, to go on to."""
+    query = request.scope["query_string"].decode("latin-1")
+    asked = quote(request.scope["path"]) + f"?{query}" * bool(query)
+    if asked == "/" or request.scope["method"] != "GET":
+        return "/signin"
+    return f"/signin?{urlencode({'next': asked})}"
 
 
 def _address(request: HTTPConnection) -> str:

@@ -26,6 +26,7 @@ from setu_server.api.dependencies import (
 )
 from setu_server.api.errors import refused_as
 from setu_server.api.redaction import visible_trials
+from setu_server.editing.step_secrets import with_sealed_secrets
 from setu_server.governance.health.verdict import Health, State, health_of
 from setu_server.governance.rollouts import versions as rollouts
 from setu_server.store.tables import schedules
@@ -110,8 +111,12 @@ def save_pipeline(caller: Operator, name: str, edit: Edit) -> PipelineDetail:
     """If someone else has saved it since version `base`, the status is 409."""
     _may_change(caller, name)
     definition = documents.draft_definition(caller, edit.text, name)
+    pipeline = build(caller.workspace, definition)
     if not caller.token.has("admin"):
-        caller.permitted(build(caller.workspace, definition))
+        caller.permitted(pipeline)
+    if definition.limited and pipeline.literal_secrets:
+        sealed = with_sealed_secrets(caller.workspace, pipeline)
+        definition = documents.draft_definition(caller, sealed, name)
     _, version, is_new = host.save_pipeline(
         caller.workspace, definition, name, edit.base, caller.token.name
     )
@@ -121,16 +126,20 @@ def save_pipeline(caller: Operator, name: str, edit: Edit) -> PipelineDetail:
 
 
 @router.delete("/{name}", status_code=204)
-def remove_pipeline(caller: Operator, name: str) -> None:
-    """Its runs, and the rows that it wrote, stay."""
+def remove_pipeline(caller: Operator, name: str, force: bool = False) -> None:
+    """Its jobs stop and its change capture ends. Its runs, and the rows that it wrote, stay.
+
+    If the capture cannot be ended, the status is 424 and it stays, unless `force` is given.
+    """
     _may_change(caller, name)
     with refused_as(404):
-        pipelines.remove_pipeline(caller.database, name)
-    caller.record("pipeline.remove", name)
+        pipelines.get_version(caller.database, name)
+    lines = host.remove_pipeline(caller.workspace, name, force=force)
+    caller.record("pipeline.remove", name, "", **({"capture": lines} if lines else {}))
 
 
 @router.get("/{name}/versions")
-def list_versions(caller: Viewer, paging: Paging, name: str) -> Page[pipelines.Version]:
+def list_versions(caller: Viewer, paging: Browsing, name: str) -> Page[pipelines.Version]:
     """Newest first."""
     with refused_as(404):
         pipelines.get_version(caller.database, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from html import escape
 from importlib.resources import files
 from urllib.parse import parse_qs
@@ -11,14 +12,18 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from setu_server.access.tokens import SESSION, close_session, open_session
+from setu_server.access.tokens import SESSION, close_session, identify, open_session
 from setu_server.api.middleware import COOKIE
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/signin")
-def page() -> Response:
+def page(request: Request) -> Response:
+    """One who has signed in meanwhile, in another tab, goes straight on."""
+    session, database = request.cookies.get(COOKIE), request.app.state.workspace.database
+    if "next" in request.query_params and session and identify(database, session):
+        return RedirectResponse(_next(request), 303)
     return _page("", 200)
 
 
@@ -34,7 +39,7 @@ async def sign_in(request: Request) -> Response:
     if session is None:
         state.attempts.fail(request)
         return _page("That token is not valid or has been revoked, or the link is used up.", 401)
-    answer = RedirectResponse("/", 303)
+    answer = RedirectResponse(_next(request), 303)
     secure = request.url.scheme == "https"
     answer.set_cookie(COOKIE, session, int(SESSION.total_seconds()), httponly=True, secure=secure)
     return answer
@@ -46,6 +51,12 @@ def sign_out(request: Request) -> Response:
     answer = RedirectResponse("/signin", 303)
     answer.delete_cookie(COOKIE)
     return answer
+
+
+def _next(request: Request) -> str:
+    """Only a page of this server, so that a link cannot lead through the sign-in to another."""
+    asked = request.query_params.get("next", "")
+    return asked if re.fullmatch(r"/(?!/)[!-\[\]-~]*", asked) else "/"
 
 
 def _page(error: str, status: int) -> Response:

@@ -9,9 +9,11 @@ import click
 
 from setu_pipelines import Workspace
 from setu_pipelines.cli import (
+    agreed_to_remove,
     json_option,
     paged,
     reason_option,
+    removal_options,
     say,
     show_json,
     show_more,
@@ -131,8 +133,10 @@ def test_notifier(workspace: Workspace, name: str) -> None:
 
 @notifiers.command("remove")
 @click.argument("name")
+@removal_options
 @click.pass_obj
-def remove_notifier(workspace: Workspace, name: str) -> None:
-    """Remove a notifier."""
-    delivery.remove_notifier(workspace.database, name, Actor.local())
-    say(f"removed {name}")
+def remove_notifier(workspace: Workspace, /, name: str, **asking: bool) -> None:
+    """Remove a notifier, and name the pipelines that send their alerts to it."""
+    if agreed_to_remove(workspace, "notifier", name, **asking):
+        delivery.remove_notifier(workspace.database, name, Actor.local())
+        say(f"removed {name}")

@@ -9,9 +9,11 @@ import click
 
 from setu_pipelines import Workspace
 from setu_pipelines.cli import (
+    agreed_to_remove,
     json_option,
     paged,
     reason_option,
+    removal_options,
     say,
     show,
     show_json,
@@ -105,11 +107,13 @@ def list_agents(workspace: Workspace, as_json: bool) -> None:
 @agents.command()
 @click.argument("name")
 @reason_option
+@removal_options
 @click.pass_obj
-def revoke(workspace: Workspace, name: str, reason: str) -> None:
+def revoke(workspace: Workspace, /, name: str, reason: str, **asking: bool) -> None:
     """End an agent's token. The agent stops at its next call."""
-    agent_tokens.revoke_agent(workspace.database, name, Actor.local(), reason)
-    say(f"revoked {name}")
+    if agreed_to_remove(workspace, "agent", name, **asking):
+        agent_tokens.revoke_agent(workspace.database, name, Actor.local(), reason)
+        say(f"revoked {name}")
 
 
 @click.command()
