@@ -22,6 +22,7 @@ def add_connection(page, name, url):
     press(page, "Add connection")
     page.get_by_role("button", name="PostgreSQL").click()
     page.get_by_label("Name *").fill(name)
+    press(page, "Paste a URL instead")
     page.get_by_label("URL *").fill(url)
     page.get_by_text("Write to it" if name == "warehouse" else "Read from it").click()
     page.get_by_label("Checkpoints" if name == "warehouse" else "Part rows").wait_for()
@@ -135,7 +136,7 @@ def test_the_document_completes_shows_errors_and_keeps_an_edit_through_a_conflic
 
     assert page.request.put("/api/pipelines/doc", data={"text": text + "#", "base": 1}).ok
     page.keyboard.press("Control+s")
-    press(page, "Save mine over version 2")
+    press(page, "Save both edits")
     page.wait_for_url("**/pipelines/doc")
     assert "limit: 0" in page.request.get("/api/pipelines/doc").json()["text"]
 

@@ -52,9 +52,9 @@ def mount_console(app: FastAPI) -> None:
     for each in _PAGES:
         each.register(app)
     nicegui.app.add_static_files("/static", _STATIC, max_cache_age=0)
-    for sheet in "console", "panels":
+    for sheet in "console", "panels", "builder":
         ui.add_head_html(f'<link rel="stylesheet" href="/static/{sheet}.css">', shared=True)
-    for script in "keys", "times", "uploads":
+    for script in "drafts", "keys", "times", "uploads":
         ui.add_head_html(f'<script type="module" src="/static/{script}.js"></script>', shared=True)
     ui.run_with(
         app,

@@ -64,6 +64,8 @@ class ApiClient:
         if answer.is_success:
             return found
         error: Json = found["error"] if found else {"message": "no such page", "problems": []}
+        if answer.status_code == 401:
+            error["message"] = "your sign-in has ended; sign in again"
         raise ApiError(answer.status_code, error["message"], error["problems"])
 
     async def get(self, path: str, /, **query: Any) -> Any:

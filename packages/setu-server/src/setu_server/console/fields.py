@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -19,6 +19,13 @@ Where = Sequence[str | int]
 _LOOK = "outlined dense stack-label hide-bottom-space no-error-icon"
 # What was typed into a list counts when the focus leaves, even without Enter.
 _TYPED = "e => e.target.value && !e.relatedTarget?.closest('.q-menu') && emit(e.target.value)"
+# Unless the arrows have chosen an option, Enter is not left to Quasar, which would take the text.
+_ENTERED = """e => {
+    if (!e.target.value || e.target.getAttribute("aria-activedescendant")) return;
+    e.stopPropagation();
+    e.preventDefault();
+    emit([e.target.value, e.shiftKey]);
+}"""
 
 
 class Field(Protocol):
@@ -35,6 +42,8 @@ class Context:
     """The schema that holds `$defs`."""
     connections: Sequence[str] = ()
     columns: Sequence[str] = ()
+    changed: Callable[[], object] = lambda: None
+    """Called when any value in the form is changed."""
 
     def forms(self, schema: Any) -> Iterator[Json]:
         """The alternatives but null and `${NAME}`, each with the marks around it."""
@@ -63,7 +72,7 @@ def styled(control: Any, hint: str = "") -> Any:
 def choice(
     label: str, options: Sequence[Any], value: Any, *, free: bool = False, many: bool = False
 ) -> ui.select:
-    """With `free`, any text may be typed too."""
+    """With `free`, typing searches. Text with no match, or Shift+Enter, is taken as typed."""
     known = list(dict.fromkeys([*options, *(value or [] if many else [value])]))
     with box() as around:
         made = ui.select(
@@ -76,14 +85,27 @@ def choice(
             new_value_mode="add-unique" if free else None,
         )
 
-    def keep(typed: str) -> None:
+    def take(typed: str, literally: bool = False) -> None:
+        if not literally and typed not in made.options:
+            typed = _best_match(typed, [each for each in options if isinstance(each, str)])
         made.set_options(list(dict.fromkeys([*made.options, typed])))
         made.value = list(dict.fromkeys([*made.value, typed])) if many else typed
+        made.run_method("updateInputValue", "" if many else typed, True)
+        made.run_method("hidePopup")
 
     if free:
-        around.on("focusout", lambda event: keep(str(event.args)), js_handler=_TYPED)
-    styled(made).props("options-dense input-debounce=0" + " use-chips" * many)
+        around.on("focusout", lambda event: take(str(event.args)), js_handler=_TYPED)
+        around.on("keydown.enter.capture", lambda event: take(*event.args), js_handler=_ENTERED)
+        if many:  # or the search that found one would add another on leaving
+            made.on_value_change(lambda: made.run_method("updateInputValue", "", True))
+    styled(made).props("options-dense input-debounce=0 behavior=menu" + " use-chips" * many)
     return made
+
+
+def _best_match(typed: str, options: Sequence[str]) -> str:
+    """The option that it spells but for case, or else the first that the list shows for it."""
+    found = [each for each in options if typed.casefold() in each.casefold()]
+    return min(found, key=lambda each: len(each) != len(typed), default=typed)
 
 
 class ValueField:
@@ -105,12 +127,15 @@ class ValueField:
         self.control: Any
         if self._many:
             words = [value] if isinstance(value, str) else list(map(_as_text, value or []))
-            names = context.columns if self._types == {"string"} else []
+            names = forms[0].get("examples", context.columns if self._types == {"string"} else [])
             self.control = choice(label, choices or names, words, free=not choices, many=True)
         elif marked("x-setu-connection"):
             self.control = choice(label, context.connections, _as_text(value) or None, free=True)
         elif choices or self._types == {"boolean"}:
             self.control = choice(label, choices or ["true", "false"], _as_text(value) or None)
+        elif forms[0].get("examples") and not marked("x-setu-secret"):
+            examples = list(map(_as_text, forms[0]["examples"]))
+            self.control = choice(label, examples, _as_text(value) or None, free=True)
         elif marked("x-setu-secret"):
             self.control = ui.input(
                 label, value=_as_text(value), password=True, password_toggle_button=True
@@ -126,6 +151,7 @@ class ValueField:
             off = default is False and self._types != {"boolean"}
             hint = f"{hint} Default: {'off' if off else _as_text(default)}".strip()
         styled(self.control, hint).props("spellcheck=false")
+        self.control.on_value_change(lambda: self.mark((), None)).on_value_change(context.changed)
 
     def read(self) -> Any:
         typed = self.control.value

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from nicegui import ui
 
+from setu_server.console.address import AddressField
 from setu_server.console.client import ApiError, Json
 from setu_server.console.fields import Context, Field, FieldGroup, ValueField, Where, choice, styled
 from setu_server.console.widgets import box, button, dialog, dialog_buttons, icon_button, note, text
@@ -21,6 +24,8 @@ _CAPITALS = re.compile(r"(?i)\b(url|json|id|mib|api|sql)\b")
 
 def field(label: str, schema: Any, value: Any, context: Context, hint: str = "") -> Field:
     forms = list(context.forms(schema)) or [{}]
+    if schemes := forms[0].get("x-setu-address"):
+        return AddressField(forms[0], schemes, value, context)
     if not any(form.get("x-setu-connection") for form in forms):
         if "discriminator" in forms[0]:
             return _UnionField(label, forms, value, context, hint)
@@ -37,6 +42,10 @@ def field(label: str, schema: Any, value: Any, context: Context, hint: str = "")
     return ValueField(label, forms, value, context, hint)
 
 
+class _RepeatedKeyError(ApiError):
+    """Its field has marked itself."""
+
+
 class _ObjectField(FieldGroup):
     """An object with named options. In a long one, those not in use are folded away."""
 
@@ -49,14 +58,16 @@ class _ObjectField(FieldGroup):
         self.fields: dict[str, Field] = {}
         required = form.get("required", [])
         names = sorted(members, key=lambda name: name not in required)
-        upfront = [name for name in names if name in required or name in given]
+        asked = [name for name in form.get("x-setu-upfront", ()) if name in members]
+        upfront = asked + [n for n in names if n not in asked and (n in required or n in given)]
         upfront = names if len(names) <= _UNFOLDED else upfront or names[:3]
+        self._order = list(given)
         self._folded = [name for name in names if name not in upfront]
 
         def draw(name: str) -> None:
             title = _CAPITALS.sub(lambda word: word[0].upper(), name.replace("_", " ").capitalize())
             about = " ".join(members[name].get("description", "").replace("`", "").split())
-            title += " *" * (name in required)
+            title = "" if members[name].get("x-setu-bare") else title + " *" * (name in required)
             self.fields[name] = field(title, members[name], given.get(name), context, about)
 
         with self.place.classes(remove="close" * (not label)):
@@ -71,9 +82,8 @@ class _ObjectField(FieldGroup):
 
     def read(self) -> Any:
         values = {name: each.read() for name, each in self.fields.items()}
-        return {
-            name: each for name, each in values.items() if each is not None
-        } | self._others or None
+        values = {name: each for name, each in values.items() if each is not None} | self._others
+        return {name: values[name] for name in (*self._order, *values) if name in values} or None
 
     def mark(self, where: Where, message: str | None) -> bool:
         if message is None:
@@ -93,36 +103,58 @@ class _RepeatedField(FieldGroup):
         super().__init__(label, hint)
         self._keyed, self._context = form.get("type") == "object", context
         self._schema = form.get("additionalProperties" if self._keyed else "items")
-        self._rows: list[tuple[ui.input, Field]] = []
+        self._names, self._rows = form.get("propertyNames", {}), list[tuple[Any, Field]]()
+        self.group.classes("bare" * (not label))
         given = value.items() if isinstance(value, Mapping) else [("", v) for v in value or []]
         for key, item in given or [("", None)] * label.endswith("*"):
             self._add(key, item)
         with self.group, box():
             add = button("Add", partial(self._add, "", None), "add", "quiet")
-            add.props["aria-label"] = f"Add to {label.rstrip(' *')}"
+            add.props["aria-label"] = f"Add to {label.rstrip(' *')}" if label else "Add"
 
     def _add(self, key: str, value: Any) -> None:
-        def remove() -> None:
+        def changed() -> object:
+            self.mark((), None)
+            return self._context.changed()
+
+        def remove() -> object:
             self._rows.remove(entry)
             row.delete()
+            return changed()
 
-        with self.place, box("line top") as row:
-            name = styled(ui.input("Name", value=key, autocomplete=list(self._context.columns)))
-            name.style("width: 32%").set_visibility(self._keyed)
+        schema = self._schema if isinstance(self._schema, Mapping) else {}
+        title = self._names.get("title", "Name")
+        with self.place, box("line top entry") as row:
+            with box("name").set_visibility(self._keyed):
+                if examples := self._names.get("examples"):
+                    name: Any = choice(title, examples, key or None, free=True)
+                else:
+                    name = styled(ui.input(title, value=key, autocomplete=[*self._context.columns]))
+            name.on_value_change(changed)
             with box("grow"):
-                entry = name, field("Value", self._schema, value, self._context)
+                is_group = "properties" in schema and not self._keyed
+                label = "" if is_group else schema.get("title", "Value") if self._names else "Value"
+                entry = name, field(label, self._schema, value, self._context)
             icon_button("close", "Remove", remove)
         self._rows.append(entry)
 
     def read(self) -> Any:
-        pairs = [(name.value, each.read()) for name, each in self._rows]
+        pairs = [(name.value or "", each.read()) for name, each in self._rows]
         if self._keyed:
+            keys = [key for key, _ in pairs]
+            for index, key in enumerate(keys):
+                if key and key in keys[:index]:
+                    self._rows[index][0].error = "It is already above"
+                    raise _RepeatedKeyError(
+                        422, f"{key} is given twice, and can have only one value"
+                    )
             return {key: value for key, value in pairs if key or value is not None} or None
         return [value for _, value in pairs if value is not None] or None
 
     def mark(self, where: Where, message: str | None) -> bool:
         for index, (name, each) in enumerate(self._rows):
             if message is None:
+                name.error = None
                 each.mark((), None)
             elif where and where[0] == (name.value if self._keyed else index):
                 return each.mark(where[1:], message)
@@ -190,11 +222,20 @@ class _UnionField(FieldGroup):
 
 class Form:
     def __init__(self, schema: Json, value: Any = None, context: Context | None = None) -> None:
-        self._members = _ObjectField("", schema, value, context or Context(schema))
-        self._members.group.classes("bare")
+        context = context or Context(schema)
+
+        def changed() -> object:
+            self._outcome.clear()
+            self._members.complain(None)
+            return context.changed()
+
         self._outcome = box("stack")
+        self._members = _ObjectField("", schema, value, replace(context, changed=changed))
+        self._members.group.classes("bare")
+        self._outcome.move()
 
     def read(self) -> Json:
+        """Raises `ApiError` if that would lose a value that was typed."""
         return self._members.read() or {}
 
     def tell(self, message: object = "", tone: str = "good") -> None:
@@ -207,6 +248,11 @@ class Form:
 
     def refuse(self, refusal: ApiError, fallback: str | None = None) -> None:
         """A problem with no field of its own goes beside `fallback`, or else under the form."""
+        if isinstance(refusal, _RepeatedKeyError):
+            with self._outcome.clear():
+                note(refusal)
+            ui.run_javascript(_REVEAL)
+            return
         fields, left = self._members.fields, []
         placed: dict[tuple[Any, ...], list[str]] = {}
         for problem in refusal.problems or [{"where": [], "message": str(refusal)}]:
@@ -231,18 +277,39 @@ def form_dialog(
     submit: Callable[[Json], Awaitable[Any]],
     value: Any = None,
     context: Context | None = None,
+    outlook: Callable[[Json], Awaitable[Callable[[], object] | None]] | None = None,
 ) -> None:
-    """A dialog that stays open, as typed, for as long as `submit` raises an `ApiError`."""
+    """A dialog that stays open, as typed, for as long as `submit` raises an `ApiError`.
+
+    `outlook` hears of the values as they change, and gives what draws their effect, if anything.
+    """
 
     async def send() -> None:
         try:
             await submit(form.read())
         except ApiError as refusal:
+            if refusal.status == 401:
+                raise
             form.refuse(refusal)
         else:
             opened.close()
 
+    async def look() -> None:
+        draw = None
+        with suppress(ApiError):
+            values = form.read()
+            draw = await outlook(values) if outlook else None
+            if effect.is_deleted or form.read() != values:
+                return
+        with effect.clear():
+            if draw:
+                draw()
+
+    context = context or Context(schema)
     with dialog(title, about) as opened:
-        form = Form(schema, value, context)
+        form = Form(schema, value, replace(context, changed=look) if outlook else context)
+        effect = box("stack")
+        if outlook:
+            ui.timer(0, look, once=True)
         with dialog_buttons(opened):
             button(label, send, look="primary submit")

@@ -130,7 +130,7 @@ def with_error_notice(action: Action) -> Callable[[], Awaitable[None]]:
         except ApiError as refusal:
             with client:
                 if refusal.status == 401:
-                    ui.navigate.to("/signin")
+                    ui.run_javascript("signInAgain()")
                 else:
                     ui.notify(
                         sentence(refusal), color="red-9", close_button="Close", timeout=20_000
@@ -234,6 +234,16 @@ def tabs(choices: dict[str, str], current: str, counts: Mapping[str, int] | None
             with ui.link(label, target).props("aria-current=page" * (label == current)):
                 if counts:
                     text(f"{counts[label]:,}", "count", "span")
+
+
+def switches(
+    place: ui.element, labels: Sequence[str], current: str, show: Callable[[str], Any]
+) -> None:
+    """Tabs that change a part of the page."""
+    with place.clear():
+        for label in labels:
+            made = text(label, tag="button").props("aria-current=true" * (label == current))
+            made.on("click", with_error_notice(partial(show, label)))
 
 
 def palette(title: str, plugins: Sequence[Json], choose: Callable[[Json], Any]) -> None:

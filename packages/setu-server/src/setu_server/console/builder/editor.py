@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Callable
 
 from nicegui import ui
 
-from setu_server.console.client import ApiClient, ApiError
+from setu_server.console.builder.draft import Draft
+from setu_server.console.builder.editing import Editing
+from setu_server.console.client import ApiError
 from setu_server.console.widgets import box, note, sentence, text, with_error_notice
 
 _PAUSE = 0.3
 
 
-async def document_editor(
-    api: ApiClient, written: str, name: Callable[[], str | None], changed: Callable[[str], None]
-) -> None:
+async def document_editor(editing: Editing) -> None:
     async def typed() -> None:
-        changed(now := editor.value)
+        editing.typed(now := editor.value)
         await asyncio.sleep(_PAUSE)
         if not editor.is_deleted and editor.value == now:
             await check()
@@ -26,7 +25,7 @@ async def document_editor(
     async def check() -> None:
         now, problems = editor.value, []
         try:
-            await api.post("/validate", text=now, name=name(), offline=True)
+            await editing.api.post("/validate", **editing.request(Draft(now)), offline=True)
         except ApiError as refusal:
             line = re.search(r", line (\d+): ", str(refusal))
             whole = {
@@ -49,7 +48,7 @@ async def document_editor(
                 note("No problems in the document.", "good")
 
     editor = ui.codemirror(
-        written, language="YAML", indent="  ", on_change=with_error_notice(typed)
+        editing.draft.text, language="YAML", indent="  ", on_change=with_error_notice(typed)
     )
     text("Ctrl+Space completes. Esc, then Tab, leaves the editor.", "muted small")
     found = box("stack close")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from functools import partial
 
 from nicegui import ui
@@ -20,20 +19,20 @@ from setu_server.console.pages.replica import replica
 from setu_server.console.pages.runs import RUN_COLUMNS, RUN_SORT, no_runs
 from setu_server.console.pages.schedules import ask_backfill
 from setu_server.console.pages.verifications import ask_verify, results, verify
+from setu_server.console.pages.versions import versions
 from setu_server.console.pages.watermarks import watermarks
+from setu_server.console.removal import ask_removal
 from setu_server.console.tables import Listing
 from setu_server.console.widgets import (
     box,
     button,
     card,
-    confirm,
     empty,
     heading,
     icon_button,
     link_button,
     live,
     note,
-    relative_time,
     tabs,
     text,
     with_error_notice,
@@ -79,7 +78,7 @@ async def _tabs(api: ApiClient, found: Json, *names: str) -> None:
         "Quarantine": lambda api, found: rejected_rows(api, pipeline=found["name"]),
         "Lineage": _lineage,
         "Verify": lambda api, found: results(api, found["name"]),
-        "Versions": _versions,
+        "Versions": versions,
         "Replica": replica,
         "Follow": replica,
         "Migration": migration,
@@ -98,14 +97,13 @@ def _actions(api: ApiClient, found: Json) -> None:
         ui.navigate.to(url_path("runs", started["id"]))
 
     async def remove() -> None:
-        await api.call("DELETE", url_path("pipelines", name))
-        ui.navigate.to("/")
+        path = url_path("pipelines", name)
+        await ask_removal(api, "pipeline", name, path, lambda: ui.navigate.to("/"))
 
     params = found["params"]
     with_options = partial(form_dialog, f"Run {name}", "", _form(RunOptions, params), "Run", start)
     if advised := api.given.get("run"):  # by a failure's remedy
         with_options({advised: True} if advised in ("full_refresh", "restart") else None)
-    warning = "Its schedule stops. Its runs, and the rows that it wrote, stay."
     with icon_button("more_horiz", "More actions"), ui.menu():
         ui.menu_item("Run with options", with_error_notice(with_options))
         ui.menu_item("Verify with options", partial(ask_verify, api, name))
@@ -113,7 +111,7 @@ def _actions(api: ApiClient, found: Json) -> None:
             "Backfill",
             with_error_notice(partial(ask_backfill, api, name, _form(Backfill, params))),
         )
-        ui.menu_item("Remove", partial(confirm, f"Remove {name}?", warning, "Remove", remove))
+        ui.menu_item("Remove", with_error_notice(remove))
     button("Verify", partial(verify, api, name), "verified")
     link_button("Edit", url_path("edit", name), "edit")
     if not found["is_migration"]:  # which starts from its plan
@@ -171,26 +169,3 @@ async def _lineage(api: ApiClient, found: Json) -> None:
     if not streams:
         with card():
             empty("device_hub", "No lineage yet", "Each run records where its columns come from.")
-
-
-async def _versions(api: ApiClient, found: Json) -> None:
-    def draw(versions: list[Json]) -> None:
-        for each, older in zip(versions, [*versions[1:], None], strict=True):
-            with card():
-                with box("line"):
-                    text(f"Version {each['version']}", "grow", "h2")
-                    relative_time(each["saved_at"])
-                    if api.may("operator") and each["version"] != found["version"]:
-                        target = f"{url_path('edit', each['name'])}?version={each['version']}"
-                        link_button("Edit from here", target)
-                lines = each["text"].splitlines()
-                with box("mono", "pre"):
-                    for line in _changes(older["text"].splitlines() if older else lines, lines):
-                        text(line, {"+": "good toned", "-": "bad toned"}.get(line[0], ""))
-
-    await Listing(api, url_path("pipelines", found["name"], "versions"), draw, lambda: None).load()
-
-
-def _changes(old: list[str], new: list[str]) -> list[str]:
-    whole = list(difflib.unified_diff(old, new, n=len(new), lineterm=""))[3:]
-    return whole or [f" {line}" for line in new]

@@ -1,5 +1,5 @@
 // Completion of keys and choices in a pipeline document, from its JSON Schema.
-import { EditorState, StateEffect } from "nicegui-codemirror";
+import { EditorState, EditorView, StateEffect } from "nicegui-codemirror";
 
 const KEY = /^(\s*)(-\s+)?(?:([^\s:#{][^:#]*):(?:\s+|$))?(.*)$/;
 const ITEM = Symbol("an item of a list");
@@ -69,11 +69,14 @@ function complete(root, context) {
 }
 
 export async function attach(id) {
-  const root = await (await fetch("/api/schema")).json();
-  const data = [{ autocomplete: (context) => complete(root, context) }];
   while (!getElement(id)) await new Promise(requestAnimationFrame); // its code loads on first use
   const editor = await getElement(id).editorPromise;
-  editor.dispatch({ effects: StateEffect.appendConfig.of(EditorState.languageData.of(() => data)) });
+  const extend = (extension) => editor.dispatch({ effects: StateEffect.appendConfig.of(extension) });
+  const keep = ({ docChanged, state }) => docChanged && drafts.keep({ text: state.doc.toString() });
+  extend(EditorView.updateListener.of(keep));
+  const root = await (await fetch("/api/schema")).json();
+  const data = [{ autocomplete: (context) => complete(root, context) }];
+  extend(EditorState.languageData.of(() => data));
   editor.contentDOM.setAttribute("aria-label", "Pipeline document");
   const theme = () => getElement(id)?.setTheme(Quasar.Dark.isActive ? "githubDark" : "githubLight");
   new MutationObserver(theme).observe(document.body, { attributeFilter: ["class"] });

@@ -1,11 +1,13 @@
-// "/" goes to the search box, and Ctrl+S presses Save.
+// "/" goes to the search box. Ctrl+S presses Save or, in a dialog, its main button.
 addEventListener("keydown", (event) => {
   const save = event.key === "s" && (event.ctrlKey || event.metaKey);
   const search = event.key === "/" && !event.target.closest("input, textarea, [contenteditable]");
-  const target = (save || search) && document.querySelector(save ? ".save" : ".search input");
-  if (!target) return;
-  event.preventDefault();
-  save ? target.click() : target.focus();
+  if (!save && !search) return;
+  const dialog = [...document.querySelectorAll(".q-dialog")].at(-1);
+  const target = (dialog ?? document).querySelector(save ? ".save, .submit" : ".search input");
+  if (target || (save && dialog)) event.preventDefault();
+  target?.focus(); // a picker takes what was typed into it when the focus leaves
+  if (save) target?.click();
 });
 
 // Enter in a dialog's plain input presses its main button.
