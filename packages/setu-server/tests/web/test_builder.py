@@ -3,9 +3,14 @@
 import re
 import sqlite3
 from datetime import datetime
+from decimal import Decimal
 from urllib.parse import urlsplit
 
+import pyarrow
+import pymongo
+import pymysql
 import pytest
+from deltalake import DeltaTable
 from playwright.sync_api import expect
 
 from setu_server.editing.rewrite import data_of
@@ -308,7 +313,7 @@ def test_the_preview_and_the_plans_notices_are_in_sight_and_a_masks_key_is_saved
         page.get_by_role("group", name="Plan").get_by_text("is appended again")
     ).to_be_in_viewport()
     press(page, "Add step")
-    page.get_by_role("button", name=re.compile("^Mask")).first.click()
+    page.get_by_role("dialog").get_by_role("button", name=re.compile("^Mask")).click()
     form = page.get_by_role("dialog", name="Mask")
     form.get_by_label("Name").fill("email")
     choose(page, "Value", "hash")
@@ -370,3 +375,79 @@ def test_every_connectors_form_has_a_field_for_each_of_its_options(page):
         expect(form.locator(".q-field--error, .note, .reason:visible").first).to_be_visible()
         press(page, "Cancel")
         expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_an_errors_link_leads_to_the_field_or_dialog_of_its_setting(page):
+    put(page, "linked", ENDS + "streams: [orders]\n")
+    visit(page, "/edit/linked?setting=key")
+    expect(field(page, "Key")).to_be_focused()
+    for key, label in ("max_rejects", "Max rejects"), ("allow_empty", "Allow empty"):
+        visit(page, f"/edit/linked?setting={key}")
+        expect(page.get_by_role("dialog").get_by_label(label, exact=True)).to_be_visible()
+
+
+def through_the_pages(page, name, connector, url, stream):
+    """Add the connection beside Source, copy that stream into a SQLite file, and run it."""
+    parts = urlsplit(url)
+    visit(page, f"/new?name={name}&destination={name}.db")
+    press(page, "Other ways to give the source")
+    page.get_by_text("New connection").click()
+    page.get_by_role("button", name=re.compile(f"^{connector}")).click()
+    form = page.get_by_role("dialog", name=connector)
+    given = {"Name *": name, "Host *": parts.hostname, "Port": parts.port, "User": parts.username}
+    given |= {"Password": parts.password, "Database": parts.path[1:], "Parameters": parts.query}
+    for label, value in given.items():
+        form.get_by_label(label, exact=True).fill(str(value or ""))
+    press(page, "Save")
+    expect(form).to_have_count(0)
+    choose(page, "Streams", stream)
+    expect(page.locator(".graph")).to_be_visible()
+
+
+def test_a_mysql_pipeline_through_the_pages(page, home, mysql_url):
+    url = urlsplit(mysql_url)
+    login = {"user": url.username, "password": url.password or "", "database": url.path[1:]}
+    with pymysql.connect(host=url.hostname, port=url.port, autocommit=True, **login) as database:
+        database.cursor().execute("create table items (id int primary key, name text)")
+        database.cursor().execute("insert into items values (1, 'chai'), (2, 'café')")
+    through_the_pages(page, "my", "MySQL", mysql_url, f"{url.path[1:]}.items")
+    save(page, "my")
+    run(page)
+    rows = sqlite3.connect(home / "files" / "my.db").execute("select * from items").fetchall()
+    assert rows == [(1, "chai"), (2, "café")]
+
+
+def test_a_mongodb_pipeline_through_the_pages(page, home, mongodb_url):
+    with pymongo.MongoClient(mongodb_url) as client:
+        order = {"_id": 1, "to": {"city": "Pune"}, "lines": [{"sku": "a"}, {"sku": "b"}]}
+        client.get_default_database().orders.insert_one(order)
+    through_the_pages(page, "mongo", "MongoDB", mongodb_url, "orders")
+    save(page, "mongo")
+    run(page)
+    database = sqlite3.connect(home / "files" / "mongo.db")
+    assert database.execute("select _id from orders").fetchall() == [(1,)]
+
+
+def test_a_file_with_its_options_goes_into_a_lake_through_the_pages(page, home):
+    (home / "files" / "prices.csv").write_text("a title\nid;price\n1;2,50\n")
+    visit(page, "/new?name=prices&source=prices.csv")
+    expect(page.locator(".graph")).to_be_visible()
+    for end, kind, values in (
+        ("source", "CSV", {"Skip rows": "1", "Delimiter": ";"}),
+        ("destination", "Delta", {"Path *": "lake"}),
+    ):
+        press(page, f"Other ways to give the {end}")
+        page.get_by_text("Files or a lake, with options").click()
+        page.get_by_role("button", name=re.compile(f"^{kind}")).click()
+        form = page.get_by_role("dialog", name=kind)
+        if end == "source":
+            form.get_by_text("more options").click()
+            choose(page, "Decimal mark", ",")
+        for label, value in values.items():
+            form.get_by_label(label, exact=True).fill(value)
+        apply(page)
+    expect(field(page, "Destination")).to_have_value("lake (delta)")
+    save(page, "prices")
+    run(page)
+    rows = pyarrow.table(DeltaTable(home / "files" / "lake" / "prices").scan()).to_pylist()
+    assert rows == [{"id": 1, "price": Decimal("2.50")}]

@@ -122,6 +122,9 @@ def test_the_document_completes_shows_errors_and_keeps_an_edit_through_a_conflic
     editor.click()
     page.keyboard.press("Control+End")
     page.keyboard.insert_text("    lim")
+    expect(page.get_by_role("option", name="limit")).to_be_visible()
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("option")).to_have_count(0)
     page.keyboard.press("Control+Space")
     # While the list is asked for again, the earlier one stays in sight and takes no click.
     ready = page.locator(".cm-tooltip-autocomplete:not(.cm-tooltip-autocomplete-disabled)")

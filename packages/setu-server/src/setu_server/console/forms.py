@@ -58,7 +58,7 @@ class _ObjectField(FieldGroup):
         self.fields: dict[str, Field] = {}
         required = form.get("required", [])
         names = sorted(members, key=lambda name: name not in required)
-        asked = [name for name in form.get("x-setu-upfront", ()) if name in members]
+        asked = [name for name in dict.fromkeys(form.get("x-setu-upfront", ())) if name in members]
         upfront = asked + [n for n in names if n not in asked and (n in required or n in given)]
         upfront = names if len(names) <= _UNFOLDED else upfront or names[:3]
         self._order = list(given)

@@ -6,7 +6,13 @@ import re
 
 from setu_pipelines.host import Remedy, reworded
 
-_LABELS = {"to": "Target", "replication": "Change capture", "follow": "Keep following"}
+_LABELS = {
+    "to": "Target",
+    "replication": "Copy: Every change, as a replica",
+    "new_files": "Copy: Each new file, once",
+    "mask": "Masks",
+    "follow": "Keep following",
+}
 _PAGES = {
     "rejects": "the Quarantine page",
     "runs": "the Runs page",

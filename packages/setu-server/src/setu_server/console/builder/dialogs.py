@@ -49,24 +49,27 @@ def _keys_dialog(
     form_dialog(title, "", schema, "Apply", apply, given, context)
 
 
-async def settings(editing: Editing) -> None:
+async def settings(editing: Editing, first: str = "description") -> None:
     root = await editing.api.get("/schema")
     keys = {key: form for key, form in root["properties"].items() if key not in _ELSEWHERE}
     keys["rejects"] = {"x-setu-connection": True, "description": keys["rejects"]["description"]}
     with suppress(ApiError):
         notifiers = [each["name"] for each in await editing.api.every("/notifiers")]
         root["$defs"]["Alerts"]["properties"]["notify"]["examples"] = notifiers
-    schema = {"properties": keys, "x-setu-upfront": ["description", "tags", "alerts"]}
+    schema = {"properties": keys, "x-setu-upfront": [first, "description", "tags", "alerts"]}
     _keys_dialog(editing, "Settings", schema, (), Context(root, [*editing.connections]))
 
 
-async def stream_settings(editing: Editing, place: Place, known: Json) -> None:
+async def stream_settings(editing: Editing, place: Place, known: Json, first: str = "mode") -> None:
     root = await editing.api.get("/schema")
     hidden = {"steps", *(() if place == DEFAULTS else _ON_THE_PAGE)}
     keys = {
         k: v for k, v in root["$defs"]["StreamSettings"]["properties"].items() if k not in hidden
     }
-    schema = {"properties": keys, "x-setu-upfront": ["mode", "where", "select", "names", "nested"]}
+    schema = {
+        "properties": keys,
+        "x-setu-upfront": [first, "mode", "where", "select", "names", "nested"],
+    }
     title = "Defaults for every stream" if place == DEFAULTS else f"Settings of {place[1]}"
     columns = [each["name"] for each in known.get("columns", ())]
     _keys_dialog(editing, title, schema, place, Context(root, columns=columns))

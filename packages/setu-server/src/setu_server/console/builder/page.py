@@ -37,6 +37,13 @@ _WAYS: dict[str, tuple[Json, str]] = {
     ),
     "Each new file, once": ({"new_files": True}, "The source is a folder that files arrive in."),
 }
+_FIELDS = {
+    **{
+        key: key.capitalize()
+        for key in ("source", "destination", "streams", "mode", "cursor", "key")
+    },
+    "to": "Target", "replication": "Copy", "new_files": "Copy",
+}
 _ALARMS = {
     "offline": "There is no connection. Leave this page open, and your edit is kept.",
     "signed-out": "Your sign-in has ended. Leave this page open, and your edit goes on once you ",
@@ -89,7 +96,16 @@ class _Builder:
                     ui.link("sign in again", "/signin", new_tab=True)
         await editing.open()
         self._tabs, self._place = box("tabs"), box("stack")
-        ui.timer(0, with_error_notice(editing.redraw), once=True)
+        ui.timer(0, with_error_notice(self._begin), once=True)
+
+    async def _begin(self) -> None:
+        """An error elsewhere may have sent the user here for one `setting`."""
+        await self._show("Builder")
+        key = self._editing.api.given.get("setting", "")
+        if label := _FIELDS.get(key):
+            ui.run_javascript(f"document.querySelector('.workbench [aria-label={label}]')?.focus()")
+        elif key:
+            await self._selection.open_setting(key)
 
     async def _save(self, *, follow: bool = False) -> None:
         await save(self._editing, self._name, follow=follow)

@@ -10,7 +10,7 @@ from nicegui import ui
 
 from setu_pipelines.cli import counted
 from setu_server.console.builder import dialogs
-from setu_server.console.builder.draft import DEFAULTS
+from setu_server.console.builder.draft import DEFAULTS, Place
 from setu_server.console.builder.editing import Editing
 from setu_server.console.builder.steps import StepsPanel
 from setu_server.console.builder.streams import stream_settings
@@ -72,6 +72,23 @@ class Selection:
             self._controls()
         await self._show_stream(self._shown)
 
+    async def open_setting(self, key: str) -> None:
+        """The dialog that has this key of the document."""
+        editing, root = self._editing, await self._editing.api.get("/schema")
+        if key in ("subset", "mask"):
+            await (dialogs.subset if key == "subset" else dialogs.masks)(editing, self._found)
+        elif key in root["$defs"]["StreamSettings"]["properties"]:
+            known = self._sample(self._shown, []) if self._shown else {}
+            await dialogs.stream_settings(editing, self._place, known, key)
+        elif key == "schedule":
+            await dialogs.schedule(editing)
+        elif key in root["properties"]:
+            await dialogs.settings(editing, key)
+
+    @property
+    def _place(self) -> Place:
+        return ("streams", self._shown) if self._shown else DEFAULTS
+
     def _controls(self) -> None:
         editing = self._editing
 
@@ -124,8 +141,7 @@ class Selection:
         editing, modes = self._editing, await self._modes()
         chosen = [each for each in editing.draft.streams if not each.startswith("!")]
         self._shown = name if name in chosen else next(iter(chosen), "")
-        place = ("streams", self._shown) if self._shown else DEFAULTS
-        known = self._sample(self._shown or _ALL, chosen)
+        place, known = self._place, self._sample(self._shown or _ALL, chosen)
         with self._stream.clear():
             if editing.draft.awaits_streams:
                 empty("checklist", "Choose what to copy", "Pick streams, or tick All streams.")
