@@ -37,6 +37,10 @@ class Hooks(Protocol):
     def setu_limits(self, workspace: Any) -> Limits:
         """Return the limits for a `Definition` that is `limited`, or a connection that is."""
 
+    @hookspec(firstresult=True)
+    def setu_limits_without(self, workspace: Any, kind: str, name: str) -> Limits | None:
+        """Return the limits as they would be after a removal, if that narrows them."""
+
     @hookspec
     def setu_migrations(self) -> Migrations:
         """Return the revisions that make your tables; they run when `Workspace.database` opens.

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import pluggy
 
@@ -75,6 +75,14 @@ def setu_limits(workspace: Workspace) -> Limits:
     from setu_server.access.allowlists import AllowLists
 
     return AllowLists(workspace.store, workspace.environ)
+
+
+@hookimpl
+def setu_limits_without(workspace: Workspace, kind: str, name: str) -> Limits | None:
+    from setu_server.access.allowlists import AllowLists, Kind
+
+    is_allowance = kind in get_args(Kind)
+    return AllowLists(workspace.store, workspace.environ, (kind, name)) if is_allowance else None
 
 
 @hookimpl

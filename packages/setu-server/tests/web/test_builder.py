@@ -340,6 +340,20 @@ def test_the_schedule_shows_its_coming_runs(page):
     }
 
 
+def test_the_notify_list_offers_the_saved_notifiers(page, link):
+    own = {"url": f"{link.partition('/signin')[0]}/healthz", "default": False}
+    assert page.request.put("/api/notifiers/on-call", data=own).ok
+    edit(page, "told", ENDS)
+    press(page, "Settings")
+    choose(page, "Notify", "on-call")
+    page.keyboard.press("Control+s")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert data_of(save(page, "told"))["alerts"] == {"notify": ["on-call"]}
+    visit(page, "/settings")
+    page.get_by_role("row", name="on-call").get_by_role("button", name="Remove").click()
+    expect(page.get_by_role("dialog")).to_contain_text("told sends its alerts to it.")
+
+
 def test_a_masked_subset_is_chosen_in_the_builder(page, home):
     edit(page, "staging", "source: lite\ndestination: staging.db\n")
     press(page, "Subset")

@@ -5,7 +5,7 @@ import hmac
 import sqlite3
 import threading
 import time
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import psycopg
 import pytest
@@ -91,6 +91,17 @@ def test_removing_a_connection_names_every_use_of_it(admin, setu_):
     assert admin.get("/api/connections/lite").is_success
     assert "writer writes to it." in setu_("connections", "remove", "lite")
     assert admin.get("/api/removals/connection/lite").status_code == 404
+
+
+def test_taking_a_folder_off_the_allow_list_names_those_that_need_it(admin, tmp_path, setu_):
+    (folder := tmp_path / "exports").mkdir()
+    admin.post("/api/allowed", json={"kind": "path", "value": str(folder)}).raise_for_status()
+    connect(admin, "there", kind="sqlite", path=f"{folder}/a.db")
+    save(admin, "inside", "source: people.csv\ndestination: there")
+    save(admin, "outside", COPY)
+    plan = admin.get(f"/api/removals/path/{quote(str(folder), safe='')}").json()
+    assert plan["dependents"] == [{"pipeline": "inside", "how": "could no longer run"}]
+    assert "inside could no longer run." in setu_("allow", "remove", "path", str(folder))
 
 
 @pytest.mark.parametrize("way", ["api", "command"])

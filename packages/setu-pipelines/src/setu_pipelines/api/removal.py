@@ -15,6 +15,7 @@ from setu_pipelines.api.pipelines import build, saved_definition, version_in_for
 from setu_pipelines.api.runs import connect
 from setu_pipelines.documents.definition import Definition
 from setu_pipelines.documents.pipeline import Pipeline, build_pipeline
+from setu_pipelines.limits import Limits
 from setu_pipelines.workspace import Workspace
 
 READS = "reads from it"
@@ -59,13 +60,16 @@ def plan_removal(workspace: Workspace, kind: str, name: str) -> Removal:
 
 
 def dependents(workspace: Workspace, kind: str, name: str) -> list[Dependent]:
-    """The saved pipelines that name it, in their latest version or in the one that runs."""
+    """The saved pipelines that need it, in their latest version or in the one that runs."""
+    limits = workspace.hook.setu_limits_without(workspace=workspace, kind=kind, name=name)
     found: list[Dependent] = []
     for row in workspace.database.rows(stored.tables.pipelines.select().order_by("name")):
         with suppress(setu.ConfigError):
             latest = saved_definition(workspace, row["name"])
             for each in latest, version_in_force(workspace, latest, {}):
-                uses = _uses(workspace, each, kind, name) if name in str(each.data) else ()
+                uses = [*_uses(workspace, each, kind, name)] if name in str(each.data) else []
+                if limits and _is_beyond(workspace, each, limits):
+                    uses.append("could no longer run")
                 found += (Dependent(row["name"], how) for how in uses)
     return list(dict.fromkeys(found))
 
@@ -88,6 +92,14 @@ def _uses(workspace: Workspace, definition: Definition, kind: str, name: str) ->
         yield "uses it in a step"
     if ends and pipeline.options.cdc:
         yield "captures changes, and needs it to free the source's log; remove that pipeline first"
+
+
+def _is_beyond(workspace: Workspace, definition: Definition, limits: Limits) -> bool:
+    """Whether it has a problem within those limits that it does not have now."""
+    context = workspace.build_context(definition.data)
+    now = build_pipeline(context, definition, {})
+    then = build_pipeline(replace(context, limits=lambda: limits), definition, {})
+    return not {*then.problems, *then.unset} <= {*now.problems, *now.unset}
 
 
 def remove_connection(workspace: Workspace, name: str) -> None:

@@ -83,9 +83,11 @@ def disallow(store: Store, kind: Kind, value: str, actor: Actor) -> None:
 class AllowLists:
     """The allow-lists as they are now, for `setu_pipelines.hooks.Limits`."""
 
-    def __init__(self, store: Store, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, store: Store, environ: Mapping[str, str], without: tuple[str, str] | None = None
+    ) -> None:
         self._store, self._environ = store, environ
-        found = list_allowed(store)
+        found = [each for each in list_allowed(store) if (each.kind, each.value) != without]
         self._names = [each.value for each in found if each.kind == "variable"]
         self._programs = {each.value for each in found if each.kind == "program"}
         self._places = [each.value for each in found if each.kind == "path"]

@@ -9,7 +9,16 @@ from typing import Any
 import click
 
 from setu_pipelines import Workspace
-from setu_pipelines.cli import json_option, reason_option, say, show, show_json, show_table
+from setu_pipelines.cli import (
+    agreed_to_remove,
+    json_option,
+    reason_option,
+    removal_options,
+    say,
+    show,
+    show_json,
+    show_table,
+)
 from setu_server.access import allowlists
 from setu_server.access import tokens as stored
 from setu_server.store.audit import Actor
@@ -110,11 +119,13 @@ def list_allowed(workspace: Workspace, as_json: bool) -> None:
 @allow.command("remove")
 @_KIND
 @click.argument("value")
+@removal_options
 @click.pass_obj
-def remove_allowance(workspace: Workspace, kind: Any, value: str) -> None:
-    """Take it off the list. Pipelines that use it fail from their next run."""
-    allowlists.disallow(workspace.store, kind, _whole(kind, value), Actor.local())
-    say(f"removed {value}")
+def remove_allowance(workspace: Workspace, /, kind: Any, value: str, **asking: bool) -> None:
+    """Take it off the list, and name the pipelines that fail without it."""
+    if agreed_to_remove(workspace, kind, _whole(kind, value), **asking):
+        allowlists.disallow(workspace.store, kind, _whole(kind, value), Actor.local())
+        say(f"removed {value}")
 
 
 def _whole(kind: str, value: str) -> str:

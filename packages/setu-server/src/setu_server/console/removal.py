@@ -8,7 +8,7 @@ from collections.abc import Callable
 from nicegui import ui
 
 from setu_pipelines.cli import counted
-from setu_server.console.client import ApiClient, ApiError, url_path
+from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.widgets import box, button, dialog, dialog_buttons, note, text
 
 _STAYS = {"pipeline": "Its runs, and the rows that it wrote, stay."}
@@ -21,13 +21,14 @@ async def ask_removal(
     path: str,
     then: Callable[[], object],
     verb: str = "Remove",
+    query: Json | None = None,
 ) -> None:
     """If the user agrees, DELETE goes to `path`, and `then` is called."""
     plan = await api.get(url_path("removals", kind, name))
 
     async def remove() -> None:
         try:
-            await api.call("DELETE", path, force=force.value or None)
+            await api.call("DELETE", path, **query or {}, force=force.value or None)
         except ApiError as refusal:
             if refusal.status == 401:
                 raise

@@ -53,9 +53,8 @@ async def settings(editing: Editing, first: str = "description") -> None:
     root = await editing.api.get("/schema")
     keys = {key: form for key, form in root["properties"].items() if key not in _ELSEWHERE}
     keys["rejects"] = {"x-setu-connection": True, "description": keys["rejects"]["description"]}
-    with suppress(ApiError):
-        notifiers = [each["name"] for each in await editing.api.every("/notifiers")]
-        root["$defs"]["Alerts"]["properties"]["notify"]["examples"] = notifiers
+    notifiers = [each["name"] for each in await editing.api.every("/notifiers")]
+    root["$defs"]["Alerts"]["properties"]["notify"]["examples"] = notifiers
     schema = {"properties": keys, "x-setu-upfront": [first, "description", "tags", "alerts"]}
     _keys_dialog(editing, "Settings", schema, (), Context(root, [*editing.connections]))
 

@@ -14,6 +14,7 @@ from setu_server.console.client import Json, url_path
 from setu_server.console.fields import Context, choice
 from setu_server.console.forms import form_dialog
 from setu_server.console.pages.connections import add_connection
+from setu_server.console.pages.uploads import upload
 from setu_server.console.widgets import box, icon_button, palette, with_error_notice
 
 
@@ -90,6 +91,10 @@ def end_field(
         control.on_value_change(with_error_notice(use))
         with icon_button("add", f"Other ways to give the {key}"), ui.menu():
             ui.menu_item("Files or a lake, with options", with_error_notice(connector))
+            if key == "source":
+                ui.menu_item(
+                    "Upload a file", with_error_notice(partial(upload, editing.api, added))
+                )
             if editing.api.may("admin"):
                 add = partial(add_connection, editing.api, added, role)
                 ui.menu_item("New connection", with_error_notice(add))

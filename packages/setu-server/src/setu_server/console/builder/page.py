@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from urllib.parse import urlencode
 
@@ -42,7 +41,9 @@ _FIELDS = {
         key: key.capitalize()
         for key in ("source", "destination", "streams", "mode", "cursor", "key")
     },
-    "to": "Target", "replication": "Copy", "new_files": "Copy",
+    "to": "Target",
+    "replication": "Copy",
+    "new_files": "Copy",
 }
 _ALARMS = {
     "offline": "There is no connection. Leave this page open, and your edit is kept.",
@@ -114,9 +115,7 @@ class _Builder:
         editing, self._view = self._editing, view
         switches(self._tabs, ["Builder", "Document"], view, self._show)
         plugins = await editing.api.every("/plugins")
-        uploads = {}
-        with suppress(ApiError):
-            uploads["source"] = [each["path"] for each in await editing.api.every("/uploads")]
+        uploads = {"source": [each["path"] for each in await editing.api.every("/uploads")]}
         with self._place.clear():
             if view == "Document":
                 self._name_field()

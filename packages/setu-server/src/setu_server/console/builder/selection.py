@@ -66,7 +66,7 @@ class Selection:
         if self._takes_only_stream and len(found) == 1 and editing.draft.awaits_streams:
             editing.change(editing.draft.with_keys({"streams": {found[0]["stream"]: {}}}))
         self._takes_only_stream = False
-        with self._picker, card().classes("picker"):
+        with self._picker, card().classes("selection"):
             if refusal:
                 note(refusal, "warn" if editing.draft.streams else "bad")
             self._controls()

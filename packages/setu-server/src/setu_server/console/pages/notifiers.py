@@ -7,8 +7,9 @@ from functools import partial
 from setu_server.api.notifiers import NotifierEdit
 from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.forms import form_dialog
+from setu_server.console.removal import ask_removal
 from setu_server.console.tables import Columns, Listing
-from setu_server.console.widgets import box, button, card, confirm, note, text
+from setu_server.console.widgets import box, button, card, note, text
 
 _URL = (
     "A webhook, or mailtos://USER:PASSWORD@HOST?from=ADDRESS&to=ADDRESS. It is never shown again."
@@ -38,8 +39,7 @@ async def notifiers(api: ApiClient) -> None:
             note(*said)
 
     async def remove(name: str) -> None:
-        await api.call("DELETE", url_path("notifiers", name))
-        await listing.load()
+        await ask_removal(api, "notifier", name, url_path("notifiers", name), listing.load)
 
     def actions(each: Json) -> None:
         name = each["name"]
@@ -55,9 +55,7 @@ async def notifiers(api: ApiClient) -> None:
         with box("line"):
             button("Send a test", partial(test, name))
             button("Edit", edit)
-            button(
-                "Remove", partial(confirm, f"Remove {name}?", "", "Remove", partial(remove, name))
-            )
+            button("Remove", partial(remove, name))
 
     columns: Columns = {
         "Name": lambda each: text(each["name"], "strong"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from functools import partial
-from typing import Any
 
 from nicegui import ui
 from pydantic import BaseModel
@@ -13,6 +12,7 @@ from setu_server.api.administration import NewAgent, NewAllowance, NewToken
 from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.forms import form_dialog
 from setu_server.console.pages.notifiers import notifiers
+from setu_server.console.removal import ask_removal
 from setu_server.console.tables import Columns, Listing
 from setu_server.console.widgets import (
     box,
@@ -107,24 +107,25 @@ async def _section(
         if "token" in made:
             _show_once(made, _USES[path])
 
-    async def delete(target: str, **query: Any) -> None:
-        await api.call("DELETE", target, **query)
+    async def revoke(target: str) -> None:
+        await api.call("DELETE", target)
         await listing.load()
 
     def end(each: Json) -> None:
-        if "value" in each:
-            verb, name, act = "Remove", each["value"], partial(delete, path, **each)
-        elif each["revoked_at"]:
-            return
-        elif path == "/tokens" and each["name"] == api.token.name:
-            with box("line"):
-                text("You use this one", "muted small")
-            return
-        else:
-            verb, name, act = "Revoke", each["name"], partial(delete, path + url_path(each["name"]))
+        name = each.get("value") or each["name"]
+        ask, target = partial(ask_removal, api, then=listing.load), path + url_path(name)
         with box("line"):
-            warning = "Whatever relies on it stops working."
-            button(verb, partial(confirm, f"{verb} {name}?", warning, verb, act))
+            if "value" in each:
+                button("Remove", partial(ask, each["kind"], name, path, query=each))
+            elif each["revoked_at"]:
+                return
+            elif path == "/agents":
+                button("Revoke", partial(ask, "agent", name, target, verb="Revoke"))
+            elif name == api.token.name:
+                text("You use this one", "muted small")
+            else:
+                asking = f"Revoke {name}?", "Whatever relies on it stops working.", "Revoke"
+                button("Revoke", partial(confirm, *asking, partial(revoke, target)))
 
     with card():
         with box("line"):
