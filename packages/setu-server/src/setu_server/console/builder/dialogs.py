@@ -55,6 +55,7 @@ async def settings(editing: Editing, first: str = "description") -> None:
     keys["rejects"] = {"x-setu-connection": True, "description": keys["rejects"]["description"]}
     notifiers = [each["name"] for each in await editing.api.every("/notifiers")]
     root["$defs"]["Alerts"]["properties"]["notify"]["examples"] = notifiers
+    root["$defs"]["Alerts"]["x-setu-upfront"] = ["notify", "failure", "staleness"]
     schema = {"properties": keys, "x-setu-upfront": [first, "description", "tags", "alerts"]}
     _keys_dialog(editing, "Settings", schema, (), Context(root, [*editing.connections]))
 
