@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
+import setu
 from setu_pipelines.store import Database, having, seal, timestamp, unseal
 from setu_server.store.tables import drafts
 
@@ -41,10 +43,12 @@ def list_drafts(
     """`pipeline` is empty for the drafts of new ones."""
     query = drafts.select().where(drafts.c.owner == owner, ~_expired(), *having(drafts, id=id))
     query = query if pipeline is None else query.where(drafts.c.pipeline == pipeline)
-    return [
-        Draft(id=row["id"], saved_at=row["saved_at"], **unseal(database.home, row["sealed"]))
-        for row in database.rows(query)
-    ]
+    found = []
+    for row in database.rows(query):
+        with suppress(setu.ConfigError):  # the key has been replaced, so that one is lost
+            edit = unseal(database.home, row["sealed"])
+            found.append(Draft(id=row["id"], saved_at=row["saved_at"], **edit))
+    return found
 
 
 def discard_draft(database: Database, owner: str, id: str) -> None:

@@ -39,9 +39,6 @@ async def save(editing: Editing, name_field: ui.input | None, *, follow: bool = 
             raise ApiError(422, NO_STREAMS)
         edit = {"text": editing.draft.text, "base": editing.base}
         saved = await editing.api.call("PUT", path, edit)
-        if follow:
-            editing.rebase(Draft(saved["text"]), saved["version"])
-            await editing.api.post(f"{path}/runs", follow=True)
     except ApiError as refusal:
         if refusal.status == 401:
             raise
@@ -52,6 +49,13 @@ async def save(editing: Editing, name_field: ui.input | None, *, follow: bool = 
         else:
             refuse_name("A pipeline already has this name; choose another")
         return None
+    if follow:
+        editing.rebase(Draft(saved["text"]), saved["version"])
+        try:
+            await editing.api.post(f"{path}/runs", follow=True)
+        except ApiError as refusal:
+            editing.tell(f"It is saved, but did not start: {refusal}")
+            return None
     return editing.leave(path)
 
 
