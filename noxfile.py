@@ -245,7 +245,16 @@ def bench(session: nox.Session) -> None:
     session.env.update(PYTHONPATH=str(TESTING), UV_COMPILE_BYTECODE="1")
     install_workspace(session, "bench", "tests")
     session.run("python", "-m", "compileall", "-q", *ROOT.glob("packages/*/src"), silent=True)
-    others = ["shapes", "changes", "analytics", "migration", "scheduling", "console", "generator"]
+    others = [
+        "shapes",
+        "changes",
+        "analytics",
+        "migration",
+        "scheduling",
+        "console",
+        "nested",
+        "generator",
+    ]
     if session.posargs and session.posargs[0] in [*others, "chart"]:
         session.run("python", "-m", f"benchmarks.{session.posargs[0]}", *session.posargs[1:])
         return

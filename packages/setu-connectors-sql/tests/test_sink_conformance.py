@@ -12,6 +12,7 @@ from psycopg.rows import dict_row
 
 import setu
 from setu_conformance import KINDS, SinkTests
+from setu_conformance.model.rig import MODES
 from testbed import postgres
 
 
@@ -75,6 +76,7 @@ class TestPostgresTls(TestPostgres):
 
 
 class TestSqlite(SinkTests):
+    model_nested_modes = tuple(MODES)
     kind = "sqlite"
     as_text: ClassVar = KINDS - {"int", "float", "bool", "bytes"}
 

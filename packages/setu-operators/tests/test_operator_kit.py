@@ -6,6 +6,7 @@ from decimal import Decimal as D
 import pyarrow as pa
 import pytest
 
+import setu
 from setu_conformance import DistributionTests, Example, OperatorTests
 
 ORDERS = [
@@ -263,3 +264,27 @@ class TestLookup(OperatorTests):
 
     def options(self, name):
         return {"source": str(self.path), "key": {"n": "number"}, **super().options(name)}
+
+
+class TestUnnest(OperatorTests):
+    kind = "unnest"
+    examples = {
+        "json": Example(
+            {},
+            rows(id=[1, 2, 3], to=[{"city": "Pune"}, None, {"city": None}], ns=[[1, 2], [], None]),
+            rows(
+                id=[1, 2, 3],
+                to__city=["Pune", None, None],
+                **{"ns[]": [[{"value": 1}, {"value": 2}], None, None]},
+            ),
+            key=("id",),
+        ),
+        "bad": Example(
+            {},
+            pa.record_batch(
+                [['{"a": 1}', '{"a": 1 "a": 2}', '{"a": null, "a": 2}', '{"a": "\\udc00"}', None]],
+                pa.schema([setu.column("v", pa.string(), logical="json")]),
+            ),
+            rows(v__a=[1, None]),
+        ),
+    }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -86,8 +86,13 @@ class OperatorTests(SpecTests):
         data = example.data() if data is None else data
         starts = range(0, len(data), size) if size else ()
         cuts = [(start, length) for start in starts for length in (0, size)] or [(0, len(data))]
+        stream = setu.Stream("input", data.schema, key=example.key)
+        if self.spec.adapts_sink:  # as in planning, it is shown some rows first
+            with self._operator(case) as operator:
+                operator.prepare(stream)
+                stream = replace(stream, shape=operator.process(example.data()).shape)
         with self._operator(case) as operator:
-            outcome = _Outcome(operator.prepare(setu.Stream("input", data.schema, key=example.key)))
+            outcome = _Outcome(operator.prepare(stream))
             for start, length in cuts:
                 piece = data.slice(start, length)
                 done = operator.process(piece)

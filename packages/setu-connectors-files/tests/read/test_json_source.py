@@ -1,10 +1,14 @@
 import datetime as dt
+import json
 from decimal import Decimal as D
+from functools import partial
+from random import Random
 
 import pytest
 
 import setu
-from setu_files.read import json_records
+from setu_files.read import json_file, json_records
+from setu_files.read.json_brackets import cut_out
 
 
 def test_a_key_that_only_the_last_record_has_is_a_column(read):
@@ -91,3 +95,35 @@ def test_a_record_past_the_limit_is_refused(read, small_blocks, monkeypatch):
     with pytest.raises(setu.FatalError, match="longer than the limit.*option records"):
         read(text, "t.json")
     assert read(text, "t.json", records="items").rows == [(1,)] * 2000
+
+
+@pytest.mark.parametrize("layout", ["lines", "array", "indented"])
+def test_nested_values_have_one_text_however_they_are_read(read, small_blocks, monkeypatch, layout):
+    random = Random(layout)
+    words = ["a b", "[{", '"}],', "\\", '\\"', "é", "/", "\n", "\x01", "", "😀"]
+
+    def value(depth):
+        if depth == 0 or random.random() < 0.3:
+            return random.choice([*words, None, True, -1.5e-7, 10**30])
+        items = [value(depth - 1) for _ in range(random.randrange(3))]
+        return items if depth % 2 else dict(zip(random.sample(words, 3), items, strict=False))
+
+    records = [
+        {"s": random.choice(words), "l": [value(2)], "o": random.choice([None, {"k": value(1)}])}
+        for _ in range(300)
+    ]
+    spell = partial(json.dumps, indent=1 if layout == "indented" else None)
+    texts = [spell(each, ensure_ascii=n % 7 == 0) for n, each in enumerate(records)]
+    text = f"[{', '.join(texts)}]" if layout == "array" else "\n".join(texts)
+    cuts = []
+    monkeypatch.setattr(json_file, "cut_out", lambda text: cuts.append(1) or cut_out(text))
+    compact = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
+    expected = [(r["s"], compact(r["l"]), r["o"] and compact(r["o"])) for r in records]
+    assert read(text, "t.json").rows == expected
+    assert len(cuts) > 10
+
+
+def test_bad_json_deep_inside_a_late_record_is_refused(read, small_blocks):
+    good = '{"l": [{"a": 1}]}\n' * 200
+    with pytest.raises(setu.FatalError, match="line 201"):
+        read(good + '{"l": [{"a": 1,}]}\n' + good, "t.jsonl")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
@@ -45,6 +45,8 @@ class RestSource:
         self._config, self._resources = config, config.resources()
         self._client = Client(config)
         self._streams: dict[str, setu.Stream] = {}
+        self._first_pages: dict[str, _Page] = {}
+        """Those that described a stream, for a look at its first rows."""
         self._free_at = 0.0
 
     def test(self) -> None:
@@ -74,7 +76,12 @@ class RestSource:
         window = request.window
         if cursor and window and window.column == cursor.column and window.low is not None:
             fields[cursor.param] = _since(cursor, window.low)
-        for page in self._walk(name, place, fields, request.throttle):
+        first_page = self._first_pages.pop(name, None)
+        if first_page and request.limit is not None and place is None and not fields:
+            pages = chain([first_page], self._walk(name, first_page.after, {}, request.throttle))
+        else:
+            pages = chain(self._walk(name, place, fields, request.throttle))
+        for page in pages:
             if page.records or page.rejected:
                 data, rejected = records.convert(page.records, request.stream.schema)
                 *first, last = records.slices(data, request)
@@ -103,7 +110,11 @@ class RestSource:
         if name in self._streams:
             return self._streams[name]
         resource, pages = self._resources[name], self._walk(name, None, {}, self._pace)
-        first = next((page.records for page in pages if page.records), [])
+        first: list[Record] = []
+        for number, page in enumerate(pages):
+            if first := page.records:
+                self._first_pages |= {} if number or resource.parent else {name: page}
+                break
         schema, cursor = records.describe(first, resource), resource.cursor
         wanted = [*resource.key, *([cursor.column] if cursor else [])]
         for missing in (column for column in wanted if column not in schema.names):

@@ -25,7 +25,7 @@ class Session:
     def __init__(self, dialect: Dialect, connection: Connection) -> None:
         self.dialect, self.connection = dialect, connection
         self._join_settings: str | None = None
-        self._has_savepoint = False
+        self._has_savepoint = self._has_outer = False
         self.transactions = 0
         """How many it has begun."""
 
@@ -40,7 +40,7 @@ class Session:
 
     def begin(self, scopes: Iterable[str] = ()) -> None:
         self.run(self.dialect.begin(list(scopes)))
-        self._join_settings, self._has_savepoint = None, False
+        self._join_settings, self._has_savepoint, self._has_outer = None, False, False
         self.transactions += 1
 
     def savepoint(self) -> None:
@@ -50,6 +50,24 @@ class Session:
             self.run(release)
         self.run(mark)
         self._has_savepoint = True
+
+    def outer_savepoint(self) -> Callable[[], None]:
+        """One that lasts through `savepoint`s, until the next of its kind. Returns its undoing."""
+        assert self.dialect.savepoint
+        inner = self.dialect.savepoint[2]
+        mark, undo, release = (
+            (sql or "").replace("setu_rows", "setu_outer") for sql in self.dialect.savepoint
+        )
+        if inner and (self._has_outer or self._has_savepoint):
+            self.run(release if self._has_outer else inner)
+        self.run(mark)
+        self._has_outer, self._has_savepoint = True, False
+
+        def roll_back() -> None:
+            self.rollback_to_savepoint(undo)
+            self._has_savepoint = False
+
+        return roll_back
 
     def rollback_to_savepoint(self, sql: str | None = None) -> None:
         assert self.dialect.savepoint

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from setu.record.model import Rejected, Stream
-from setu.spi.sink import Guarantee, Mode
+from setu.spi.sink import ChildTable, Guarantee, Mode
 
 Status = Literal["planned", "running", "succeeded", "partial", "skipped", "cancelled", "failed"]
 """A partial run has finished, but rows are in quarantine that nobody asked to put there."""
@@ -63,6 +63,8 @@ class StreamPlan:
     """Whether a run reads only what is new: by a cursor, by files or by the source's bookmark."""
     last_finished: tuple[str, str] | None = None
     """The id of the run that last finished this stream and when, if the checkpoint still tells."""
+    children: tuple[ChildTable, ...] = ()
+    """The tables for the target's lists, as far as those are known."""
 
 
 @dataclass
@@ -95,6 +97,8 @@ class StreamStats:
     stages: list[StageStats] = field(default_factory=list)
     rows_set_aside: int = 0
     """The quarantined rows that make the stream partial, from earlier invocations too."""
+    child_rows: dict[str, int] = field(default_factory=dict)
+    """The rows written to each child table."""
 
 
 @dataclass

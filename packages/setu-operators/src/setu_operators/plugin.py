@@ -18,6 +18,7 @@ from setu_operators.steps import (
     regex,
     select,
     split,
+    unnest,
     validate,
 )
 
@@ -26,6 +27,6 @@ from setu_operators.steps import (
 def setu_plugins(registry: setu.Registry) -> list[setu.PluginSpec]:
     steps = (
         *(aggregate, cast, compute, dedupe, expression, filter, flatten),
-        *(jsonextract, limit, mask, regex, select, split, validate),
+        *(jsonextract, limit, mask, regex, select, split, unnest, validate),
     )
     return [*(step.SPEC for step in steps), lookup.spec(registry)]

@@ -225,3 +225,18 @@ def test_a_reject_with_a_hidden_json_value_lands_whole_and_once(write, setu_, sq
         setu_("run p.yaml")
     setu_("rejects replay p.yaml")
     assert sql("out.db", "SELECT id, size FROM notes ORDER BY id") == [(1, 26), (2, 2)]
+
+
+def test_a_policy_masks_members_of_nested_tables(write, setu_, sql):
+    first = {"id": 0, "buyer": {"email": "a@example.org"}, "bank": {"iban": {"n": "example"}}}
+    late = {"id": -1, "to": [{"Email": "b@example.org", "n": 1}]}
+    lines = [*({**first, "id": n} for n in range(1001)), late]
+    Path("o.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    keys = {"source": "o.jsonl", "policy": {"sensitive": EMAIL | {"bank": "redact"}}}
+    write(streams={"o": {"nested": "tables", "key": "id", "mode": "overwrite"}}, **keys)
+    setu_("run p.yaml")
+    assert sql("out.db", "SELECT * FROM o WHERE id = 1") == [(1, "***", "***")]
+    assert sql("out.db", "SELECT Email, n FROM o__to") == [("***", 1)]
+    write(streams={"o": {"nested": "tables", "keep_json": "to", "mode": "overwrite"}}, **keys)
+    assert "to has email inside it" in setu_("run p.yaml", 1)
+    assert b"example" not in Path("out.db").read_bytes()

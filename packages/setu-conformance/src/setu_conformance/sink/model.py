@@ -13,6 +13,7 @@ import pyarrow as pa
 
 import setu
 from setu_conformance.memory import LogFeed
+from setu_conformance.model import documents
 from setu_conformance.model.rig import BATCH_ROWS, MODES, Command, Mode, Outcome
 from setu_conformance.model.sequences import STARTS, WRITES, Model, Setup
 from setu_conformance.sink.checkpoints import keeps_checkpoints
@@ -39,11 +40,23 @@ def _modes(suite: Any) -> list[str]:
     ]
 
 
+def _nested_modes(suite: Any) -> list[str]:
+    """None without the `unnest` step, or for a sink that cannot replace a row's children."""
+    steps = {spec.kind for spec in suite.registry.specs("operator")}
+    if not ("unnest" in steps and suite.spec.replaces_children and keeps_checkpoints(suite)):
+        return []
+    repeatable = (n for n, mode in MODES.items() if mode.writes in ("overwrite", "upsert", "merge"))
+    taken = set(MODES if suite.spec.commits_together else repeatable)
+    return [name for name in _modes(suite) if name in taken and name in suite.model_nested_modes]
+
+
 class ModelTests(SinkHarness):
     model_seed: ClassVar[int] = 0
     """Decides which sequences the model test draws."""
     model_sequences: ClassVar[int] = 1
     """How many it draws in each mode."""
+    model_nested_modes: ClassVar[Collection[str]] = ("merge", "cdc-merge")
+    """The modes in which it draws them with child tables too, of those that the sink has."""
 
     def empty_target(self, name: str) -> None:
         """Optional: delete every row of the stream."""
@@ -63,7 +76,15 @@ class ModelTests(SinkHarness):
 
     @each(_modes)
     def test_any_sequence_of_events_leaves_the_target_right(self, case: str) -> None:
-        model = self._model()
+        self._play(self._model(), case)
+
+    @each(_nested_modes)
+    def test_any_sequence_of_events_leaves_child_tables_right(self, case: str) -> None:
+        steps = {*_ALWAYS, *("refresh", "kill_refresh") * ("overwrite" in self.spec.modes)}
+        model = Model(lambda setup: nullcontext(_NestedRig(self, MODES[case])), lambda _: steps)
+        self._play(model, case)
+
+    def _play(self, model: Model, case: str) -> None:
         for number in range(self.model_sequences):
             scenario, error = model.draw([Setup(case)], f"{self.model_seed} {case} {number}")
             if error:
@@ -83,7 +104,7 @@ class ModelTests(SinkHarness):
 class _Source(LogFeed):
     """A table with a log. With a key it resumes after the last id, as a database does."""
 
-    schemaless = False
+    schemaless = nested = False
 
     def __init__(self, name: str) -> None:
         self._changes: list[setu.Batch] = []
@@ -118,7 +139,11 @@ class _Source(LogFeed):
 
     def _arrow(self, rows: Iterable[Row]) -> pa.RecordBatch:
         whole = [dict.fromkeys(self._columns) | dict(row) for row in rows]
-        return Table(self.name, self._columns, whole).to_arrow()
+        data = Table(self.name, self._columns, whole).to_arrow()
+        if not self.nested:
+            return data
+        field = setu.column(documents.COLUMN, pa.string(), logical="json")
+        return data.append_column(field, pa.array(map(documents.document, whole), pa.string()))
 
     def discover(self) -> list[setu.Stream]:
         return [setu.Stream(self.name, self._arrow([]).schema, key=self.key)]
@@ -156,6 +181,7 @@ class _Rig:
         self._suite, self._mode, self.source = suite, mode, _Source(fresh_name())
         self.target = _Target(suite, self.source.name)
         self.exactly_once = keeps_checkpoints(suite)
+        self.steps: list[setu.Step] = []
 
     def run(self, command: Command) -> Outcome:
         suite, mode, interruption = self._suite, self._mode, command.interruption
@@ -163,6 +189,7 @@ class _Rig:
             mode=mode.writes, cdc=mode.reads == "log", batch_rows=BATCH_ROWS, commit_seconds=0
         )
         options = replace(options, name=self.source.name)  # or all would share one capture
+        options = replace(options, steps=self.steps)
         if mode.reads == "cursor":
             options = replace(options, cursor="seq", lookback=_LOOKBACK)
         flags: dict[str, Any] = {flag[2:].replace("-", "_"): True for flag in command.flags}
@@ -184,3 +211,23 @@ class _Rig:
                 untouched = isinstance(error, setu.ConfigError) and error.stats is None
                 return Outcome(2 if untouched else 1, str(error))
         return Outcome({"cancelled": 130, "partial": 3}.get(stats.status, 0))
+
+
+class _NestedRig(_Rig):
+    """Children must fit their parents however a command ends, where the sink ends them together."""
+
+    def __init__(self, suite: ModelTests, mode: Mode) -> None:
+        super().__init__(suite, mode)
+        self.source.nested, self.steps = True, [suite.registry.step("unnest")]
+        self.target.rows = partial(self._parents)
+
+    def _parents(self) -> Iterable[Row]:
+        return documents.flat(self._suite.read(self.source.name))
+
+    def run(self, command: Command) -> Outcome:
+        outcome, suite = super().run(command), self._suite
+        with suite._make(suite.options(self.source.name)) as sink:
+            together = sink.capability(setu.RelatedFinalizer) is not None
+        if together or outcome.status == 0:
+            documents.check_children(suite.read, self.source.name)
+        return outcome

@@ -1,6 +1,6 @@
 """JSON files as a table, with the columns that `json_profile` finds.
 
-Blocks of flat records with nothing new in them are confirmed by a regular expression and then
+Blocks of records with nothing new in them are confirmed by a regular expression and then
 read by Arrow; the others are parsed in Python.
 """
 
@@ -28,6 +28,7 @@ from setu_files.read.content import (
 )
 from setu_files.read.conversion import convert_columns, declare
 from setu_files.read.decisions import Decision
+from setu_files.read.json_brackets import cut_out
 from setu_files.read.json_profile import Column, JsonFile, as_record, is_text, profile
 from setu_files.read.json_records import Number, RepeatedKeys, Span, dump, values_in
 from setu_files.read.new_files import file_source
@@ -113,7 +114,7 @@ def _pieces(
     few short ones may make many cells."""
     by_arrow = keys and all(
         field.equals(file.columns[keys[name]].as_field(name), check_metadata=True)
-        and not field.metadata
+        and (not field.metadata or file.columns[keys[name]].is_nested)
         for name, field in fields.items()
     )
     for span, text in _texts(file, at):
@@ -172,8 +173,18 @@ def _arrays(
 
 
 def _by_arrow(span: Span, text: str, fields: Sequence[pa.Field]) -> pa.RecordBatch:
+    if not any(field.metadata for field in fields):
+        return _flat(span, text.encode(), fields)
+    outer, nested = cut_out(text)
+    data = _flat(span, outer, [pa.field(f.name, pa.int64()) if f.metadata else f for f in fields])
+    pairs = zip(fields, data.columns, strict=True)
+    arrays = [nested.take(array) if field.metadata else array for field, array in pairs]
+    return pa.record_batch(arrays, schema=pa.schema(fields))
+
+
+def _flat(span: Span, records: bytes, fields: Sequence[pa.Field]) -> pa.RecordBatch:
     # Arrow reads only objects, so a stretch of an array goes in as one object's list.
-    data = (f'{{"":[{text}]}}' if span.in_array else text).encode()
+    data = b'{"":[%b]}' % records if span.in_array else records
     schema = pa.schema({"": pa.list_(pa.struct(fields))} if span.in_array else fields)
     table = pyarrow.json.read_json(
         pa.BufferReader(data),

@@ -6,7 +6,8 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, zip_longest
+from math import prod
 from typing import Any
 
 import pyarrow as pa
@@ -19,15 +20,19 @@ from setu_files.read.content import (
     MAX_DEPTH,
     Content,
 )
+from setu_files.read.json_brackets import whole_records
 from setu_files.read.json_records import Number, RepeatedKeys, Span, Walker
 from setu_files.sources import JsonConfig
 
 _CONFIRMED_COLUMNS, _FEW_VALUES = 100, 100
+_CONFIRMED_COPIES = 200
+"""A pattern has the one for scalars twice over for each level, and takes time to compile."""
 _NESTS = dict, list
 _WS = r"[ \t\r\n]*"
 # Halves of a surrogate pair are left to Python, which can tell when one stands alone.
 _ESCAPE = r'\\["\\/bfnrt]|\\u(?:[0-9a-cefA-CEF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2}'
 _STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
+_SCALAR = rf"{_STRING}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false"
 
 
 @dataclass
@@ -39,12 +44,19 @@ class Column:
     scale: int = 0
     big: bool = False
     unbounded: bool = False
+    levels: list[set[type]] = field(default_factory=list)
+    """Whether its values have objects, arrays or both, at each depth."""
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self.kinds) and self.kinds <= {list, dict, RepeatedKeys}
 
     def add(self, values: Sequence[Any]) -> None:
         kinds = set(map(type, values)) - {type(None)}
         self.kinds |= kinds
         if kinds & {list, dict, RepeatedKeys}:
-            _check_depth(values)
+            found = zip_longest(self.levels, _levels(values), fillvalue=set[type]())
+            self.levels = [known | seen for known, seen in found]
         if self.kinds == {Number} == kinds:
             if len(values) > _FEW_VALUES:
                 text = pa.array(values, pa.string())
@@ -72,6 +84,8 @@ class Column:
 
     def pattern(self) -> str:
         """Matches a value that tells nothing new, and that Arrow reads exactly."""
+        if self.is_nested:
+            return _nested_pattern(self.levels)
         known = {str: _STRING, bool: "true|false", Number: self._number()}
         return "|".join(["null", *(known[kind] for kind in known if self.kinds == {kind})])
 
@@ -102,12 +116,18 @@ class JsonFile:
     blank: bool = False
 
     def confirm(self, text: str, in_array: bool) -> int:
+        flat = [column for column in self.columns.values() if not column.is_nested]
         if not 0 < len(self.columns) <= _CONFIRMED_COLUMNS or any(
-            len(column.kinds) > 1 or column.kinds - {str, bool, Number}
-            for column in self.columns.values()
+            len(column.kinds) > 1 or column.kinds - {str, bool, Number} for column in flat
         ):
             return 0
+        copies = (prod(2 * len(kinds) for kinds in each.levels) for each in self.columns.values())
+        if sum(copies) > _CONFIRMED_COLUMNS + _CONFIRMED_COPIES:
+            return 0
         end = 1 + (text.rfind("},") if in_array else text.rfind("}", 0, text.rfind("\n") + 1))
+        lines = not in_array and text.startswith("{", text.find("\n") + 1)
+        if len(flat) < len(self.columns) and not lines:
+            end = whole_records(text)
         first, *rest = (
             f"{_WS}(?:{_spellings(key)}){_WS}:{_WS}(?:{column.pattern()}){_WS}"
             for key, column in self.columns.items()
@@ -157,13 +177,28 @@ def is_text(text: str) -> bool:
     return not re.search("[\ud800-\udfff]", text)
 
 
-def _check_depth(values: Sequence[Any]) -> None:
+def _levels(values: Sequence[Any]) -> Iterator[set[type]]:
     for _ in range(MAX_DEPTH + 1):
-        nested = [v.values() if isinstance(v, dict) else v for v in values if isinstance(v, _NESTS)]
+        nested = [value for value in values if isinstance(value, _NESTS)]
         if not nested:
             return
-        values = list(chain.from_iterable(nested))
+        yield {list if kind is list else dict for kind in set(map(type, nested))}
+        values = list(chain.from_iterable(v if isinstance(v, list) else v.values() for v in nested))
     raise RecursionError
+
+
+def _nested_pattern(levels: Sequence[set[type]]) -> str:
+    """Any JSON that has objects and arrays only where `levels` does, and null."""
+    value = "null"
+    for kinds in reversed(levels):
+        item = f"(?:{value}|{_SCALAR}){_WS}"
+        member = f"{_STRING}{_WS}:{_WS}{item}"
+        forms = {
+            list: rf"\[{_WS}(?:{item}(?:,{_WS}{item})*)?\]",
+            dict: rf"\{{{_WS}(?:{member}(?:,{_WS}{member})*)?\}}",
+        }
+        value = "|".join(["null", *(form for kind, form in forms.items() if kind in kinds)])
+    return value
 
 
 def _spellings(key: str) -> str:

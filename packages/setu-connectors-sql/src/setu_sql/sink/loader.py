@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
@@ -128,6 +128,26 @@ class Loader:
             keyed = self._keyed(max(len(batch), batch.parents.num_rows))
             self._children.remove_others(batch, now, self._incoming, keyed, self._history(now))
         return setu.Written(len(batch) - len(refused), refused)
+
+    def check(self, data: pa.RecordBatch) -> list[setu.Refusal]:
+        reasons = values.prepare(self._dialect, data, self._matched)[1]
+        return [setu.Refusal(row, tuple(reasons[row])) for row in sorted(reasons)]
+
+    def mark(self) -> Callable[[], None]:
+        """Ahead of a savepoint. Returns what must follow a rollback to it."""
+        if not self._direct or self._row_errors.can_stage():
+            self._incoming.make()
+        if self._children:
+            self._children.parents.make()
+        if (tracker := self._tracker) is None:
+            return lambda: None
+        appended, forget = tracker.appended, tracker.sampler.mark()
+
+        def rewind() -> None:
+            tracker.appended = appended
+            forget()
+
+        return rewind
 
     @property
     def is_watching(self) -> bool:

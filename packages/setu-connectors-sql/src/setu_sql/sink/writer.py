@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -57,6 +57,25 @@ class SqlWriter:
         with self._transaction() as began:
             self._watch(self._loaders[name])
             return self._loaders[name].write(batch, began if target.changes else target.started_at)
+
+    def check(self, batch: setu.Batch) -> Sequence[setu.Refusal]:
+        return self._loaders[batch.stream or next(iter(self._loaders))].check(batch.data)
+
+    def mark(self, streams: Collection[str]) -> Callable[[], None] | None:
+        if self._session.dialect.savepoint is None:
+            return None
+        with self._transaction():
+            for name in streams:
+                self._watch(self._loaders[name])
+            steps = [self._loaders[name].mark() for name in streams]
+            steps.append(self._session.outer_savepoint())
+
+        def undo() -> None:
+            with self._transaction():
+                for step in steps:
+                    step()
+
+        return undo
 
     def wire_formats(self) -> Sequence[str]:
         [loader] = self._loaders.values()

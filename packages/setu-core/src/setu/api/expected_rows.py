@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,18 +15,20 @@ from setu.extract.pacing import throttle
 from setu.extract.reader import read_once
 from setu.incremental.ledger import Ledger
 from setu.options import Claim, Host, Options
+from setu.plan.children import remember_shape, with_earlier_shape
 from setu.plan.dropped_columns import COLUMNS, with_dropped_columns
 from setu.plan.job import choose_files, holds_state, in_dependency_order, locate_state
 from setu.plan.model import CopyPlan, JobPlan
-from setu.plan.planner import Planner
+from setu.plan.planner import Planner, plan_targets
 from setu.plan.provenance import PROVENANCE, Provenance, is_landing_table, provenance
 from setu.plan.schema_changes import SchemaChange, conform
 from setu.plan.selection import select_streams
+from setu.plan.shapes import adapted
 from setu.record.model import Batch, Position
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.report import StreamPlan
 from setu.spi.errors import ConfigError, FatalError, TransientError
-from setu.spi.sink import Mode
+from setu.spi.sink import ChildTable, Mode
 from setu.spi.source import RateLimited
 from setu.state.cursors import Baseline, WindowPlan
 from setu.state.records import WATERMARK, State
@@ -41,7 +43,8 @@ def expected_rows(
     source: ConfiguredSource, sink: ConfiguredSink, options: Options, host: Host | None = None
 ) -> list[ExpectedRows]:
     """Plan each stream, and read its checkpoint. It touches nothing, and parents come first."""
-    planner, problems = Planner(source, sink, options, writes=False), list[str]()
+    planner = Planner(source, adapted(sink, options), options, writes=False)
+    problems: list[str] = []
     choose_files(planner, host or Host(), take="all")
     plans = planner.plan_all(select_streams(source, options), problems)
     if problems:
@@ -81,6 +84,7 @@ class ExpectedRows:
     def __init__(self, planner: Planner, plan: CopyPlan, job: JobPlan | None, state: State) -> None:
         self.source, self.sink, self.run = planner.source, planner.sink, planner.run
         self._planner, self._job, self._state, self.options = planner, job, state, plan.options
+        plan = with_earlier_shape(planner, job, plan) if job else plan
         self._plan, chain = with_dropped_columns(planner, plan, state), plan.chain
         self.exists = self._plan.existing.identity is not None
         self.filtered, self.limited = bool(chain.filters), chain.limited
@@ -108,6 +112,13 @@ class ExpectedRows:
         """The target column whose highest value wins among rows with one key."""
         return self._plan.target.cursor
 
+    def children(self) -> Sequence[ChildTable]:
+        """As they are now. Only a whole `read` is sure to have found them all."""
+        if not self._plan.existing.children:
+            return ()
+        question = replace(self._plan.target, mode=self.sink.spec.modes[0], replace=False)
+        return plan_targets(self.sink, [question])[0].children
+
     @property
     def memo(self) -> Any:
         """What the source's last `Horizon` left for the next run."""
@@ -126,7 +137,7 @@ class ExpectedRows:
             landing_table=is_landing_table(self._plan, self._state),
         )
 
-    def assume(self, mode: Mode, key: Sequence[str], cursor: str | None) -> None:
+    def assume(self, mode: Mode | None, key: Sequence[str], cursor: str | None) -> None:
         """Take these for the settings that were not given, where they fit the stream."""
         options, stream = self.options, self._plan.stream.without_dropped_columns()
         known = set(key) <= set(self._plan.target.stream.schema.names)
@@ -211,18 +222,27 @@ class ExpectedRows:
         if (limited := self.source.capability(RateLimited)) and (rate := limited.rate_limit()):
             request = replace(request, throttle=throttle(*rate, lambda: False))
         batches = read_once(self.source, request)
-        with self.source.calling("read", plan.name), plan.transformer() as steps, closing(batches):
+        with self.source.calling("read", plan.name), ExitStack() as stack, closing(batches):
+            steps = stack.enter_context(plan.transformer())
             while not steps.exhausted and (batch := next(batches, None)) is not None:
-                try:
-                    data = conform(self._plan, batch.data, "evolve")
-                except SchemaChange as change:  # read on, so that one more try sees every change
-                    self._plan, grown = self._planner.replan(self._plan, change.wider), True
+                while True:
+                    try:
+                        data = conform(self._plan, batch.data, "evolve")
+                        data = data.filter(pc.invert(pending(data))) if pending else data
+                        rows = steps.push(replace(batch, data=data))
+                        break
+                    except SchemaChange as change:  # read on, so one more try sees every change
+                        self._plan, grown = self._planner.replan(self._plan, change.wider), True
+                        stack.close()
+                        steps = stack.enter_context(self._plan.transformer())
                 if not grown:
-                    data = data.filter(pc.invert(pending(data))) if pending else data
-                    yield _as_batch(steps.push(replace(batch, data=data)))
+                    yield _as_batch(rows)
+            try:
+                yield from map(_as_batch, () if grown else steps.flush())
+            except SchemaChange as change:
+                self._plan, grown = self._planner.replan(self._plan, change.wider), True
             if grown:
                 raise TransientError("the source's schema changed while it was read")
-            yield from map(_as_batch, steps.flush())
 
     @contextmanager
     def claimed(self, host: Host, *, unmoved: bool = False) -> Iterator[Claim]:
@@ -267,6 +287,7 @@ class ExpectedRows:
             target = replace(plan.target, scope=self._plan.scope, mode=mode, changes=True)
             target = replace(target, delete_missing=False, unique=False, cursor=None, parent_key=())
             target, name = job.store.fenced(replace(target, resume=True)), plan.name
+            remember_shape(job, plan)
             with self.sink.calling("write", name):
                 self.sink.plugin.create_or_migrate_schema(target)
             with Load(job, [target], name) as load:

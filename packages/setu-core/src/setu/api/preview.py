@@ -12,6 +12,7 @@ import pyarrow as pa
 from setu.extract.reader import read_once
 from setu.options import Options, StreamOptions
 from setu.plan.selection import select_streams
+from setu.plan.shapes import with_shape
 from setu.record.model import Batch, Rejected, Stream
 from setu.record.text import text_rows
 from setu.record.widen import widen_schema
@@ -20,7 +21,7 @@ from setu.report import ColumnLineage
 from setu.spi.errors import ConfigError, collecting
 from setu.spi.source import ReadRequest
 from setu.transform.chain import Chain
-from setu.transform.rows import Transformer, masked
+from setu.transform.rows import SchemaChange, Transformer, masked
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def preview(source: ConfiguredSource, options: Options, rows: int = 10) -> list[
     previews, problems = [], list[str]()
     for stream, settings in select_streams(source, options):
         with collecting(problems, stream.qualified_name):
+            stream = with_shape(source, stream, settings)
             previews.append(_preview(stream, settings, _head(source, stream, rows)))
     if problems:
         raise ConfigError(*problems)
@@ -67,8 +69,11 @@ def _preview(stream: Stream, options: StreamOptions, head: list[Batch]) -> Previ
         transformer = Transformer(
             chain, chain.output, watch=lambda stage, data: seen[stage].append(data)
         )
-        done = [transformer.push(batch) for batch in head if not transformer.exhausted]
-        done += transformer.flush()
+        try:
+            done = [transformer.push(batch) for batch in head if not transformer.exhausted]
+            done += transformer.flush()
+        except SchemaChange as change:
+            return _preview(change.wider, options, head)
     rejects = [reject for rows in done for reject in rows.rejects]
     shapes = [("read", stream), *((stage.name, stage.prepared.stream) for stage in chain.stages)]
     stages = []

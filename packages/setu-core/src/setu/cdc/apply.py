@@ -23,6 +23,7 @@ from setu.execute.commit import Load, commit_loop
 from setu.execute.counters import Counters
 from setu.execute.session import Session, Stopped
 from setu.extract.pacing import read_ahead
+from setu.plan.children import remember_shape
 from setu.plan.dropped_columns import add_dropped_columns, save_columns
 from setu.plan.model import CopyPlan
 from setu.plan.planner import refreshed
@@ -142,6 +143,8 @@ class ChangeApplier:
     def _prepare(self, plan: CopyPlan) -> None:
         """Migrate the target, and drop the rejects that were never committed."""
         self._counters[plan.name].end_batches(self, committed=False)
+        self._counters[plan.name].children = plan.existing.children
+        remember_shape(self._session.job, plan)
         with self._session.sink.calling("write", plan.name):
             self._session.sink.plugin.create_or_migrate_schema(self._target(plan))
         self._counters[plan.name].keep_rejects(*self._rejects(plan))

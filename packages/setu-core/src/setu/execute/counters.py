@@ -6,12 +6,15 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
+import pyarrow as pa
+
 from setu.execute.session import Session
 from setu.options import RejectCloser, RejectCounter, RejectLog
 from setu.plan.model import CopyPlan
 from setu.record.model import Rejected
 from setu.report import Progress, StageStats, StreamPlan, StreamStats, Traced
 from setu.spi.errors import FatalError
+from setu.spi.sink import ChildTable
 from setu.state.records import Run
 from setu.transform.rows import Rows
 
@@ -34,7 +37,7 @@ class Counters:
         """Over the whole run, earlier invocations included."""
         self._pending: dict[object, Counter[str]] = {}
         self._offset: Counter[str] = Counter()
-        self._example = ""
+        self._example, self.children = "", plan.existing.children
         quarantine = session.host.quarantine
         self._closer = quarantine if isinstance(quarantine, RejectCloser) else None
 
@@ -52,6 +55,7 @@ class Counters:
         """Count a batch and make its rejects durable. `log`: the part, and its rejects so far."""
         session, name, rejects = self._session, self._plan.name, rows.rejects
         pending, written = self.pending(part), len(rows.data)
+        rows.counts.update(_child_rows(self.children, rows.data))
         if self._closer and rows.source is not None:
             self._closer.read_again(name, rows.source)
         if rejects:
@@ -169,6 +173,7 @@ class Counters:
         stats = self.stats
         stats.rows_read, stats.bytes_read = total["read"], total["bytes"]
         stats.rows_written, stats.rows_quarantined = total["written"], total["rejected"]
+        stats.child_rows = {c.plan.name: total[f"rows of {c.stream.name}"] for c in self.children}
         steps = [
             StageStats(s.name, *(total[f"{s.name}/{n}"] for n in ("in", "out", "rejected")))
             for s in self._plan.chain.stages
@@ -182,3 +187,13 @@ class Counters:
             *steps,
             StageStats("write", stats.rows_written + refused, stats.rows_written, refused),
         ]
+
+
+def _child_rows(children: Sequence[ChildTable], data: pa.RecordBatch) -> dict[str, int]:
+    counts = {}
+    for child in (each for each in children if each.lists[0] in data.schema.names):
+        items = data[child.lists[0]].flatten()
+        for name in child.lists[1:]:
+            items = items.field(name).flatten()
+        counts[f"rows of {child.stream.name}"] = len(items)
+    return counts

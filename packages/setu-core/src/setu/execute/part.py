@@ -25,6 +25,7 @@ from setu.plan.new_files import pending_entries
 from setu.plan.schema_changes import SchemaChange, conform
 from setu.record.model import Batch, Position
 from setu.spi.sink import FinalizingWriter, WireWriter
+from setu.spi.source import RateLimited
 from setu.state.records import Entries, Part, encode, table_entries
 from setu.transform.children import whole_parents
 from setu.transform.rows import Rows, Transformer
@@ -98,13 +99,18 @@ class PartRun:
             request = replace(copy.request(), position=self._part.start, wire_formats=wire_formats)
             batches, first = copy.unread or (copy.reader.read(request), None)
             copy.unread = None
+            # An API is not asked for a page again because of a member that its records have.
+            asked = self._session.source.capability(RateLimited) and len(copy.state.parts) == 1
+            at_position = False
             try:
                 for batch in itertools.chain([] if first is None else [first], batches):
                     yield self._transform(transformer, batch)
+                    at_position = copy.resumable and batch.position is not None
                     if transformer.exhausted:
                         break
-            except SchemaChange:
-                if not copy.transactional and not plan.chain.stateful:
+            except SchemaChange as change:
+                goes_on = asked and at_position and change.wider.schema == plan.stream.schema
+                if goes_on or not (copy.transactional or plan.chain.stateful):
                     copy.unread = batches, batch
                 raise
             finally:

@@ -11,11 +11,12 @@ from typing import TypeVar
 
 from setu.extract.pacing import backoff, pause, throttle
 from setu.options import Host, Options
+from setu.plan.children import late_problems
 from setu.plan.model import CopyPlan, JobPlan
 from setu.plan.planner import Planner
 from setu.record.model import Stream
 from setu.report import Event, Notice
-from setu.spi.errors import TransientError
+from setu.spi.errors import ConfigError, TransientError
 from setu.spi.source import RateLimited
 
 T = TypeVar("T")
@@ -57,7 +58,10 @@ class Session:
 
     def replan(self, plan: CopyPlan, stream: Stream) -> CopyPlan:
         with self.sink.calling("plan", plan.name):
-            return Planner(self.source, self.sink, self.options).replan(plan, stream)
+            new = Planner(self.source, self.sink, self.options).replan(plan, stream)
+            if problems := list(late_problems(self.job, plan, new)):
+                raise ConfigError(*problems)
+        return new
 
     def stopped(self) -> bool:
         return self.failed.is_set() or self.host.cancel.is_set()

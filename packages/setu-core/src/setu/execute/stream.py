@@ -21,6 +21,7 @@ from setu.incremental.continuity import DiscontinuityError
 from setu.incremental.ledger import Ledger, extreme
 from setu.incremental.window import plan_window
 from setu.options import PartJob
+from setu.plan.children import remember_shape
 from setu.plan.dropped_columns import column_entries
 from setu.plan.planner import plan_targets
 from setu.plan.provenance import provenance_entry, source_version
@@ -160,6 +161,9 @@ class StreamRun:
         """Learn what was committed, since a failed commit may have landed. False if all was."""
         copy, session = self.copy, self._session
         copy.unsaved = {}
+        if copy.transactional and copy.unread:  # it follows rows that may not be committed
+            copy.unread[0].close()
+            copy.unread = None
         copy.save({})
         if self._delegated:
             session.store.claim_again(copy.scope)
@@ -183,6 +187,8 @@ class StreamRun:
         copy, job, plan, run = self.copy, self._session.job, self.copy.plan, self.copy.run
         self._drop_old_state()
         self._open_ledger()
+        remember_shape(job, plan)
+        self._counters.children = plan.existing.children
         entries = {} if copy.begun else copy.state.without_progress() | self._plan_parts()
         with job.sink.calling("write", plan.name):
             made = job.sink.plugin.create_or_migrate_schema(copy.target)
@@ -247,6 +253,7 @@ class StreamRun:
     def _delegate_parts(self) -> None:
         copy, session, delegate = self.copy, self._session, self._session.host.delegate
         shareable = session.store.in_destination and self._parts_are_independent
+        shareable &= copy.plan.target.stream.shape is None  # only this process claims child tables
         if not (delegate and shareable and len(copy.state.parts) > 1) or session.needs_one_snapshot:
             return
         shared = {"run_id": session.run_id, "stream": copy.plan.name, "scope": copy.scope}
@@ -295,6 +302,9 @@ class StreamRun:
         keyed = old.target.mode in KEYED_MODES and not old.target.replace
         self.left_stale |= bool(late and keyed and old.existing.has_rows and written)
         columns = ", ".join(field.name for field in stream.schema if field not in old.stream.schema)
+        if stream.shape != old.stream.shape:
+            was, now = old.target.stream.schema, new.target.stream.schema
+            columns = ", ".join(field.name for field in now if field not in was)
         self._session.emit(Notice(f"new or widened in the source: {columns}", old.name))
 
     def _record_failure(self, error: BaseException) -> None:

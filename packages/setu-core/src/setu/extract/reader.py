@@ -12,6 +12,7 @@ from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from setu.extract.pacing import read_ahead
@@ -29,7 +30,7 @@ from setu.spi.source import (
 )
 
 _KEPT_BYTES = 16 << 20
-_OPEN_PEEKS = 16
+_OPEN_PEEKS, _SAMPLE_ROWS = 16, 1000
 _ONCE = (
     "the source gives its rows only once, and some had been taken before it had to be read again; "
     "make the source anew, and give the same command"
@@ -127,11 +128,11 @@ def read_once(source: ConfiguredSource, request: ReadRequest) -> Generator[Batch
         yield from reader.read(request)
 
 
-def peek(source: ConfiguredSource, stream: Stream) -> Batch | None:
+def peek(source: ConfiguredSource, stream: Stream, rows: int | None = None) -> Batch | None:
     """The stream's first batch that has rows. The next `Reader` of it gets that batch too."""
     request, name = ReadRequest(stream=stream), _name(stream)
     if can_reread(source):
-        batches = read_batches(source, request)
+        batches = read_batches(source, replace(request, limit=rows))
     else:
         if earlier := source.peeks.pop(name, None):  # its rows may be out of date by now
             earlier.close()
@@ -143,6 +144,19 @@ def peek(source: ConfiguredSource, stream: Stream) -> Batch | None:
     if name in source.peeks and (first is None or len(source.peeks) > _OPEN_PEEKS):
         source.peeks[name].close()
     return first
+
+
+def first_rows(source: ConfiguredSource, stream: Stream) -> pa.RecordBatch | None:
+    """As `peek`, but the source is asked only once."""
+    if (name := _name(stream)) not in source.samples:
+        if isinstance(earlier := source.peeks.get(name), Recording) and earlier.whole:
+            first = next((batch for batch in earlier.play() if len(batch)), None)
+        else:
+            first = peek(source, stream, _SAMPLE_ROWS)
+        if first is None:
+            return None
+        source.samples[name] = pa.concat_batches([first.data[:_SAMPLE_ROWS]])  # frees the rest
+    return source.samples[name]
 
 
 def can_reread(source: ConfiguredSource) -> bool:

@@ -89,7 +89,8 @@ def plan_window(
         exact=horizon.exact,
         contested=contested,
         altered=sorted(altered) if keyed else [],
-        picks=has_repeated_parents(plan),
+        # A child table has no cursor by which a sink could tell the winner's rows.
+        picks=has_repeated_parents(plan) or (contested and plan.target.stream.shape is not None),
     )
     # Else a pass over the window comes first, to show that the source goes on at all.
     unreviewable = before.accepted or (field.name in altered and altered != set(names))

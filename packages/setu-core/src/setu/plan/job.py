@@ -8,6 +8,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from setu.options import Host, Options
+from setu.plan.children import shared_tables, with_earlier_shape
 from setu.plan.dropped_columns import add_dropped_columns
 from setu.plan.gained_keys import without_gained_keys
 from setu.plan.model import CopyPlan, JobPlan, capture_scope
@@ -15,6 +16,7 @@ from setu.plan.new_files import pick_up
 from setu.plan.planner import Planner, plan_targets
 from setu.plan.problems import LAKE_TABLE
 from setu.plan.selection import select_streams
+from setu.plan.shapes import adapted
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.spi.changes import ChangeSource
 from setu.spi.connector import SystemId
@@ -37,7 +39,7 @@ def plan_job(
 
     `store` is that of a run under way. `only` names the one stream to plan.
     """
-    problems = options.problems()
+    problems, sink = options.problems(), adapted(sink, options)
     if options.cdc and not source.capability(ChangeSource):
         problems.append(f"{source.spec.kind} has no log of changes; use --cursor, not --cdc")
     if options.cdc and not sink.spec.changes:
@@ -59,6 +61,9 @@ def plan_job(
     store = store or _open_store(sink, options, host, copies)
     job = locate_state(source, sink, options, in_dependency_order(copies), store)
     job = without_gained_keys(job)
+    job = replace(job, copies=tuple(with_earlier_shape(planner, job, plan) for plan in job.copies))
+    if problems := list(shared_tables(job.copies)):
+        raise ConfigError(*problems)
     return replace(job, copies=tuple(add_dropped_columns(job, job.copies)))
 
 
@@ -148,13 +153,7 @@ def _collisions(
         for plan, read in zip(tables, plan_targets(sink, map(_as_target, tables)), strict=True):
             if read.name == plan.existing.name:
                 yield f"{read.name} is its own source; name another target with --to"
-    first: dict[str, CopyPlan] = {}
-    for plan in copies:
-        if (other := first.setdefault(plan.existing.name, plan)) is not plan:
-            yield (
-                f"{other.name} and {plan.name} would both land in {plan.existing.name}; "
-                "copy one stream at a time, or give each a target of its own"
-            )
+    yield from shared_tables(copies)
 
 
 def _as_target(plan: CopyPlan) -> Target:

@@ -65,6 +65,11 @@ class CopyPlan:
         return digest([self.scope, self.destination])
 
     @property
+    def tables(self) -> list[TargetPlan]:
+        """The target, and its child tables."""
+        return [self.existing, *(child.plan for child in self.existing.children)]
+
+    @property
     def untouched(self) -> bool:
         """Whether nothing between source and sink looks at a value."""
         same = self.target.stream.schema.equals(self.stream.schema)
@@ -100,7 +105,8 @@ class CopyPlan:
     def transformer(self) -> Iterator[Transformer]:
         """New operators, for one thread."""
         with closing(Chain(self.chain.source, self.options.steps, self.options.sensitive)) as chain:
-            yield Transformer(chain, self.target.stream, self.existing.accepts_text_fallback)
+            as_text = self.existing.accepts_text_fallback
+            yield Transformer(chain, self.target.stream, as_text, stream=self.stream)
 
     def request(self, batch_rows: int) -> ReadRequest:
         where, limit = self.chain.pushdown()
@@ -160,6 +166,7 @@ class CopyPlan:
             notices=self.notices,
             new_files=self.new_files,
             incremental=self.incremental,
+            children=existing.children,
         )
 
     def report_state(self, state: State) -> StreamState:

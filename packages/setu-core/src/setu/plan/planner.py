@@ -14,9 +14,11 @@ from setu.plan.problems import (
     file_problems,
     follow_problems,
     key_problems,
+    nesting_problems,
     partial_read_problems,
     stream_problems,
 )
+from setu.plan.shapes import with_shape
 from setu.record.model import Stream
 from setu.registry.configured import ConfiguredSink, ConfiguredSource
 from setu.spi.errors import ConfigError, collecting
@@ -106,6 +108,7 @@ class Planner:
             options = replace(options, steps=[*options.steps, CHANGE_LOG])
         if self._new_files and not len(stream.schema):  # no file has shown the columns yet
             options = replace(options, steps=(), sensitive=())
+        stream = with_shape(self.source, stream, options)
         chain, enclosed = compile_chain(stream, options), tuple[str, ...]()
         stages, needed = sink.spec.stages_streams, None
         alike = stages or (stream.system or self.source.spec.kind) == sink.spec.kind
@@ -168,6 +171,7 @@ class Planner:
         if not self.writes:
             return replace(draft, existing=existing, guarantee=guarantee, notices=())
         problems = [*draft.existing.problems, *(existing.problems if len(stream.schema) else ())]
+        problems += nesting_problems(self.sink, self.run, target, guarantee)
         if draft.options.on_schema_change == "freeze":
             missing = (f"the target has no column {name!r}" for name in existing.missing_columns)
             changes = (*missing, *existing.widenings)
@@ -220,7 +224,10 @@ class Planner:
         whole = not chain.limited and (run.full_refresh or not (incremental or chain.filters))
         history = mode == "scd2" or (run.cdc and mode == "append")
         replaces = mode == "overwrite" or (run.full_refresh and not history)
+        if out.shape is not None and not spec.commits_together:  # only replacing can be repeated
+            replaces |= options.mode is None and not (incremental or run.cdc)
         shape = Stream(run.prefix + name, schema, namespace, key, estimated_rows=out.estimated_rows)
+        shape = replace(shape, shape=out.shape)
         target = Target(
             stream=replace(shape, system=system) if spec.stages_streams else shape,
             mode=mode,

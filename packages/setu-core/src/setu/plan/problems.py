@@ -13,6 +13,7 @@ from setu.registry.configured import ConfiguredSink
 from setu.spi.errors import suggest
 from setu.spi.sink import (
     KEYED_MODES,
+    Guarantee,
     Mode,
     Target,
 )
@@ -92,6 +93,27 @@ def partial_read_problems(chain: Chain, target: Target, how: str) -> Iterator[st
     for stage in (stage for stage in chain.stages if stage.prepared.needs_all_rows):
         yield f"step {stage.name} needs every row, so it cannot run with {how}"
     yield from _dedupe_problems(chain, target)
+
+
+def nesting_problems(
+    sink: ConfiguredSink, run: Options, target: Target, guarantee: Guarantee
+) -> Iterator[str]:
+    """A parent and its children must end alike after any crash."""
+    name, keyed = sink.spec.display_name, target.mode in KEYED_MODES
+    if target.stream.shape is None:
+        return
+    if guarantee == "at-least-once" or sink.spec.stages_streams:
+        yield f"{name} keeps no checkpoints for child tables here; drop --nested, or choose another"
+    elif keyed and not sink.spec.replaces_children:
+        yield f"{name} cannot remove the children that a row has lost; give --mode overwrite"
+    elif not (sink.spec.commits_together or target.replace or target.mode in ("upsert", "merge")):
+        modes = " or ".join(m for m in ("overwrite", "upsert", "merge") if m in sink.spec.modes)
+        yield (
+            f"{name} commits each table alone, so a crash in {target.mode} could repeat child "
+            f"rows; give --mode {modes}"
+        )
+    if keyed and run.keep_newer:
+        yield "child tables cannot be written beside another run; stop that, and use one window"
 
 
 def _change_problems(options: StreamOptions, chain: Chain, mode: Mode) -> Iterator[str]:

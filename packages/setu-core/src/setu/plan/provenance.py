@@ -84,7 +84,9 @@ def _described(stages: list[Stage]) -> str:
 
 
 def _masking(stages: list[Stage]) -> list[Stage]:
-    return [stage for stage in stages if stage.prepared.masks]
+    """A mask for members counts before any of them has been seen."""
+    prepared = ((stage, stage.prepared) for stage in stages)
+    return [s for s, of in prepared if of.masks or (of.hides and of.stream.shape is not None)]
 
 
 def _shaping(stages: list[Stage]) -> list[Stage]:

@@ -82,6 +82,10 @@ def _decide(job: JobPlan, start: Start, run: Run | None, siblings: Mapping[str, 
     mark, cursor = state.watermark, plan.options.cursor
     everything = state.without_run() | state.without(WATERMARK, "ledger/")
     dropped = was_dropped(run.identity if run else mark.identity if mark else None, found)
+    filled = next((table.name for table in plan.tables if table.has_rows), None)
+    cleans = plan.target.delete_missing or plan.target.replace
+    if filled and not found.has_rows and not cleans and (dropped or not run):
+        raise ConfigError(f"{filled} has rows and {found.name} has none; add --full-refresh")
     if dropped and not is_landing_table(plan, state):
         start.forget = everything
         start.notices.append(f"{found.name} was dropped since the last run, so it starts afresh")
@@ -106,8 +110,8 @@ def _decide(job: JobPlan, start: Start, run: Run | None, siblings: Mapping[str, 
         start.forget = everything  # its rows land at once, so there is no way back to the watermark
     asked = plan.options.mode or options.cdc or options.full_refresh
     continues = plan.incremental and (mark or run or plan.target.mode != "append")
-    if found.has_rows and not (asked or continues):
-        raise ConfigError(f"{found.name} already has rows; give --mode append, overwrite or upsert")
+    if filled and not (asked or continues or (run and not found.has_rows)):
+        raise ConfigError(f"{filled} already has rows; give --mode append, overwrite or upsert")
 
 
 def _check_sibling(job: JobPlan, plan: CopyPlan, scope: str, state: State) -> None:

@@ -9,17 +9,9 @@ import pyarrow as pa
 from setu.plan.model import CopyPlan
 from setu.record.columns import is_text_fallback, logical_type
 from setu.record.display import type_name
-from setu.record.model import Stream
 from setu.record.widen import widen_schema
-from setu.spi.errors import FatalError, SetuError
-
-
-class SchemaChange(SetuError):
-    """The stream must be planned again as `wider` before a batch can be written."""
-
-    def __init__(self, wider: Stream) -> None:
-        super().__init__("the schema changed")
-        self.wider = wider
+from setu.spi.errors import FatalError
+from setu.transform.rows import SchemaChange as SchemaChange
 
 
 def conform(plan: CopyPlan, data: pa.RecordBatch, policy: str | None = None) -> pa.RecordBatch:

@@ -49,6 +49,9 @@ class Stream:
     """Its file or folder, where the source's location holds several streams."""
     target_types: Mapping[str, str] = field(default_factory=dict, compare=False)
     """For a step that masks: the SQL type of the existing column that each result is to fit."""
+    shape: tuple[tuple[str, str], ...] | None = None
+    """For a step that takes nested values apart: what it has found, as pairs of its input column
+    and a text of its own. The step takes their union, so the runner keeps and adds them unread."""
 
     @property
     def qualified_name(self) -> str:

@@ -121,6 +121,11 @@ class ConfiguredSource(_Endpoint[SourceSpec, Source]):
         """Reads that planning began in order to see a stream's columns, for a run to go on with."""
         return {}
 
+    @cached_property
+    def samples(self) -> dict[str, Any]:
+        """The first rows of streams, which show what is inside their nested values."""
+        return {}
+
     def close(self) -> None:
         while self.peeks:
             self.peeks.popitem()[1].close()

@@ -68,6 +68,8 @@ class Processed:
     data: pa.RecordBatch
     taken: pa.Array | None = None
     refused: Sequence[Refusal] = ()
+    shape: tuple[tuple[str, str], ...] | None = None
+    """The rows need this wider `Stream.shape`. They come again, to an operator prepared for it."""
 
 
 @runtime_checkable

@@ -8,7 +8,7 @@ target's writers and starts again from `load`.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -122,6 +122,17 @@ class TargetPlan:
     """Whether its writer is a `SettlingWriter` that follows `WriteRequest.cascades`."""
     problems: tuple[str, ...] = ()
     """Reasons that the copy cannot start, each with its remedy."""
+    children: tuple[ChildTable, ...] = ()
+    """From a `TableSplitter`: the further tables that the target's rows fill."""
+
+
+@dataclass(frozen=True)
+class ChildTable:
+    """`lists` names the columns that lead to its rows, from the target's own down."""
+
+    stream: Stream
+    lists: tuple[str, ...]
+    plan: TargetPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -233,6 +244,17 @@ class SettlingWriter(Committer, Protocol):
 
 
 @runtime_checkable
+class RowChecker(Protocol):
+    """A writer that helps to leave out the whole of a document that has a bad child row."""
+
+    def mark(self, streams: Collection[str]) -> Callable[[], None] | None:
+        """A function that undoes these targets' writes from here on, if that can be done."""
+
+    def check(self, batch: Batch) -> Sequence[Refusal]:
+        """The rows that `write` would refuse for their own values. Writes nothing."""
+
+
+@runtime_checkable
 class WireWriter(Committer, Protocol):
     """Takes rows as their source has them, when no step or cursor needs their values."""
 
@@ -279,7 +301,10 @@ class FinalizeRequest:
     discard: bool = False
     """Drop the staging and leave the target's rows alone: an incremental run found nothing new."""
     protected_keys: pa.Table | None = None
-    """Keys of quarantined rows, which `delete_missing` must count as present."""
+    """Keys of quarantined rows, which `delete_missing` must count as present.
+
+    A `RelatedFinalizer` may get just the columns of `Target.parent_key`, for all of those rows.
+    """
     min_rows: int = 0
     """The target has fewer only if it was emptied during the load: raise `LostRowsError` then."""
     first_row: pa.RecordBatch | None = None
@@ -325,6 +350,17 @@ class JobFinalizer(Protocol):
 
         The run closes only after this, so a crash leads to another call: be safe to repeat.
         """
+
+
+@runtime_checkable
+class TableSplitter(Protocol):
+    """The sink that `OperatorSpec.adapts_sink` makes. These are for comparing its child tables."""
+
+    def child_rows(self, target: Stream, data: pa.RecordBatch, name: str) -> pa.RecordBatch:
+        """The `comparable` rows that a target's rows give the child table of that name."""
+
+    def comparable(self, data: pa.RecordBatch) -> pa.RecordBatch:
+        """A child table's rows, less what differs from one load of a document to another."""
 
 
 @runtime_checkable

@@ -99,6 +99,11 @@ class SinkSpec(ConnectorSpec):
     respells: tuple[Literal["json", "empty text"], ...] = ()
     """What reads back in another form: JSON as a value and not its text; empty text as NULL."""
 
+    @property
+    def commits_together(self) -> bool:
+        """Whether one writer takes several targets."""
+        return self.changes and not self.commits_apart
+
 
 @dataclass(frozen=True, kw_only=True)
 class OperatorSpec(PluginSpec):
@@ -109,6 +114,8 @@ class OperatorSpec(PluginSpec):
     """Whether it can refuse rows, and so has a second output port."""
     validates: bool = False
     """Whether refusing rows is what it is asked to do, as in the category "validate"."""
+    adapts_sink: Callable[[Any], Any] | None = None
+    """For a step that sets `Stream.shape`: makes a `ConfiguredSink` one that takes its rows."""
 
 
 @dataclass(frozen=True, kw_only=True)

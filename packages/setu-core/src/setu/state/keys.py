@@ -45,8 +45,10 @@ def read_index(entries: Mapping[str, bytes]) -> list[Any]:
     return (State(dict(entries)).get(WATERMARK, _Index) or _Index([])).items
 
 
-def add_to_index(store: Transactional, scope: str, items: Sequence[Any]) -> None:
-    """Another run holds an index only for as long as one write takes."""
+def add_to_index(
+    store: Transactional, scope: str, items: Sequence[Any], anew: bool = False
+) -> None:
+    """Another run holds an index only for as long as one write takes. `anew` drops its items."""
     for tries_left in reversed(range(_TRIES)):
         try:
             token = store.claim([scope])[scope]
@@ -56,7 +58,7 @@ def add_to_index(store: Transactional, scope: str, items: Sequence[Any]) -> None
                 raise
             time.sleep(0.1)
     try:
-        known = read_index(store.load([scope]).get(scope, {}))
+        known = [] if anew else read_index(store.load([scope]).get(scope, {}))
         index = _Index([*known, *(item for item in items if item not in known)])
         store.save([Checkpoint(scope, token, {WATERMARK: encode(index)})])
     finally:

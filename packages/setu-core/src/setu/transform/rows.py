@@ -16,11 +16,19 @@ from setu.record.model import Batch, Refusal, Rejected, Stream
 from setu.record.text import text_rows
 from setu.registry.configured import translated
 from setu.spi.config import MASK, redact
-from setu.spi.errors import FatalError
+from setu.spi.errors import FatalError, SetuError
 from setu.spi.operator import Flusher
 from setu.transform.chain import Chain, Stage
 
 _LOCATORS = "file", "line"
+
+
+class SchemaChange(SetuError):
+    """The stream must be planned again as `wider` before a batch can be written."""
+
+    def __init__(self, wider: Stream) -> None:
+        super().__init__("the schema changed")
+        self.wider = wider
 
 
 def masked(data: pa.RecordBatch, columns: Collection[str]) -> pa.RecordBatch:
@@ -108,7 +116,10 @@ class Transformer:
         target: Stream,
         accepts_text_fallback: bool = False,
         watch: Callable[[str, pa.RecordBatch], None] = lambda stage, data: None,
+        stream: Stream | None = None,
     ) -> None:
+        """`stream` is the whole source, where the chain reads only some of its columns."""
+        self._stream = stream or chain.source
         self.chain, self._target, self._watch = chain, target, watch
         self.exhausted = False
         """A limit has been reached, so there is no need to read on."""
@@ -187,6 +198,8 @@ class Transformer:
                 done = stage.operator.process(rows.data)
                 if done.taken is None and done.data.num_rows != rows.data.num_rows:
                     raise FatalError(f"step {stage.name} changed the rows without giving `taken`")
+            if done.shape is not None:
+                raise SchemaChange(replace(self._stream, shape=done.shape))
             rows.reject(stage.name, done.refused)
             rows.advance(done.data, done.taken)
             self._watch(stage.name, done.data)

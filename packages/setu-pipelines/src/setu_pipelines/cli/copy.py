@@ -167,11 +167,13 @@ def _show_plan(plan: setu.host.StreamPlan) -> None:
         plan.new_files and "new files",
         plan.cursor and f"cursor {plan.cursor}",
         plan.incremental and not (plan.new_files or plan.cursor) and "from its last bookmark",
-        counted(len(plan.target.schema), "column"),
+        counted(len(plan.target.schema) - sum(not c.lists[1:] for c in plan.children), "column"),
         rows is not None and f"about {counted(rows)}",
         plan.guarantee,
     ]
     said = "; ".join(fact for fact in facts if fact)
     say(f"{plan.source.qualified_name} -> {plan.location}: {said}")
+    for child in plan.children:
+        say(f"  child table {child.plan.name}: {counted(len(child.stream.schema), 'column')}")
     for notice in plan.notices:
         say(f"  note: {wording()(notice)}")

@@ -87,6 +87,19 @@ selection_options = together(
         type=click.Choice(["snake"], case_sensitive=False),
         help="Tidy the columns' names: `Order ID` becomes `order_id`.",
     ),
+    option(
+        "--nested",
+        type=click.Choice(["tables"], case_sensitive=False),
+        help="Make columns of objects' members, and child tables of lists.",
+    ),
+    option(
+        "--keep-json",
+        multiple=True,
+        metavar="PATH",
+        callback=commas,
+        help="With --nested, a path that stays JSON, such as items.attributes.",
+    ),
+    option("--max-depth", type=int, metavar="N", help="With --nested, the levels to take apart."),
     option("--where", metavar="EXPR", help="Keep the rows for which this SQL is true."),
     option("--limit", type=int, metavar="N", help="Take at most this many rows of each stream."),
     option(

@@ -43,6 +43,8 @@ class Display:
             if stream.status == "succeeded" and self._told.get(stream.stream) != stream.rows_read:
                 self._told[stream.stream] = stream.rows_read
                 say(_outcome(stream))
+                for table, rows in stream.child_rows.items():
+                    say(f"  child table {table}: {counted(rows)} written")
 
     @property
     def retains_log(self) -> bool:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -19,6 +19,7 @@ _Column = tuple[str, str]
 """A stream's qualified name, and a column's."""
 _Options = dict[str, Any]
 
+_Settings = TypeVar("_Settings", bound=setu.StreamOptions)
 _LOSSY = "redact", "partial"
 _FITTED = "hash", "fake_email", "fake_name"
 _WIDE = 20
@@ -54,14 +55,29 @@ class TableMasks:
         """One for every stream."""
         return replace(self._step, make=partial(_StreamMask, self))
 
+    @property
+    def member_step(self) -> setu.Step:
+        """For what an `unnest` step has made."""
+        return self._members(self._written)
+
+    def _members(self, names: Iterable[str]) -> setu.Step:
+        kept = {name: self._written[name] | {"keep_type": True} for name in names}
+        return self._registry.step("mask", members=kept)
+
+    def _is_member(self, name: str, unnested: Sequence[setu.Stream]) -> bool:
+        return any(self._members([name]).make().prepare(each).masks for each in unnested)
+
     def problems(self, source: setu.ConfiguredSource, options: setu.Options) -> list[str]:
         """One for each mask that names no column, in the source's tables or in what is read."""
         streams = list(self._tables.streams.values())
         if not all(_named(streams, name) for name in self._written):
-            unmasked = _without_steps(options)
+            unmasked = _with_steps(options, lambda step: False)
             streams += (each.stream for each in setu.preview(source, unmasked, rows=0))
         streams = list({stream.qualified_name: stream for stream in streams}.values())
-        return [_unknown(streams, name) for name in self._written if not _named(streams, name)]
+        unknown = [name for name in self._written if not _named(streams, name)]
+        unnested = list(_unnested(source, options)) if unknown else []
+        streams += unnested
+        return [_unknown(streams, name) for name in unknown if not self._is_member(name, unnested)]
 
     def operator(self, stream: setu.Stream) -> setu.Operator | None:
         """The mask step for a stream's columns, if it has any to mask."""
@@ -156,11 +172,24 @@ def _without_columns(prepared: setu.Prepared, names: Sequence[str]) -> setu.Prep
     return replace(prepared, stream=stream, masks=[*prepared.masks, *names])
 
 
-def _without_steps(options: setu.Options) -> setu.Options:
+def _with_steps(options: setu.Options, kept: Callable[[setu.Step], bool]) -> setu.Options:
+    def only(each: _Settings) -> _Settings:
+        return replace(each, steps=list(filter(kept, each.steps)), sensitive=())
+
     streams = options.streams
     if isinstance(streams, Mapping):
-        streams = {name: replace(each, steps=()) for name, each in streams.items()}
-    return replace(options, steps=(), streams=streams)
+        streams = {name: only(each) for name, each in streams.items()}
+    return replace(only(options), streams=streams)
+
+
+def _unnested(source: setu.ConfiguredSource, options: setu.Options) -> Iterator[setu.Stream]:
+    """The streams that have an `unnest` step, as their first rows are after it."""
+    streams = options.streams.values() if isinstance(options.streams, Mapping) else ()
+    if any(step.spec.kind == "unnest" for each in (options, *streams) for step in each.steps):
+        unmasked = _with_steps(options, lambda step: step.spec.kind != "mask")
+        for each in setu.preview(source, unmasked, rows=0):
+            for stage in (stage for stage in each.stages if stage.stage == "unnest"):
+                yield replace(each.stream, schema=stage.data.schema, key=())
 
 
 def _named(streams: Iterable[setu.Stream], name: str) -> list[_Column]:

@@ -96,6 +96,15 @@ class StreamSettings(_Keys):
     names: Annotated[Literal["snake"] | None, ANY_CASE] = Field(
         default=None, description="Tidy the columns' names: `Order ID` becomes `order_id`."
     )
+    nested: Annotated[Literal["tables"] | None, ANY_CASE] = Field(
+        default=None, description="Make columns of objects' members, and child tables of lists."
+    )
+    keep_json: Names = Field(
+        default=[], description="With nested: paths that stay JSON, such as `items.attributes`."
+    )
+    max_depth: int | None = Field(
+        default=None, ge=1, le=20, description="With nested: how many levels are taken apart."
+    )
     steps: Annotated[list[Any], BeforeValidator(_listed)] = Field(
         default=[], description="Steps, applied in order after where, limit, select and names."
     )

@@ -25,7 +25,9 @@ from setu_pipelines.documents.steps import (
     PlacedStep,
     last_steps,
     leading_steps,
+    nesting_steps,
     table_masks,
+    with_member_masks,
     written_steps,
 )
 from setu_pipelines.documents.subset import with_subset
@@ -171,8 +173,13 @@ def build_pipeline(
         selector = written and resolver.text(written, where)
         given = {key: getattr(own, key) for key in own.model_fields_set}
         merged = shared.model_copy(update=given | {"sensitive": shared.sensitive + own.sensitive})
-        leading = leading_steps(resolver, merged, {key: (*where, key) for key in given}, masks)
+        places = {key: (*where, key) for key in given}
+        leading = leading_steps(resolver, merged, places, masks)
         steps[selector] = leading + inherited + written_steps(resolver, own.steps, where)
+        if not any(each.nested for each in (shared, *every.values())):
+            places = {key: ("defaults", key) for key in shared.model_fields_set} | places
+        steps[selector] += nesting_steps(resolver, merged, places)
+        steps[selector] = with_member_masks(steps[selector], masks)
         streams[selector] = _stream_options(merged, steps[selector] + last)
         settings.append(merged)
     if "source" in endpoints:

@@ -53,6 +53,27 @@ def leading_steps(
     return steps
 
 
+def nesting_steps(
+    resolver: Resolver, given: StreamSettings, own: Mapping[str, Where]
+) -> list[PlacedStep]:
+    """After the written steps, which therefore see nested values whole."""
+    options = {key: value for key in ("keep_json", "max_depth") if (value := getattr(given, key))}
+    if not given.nested:
+        problem = "it only goes with nested; add --nested tables, or `nested: tables`"
+        resolver.problems += ((own[key], problem) for key in options if key in own)
+        return []
+    options |= {"names": given.names} if given.names else {}
+    return [_step(resolver, "unnest", options, own.get("nested", ("defaults", "nested")))]
+
+
+def with_member_masks(steps: list[PlacedStep], masks: TableMasks | None) -> list[PlacedStep]:
+    """The document's masks apply again as soon as nested values have become columns."""
+    for place, each in enumerate(steps, 1):
+        if masks and each.step and each.step.spec.kind == "unnest":
+            return [*steps[:place], PlacedStep(("mask",), {}, masks.member_step), *steps[place:]]
+    return steps
+
+
 def table_masks(
     resolver: Resolver, document: Document, source: Mapping[str, Any] | None
 ) -> TableMasks | None:

@@ -27,6 +27,8 @@ _Tables = Generator[tuple[int, pa.Table], None, None]
 
 
 class Comparison:
+    counts_rejects = True
+
     def __init__(
         self,
         expected: setu.host.ExpectedRows,
@@ -38,13 +40,12 @@ class Comparison:
         self.expected, self.target, self.request = expected, target, request
         self.plan = plan = expected.plan
         self.history = history
-        self._refused = refused
+        self.refused = refused
         shape, theirs = plan.target, target.stream
         key = shape.key or _borrowed_key(shape, theirs)
         key = tuple(name for name in key if name in shape.schema.names)
-        compared = pa.schema(
-            f for f in shape.schema if f.name in key or f.name not in request.ignore
-        )
+        ignored = {*request.ignore, *(child.lists[0] for child in plan.children)}
+        compared = pa.schema(f for f in shape.schema if f.name in key or f.name not in ignored)
         self.columns = Columns(compared, theirs.schema, key, expected.sink.spec.respells)
         self._hidden = {n for n, of in plan.lineage.items() if plan.sensitive & set(of.sources)}
         paired = {self.columns.pairs[name].theirs for name in key}
@@ -59,7 +60,7 @@ class Comparison:
         self.one_per_key = bool(key) and upserted and not expected.unique
         self._narrowed = Narrowed([None])
         self._unreadable = 0
-        self.keys_unknown = False
+        self.keys_unknown = self.repeats = False
         self.unconverted = 0
         """Source rows that cannot be read or converted."""
         self._examples: list[Sample] = []
@@ -146,7 +147,7 @@ class Comparison:
         self, result: StreamResult, keys: Collection[str] | None = None
     ) -> Iterator[Finding]:
         examples = MOST_FINDINGS if self.request.listed else self.request.samples
-        matcher = RowMatcher(self.plan, self.columns, self._refused, self.one_per_key, examples)
+        matcher = RowMatcher(self.plan, self.columns, self.refused, self.one_per_key, examples)
         source = self.plan.source
         phase: Literal["comparing", "checking again"] = "checking again" if keys else "comparing"
         begun = VerifyProgress(source.qualified_name, phase, 0, source.estimated_rows)
@@ -162,7 +163,9 @@ class Comparison:
                     with closing(self.expected.read(position)) as batches:
                         for batch in batches:
                             matcher.add_rejects(batch.rejected)
-                            result.rows_source += len(batch) + len(batch.rejected)
+                            result.rows_source += (
+                                len(batch) + len(batch.rejected) * self.counts_rejects
+                            )
                             yield len(batch), self._table(batch.data, True, wanted)
 
             def theirs() -> _Tables:
@@ -186,8 +189,10 @@ class Comparison:
                         part.outside += sum(finding.theirs.values()) * part.limited
                     else:
                         yield finding
-        result.quarantined = matcher.quarantined
-        self.unconverted, self._examples = matcher.set_aside, matcher.examples
+        if self.counts_rejects:
+            result.quarantined = matcher.quarantined
+            self.unconverted, self._examples = matcher.set_aside, matcher.examples
+        self.repeats |= bool(matcher.superseded)
         self.keys_unknown |= matcher.keys_unknown
         if matcher.superseded:
             result.notices.append(

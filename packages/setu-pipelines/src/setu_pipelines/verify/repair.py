@@ -37,7 +37,10 @@ def repair(comparison: Comparison, differences: Differences, host: setu.Host) ->
         why = "the rows cannot be read or converted; mend them in the source, or the pipeline"
     elif why is None:
         keyed = comparison.columns.key and "upsert" in expected.sink.spec.modes
-        if comparison.target.source and (only := why_append_only(comparison)):
+        only = comparison.target.source and why_append_only(comparison)
+        if comparison.plan.children and (only or not keyed):
+            why = _with_children(comparison, only or kept, host)
+        elif only:
             why = _add_missing(comparison, differences, only, host)
         elif keyed:
             why = _by_key(comparison, differences, kept, host)
@@ -85,6 +88,14 @@ def _by_key(
     return None
 
 
+def _with_children(comparison: Comparison, kept: str | None, host: setu.Host) -> str | None:
+    """A parent that is added again would meet, or disown, the children that it has left there."""
+    if why := kept or _why_not_whole(comparison, None):
+        return f"child tables are repaired by key or written again whole, and {why}"
+    _copy(comparison, "overwrite", host)
+    return None
+
+
 def _add_missing(
     comparison: Comparison, differences: Differences, only: str, host: setu.Host
 ) -> str | None:
@@ -111,13 +122,17 @@ def _add_missing(
 
 def _why_not_rewritten(comparison: Comparison, partial: str | None) -> str | None:
     """A destination without keyed modes, such as a file, can only be written again whole."""
-    modes = comparison.expected.sink.spec.modes
-    if "upsert" in modes:
+    if "upsert" in comparison.expected.sink.spec.modes:
         return "a row cannot be changed or deleted without a key; give --key COLUMN"
-    if "overwrite" not in modes:
+    return _why_not_whole(comparison, partial)
+
+
+def _why_not_whole(comparison: Comparison, partial: str | None) -> str | None:
+    if "overwrite" not in comparison.expected.sink.spec.modes:
         return "this destination can only add rows"
     paired = {pair.theirs for pair in comparison.columns.pairs.values()}
     paired |= set(comparison.plan.target.schema.names)
+    paired |= {"_setu_id"} if comparison.plan.children else set()
     if own := [name for name in comparison.target.stream.schema.names if name not in paired]:
         return f"writing the target again would lose its column {', '.join(own)}"
     if comparison.unconverted:

@@ -19,6 +19,7 @@ from setu_pipelines.documents.validation import locate_errors
 from setu_pipelines.runs.legacy import legacy_reject_key
 from setu_pipelines.runs.runner import Runner
 from setu_pipelines.store.home import Store
+from setu_pipelines.verify.children import as_documents, compare_children
 from setu_pipelines.verify.comparison import Comparison
 from setu_pipelines.verify.findings import Differences
 from setu_pipelines.verify.repair import repair
@@ -30,6 +31,10 @@ from setu_pipelines.verify.results import (
     VerifyRequest,
 )
 from setu_pipelines.verify.target_history import TargetHistory, target_histories
+
+_Results = list[StreamResult]
+"""Of a target, and then of its child tables."""
+_Compared = tuple[Comparison, Differences, list[Differences]]
 
 
 def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verification:
@@ -61,14 +66,15 @@ def verify(runner: Runner, pipeline: Pipeline, request: VerifyRequest) -> Verifi
             for number, (expected, written) in enumerate(zip(streams, records, strict=True), 1):
                 own = replace(request, progress=partial(_tell, request, number, len(streams)))
                 check = partial(_verify, store, pipeline, targets, expected, written, host)
-                found.streams.append(result := check(own))
-                if related and result.remaining and expected.exists:
-                    waiting.append((result, partial(check, replace(own, listed=None))))
-                else:
+                found.streams += (results := check(own))
+                if related and results[0].remaining and expected.exists:
+                    waiting.append((results, partial(check, replace(own, listed=None))))
+                    continue
+                for result in results:
                     request.observe(result)
             if found.total("repaired"):
                 _repair_again(waiting[::-1])
-            for result, _ in waiting:
+            for result in (result for results, _ in waiting for result in results):
                 request.observe(result)
             if found.total("remaining"):
                 found.status = "different"
@@ -96,12 +102,12 @@ def _tell(request: VerifyRequest, number: int, streams: int, progress: VerifyPro
     request.progress(replace(progress, number=number, streams=streams))
 
 
-def _repair_again(waiting: Sequence[tuple[StreamResult, Callable[[], StreamResult]]]) -> None:
+def _repair_again(waiting: Sequence[tuple[_Results, Callable[[], _Results]]]) -> None:
     """Children first: a parent's extra rows can go only once no row refers to them."""
-    for result, check in waiting:
-        again = check()
-        result.remaining, result.changing = again.remaining, again.changing
-        result.notices = again.notices
+    for results, check in waiting:
+        for result, again in zip(results, check(), strict=False):
+            result.remaining, result.changing = again.remaining, again.changing
+            result.notices = again.notices
 
 
 def _save(store: Store, found: Verification) -> None:
@@ -114,7 +120,8 @@ def _save(store: Store, found: Verification) -> None:
 
 
 def _check(streams: Sequence[setu.host.ExpectedRows], request: VerifyRequest) -> None:
-    names = {name for each in streams for name in each.plan.target.schema.names}
+    tables = (t for e in streams for t in (e.plan.target, *(c.stream for c in e.plan.children)))
+    names = {name for table in tables for name in table.schema.names}
     problems = [
         f"there is no column {name!r} to ignore; {setu.suggest(name, names)}"
         for name in request.ignore
@@ -141,50 +148,57 @@ def _verify(
     written: TargetHistory,
     host: setu.Host,
     request: VerifyRequest,
-) -> StreamResult:
+) -> _Results:
     if written.mode:
         expected.assume(written.mode, written.key, written.cursor)
+    elif expected.plan.children:  # their links are named after the key
+        expected.assume(None, targets.open(expected, expected.exists).stream.key, None)
     plan = expected.plan
     state_keys = [plan.state_key, legacy_reject_key(pipeline, expected.source, expected.sink, plan)]
     refused = cache(partial(_refused, store, state_keys))
 
-    def compare(exists: bool) -> tuple[Comparison, Differences]:
+    def compare(exists: bool) -> _Compared:
         target = targets.open(expected, exists)
         comparison = Comparison(expected, target, request, refused, written)
-        return comparison, comparison.run()
+        return comparison, comparison.run(), compare_children(comparison, targets)
 
-    comparison, differences = _retrying(partial(compare, expected.exists), expected, request)
+    comparison, differences, below = _retrying(partial(compare, expected.exists), expected, request)
     result = differences.result
+    results = [each.result for each in (differences, *below)]
     if request.listed:
-        request.listed(result.stream, differences.whole())
-    if not (request.repair and result.differences):
-        return result
-    lost = result.different + result.extra
-    if request.agreed is not None and lost > (agreed := request.agreed.get(result.stream, 0)):
-        result.notices.append(
-            f"not repaired: {lost:,} rows would now be overwritten or deleted, and {agreed:,} "
-            "were agreed to; look at them, and repair again"
-        )
-        return result
+        for each in differences, *below:
+            request.listed(each.result.stream, each.whole())
+    if not (request.repair and any(each.differences for each in results)):
+        return results
+    for found in results if request.agreed is not None else ():
+        lost, agreed = found.different + found.extra, (request.agreed or {}).get(found.stream, 0)
+        if lost > agreed:
+            found.notices.append(
+                f"not repaired: {lost:,} rows would now be overwritten or deleted, and {agreed:,} "
+                "were agreed to; look at them, and repair again"
+            )
+            return results
     request.progress(VerifyProgress(result.stream, "repairing"))
-    if repair(comparison, differences, host):
+    if repair(comparison, as_documents(comparison, differences, below), host):
         request.pause()
         request = replace(request, settle_seconds=0)
-        after = _retrying(partial(compare, True), expected, request)[1]
-        result.remaining, result.changing = after.result.remaining, after.result.changing
+        _, after, left = _retrying(partial(compare, True), expected, request)
+        for before, now in zip([differences, *below], [after, *left], strict=False):
+            before.result.remaining = now.result.remaining
+            before.result.changing = now.result.changing
         _close_rejects(store, state_keys, comparison, differences, after)
         if result.remaining > after.result.extra:
             result.notices.append("some rows still differ; the destination may refuse them")
         elif after.result.extra and not result.notices:
             result.notices.append("extra rows stay, as they do while other rows refer to them")
-    return result
+    return results
 
 
 def _retrying(
-    compare: Callable[[], tuple[Comparison, Differences]],
+    compare: Callable[[], _Compared],
     expected: setu.host.ExpectedRows,
     request: VerifyRequest,
-) -> tuple[Comparison, Differences]:
+) -> _Compared:
     failures = count()
     while True:
         try:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import setu
 from setu_sql.pool import Pool
@@ -60,6 +60,9 @@ class ChangeWriter(SqlWriter):
 
     def held_streams(self) -> Collection[str]:
         return self._holding.keys()
+
+    def mark(self, streams: Collection[str]) -> Callable[[], None] | None:
+        return super().mark(streams) if self._holding.keys().isdisjoint(streams) else None
 
     def write(self, batch: setu.Batch) -> setu.Written:
         if (loader := self._holding.get(batch.stream or "")) is None:

@@ -192,7 +192,21 @@ class Ending:
         for table in self._scratch.values():
             table.close()
 
+    def _protect_children(self, parents: pa.Table) -> None:
+        columns = {name: bare(self.matched[name]) for name in self.target.parent_key}
+        listed = self.scratch("parents", list(columns.values()))
+        for batch in parents.to_batches():
+            listed.add(values.fitting(self._dialect, batch, columns)[0].drop_null())
+        same = " AND ".join(f"t.{name} = p.{name}" for name in self._quoted(columns.values()))
+        key = self._quoted(self.key)
+        rows = f"SELECT {', '.join(f't.{name}' for name in key)} FROM {listed.quoted} p"
+        rows += f" JOIN {self.rows} t ON {same}"
+        self.session.run(self._dialect.insert(self.staged_rows, ", ".join(key), rows))
+
     def _protect(self, keys: pa.Table) -> None:
+        if len(keys.schema) < len(self.key):
+            self._protect_children(keys)
+            return
         key = list(map(bare, self.key))
         columns = dict(zip(self.target.stream.key, key, strict=True))
         names = (

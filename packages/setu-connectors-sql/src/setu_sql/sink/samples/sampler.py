@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -75,6 +75,15 @@ class Sampler:
             value, at = _order(chosen[name][place]), found[place]
             if at and _is_newer(value, self._newest.get(name)):
                 self._newest[name] = value, at
+
+    def mark(self) -> Callable[[], None]:
+        """Returns a function that forgets what is noted from now on."""
+        noted = dict(self._last), dict(self._newest), set(self._repeated)
+
+        def forget() -> None:
+            self._last, self._newest, self._repeated = noted
+
+        return forget
 
     def commit(self, sampled: SampleSet, found: Found | None) -> SampleSet:
         """Add what was noted since the last call. `found` is None if it was not read back."""

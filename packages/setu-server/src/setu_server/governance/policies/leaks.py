@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations
+
+import pyarrow as pa
 
 import setu
 import setu.host
@@ -69,6 +72,9 @@ class _Check:
             hidden.update(prepared.masks)
             stream, origins = prepared.stream, self._after(step, prepared, origins)
             self.known.update(stream.schema.names)
+            if step.spec.kind == "unnest":  # the mask hides a column for what is made of it
+                self.known.update(_members(stream.schema))
+                hidden.update(prepared.reads or ())
         yield from _unmasked(self._unnamed(origins))
         for column, lineage in shape.lineage.items():
             if column.casefold() in self.masked or column in self._unnamed(origins):
@@ -108,7 +114,9 @@ class _Check:
         for name in prepared.stream.schema.names:
             inputs = prepared.derived.get(name, [prepared.renamed.get(name, name)])
             origin = next((origins[each] for each in inputs if each in origins), None)
-            if name in prepared.derived:
+            if step.spec.kind == "unnest" and self.masked.keys() & map(str.casefold, inputs):
+                origin = None  # its mask covers all that is made of it
+            elif name in prepared.derived:
                 origin = origin or brought.get(name) or self._member(step, name)
             if name.casefold() in self.masked:
                 found[name] = origin or name
@@ -138,6 +146,16 @@ class _Check:
             before, how = _PATH_STEP, str(each.get(column)) if isinstance(each, dict) else ""
         found = (n for n in self.masked if re.search(rf"(?i){before}{re.escape(n)}\b", how))
         return next(found, None)
+
+
+def _members(fields: Iterable[pa.Field], above: tuple[str, ...] = ()) -> Iterator[str]:
+    """Each name by which a mask reaches one of the columns that `unnest` has made."""
+    for each in fields:
+        words = (*above, *each.name.removesuffix("[]").split("__"))
+        spans = combinations(range(len(words) + 1), 2)
+        yield from (joiner.join(words[a:b]) for a, b in spans for joiner in ("__", "."))
+        if each.name.endswith("[]") and pa.types.is_list(each.type):
+            yield from _members(each.type.value_type, words)
 
 
 def _unmasked(origins: Mapping[str, str], doubt: str | None = None) -> Iterator[str]:

@@ -48,27 +48,33 @@ class _MaskPresent:
         return [field for field in schema if field.name.casefold() not in self._named]
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
+        present = {n: how for n in stream.schema.names if (how := self._columns.get(n.casefold()))}
+        members = {} if stream.shape is None else self._columns
+        prepared = setu.Prepared(stream, reads=())
+        if present or members:
+            self._mask = self._registry.step("mask", columns=present, members=members).make()
+            prepared = self._mask.prepare(stream)
         containers = list(filter(is_container, self._others(stream.schema)))
-        for field in containers:
+        for field in (field for field in containers if field.name not in prepared.masks):
             if member := declared_member(field.type, self._columns):
                 raise _refusal(field, member)
-        present = {n: how for n in stream.schema.names if (how := self._columns.get(n.casefold()))}
-        if not present:
-            return setu.Prepared(stream, reads=(), hides=self._hides)
-        self._mask = self._registry.step("mask", columns=present).make()
-        prepared = self._mask.prepare(stream)
         # A row that is rejected before it comes here has not been looked into.
-        masks = [*prepared.masks, *(field.name for field in containers)]
+        masks = [*prepared.masks, *(field.name for field in containers if present)]
+        self._hides_member = prepared.hides
         return replace(prepared, masks=masks, hides=self._hides)
 
     def _hides(self, column: str, text: str) -> bool:
-        return column.casefold() not in self._named and text_holds(text, self._columns)
+        unnested = bool(self._hides_member and self._hides_member(column, text))
+        return unnested or (
+            column.casefold() not in self._named and text_holds(text, self._columns)
+        )
 
     def process(self, data: pa.RecordBatch) -> setu.Processed:
-        for field in self._others(data.schema):
-            if member := held_member(field, data[field.name], self._columns):
+        done = self._mask.process(data) if self._mask else setu.Processed(data)
+        for field in self._others(done.data.schema):
+            if member := held_member(field, done.data[field.name], self._columns):
                 raise _refusal(field, member)
-        return self._mask.process(data) if self._mask else setu.Processed(data)
+        return done
 
 
 def _refusal(field: pa.Field, member: str) -> setu.ConfigError:

@@ -1,0 +1,117 @@
+"""unnest: turn the members of objects into columns, and lists into child tables."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Literal
+
+import pyarrow as pa
+from pydantic import Field
+
+import setu
+from setu_operators.columns import with_arrays, with_schema
+from setu_operators.nested import layout
+from setu_operators.nested.readers import ColumnReader, is_nested
+from setu_operators.nested.shape import MAX_DEPTH, Found, Limits, fact, facts, from_facts
+from setu_operators.nested.sink import with_child_tables
+from setu_operators.snake_case import snake_case
+
+
+class UnnestConfig(setu.Config):
+    keep_json: list[str] = Field(
+        [], description="Paths whose values stay JSON, such as `payload` or `items.attributes`."
+    )
+    max_depth: int = Field(
+        MAX_DEPTH,
+        ge=1,
+        le=MAX_DEPTH,
+        description="How many levels are taken apart. Deeper objects and lists stay JSON.",
+    )
+    names: Literal["snake"] | None = Field(
+        None, description="Tidy the members' names: `zipCode` becomes `zip_code`."
+    )
+
+
+class Unnest:
+    def __init__(self, config: UnnestConfig) -> None:
+        self._limits = Limits(frozenset(config.keep_json), config.max_depth)
+        self._spell = snake_case if config.names else str
+
+    def prepare(self, stream: setu.Stream) -> setu.Prepared:
+        schema, limits, self._given = stream.schema, self._limits, stream.shape or ()
+        if any(layout.path_of(field) for field in schema):
+            raise setu.ConfigError("the stream has been unnested already; drop one of the two")
+        # A key stays whole, and so does what the source says of its own types.
+        whole = {*stream.key, setu.TYPES_COLUMN, *limits.kept}
+        nested = [field for field in schema if is_nested(field) and field.name not in whole]
+        self._shape = from_facts(self._given, (field.name for field in nested), limits)
+        for name in whole:
+            self._shape.members.pop(name, None)
+        self._readers = {field.name: ColumnReader(field, self._shape, limits) for field in nested}
+        self._columns: dict[str, list[layout.Column]] = {}
+        fields, plain = [], []
+        for name in dict.fromkeys([*schema.names, *self._shape.members]):
+            node = self._shape.members.get(name)
+            own = schema.field(name) if name in schema.names and name not in self._readers else None
+            if own is not None and not (node and pa.types.is_null(own.type)):
+                plain.append(own)
+                fields.append(own)
+                node = node and replace(node, scalar=None)
+            if node:
+                self._columns[name] = list(layout.lay_out((name,), node, self._spell, (name,)))
+                fields += (column.field for column in self._columns[name])
+        columns = [column for some in self._columns.values() for column in some]
+        if problems := list(layout.problems(columns, [field.name for field in plain])):
+            raise setu.ConfigError(*problems)
+        typed = [field for field in plain if not pa.types.is_null(field.type)]
+        self._given = (*self._given, *(fact((field.name,), field, True) for field in typed))
+        self._given = self._facts()
+        output = replace(with_schema(stream, fields, stream.key), shape=self._given)
+        self._schema = output.schema
+        derived = {
+            column.field.name: [name] if name in schema.names else []
+            for name, some in self._columns.items()
+            for column in some
+        }
+        return setu.Prepared(output, derived=derived, reads=list(self._readers))
+
+    def _facts(self) -> tuple[tuple[str, str], ...]:
+        seen = (each for name, node in self._shape.members.items() for each in facts((name,), node))
+        return tuple(dict.fromkeys([*self._given, *seen]))
+
+    def process(self, data: pa.RecordBatch) -> setu.Processed:
+        read = {name: reader.read(data[name]) for name, reader in self._readers.items()}
+        parsed = any(reader.has_parsed for reader in self._readers.values())
+        if parsed and (shape := self._facts()) != self._given:
+            return setu.Processed(data, shape=shape)
+        arrays, reasons = dict[str, pa.Array](), defaultdict(list)
+        for name, columns in self._columns.items():
+            pieces = read.get(name)
+            made = (
+                pieces.arrays(columns) if pieces else layout.assemble(columns, Found(), len(data))
+            )
+            arrays |= {column.field.name: each for column, each in zip(columns, made, strict=True)}
+        for name, pieces in read.items():
+            for row, reason in pieces.reasons.items():
+                reasons[row].append(f"{name}: {reason}")
+        done = with_arrays(data, arrays, self._schema)
+        if not len(self._schema):
+            done = data.select([])
+        if not reasons:
+            return setu.Processed(done)
+        refused = [setu.Refusal(row, tuple(reasons[row])) for row in sorted(reasons)]
+        kept = setu.kept_rows(len(data), refused)
+        return setu.Processed(done.take(kept), kept, refused)
+
+
+SPEC = setu.OperatorSpec(
+    kind="unnest",
+    spi=1,
+    display_name="Unnest",
+    description="Turn the members of objects into columns, and lists into child tables.",
+    config=UnnestConfig,
+    create=Unnest,
+    rejects=True,
+    adapts_sink=with_child_tables,
+)
