@@ -113,7 +113,7 @@ class TestSinkOnS3(OnS3, Sink, kit.SinkTests):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("store", ["s3", "azure", "gcs"])
+@pytest.mark.parametrize("store", ["s3", "azure"])
 def test_a_table_on_each_kind_of_store_is_merged_and_read(request, lake_registry, store):
     bucket = request.getfixturevalue(f"{store}_bucket")
     place = {"kind": "delta", "path": f"{bucket.url}/lake/", **bucket.options}

@@ -14,6 +14,8 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import setu
+from setu_lake.config import LakeConfig
+from setu_lake.delta.library import storage_options
 
 ROWS = pa.table({"id": [1, 2, 3], "v": list("abc")})
 MOMENT = dt.datetime(2024, 5, 6, 7, 8, 9, 999_999)
@@ -214,3 +216,11 @@ def test_a_damaged_log_is_an_error_that_names_the_table(delta):
     (delta.root / f"t/_delta_log/{2:020}.json").write_text("{nonsense")
     with pytest.raises(setu.SetuError, match="lake/t: "):
         delta.copy(ROWS, mode="overwrite")
+
+
+def test_the_log_is_reached_with_azures_connection_string(monkeypatch):
+    shared = "AccountName=me;AccountKey=a2V5==;BlobEndpoint=http://127.0.0.1:1/me"
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", shared)
+    found = storage_options(LakeConfig(path="az://lake/"))
+    assert {"me", "a2V5==", "http://127.0.0.1:1/me"} < set(found.values())
+    assert "a2V5==" not in storage_options(LakeConfig(path="az://lake/", access_key="you")).values()

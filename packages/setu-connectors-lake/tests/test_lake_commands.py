@@ -5,6 +5,7 @@ import shlex
 import pytest
 from click.testing import CliRunner
 from deltalake import DeltaTable
+
 from setu_pipelines.cli import main
 
 

@@ -50,6 +50,14 @@ def storage_options(config: StorageConfig) -> dict[str, str] | None:
             "google_skip_signature": "true" if config.anonymous else None,
         }
     elif scheme == "az":
+        parts = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")
+        shared = dict(part.split("=", 1) for part in parts if "=" in part)
+        if not (secret or token or config.anonymous) and key in (None, shared.get("AccountName")):
+            key, secret, token = map(
+                shared.get, ("AccountName", "AccountKey", "SharedAccessSignature")
+            )
+            endpoint = endpoint or shared.get("BlobEndpoint")
+        endpoint = f"https://{endpoint}" if endpoint and "://" not in endpoint else endpoint
         options = {
             "azure_storage_account_name": key,
             "azure_storage_account_key": secret,
