@@ -159,7 +159,7 @@ def test_a_pipeline_whose_connection_is_removed_needs_attention(page, save):
     text = json.dumps({"source": "short-lived", "destination": "orphan-out.db"})
     assert page.request.put("/api/pipelines/orphan", data={"text": text, "base": 1}).ok
     visit(page, "/pipelines/orphan")
-    assert page.request.delete("/api/connections/short-lived?force=true").ok
+    assert page.request.delete("/api/connections/short-lived").ok
     expect(state(page)).to_have_text("Warning")
     expect(page.get_by_text("Its connection short-lived was removed.")).to_be_visible()
 

@@ -162,7 +162,7 @@ def test_staleness_a_removed_connection_and_lag_need_attention(site):
     add_samples(site.workspace.database, "p", {}, {BEHIND_SINCE: time.time() - 3600})
     assert [each["code"] for each in site.get("health")[0]["reasons"]] == ["staleness", "lag"]
     site.run()
-    site.api.delete("/api/connections/shop?force=true").raise_for_status()
+    site.api.delete("/api/connections/shop").raise_for_status()
     assert site.health() == ("warning", "connection")
     site.api.put("/api/connections/shop", json={"options": {"url": "in.db"}}).raise_for_status()
     assert site.get("health")[0]["state"] == "healthy"
