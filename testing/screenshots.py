@@ -11,6 +11,7 @@ import re
 import sqlite3
 import sys
 import threading
+import time
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -25,10 +26,13 @@ import setu_server.console
 from setu_pipelines import VerifyRequest, Workspace, build, verify_pipeline
 from setu_pipelines.host import parse_definition, save_connection, save_pipeline, saved_definition
 from setu_pipelines.store import connections, runs, timestamp
+from setu_server.access import uploads
+from setu_server.governance.alerts import delivery
 from setu_server.scheduler.schedules import change_schedule
 from setu_server.scheduler.ticks import sync
 from setu_server.store import audit, tables
 from setu_server.store.jobs import Job
+from setu_server.store.lag import record_lag
 from setu_server.worker import execution, leases, queue
 from setu_server.worker.backfill.runs import queue_backfill
 from setu_server.worker.outcomes import Outcome
@@ -100,6 +104,41 @@ def _earlier_runs(workspace: Workspace, job: Job) -> None:
         runs.save_run(workspace.database, replace(run, started_at=at, updated_at=at))
 
 
+def _other_jobs(workspace: Workspace, folder: Path) -> list[str]:
+    """An upload, a notifier, some lag, a copy that differs, and two migrations."""
+    database, chance = workspace.database, random.Random(1)
+    with uploads.draft_file(workspace.store) as draft:
+        draft.write(b"id,total\n" + b"1,20\n" * 300_000)
+        uploads.keep_upload(workspace.store, "Sales 2026 (final).csv", draft, ANN, replace=False)
+    ops = delivery.sealed_notifier(workspace, "ops", "https://hooks.example.org/T0/key", True)
+    delivery.store_notifier(database, ops, ANN)
+    for ago in (*range(0, 500, 5), *range(600, 900, 5)):
+        behind = chance.uniform(0.5, 2) + max(40 - abs(ago - 460) / 3, 0) * (ago < 500)
+        record_lag(database, SHOWN, time.time() - ago, behind, int(behind * 900_000))
+    for file, note in ("shop.db", "side door"), ("warehouse.db", "front door"):
+        with closing(sqlite3.connect(folder / file)) as each, each:
+            table = "shop_customers" if file == "warehouse.db" else "customers"
+            long = f"{'Ring twice. ' * 30}Leave it at the {note}. {'Thank you. ' * 9}"
+            each.execute(f"UPDATE {table} SET a_note_for_the_courier = ? WHERE id < 3", [long])
+            each.execute(f"DELETE FROM {table} WHERE id > 1200 AND ?", [file == "warehouse.db"])
+    asked: dict[str, Any] = {
+        "streams": [],
+        "ignore": [],
+        "key": [],
+        "repair": False,
+        "agreed": None,
+    }
+    queue.enqueue_task(workspace, "shop-customers", ANN, "verify", {}, asked)
+    check = _work(workspace)
+    for name in "move-planned", "move-finished":
+        text = f"source: shop\ndestination: {folder / name}.db\nmigrate: {{}}"
+        save_pipeline(workspace, parse_definition(text), name)
+    asked = dict.fromkeys(("follow", "finish", "restart"), False)
+    queue.enqueue_task(workspace, "move-finished", ANN, "migration", {}, asked)
+    _work(workspace)
+    return [f"/verifications/{check.id}", "/pipelines/move-planned", "/pipelines/move-finished"]
+
+
 def seed(home: Path) -> list[str]:
     """Fills the home, and gives the pages that show one of the things in it."""
     with Workspace(home) as workspace:
@@ -128,12 +167,14 @@ def seed(home: Path) -> list[str]:
         audit.record(database, ANN, "connection.remove", "legacy")
         pipeline = build(workspace, saved_definition(workspace, SHOWN))
         check = verify_pipeline(workspace, pipeline, VerifyRequest()).summary()["id"]
+        others = _other_jobs(workspace, folder)
     tabs = "Quarantine", "Lineage", "Verify", "Versions", "Follow", "Watermarks"
     return [
         *("/?health=attention", f"/edit/{SHOWN}", f"/verifications/{check}"),
         *(f"/pipelines/{name}" for name in (SHOWN, STOPPED, RETRYING)),
         *(f"/pipelines/{SHOWN}?tab={tab}" for tab in tabs),
         *(f"/runs/{job.id}" for job in (ran[SHOWN], ran[FAILING], retrying, backfill)),
+        *others,
     ]
 
 
@@ -160,7 +201,7 @@ def main() -> int:
                 page.emulate_media(color_scheme=theme)
                 if page.url != address + path or number == 0:
                     visit(page, path)
-                    page.wait_for_timeout(3000 if path.startswith("/edit") else 300)
+                    page.wait_for_timeout(3000 if re.search("/edit|/move", path) else 300)
                 page.screenshot(path=given.folder / name, full_page=True, animations="disabled")
                 wide += [name] * page.evaluate(_WIDER)
     for name in wide:

@@ -58,6 +58,7 @@ from .remedies import remedies_in as remedies_in
 from .remedies import reworded as reworded
 from .runs.outage import Outage as Outage
 from .store.home import Store as Store
+from .verify.findings import LONGEST_VALUE as LONGEST_VALUE
 from .verify.results import Sample as Sample
 from .verify.results import StreamResult as StreamResult
 from .verify.results import VerifyProgress as VerifyProgress

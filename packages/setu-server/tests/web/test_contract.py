@@ -30,7 +30,8 @@ def registry(registry):
 
 @pytest.mark.timeout(300)
 @pytest.mark.slow
-def test_no_request_meets_a_server_error_or_a_reply_outside_the_document(admin, files):
+def test_no_request_meets_a_server_error_or_a_reply_outside_the_document(admin, files, monkeypatch):
+    monkeypatch.setattr("setu_server.governance.alerts.delivery.send", lambda *_: None)
     schema = schemathesis.openapi.from_asgi("/openapi.json", admin.app)
     modes = list(schemathesis.GenerationMode)
     headers, statuses = {"Authorization": admin.headers["Authorization"]}, set()

@@ -64,6 +64,16 @@ def test_a_replay_takes_only_the_rows_chosen(run, operator, files, sql):
         assert [n for (n,) in sql(files / "out.db", "SELECT id FROM people ORDER BY id")] == landed
 
 
+def test_a_row_that_a_backfill_rejects_too_is_in_quarantine_once(run, operator, files, work):
+    first = run([0, 2, 3], [1])
+    write(files, [0, 3], [1, 2])
+    window = {"start": "0", "end": "4", "window": "4"}
+    operator.post("/api/pipelines/p/backfills", json=window).raise_for_status()
+    work()
+    found = operator.get("/api/rejects").json()["items"]
+    assert [(e["row"]["id"], e["run_id"] == first) for e in found] == [("1", True), ("2", False)]
+
+
 def test_a_run_that_fails_on_its_limit_counts_its_rejects(run, operator):
     failed = run([0], range(1, 20), TEXT + "max_rejects: 3")
     found = operator.get(f"/api/runs/{failed}").json()

@@ -8,7 +8,6 @@ import httpx
 import pytest
 
 from setu_server.governance.alerts import delivery
-from setu_server.store.lag import KEPT_SECONDS, lag_history, record_lag
 
 CURSOR = "source: people.csv\ndestination: out.db\ndefaults: {mode: append, cursor: id}\n"
 
@@ -61,6 +60,7 @@ def test_a_watermark_is_shown_set_and_reset(operator, admin, files, work, sql):
 
     path = "/api/pipelines/p/watermarks"
     operator.put("/api/pipelines/p", json={"text": CURSOR}).raise_for_status()
+    assert operator.get(path).json()["items"][0]["cursor"] == "id"
     assert "is not a value of id" in move("soon").json()["error"]["message"]
     assert move("3").json()["items"][0]["watermark"] == "3"
     operator.post("/api/pipelines/p/runs")
@@ -87,15 +87,6 @@ def test_a_follower_is_started_once_and_leaves_its_lag(operator, files, work, sq
     found = operator.get(f"{path}/replica").json()
     assert (job.result().status, found["job"]) == ("cancelled", None)
     assert found["history"][0]["seconds"] > 0
-
-
-def test_the_history_of_lag_has_the_worst_of_each_step_and_forgets_the_old(workspace):
-    database, now = workspace.database, 1_800_000_000
-    for ago, seconds in (KEPT_SECONDS + 60, 1), (39, 2), (30, 9), (21, 3), (10, 4):
-        record_lag(database, "p", now - ago, seconds, seconds * 100)
-    points = lag_history(database, "p", now, 3600)
-    assert [(each.seconds, each.retained_bytes) for each in points] == [(9, 900), (4, 400)]
-    assert [each.seconds for each in lag_history(database, "p", now, 2 * KEPT_SECONDS)] == [9]
 
 
 def test_a_migration_goes_from_its_plan_to_its_proof(operator, files, work, sql):

@@ -152,6 +152,10 @@ class StoredQuarantine:
             load = stored.rejects.confirm(
                 database, key, self._stats.run_id if state is None else None
             )
+        if self._request.kind == "backfill":
+            from setu_pipelines.rejects.repeats import close_repeats  # noqa: PLC0415 (start-up time)
+
+            close_repeats(database, self._pipeline.name, plan)
         changes = self._pipeline.options.cdc and state is not None and state.cursor is not None
         if state is not None and not changes:
             full = not (plan.incremental or self._request.replay_of)

@@ -22,7 +22,7 @@ from setu_pipelines.verify.unmatched import cancelled
 Refused = Callable[[], Sequence["stored.Reject"]]
 """Gives the rows of this copy that the destination refused."""
 
-MOST_FINDINGS, _MOST_BYTES, _LONGEST_VALUE = 100_000, 48 << 20, 10_000
+MOST_FINDINGS, _MOST_BYTES, LONGEST_VALUE = 100_000, 48 << 20, 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,7 +122,7 @@ def _less(rows: Mapping[str, int], others: Mapping[str, int]) -> dict[str, int]:
 
 def _shortened(sample: Sample) -> Sample:
     def cut(values: Values, others: Values) -> Values:
-        return {n: excerpt(value, others.get(n), _LONGEST_VALUE) for n, value in values.items()}
+        return {n: excerpt(value, others.get(n), LONGEST_VALUE) for n, value in values.items()}
 
     ours, theirs = sample.source, sample.target
     return replace(

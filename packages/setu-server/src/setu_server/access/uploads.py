@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import tempfile
+import secrets
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from setu_server.store.tables import uploads
 
 FOLDER = "uploads"
 _NAME = re.compile(r"\w[\w .()+,-]*\.[A-Za-z0-9]+")
-_LONGEST_NAME = 200
+_LONGEST_NAME, _ABANDONED_SECONDS = 200, 86400
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,17 @@ def require_free(store: Store, name: str) -> None:
 @contextmanager
 def draft_file(store: Store) -> Iterator[IO[bytes]]:
     """Outside the folders that pipelines read, so that none sees half a file."""
-    with (
-        tempfile.TemporaryDirectory(dir=store.folder("incoming")) as folder,
-        Path(folder, "draft").open("w+b") as draft,
-    ):
-        yield draft
+    folder = store.folder("incoming")
+    for each in folder.iterdir():  # a server that was killed leaves its drafts behind
+        with suppress(OSError):
+            if each.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                each.unlink()
+    path = folder / secrets.token_hex(8)
+    try:
+        with path.open("xb") as draft:
+            yield draft
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def keep_upload(store: Store, name: str, draft: IO[bytes], actor: Actor, replace: bool) -> Upload:
@@ -105,7 +112,7 @@ def is_read_by(location: str, pipeline: Pipeline) -> bool:
     return False
 
 
-def require_uploads(database: Database, pipeline: Pipeline) -> None:
+def upload_problem(database: Database, pipeline: Pipeline) -> str | None:
     """A worker on another machine must read the file that was sent, and no other of its name."""
     for upload in (each for each in list_uploads(database) if is_read_by(each.location, pipeline)):
         found = None
@@ -117,11 +124,12 @@ def require_uploads(database: Database, pipeline: Pipeline) -> None:
         )
         if found != upload.sha256 and not moved_on:
             what = "has another file" if found else "has no file"
-            raise setu.ConfigError(
+            return (
                 f"{upload.name} was uploaded to the server, and the machine that runs this job "
                 f"{what} at {upload.location}; share that folder with every worker, or upload "
                 "the file again"
             )
+    return None
 
 
 def _digest(path: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pyarrow as pa
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
@@ -34,8 +35,9 @@ class WatermarkEdit(WithReason):
 @router.get("")
 def list_watermarks(caller: Operator, paging: Browsing, name: str) -> Page[Watermark]:
     """Read from the destination, with the parameters of the last run."""
-    states = read_states(caller.workspace, _pipeline(caller, name))
-    return paging.of(map(_shown, states), lambda each: each.stream)
+    pipeline = _pipeline(caller, name)
+    found = (_shown(pipeline, each) for each in read_states(caller.workspace, pipeline))
+    return paging.of(found, lambda each: each.stream)
 
 
 @router.post("")
@@ -47,7 +49,7 @@ def set_watermark(caller: Operator, name: str, edit: WatermarkEdit) -> Page[Wate
         caller.record("state.reset", name, edit.reason, streams=streams)
     else:
         caller.record("state.set", name, edit.reason, to=edit.watermark, streams=streams)
-    return Page(list(map(_shown, states)))
+    return Page([_shown(pipeline, each) for each in states])
 
 
 def _pipeline(caller: Caller, name: str) -> Pipeline:
@@ -55,5 +57,8 @@ def _pipeline(caller: Caller, name: str) -> Pipeline:
     return caller.permitted(with_last_params(caller.workspace, pipeline))
 
 
-def _shown(state: setu.host.StreamState) -> Watermark:
-    return Watermark(**vars(state))
+def _shown(pipeline: Pipeline, state: setu.host.StreamState) -> Watermark:
+    """The state names its cursor only once it has a watermark."""
+    namespace, _, name = state.stream.rpartition(".")
+    settings = pipeline.settings_of(setu.Stream(name, pa.schema([]), namespace or None))
+    return Watermark(**vars(state) | {"cursor": state.cursor or settings.cursor})

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from os.path import commonprefix
 
+from setu_pipelines.host import LONGEST_VALUE
 from setu_server.console.client import Json
 from setu_server.console.widgets import box, text
 
 _AROUND, _MOST_MARKED = 40, 200
+_MORE = "More of it (only the export has it whole)"
 
 
 def values(own: Json, other: Json | None = None) -> None:
@@ -22,7 +24,8 @@ def values(own: Json, other: Json | None = None) -> None:
             _quoted(short := _shortened(parts) if other else [_middle_cut(value), "", ""])
         if short != parts:
             with box("small", "details"):
-                text(f"Whole value ({len(value):,} characters)", tag="summary")
+                whole = f"Whole value ({len(value):,} characters)"
+                text(whole if len(value) <= LONGEST_VALUE else _MORE, tag="summary")
                 with box("mono value whole").props("tabindex=0"):
                     _quoted(parts)
 

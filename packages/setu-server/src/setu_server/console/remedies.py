@@ -11,7 +11,6 @@ _LABELS = {
     "replication": "Copy: Every change, as a replica",
     "new_files": "Copy: Each new file, once",
     "mask": "Masks",
-    "follow": "Keep following",
 }
 _PAGES = {
     "rejects": "the Quarantine page",

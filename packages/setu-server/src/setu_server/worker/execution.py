@@ -13,7 +13,7 @@ import setu
 import setu.host
 from setu_pipelines import Pipeline, RunRequest, Workspace, build, run_pipeline
 from setu_pipelines.host import run_part, saved_definition
-from setu_server.access.uploads import require_uploads
+from setu_server.access.uploads import upload_problem
 from setu_server.governance.policies.permissions import check_actor
 from setu_server.governance.rollouts.trials import choose_version
 from setu_server.store.audit import Actor
@@ -45,7 +45,10 @@ def execute(
     try:
         pipeline = _pipeline_of(workspace, job)
         job = replace(job, version=pipeline.definition.version)
-        require_uploads(workspace.database, pipeline)
+        if problem := upload_problem(workspace.database, pipeline):
+            if job.kind == "part":  # its run has the file, and copies what no worker has
+                return Outcome("succeeded")
+            raise setu.ConfigError(problem)
         if task := _TASKS.get(job.kind):
             return task(workspace, pipeline, job, cancel)
         return _Attempt(workspace, job, cancel).run(pipeline, spread)

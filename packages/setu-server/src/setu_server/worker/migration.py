@@ -40,7 +40,7 @@ def run_migration(
 
         def tell(line: str) -> None:
             if line.startswith("caught up"):
-                result["following"] = True
+                result.update(following=True, lines=[])
             elif not line.startswith(("left out: ", "note: ")):  # the summary has those
                 result["lines"] = [*result.get("lines", ()), workspace.redact(line)][-_MOST_LINES:]
 

@@ -135,6 +135,7 @@ class _Migration:
         if not job and plan.get("stage"):  # it was begun elsewhere, or its jobs have been purged
             phase = "finished" if plan["stage"] == "finished" else "stopped"
         title, about, step, tone = _PHASES[phase]
+        step = "Proof" if job and job["options"]["finish"] else step
         with card():
             _steps(["Plan", "Copy", *["Follow"] * bool(is_live), "Proof"], step, tone)
             with box("line"):

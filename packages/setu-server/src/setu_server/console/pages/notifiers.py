@@ -60,7 +60,7 @@ async def notifiers(api: ApiClient) -> None:
     columns: Columns = {
         "Name": lambda each: text(each["name"], "strong"),
         "Sends to": lambda each: text(each["url"], "mono"),
-        "Hears of": lambda each: "All that name none" if each["default"] else "Those that name it",
+        "Used": lambda each: "By default" if each["default"] else "Where a pipeline names it",
         "": actions,
     }
     with card():

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
 from nicegui import ui
 
 from setu_pipelines.cli import counted
+from setu_pipelines.host import remedies_in
+from setu_server.api.rejects import ReplayRequest
 from setu_server.console.client import ApiClient, ApiError, Json, reference, url_path
-from setu_server.console.fields import styled
+from setu_server.console.fields import Context, styled
+from setu_server.console.forms import form_dialog
 from setu_server.console.tables import Columns, Listing, data_table, pipeline_link
 from setu_server.console.widgets import (
     box,
@@ -27,7 +31,11 @@ from setu_server.console.widgets import (
 )
 
 _ORDERS = {"": "Oldest first", "-id": "Newest first", "stream": "By stream", "stage": "By stage"}
-_FATES = {"landed": "landed in a replay", "superseded": "read again", "discarded": "discarded"}
+_FATES = {
+    "landed": "landed in a replay",
+    "superseded": "read by another run too",
+    "discarded": "discarded",
+}
 
 
 def _nothing() -> None:
@@ -168,17 +176,35 @@ class _Review:
     async def _replay(self) -> None:
         self._outcome.clear()
         try:
-            done = await self._api.post("/rejects/replay", **self._whose, **self._chosen()[0])
+            await self._send(self._chosen()[0])
         except ApiError as refusal:
             with self._outcome:
                 note(refusal)
-            return
+
+    async def _send(self, chosen: Json) -> None:
+        names = list(dict.fromkeys(name for each in self._listing.items for name in each["row"]))
+        done = await self._api.post("/rejects/replay", **self._whose, **chosen)
         lines = [f"{counted(done['rows_written'])} landed."]
         lines += [f"{n:,} rejected again."] if (n := done["rows_quarantined"]) else []
         lines += [f"{n:,} no longer needed."] if (n := done["rows_superseded"]) else []
         lines += (f"{n:,} left: {reason}." for reason, n in done["left"].items())
         undone = done["rows_quarantined"] or done["left"] or done["status"] == "partial"
         await self._ended(" ".join(lines), "warn" if undone else "good")
+        if any(each.key == "key" for reason in done["left"] for each in remedies_in(reason)):
+            with self._outcome, box("line"):
+                button("Replay with a key", partial(self._ask_key, chosen, names), "key")
+
+    def _ask_key(self, chosen: Json, names: list[str]) -> None:
+        schema = ReplayRequest.model_json_schema()
+        schema["properties"] = {"key": schema["properties"]["key"]}
+        form_dialog(
+            "Replay with a key",
+            "Each row is looked for in the source by these columns.",
+            schema,
+            "Replay",
+            lambda values: self._send(chosen | values),
+            context=Context(schema, columns=names),
+        )
 
     def _ask_discard(self) -> None:
         async def discard() -> None:
@@ -216,8 +242,9 @@ class _Review:
             order = styled(ui.select(_ORDERS, value=self._order)).props("aria-label=Order")
             order.on_value_change(with_error_notice(lambda: self._sort(order.value)))
             if acts:
-                button("Discard", self._ask_discard)
-                button("Replay", self._replay, "replay", "primary")
+                with box("line"):
+                    button("Discard", self._ask_discard)
+                    button("Replay", self._replay, "replay", "primary")
         names = list(dict.fromkeys(name for each in rejects for name in each["row"]))
         data_table(names, rejects, {"": checkbox} if acts else {})
 

@@ -35,7 +35,11 @@ async def replica(api: ApiClient, found: Json) -> None:
 
     async def fetch() -> Json | None:
         job = (await api.get(url_path("pipelines", name, "replica"), seconds=60))["job"]
-        return job and {key: job[key] for key in ("id", "status", "cancelling", "started_at")}
+        if job is None:
+            return None
+        retrying = (await api.get(url_path("runs", job["id"])))["retrying"]
+        steady = {key: job[key] for key in ("id", "status", "cancelling", "started_at")}
+        return steady | {"retrying": retrying}
 
     async def start() -> None:
         await api.post(url_path("pipelines", name, "runs"), follow=True)
@@ -73,6 +77,8 @@ def _state(job: Json | None) -> str:
         return "Not following"
     if job["cancelling"]:
         return "Stopping"
+    if job["retrying"]:
+        return "Interrupted, and trying again"
     return "Following" if job["status"] == "running" else "Waiting to start"
 
 

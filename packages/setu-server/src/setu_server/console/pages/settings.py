@@ -129,7 +129,7 @@ async def _section(
 
     with card():
         with box("line"):
-            with box("grow"):
+            with box("wide"):
                 text(title, tag="h2")
                 text(about, "muted small", "p")
             button(

@@ -208,7 +208,8 @@ def _result(api: ApiClient, found: Json) -> None:
         tile("Source rows", found["rows_source"])
         for kind in _KINDS:
             tile(kind.capitalize(), found[kind], "bad")
-        tile("Repaired", found["repaired"], "good")
+        if found["repaired"]:
+            tile("Repaired", found["repaired"], "good")
     if _differences(found) and api.may("operator"):
         _export(found)
     for stream in sorted(found["streams"], key=lambda each: not _differences(each)):
