@@ -58,6 +58,9 @@ def test_the_export_has_every_difference_whole_and_as_text(copied, verify, opera
     [long] = (each for each in found["streams"][0]["samples"] if each["key"] == {"id": "2"})
     assert ("xax" in long["source"]["=v"], "xbx" in long["target"]["=v"]) == (True, True)
 
+    searched = operator.get(f"/api/verifications/{found['id']}/samples?search=99 extra").json()
+    assert [each["key"] for each in searched["items"]] == [{"id": "99"}]
+
     lines = {
         e["key"]: (e["column"], e["source"], e["destination"]) for e in export(operator, found)
     }

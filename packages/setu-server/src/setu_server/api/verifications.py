@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 import setu
 from setu_pipelines import VerifyRequest, verify_pipeline
-from setu_pipelines.host import StreamResult, with_last_params
+from setu_pipelines.host import Sample, StreamResult, with_last_params
 from setu_pipelines.store import Page, verifications
 from setu_server.api import documents
 from setu_server.api.dependencies import Browsing, Operator, Reason, Viewer, WithReason
@@ -70,6 +72,11 @@ class Verification(BaseModel):
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ListedSample(Sample):
+    number: int
+
+
 @router.post("/pipelines/{name}/verify")
 def verify(caller: Operator, name: str, wanted: VerifyOptions | None = None) -> Verification:
     """The reply comes when it is done. Differences are a result, and not an error."""
@@ -121,6 +128,19 @@ def get_verification(caller: Viewer, id: str) -> Verification:
                 return _unfinished(job)
             raise
     return Verification(**visible_verification(caller, found), job=job)
+
+
+@router.get("/verifications/{id}/samples")
+def list_samples(
+    caller: Viewer, paging: Browsing, id: str, stream: str | None = None
+) -> Page[ListedSample]:
+    """Those in its `streams`, by kind."""
+    streams = (
+        each for each in get_verification(caller, id).streams if stream in (None, each.stream)
+    )
+    numbered = enumerate(sample for each in streams for sample in each.samples)
+    found = (ListedSample(**vars(sample), number=number) for number, sample in numbered)
+    return paging.of(found, lambda each: f"{each.kind} {each.number:09}")
 
 
 @router.post("/verifications/{id}/cancel")

@@ -14,7 +14,7 @@ from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.comparisons import values
 from setu_server.console.fields import Context
 from setu_server.console.forms import form_dialog
-from setu_server.console.tables import Columns, Listing, pipeline_link, table
+from setu_server.console.tables import Columns, Listing, pipeline_link
 from setu_server.console.widgets import (
     box,
     button,
@@ -116,6 +116,8 @@ async def verification(api: ApiClient) -> None:
         if shown and shown["found"]["status"] not in OPEN:
             return
         found = await api.get(path)
+        if found == shown.get("found") or (shown and shown["found"]["status"] not in OPEN):
+            return  # nothing has moved, or a later look has overtaken this one
         stopping = found["status"] in OPEN and found["job"]["cancelling"]
         state = "cancelling" if stopping else found["status"]
         if state != shown.get("state"):  # apart, so that Cancel stays put while the counts move
@@ -126,10 +128,9 @@ async def verification(api: ApiClient) -> None:
                     button("Cancel", cancel, "stop_circle")
                 elif api.may("operator") and found["pipeline"] and not stopping:
                     _actions(api, found)
-        if found != shown.get("found"):
-            with body.clear():
-                _progress(found["job"]) if found["status"] in OPEN else _result(api, found)
         shown.update(state=state, found=found)
+        with body.clear():
+            _progress(found["job"]) if found["status"] in OPEN else await _result(api, found)
 
     head, body = box("stack"), box("stack")
     await refresh()
@@ -192,7 +193,7 @@ def _progress(job: Json) -> None:
         note(result["notice"], "warn")
 
 
-def _result(api: ApiClient, found: Json) -> None:
+async def _result(api: ApiClient, found: Json) -> None:
     if found["error"]:
         note(found["error"])
     elif found["status"] == "changing":
@@ -213,7 +214,7 @@ def _result(api: ApiClient, found: Json) -> None:
     if _differences(found) and api.may("operator"):
         _export(found)
     for stream in sorted(found["streams"], key=lambda each: not _differences(each)):
-        _stream(api, found, stream)
+        await _stream(api, found, stream)
 
 
 def _export(found: Json) -> None:
@@ -231,14 +232,14 @@ def _export(found: Json) -> None:
         link_button("Export CSV", target, "download")
 
 
-def _stream(api: ApiClient, found: Json, stream: Json) -> None:
+async def _stream(api: ApiClient, found: Json, stream: Json) -> None:
     counts = [f"{stream[k]:,} {k}" for k in (*_KINDS, "quarantined", "changing") if stream[k]]
     if not any(stream[kind] for kind in (*_KINDS, "changing")):
         counts.append("every other value matches" if counts else "every value matches")
     about, samples = f"{counted(stream['rows_source'])}; {', '.join(counts)}", stream["samples"]
     if samples and len(samples) < _differences(stream):
         about += f". Below are {len(samples):,} of these {_differences(stream):,}."
-    with card(f"{stream['stream']} → {stream['target']}", about):
+    with card(f"{stream['stream']} → {stream['target']}", about).classes("samples"):
         for notice in stream["notices"]:
             note(notice, "warn")
         if samples and not stream["key"] and found["pipeline"] and api.may("operator"):
@@ -257,4 +258,8 @@ def _stream(api: ApiClient, found: Json, stream: Json) -> None:
                 columns["In the destination"] = lambda each: values(each["target"], each["source"])
             if any(each["reasons"] for each in samples):
                 columns["Why"] = lambda each: "; ".join(each["reasons"])
-            table(samples, columns, "samples")
+            path = url_path("verifications", found["id"], "samples")
+            sort = {"Sample": "kind", "Row": "key"}
+            await Listing(
+                api, path, columns, lambda: None, sort=sort, stream=stream["stream"]
+            ).load()
