@@ -33,7 +33,7 @@ from setu_pipelines.store.runs import run_of_copy
 
 CHUNK = 20_000
 """The most rejects that are held in memory at once."""
-_UNFINISHED = "their run stopped before its end; mend what stopped it, and run it again"
+_UNFINISHED = "their run is unfinished; mend what stopped it, and run it again"
 _MIRRORS = "overwrite", "merge", "scd2"
 _MODES: dict[str, setu.Mode] = {"overwrite": "append", "merge": "upsert"}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import pyarrow as pa
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -61,4 +63,4 @@ def _shown(pipeline: Pipeline, state: setu.host.StreamState) -> Watermark:
     """The state names its cursor only once it has a watermark."""
     namespace, _, name = state.stream.rpartition(".")
     settings = pipeline.settings_of(setu.Stream(name, pa.schema([]), namespace or None))
-    return Watermark(**vars(state) | {"cursor": state.cursor or settings.cursor})
+    return Watermark(**vars(replace(state, cursor=state.cursor or settings.cursor)))

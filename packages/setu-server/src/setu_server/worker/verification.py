@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import setu
 from setu_pipelines import Pipeline, VerifyRequest, Workspace, build, verify_pipeline
-from setu_pipelines.cli import flags
 from setu_pipelines.host import Sample
 from setu_server.store.differences import forget_differences, keep_differences
 from setu_server.store.jobs import Job
@@ -19,7 +19,9 @@ def with_key(workspace: Workspace, pipeline: Pipeline, key: Sequence[str]) -> Pi
     """The pipeline, with this key for each stream that the document gives none."""
     if not key:
         return pipeline
-    return build(workspace, flags.overridden(pipeline.definition, {"key": key}), pipeline.params)
+    data = pipeline.definition.data
+    keyed = {**data, "defaults": {**(data.get("defaults") or {}), "key": list(key)}}
+    return build(workspace, replace(pipeline.definition, data=keyed), pipeline.params)
 
 
 def run_verification(
