@@ -48,3 +48,13 @@ def test_parquet_points_to_the_lake_formats(tmp_path, sql, flags):
     sql(tmp_path / "in.db", "CREATE TABLE t (id INTEGER PRIMARY KEY)")
     output = command(f"copy {tmp_path}/in.db {tmp_path}/out/ {flags}", 2)
     assert "--destination-option kind=delta or kind=iceberg" in output
+
+
+def test_a_lake_is_never_taken_for_a_folder_of_parquet_files(lake, tmp_path):
+    for id in 1, 2:
+        lake.copy({"id": [id]}, mode="overwrite")
+    if lake.kind == "iceberg":
+        assert "iceberg" in command(f"copy {lake.root}/ {tmp_path}/out.csv", 2)
+        return
+    command(f"copy {lake.root}/ {tmp_path}/out.csv")
+    assert (tmp_path / "out.csv").read_text().split()[1:] == ["2"]

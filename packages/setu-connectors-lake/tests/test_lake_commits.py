@@ -1,5 +1,6 @@
 """Commits that meet a crash, a later run or another engine at the worst moment."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -158,3 +159,13 @@ def test_a_busy_appender_does_not_make_a_commit_start_again(delta, monkeypatch):
     ):
         commit(writer, target, [1], "a")
     assert (delta.ids(), len(edits)) == ([1, 9], 1)
+
+
+def test_a_file_that_a_vacuum_took_is_put_back_after_a_crash_too(delta):
+    with delta.writing(SCHEMA) as (_, target, writer):
+        moments = at_the_commit(delta, lambda: os.unlink(*delta.stored_files()), die)
+        with moments, pytest.raises(setu.FatalError, match="died"):
+            commit(writer, target, [1], "a")
+    assert not delta.stored_files()
+    with delta.writing(SCHEMA):
+        assert delta.ids() == [1]

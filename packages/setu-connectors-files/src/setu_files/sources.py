@@ -229,9 +229,12 @@ def _claims(config: type[ReadConfig], location: str) -> bool:
     if split_name(location)[2] == "zip" and zipfile.is_zipfile(location):
         with zipfile.ZipFile(location) as archive:
             names = archive.namelist()
-    for _, folders, files in os.walk(location.removesuffix("*")):
+    for folder, folders, files in os.walk(location.removesuffix("*")):
         if "setu-blob.json" in files:
             return False
+        iceberg = folder.endswith("metadata") and any(n.endswith(".avro") for n in files)
+        if iceberg or "_delta_log" in folders:
+            return False  # a lake table's files hold its deleted rows too
         folders[:] = [name for name in folders if not is_hidden(name)]
         names += files
     found = {split_name(name)[1] for name in names if not is_hidden(name)}

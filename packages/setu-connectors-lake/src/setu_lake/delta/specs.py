@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
+import glob
+import os
+
 from setu_lake.config import LakeConfig, LakeSinkConfig, sink_spec, source_spec
+
+
+def _has_tables(location: str) -> bool:
+    """Whether it is a local table, or a folder of them."""
+    root = os.path.expanduser(location.removeprefix("file://"))
+    logs = (glob.glob(each, root_dir=root) for each in ("_delta_log", "*/_delta_log"))
+    return os.path.isdir(root) and any(logs)
+
 
 SPECS = (
     source_spec(
@@ -11,6 +22,7 @@ SPECS = (
         description="One Delta table, or a folder of them.",
         config=LakeConfig,
         create="setu_lake.delta.format:source",
+        claims=_has_tables,
         extra="delta",
     ),
     sink_spec(

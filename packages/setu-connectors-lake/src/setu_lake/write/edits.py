@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -20,6 +23,9 @@ from setu_lake.write.layout import Layout
 from setu_lake.write.samples import Receipt, Sampler, has_rows
 from setu_lake.write.staged import Staged, StagedFile
 from setu_lake.write.store import Edit, LakeStore
+
+_MOST_THREADS = 3
+"""Each holds a row group while it writes a file anew."""
 
 
 def is_own(file: DataFile) -> bool:
@@ -157,8 +163,9 @@ class Editor:
                 yield from self._rest(file, dropped.get(file))
 
         self.files.write(chain(added, remnants()))
-        for file in filter(stays_whole, touched()):
-            self.files.write(self._rest(file, dropped.get(file)), as_one=True)
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "setu-rewrite") as pool:
+            rests = (self._rest(file, dropped.get(file)) for file in touched() if stays_whole(file))
+            list(pool.map(partial(self.files.write, as_one=True), rests))
         if (emptied := is_emptied()) or layout.retypes:
             self._sampler.start_anew()
 

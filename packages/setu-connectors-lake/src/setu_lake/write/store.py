@@ -11,7 +11,7 @@ import os
 import secrets
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -55,7 +55,8 @@ class _Intent(BaseModel):
     table: str
     mark: int | None
     """None if only the checkpoint changes."""
-    paths: list[str] = []
+    paths: dict[str, str] = {}
+    """For each new data file, its name in the state folder."""
     receipt: Receipt | None
 
 
@@ -106,7 +107,7 @@ class LakeStore(FileStore):
             if edit.is_empty
             else max(time.time_ns() // 1000, table.mark(scope) or 0) // 2 * 2 + 2
         )
-        paths = [table.file_path(piece.partition, _file_name()) for piece in edit.added]
+        paths = {table.file_path(each.partition, _file_name()): each.name for each in edit.added}
         receipt = edit.receipt
         if receipt and mark:
             receipt = receipt.model_copy(update={"mark": mark, "version": None})
@@ -123,6 +124,9 @@ class LakeStore(FileStore):
         if todo.mark is not None:
             with translate_errors(f"{self.root}/{todo.name}"):
                 table = self._land(scope, todo, edit) if edit else self._settle(scope, todo)
+                # Until the commit, a vacuum had reason to take the new files for orphans.
+                live = todo.paths.keys() & {file.path for file in table.files()}
+                self._place({p: todo.paths[p] for p in live if self.storage.stat(p) is None})
             if receipt and edit:
                 receipt.version, receipt.has_rows = table.version, has_rows(table)
         return receipt.model_dump() if receipt else None
@@ -135,7 +139,7 @@ class LakeStore(FileStore):
 
     def _land(self, scope: str, intent: _Intent, edit: Edit) -> Table:
         assert intent.mark
-        moves = list(zip(edit.added, intent.paths, strict=True))
+        moves = zip(edit.added, intent.paths, strict=True)
         added = [NewFile(path, each.size, each.partition, each.metadata) for each, path in moves]
         change = Change(
             scope=scope,
@@ -146,7 +150,7 @@ class LakeStore(FileStore):
             replaces=edit.replaces,
             compacts=edit.compacts,
         )
-        self._place(moves)
+        self._place(intent.paths)
         for _ in range(_ATTEMPTS):
             table = self._reload(intent)
             if (table.mark(scope) or 0) >= intent.mark or not _is_valid(edit, table):
@@ -156,9 +160,6 @@ class LakeStore(FileStore):
         table = self._reload(intent) if (table.mark(scope) or 0) < intent.mark else table
         if table.mark(scope) != intent.mark:
             raise self._abandon(scope, intent, table)
-        # Until the commit, a vacuum had reason to take them for orphans.
-        live = {file.path for file in table.files()}
-        self._place([m for m in moves if m[1] in live and self.storage.stat(m[1]) is None])
         return table
 
     def _settle(self, scope: str, intent: _Intent) -> Table:
@@ -188,12 +189,12 @@ class LakeStore(FileStore):
         with translate_errors(path), suppress(FileNotFoundError):
             self.storage.fs.rm_file(path) if self.storage.scheme else os.unlink(path)
 
-    def _place(self, moves: Sequence[tuple[Piece, str]]) -> None:
+    def _place(self, paths: Mapping[str, str]) -> None:
         """The staged file stays, for another try."""
-        for piece, path in moves:
-            staged = f"{self.staging.path}/{piece.name}"
+        for path, name in paths.items():
+            staged = f"{self.staging.path}/{name}"
             if self.storage.scheme:
-                self.storage.fs.copy(staged, path, str(self.staging.local(f"{piece.name}.copy")))
+                self.storage.fs.copy(staged, path, str(self.staging.local(f"{name}.copy")))
                 continue
             os.makedirs(os.path.dirname(path), exist_ok=True)
             os.utime(staged)  # a vacuum goes by a file's age
@@ -201,7 +202,7 @@ class LakeStore(FileStore):
                 os.link(staged, path)
             except OSError:  # not every file system has links
                 sync(shutil.copyfile(staged, path))
-        folders = {os.path.dirname(path) for _, path in moves if not self.storage.scheme}
+        folders = {os.path.dirname(path) for path in paths if not self.storage.scheme}
         for folder in folders | {os.path.dirname(each) for each in folders}:
             sync(folder)
 
