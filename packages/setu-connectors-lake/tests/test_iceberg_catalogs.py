@@ -1,6 +1,10 @@
 """Logging in to Iceberg's catalogs, and what becomes of a commit when they fail."""
 
 import json
+import os
+import shutil
+import subprocess
+import sys
 import threading
 import traceback
 from contextlib import ExitStack, closing
@@ -13,12 +17,13 @@ import requests
 from pydantic import ValidationError
 
 import setu
+from setu_conformance.memory import Feed
 from setu_files.storage import Storage
 from setu_lake.format import ORIGINAL, Change, ConflictError
 from setu_lake.iceberg import rest
 from setu_lake.iceberg.format import Iceberg
 from setu_lake.iceberg.specs import IcebergConfig
-from testbed import server
+from testbed import lakes, server
 
 SCOPE, SECRET = "a" * 24, "hunter2-hunter2"
 SCHEMA = pa.schema({"id": pa.int64()})
@@ -206,3 +211,72 @@ def test_a_catalog_file_that_is_replaced_is_opened_again(iceberg, tmp_path):
     (tmp_path / "restored").write_bytes(backup)
     (tmp_path / "restored").replace(tmp_path / "catalog.db")
     assert lake.load("t").mark(SCOPE) is None
+
+
+def test_a_table_goes_with_its_folder_only_beside_its_own_catalog(iceberg, tmp_path):
+    lake = iceberg()
+    lake.create("t", SCHEMA, (), ())
+    old = lake.load("t").id
+    shutil.rmtree(tmp_path / "t")
+    with pytest.raises(setu.FatalError, match="drop it from the catalog"):
+        iceberg(catalog=f"sqlite:///{tmp_path}/catalog.db").load("t")
+    assert lake.load("t") is None
+    lake.create("t", SCHEMA, (), ())
+    assert lake.load("t").id != old
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("parses", [True, False])
+def test_pyicebergs_own_settings_choose_no_catalog_and_show_no_secret(tmp_path, parses):
+    other = f"sqlite:///{tmp_path}/other.db"
+    settings = f"catalog:\n  default:\n    uri: {other}\n" if parses else f"token: [{SECRET}\n"
+    (tmp_path / ".pyiceberg.yaml").write_text(settings)
+    (tmp_path / "t.csv").write_text("id\n1\n")
+    command = [os.path.join(os.path.dirname(sys.executable), "setu"), "copy", "t.csv", "lake/"]
+    done = subprocess.run(
+        [*command, "--destination-option=kind=iceberg"],
+        cwd=tmp_path,
+        env=os.environ | {"HOME": str(tmp_path), "PYICEBERG_CATALOG__DEFAULT__URI": other},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode == 0, (tmp_path / "lake/catalog.db").exists()) == (parses, parses)
+    assert not (tmp_path / "other.db").exists()
+    assert SECRET not in done.stderr
+    assert parses or "cannot parse .pyiceberg.yaml" in done.stderr
+
+
+@pytest.mark.slow
+def test_rows_that_duckdb_has_deleted_stay_deleted(s3_bucket, rest_catalog, second_reader):
+    """It writes position deletes in format version 2, and deletion vectors in 3."""
+    name, registry = s3_bucket.name, setu.Registry.discover()
+    options = {"kind": "iceberg", "catalog": rest_catalog, "namespace": name, **s3_bucket.options}
+    attach = f"TYPE iceberg, ENDPOINT '{rest_catalog}', AUTHORIZATION_TYPE 'none'"
+    attach += ", ACCESS_DELEGATION_MODE 'none', DISABLE_MULTI_TABLE_COMMIT true"
+    second_reader.query(f"ATTACH '' AS {name} ({attach}); CREATE SCHEMA {name}.{name}", s3_bucket)
+    for version in 2, 3:
+        table = f"{name}.{name}.v{version}"
+        where = f"'format-version' = '{version}', 'location' = '{s3_bucket.url}/v{version}'"
+        second_reader.query(
+            f"CREATE TABLE {table} WITH ({where}) AS SELECT range AS id, 'old' AS v FROM range(6);"
+            f"DELETE FROM {table} WHERE id % 2 = 0; UPDATE {table} SET v = 'theirs' WHERE id = 1"
+        )
+    second_reader.query(f"DETACH {name}")
+    rows = [{"id": 1, "v": "theirs"}, {"id": 3, "v": "old"}, {"id": 5, "v": "old"}]
+    with registry.source(s3_bucket.url, **options) as source:
+        for stream in source.streams(["v2", "v3"]):
+            batches = source.plugin.read(setu.ReadRequest(stream=stream))
+            found = [row for batch in batches for row in batch.data.to_pylist()]
+            assert sorted(found, key=lambda row: row["id"]) == rows
+
+    def upsert(table):
+        feed = Feed(table, [pa.record_batch({"id": [5], "v": ["ours"]})], ("id",))
+        with registry.sink(s3_bucket.url, **options) as sink:
+            setu.copy(feed.configured(), sink, setu.Options(mode="upsert"))
+
+    upsert("v2")
+    scan = lakes.iceberg_scan(lakes.metadata_file(rest_catalog, "v2", name))
+    found = second_reader.query(f"FROM {scan} ORDER BY id").to_pylist()
+    assert found == [*rows[:2], {"id": 5, "v": "ours"}]
+    with pytest.raises(setu.ConfigError, match="has format version 3"):
+        upsert("v3")

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from setu_files.storage import Storage
-from setu_lake.iceberg.format import Iceberg
 from setu_lake.iceberg.specs import IcebergConfig, IcebergSinkConfig
 from setu_lake.sink import LakeSink
 from setu_lake.source import LakeSource
+
+try:
+    from setu_lake.iceberg.format import Iceberg
+except Exception as error:
+    if not type(error).__module__.startswith("strictyaml"):
+        raise
+    # pyiceberg parses the file when it is imported, and would quote a line, perhaps of secrets.
+    raise ValueError("pyiceberg cannot parse .pyiceberg.yaml; mend or remove it") from None
 
 
 def source(config: IcebergConfig) -> LakeSource:

@@ -103,9 +103,15 @@ class _File(InputFile, OutputFile):
 
     def _read(self) -> bytes:
         with translate_errors(self._path):
-            if self._storage.scheme:
-                return bytes(self._storage.fs.cat_file(self._path, start=0))
-            return Path(self._path).read_bytes()
+            try:
+                if self._storage.scheme:
+                    return bytes(self._storage.fs.cat_file(self._path, start=0))
+                return Path(self._path).read_bytes()
+            except FileNotFoundError:
+                raise setu.FatalError(
+                    f"{self._path} is gone, though the catalog has its table; put the table's"
+                    " files back, or drop it from the catalog"
+                ) from None
 
     def _write(self, content: bytes) -> None:
         with translate_errors(self._path):
