@@ -61,6 +61,8 @@ class OnS3:
 
 
 class InRestCatalog(OnS3):
+    lacks = {"stream"}  # SeaweedFS takes only lower-case letters, digits and _ in a name
+
     @pytest.fixture
     def catalog(self, rest_catalog):
         return rest_catalog
@@ -78,8 +80,8 @@ class Source(Iceberg):
             if old.schema().column_names == data.column_names:
                 return old.overwrite(data)
             client.drop_table(name)
-        # By default a page, which is read whole, has 20,000 rows of any width.
-        pages = {"write.parquet.page-row-limit": "128"}
+        # A page is read whole, and from a store so is a row group. By default both take any width.
+        pages = {"write.parquet.page-row-limit": "128", "write.parquet.row-group-limit": "512"}
         place = f"{self.root}/{table.name}"
         return client.create_table(name, data.schema, place, properties=pages).append(data)
 

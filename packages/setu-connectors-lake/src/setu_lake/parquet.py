@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +14,8 @@ from setu_files.storage import Storage, translate_errors
 from setu_lake.columns.convert import convert
 
 _BATCH_BYTES, _BATCH_ROWS, _FEWEST_ROWS = 4 << 20, 1 << 17, 1024
+_WHOLE_GROUP_BYTES = 64 << 20
+_reader = partial(pq.ParquetFile, buffer_size=1 << 20, coerce_int96_timestamp_unit="us")
 
 
 @contextmanager
@@ -22,11 +25,14 @@ def open_parquet(storage: Storage, path: str) -> Iterator[pq.ParquetFile]:
         with (
             translate_errors(path),
             storage.open_raw(path, read_ahead=False) if remote else nullcontext(path) as file,
-            pq.ParquetFile(
-                file, pre_buffer=remote, buffer_size=1 << 20, coerce_int96_timestamp_unit="us"
-            ) as found,
+            _reader(file, pre_buffer=False) as found,
         ):
-            yield found
+            groups = map(found.metadata.row_group, range(found.num_row_groups))
+            # Fetching a row group whole spares requests, but other engines' can be very large.
+            if remote and all(each.total_byte_size <= _WHOLE_GROUP_BYTES for each in groups):
+                yield _reader(file, pre_buffer=True, metadata=found.metadata)
+            else:
+                yield found
     except pa.ArrowInvalid as error:
         raise setu.FatalError(f"{path} is damaged, or is not Parquet: {error}") from error
 
