@@ -2,12 +2,15 @@
 
 import datetime as dt
 import json
+import os
 from decimal import Decimal as D
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import setu
 
 ORDERS = [
     {
@@ -190,6 +193,7 @@ def test_paths_can_stay_json(cli, orders, rows, sql):
     assert rows("orders", "address__geo, tags")[0] == ('{"lat":18.52}', '["x","y"]')
     cli(f"{COPY} --key id --max-depth 1 --to shallow")
     assert rows("shallow__items", "taxes")[0] == ('[{"rate":18},{"rate":5}]',)
+    assert "did you mean 'items.taxes'" in cli(f"{COPY} --keep-json items.taxs --to x").stderr
     assert "only goes with nested" in cli("copy orders.jsonl o.csv --max-depth 1", code=2).stderr
 
 
@@ -329,3 +333,84 @@ def test_mongodb_values_keep_their_types(cli, sql, mongodb_url, postgres_url, ve
         (2, 1, at, D("1.10"), str(id), 0.1, b"\0")
     ]
     verify(both)
+
+
+def test_a_delete_takes_along_a_list_that_the_snapshot_found_late(cli, sql, postgres_url, folder):
+    both = f"{postgres_url} sqlite:///out.db --nested tables --cdc"
+    sql(
+        postgres_url,
+        "CREATE TABLE t (id int PRIMARY KEY, doc jsonb)",
+        "INSERT INTO t SELECT n, '{}' FROM generate_series(1, 1000) n",
+        """INSERT INTO t VALUES (1001, '{"l": [1]}'), (1002, '{"l": [2]}')""",
+    )
+
+    def delete_once(event):
+        if isinstance(event, setu.Committed) and not deleted:
+            deleted.append(sql(postgres_url, "DELETE FROM t WHERE id = 1001"))
+
+    deleted, registry = [], setu.Registry.discover()
+    options = setu.Options(cdc=True, steps=[registry.step("unnest")])
+    try:
+        with registry.source(postgres_url) as source, registry.sink("sqlite:///out.db") as sink:
+            setu.copy(source, sink, options, setu.Host(observe=delete_once))
+        assert sql("out.db", "SELECT _parent_id FROM t__doc__l") == [(1002,)]
+    finally:
+        cli(f"cdc remove {both}")
+
+
+def test_a_document_may_key_by_a_member_and_hide_a_list(cli, orders, write, sql, rows):
+    orders([{"o": {"id": n}, "cards": [{"pan": pan}]} for n, pan in enumerate(["12", "hush-1"])])
+    sql("out.db", "CREATE TABLE orders__cards (_parent_o__id, _position, pan INTEGER)")
+    write(
+        "p.yaml",
+        """
+        source: orders.jsonl
+        destination: sqlite:///out.db
+        defaults: {nested: tables, key: o__id, sensitive: cards}
+        """,
+    )
+    cli("validate p.yaml")
+    assert "o__id" in cli("preview p.yaml").output
+    cli("run p.yaml", code=3)
+    assert rows("orders__cards") == [(0, 1, 12)]
+    listed = cli("rejects list --json").stdout
+    assert ("does not fit" in listed, "hush" in listed) == (True, False)
+
+
+def test_a_drop_folder_loads_each_files_documents_once(cli, orders, rows):
+    Path("drop").mkdir()
+    copy = "copy 'drop/*' sqlite:///out.db --to t --new-files --nested tables"
+    for day, document in enumerate([{"l": [1]}, {"l": [2], "m": [{"n": 3}]}]):
+        orders([{"day": day, **document}], f"drop/{day}.jsonl")
+        os.utime(f"drop/{day}.jsonl", (day + 1, day + 1))
+        cli(copy)
+    assert (rows("t__l", "value"), rows("t__m", "n")) == ([(1,), (2,)], [(3,)])
+
+
+def test_python_values_are_nested_by_a_keyword(folder, rows):
+    documents = ({"id": n, "l": [{"p": D("0.10") * n}]} for n in (1, 2))
+    setu.copy(documents, "sqlite:///out.db", to="t", key="id", nested="tables")
+    assert rows("t__l") == [(1, 1, "0.10"), (2, 1, "0.20")]
+
+
+def test_what_a_crashed_run_staged_for_a_late_list_is_not_kept(orders, write, observed, cli):
+    orders([*({"n": n} for n in range(1000)), {"n": -1, "late": [1]}, {"n": -2}])
+    write(
+        "p.yaml",
+        """
+        source: orders.jsonl
+        destination: {kind: parquet, path: out/}
+        defaults: {nested: tables, mode: overwrite}
+        batch_rows: 1000
+        commit_seconds: 0
+        """,
+    )
+
+    def crash(event):
+        if isinstance(event, setu.Committed) and event.state.rows_written > 1000:
+            raise setu.FatalError("crashed")
+
+    with pytest.raises(setu.FatalError, match="crashed"):
+        observed(crash)
+    cli("run p.yaml")
+    assert pq.read_table("out/orders__late.parquet")["value"].to_pylist() == [1]

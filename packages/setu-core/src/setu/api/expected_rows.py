@@ -84,7 +84,7 @@ class ExpectedRows:
     def __init__(self, planner: Planner, plan: CopyPlan, job: JobPlan | None, state: State) -> None:
         self.source, self.sink, self.run = planner.source, planner.sink, planner.run
         self._planner, self._job, self._state, self.options = planner, job, state, plan.options
-        plan = with_earlier_shape(planner, job, plan) if job else plan
+        plan = with_earlier_shape(job, plan, planner) if job else plan
         self._plan, chain = with_dropped_columns(planner, plan, state), plan.chain
         self.exists = self._plan.existing.identity is not None
         self.filtered, self.limited = bool(chain.filters), chain.limited

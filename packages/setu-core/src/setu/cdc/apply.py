@@ -23,7 +23,7 @@ from setu.execute.commit import Load, commit_loop
 from setu.execute.counters import Counters
 from setu.execute.session import Session, Stopped
 from setu.extract.pacing import read_ahead
-from setu.plan.children import remember_shape
+from setu.plan.children import remember_shape, with_earlier_shape
 from setu.plan.dropped_columns import add_dropped_columns, save_columns
 from setu.plan.model import CopyPlan
 from setu.plan.planner import refreshed
@@ -116,7 +116,8 @@ class ChangeApplier:
             self._committed([name for name in self._changed() if self._has_landed(name)])
             if self._until() if self._until else self._targets_changed():
                 return False
-        plans = add_dropped_columns(session.job, self._plans.values())
+        plans = [with_earlier_shape(session.job, plan) for plan in self._plans.values()]
+        plans = add_dropped_columns(session.job, plans)
         self._plans = {plan.name: plan for plan in plans}
         while True:
             try:

@@ -21,7 +21,7 @@ from setu.incremental.continuity import DiscontinuityError
 from setu.incremental.ledger import Ledger, extreme
 from setu.incremental.window import plan_window
 from setu.options import PartJob
-from setu.plan.children import remember_shape
+from setu.plan.children import remember_shape, with_earlier_shape
 from setu.plan.dropped_columns import column_entries
 from setu.plan.planner import plan_targets
 from setu.plan.provenance import provenance_entry, source_version
@@ -115,6 +115,7 @@ class StreamRun:
         copy = self.copy
         if again and not self.reload():
             return
+        copy.plan = with_earlier_shape(self._session.job, copy.plan)  # from an earlier pass
         try:
             while not self._pass():
                 pass

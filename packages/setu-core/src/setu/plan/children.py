@@ -21,7 +21,7 @@ def _stored(job: JobPlan, plan: CopyPlan) -> list[tuple[str, str]]:
     return list(map(tuple, read_index(entries)))
 
 
-def with_earlier_shape(planner: Planner, job: JobPlan, plan: CopyPlan) -> CopyPlan:
+def with_earlier_shape(job: JobPlan, plan: CopyPlan, planner: Planner | None = None) -> CopyPlan:
     """Else a day without some list or member would leave the old children and values in place."""
     if plan.target.stream.shape is None:
         return plan
@@ -31,7 +31,12 @@ def with_earlier_shape(planner: Planner, job: JobPlan, plan: CopyPlan) -> CopyPl
     if set(earlier) <= set(plan.target.stream.shape):
         return plan
     shape = tuple(dict.fromkeys([*earlier, *plan.target.stream.shape]))
+    planner = planner or Planner(job.source, job.sink, job.options)
     wider = planner.replan(plan, replace(plan.stream, shape=shape))
+    wider = wider.with_target(
+        replace=plan.target.replace, delete_missing=plan.target.delete_missing
+    )
+    wider = replace(wider, full_refresh=plan.full_refresh)
     return wider if any(table.identity is not None for table in wider.tables) else plan
 
 

@@ -61,7 +61,7 @@ def plan_job(
     store = store or _open_store(sink, options, host, copies)
     job = locate_state(source, sink, options, in_dependency_order(copies), store)
     job = without_gained_keys(job)
-    job = replace(job, copies=tuple(with_earlier_shape(planner, job, plan) for plan in job.copies))
+    job = replace(job, copies=tuple(with_earlier_shape(job, plan) for plan in job.copies))
     if problems := list(shared_tables(job.copies)):
         raise ConfigError(*problems)
     return replace(job, copies=tuple(add_dropped_columns(job, job.copies)))

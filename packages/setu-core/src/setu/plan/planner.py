@@ -94,6 +94,7 @@ class Planner:
         self, old: CopyPlan, stream: Stream, options: StreamOptions | None = None
     ) -> CopyPlan:
         """The same copy, with the same state, for a stream or options that have changed."""
+        stream = replace(stream, shape=stream.shape or old.stream.shape)
         draft = self._draft(stream, options or old.options)
         new = self._complete(draft, plan_targets(self.sink, [self._question(draft)])[0])
         return replace(new, destination=old.destination).with_target(scope=old.scope)

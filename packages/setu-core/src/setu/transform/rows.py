@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -36,6 +39,15 @@ def masked(data: pa.RecordBatch, columns: Collection[str]) -> pa.RecordBatch:
         if name in columns:
             data = data.set_column(index, name, pc.if_else(data[index].is_valid(), MASK, None))
     return data
+
+
+def _inside(document: str) -> set[str]:
+    """The scalars in some JSON, any of which may have become a column's value."""
+    scalars = re.findall(r'"((?:[^"\\]|\\.)+)"(\s*:)?|(-?\d[\d.]*)', document)
+    texts = {text or number for text, is_key, number in scalars if not is_key}
+    with suppress(ValueError):
+        texts |= {json.loads(f'"{text}"') for text in texts if "\\" in text}
+    return texts
 
 
 @dataclass
@@ -96,6 +108,8 @@ class Rows:
             hidden = {*self.hidden, *(self.chain.revealing([row]) if self.chain else ())}
             secrets = {name: value for name in hidden if (value := row.get(name))}
             quoted = {*forms} - {"NULL"} | {*secrets.values()}
+            if self.chain and self.chain.output.shape is not None:
+                quoted.update(*map(_inside, secrets.values()))
             reasons = tuple(redact(reason, quoted) for reason in refusal.reasons)
             reject = Rejected(row | dict.fromkeys(secrets, MASK), reasons, stage, raw)
             if raw:

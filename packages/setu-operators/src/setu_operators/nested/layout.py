@@ -79,6 +79,12 @@ def lay_out(
         yield Column(path, with_path(table, path), columns)
 
 
+def dotted_paths(columns: Sequence[Column]) -> Iterator[str]:
+    for column in columns:
+        yield from (dotted(column.path[:end]) for end in range(1, len(column.path) + 1))
+        yield from dotted_paths(column.columns or ())
+
+
 def problems(columns: Sequence[Column], others: Sequence[str]) -> Iterator[str]:
     """`others` are the table's columns that were never nested."""
     yield from _column_problems(columns, others)

@@ -48,7 +48,8 @@ class ChildTableSink:
         self._apart = not sink.spec.commits_together
         self._tokens: dict[str, dict[str, int]] = {}
         """By the parent's scope, those of its children."""
-        self._prepared: set[str] = set()
+        self._prepared: dict[str, set[str]] = {}
+        """Likewise, those that were last made ready."""
         self._lock = threading.Lock()
 
     def test(self) -> None:
@@ -138,12 +139,15 @@ class ChildTableSink:
         self._claim_children(target)
         tables = self._tables(target)
         made = self._plugin.create_or_migrate_schema(tables.parent)
+        earlier = self._prepared.get(target.scope)
         for child in tables.children:
-            new = target.resume and child.scope not in self._prepared
-            if new and self._plan([child])[0].identity is None:  # no staging is this run's
-                child = replace(child, resume=False)
-            self._plugin.create_or_migrate_schema(child)
-            self._prepared.add(child.scope)
+            # Whatever is staged for a table that is new to this run was left by another.
+            if earlier is None:
+                goes_on = target.resume and self._plan([child])[0].identity is not None
+            else:
+                goes_on = target.resume and child.scope in earlier
+            self._plugin.create_or_migrate_schema(replace(child, resume=goes_on))
+        self._prepared[target.scope] = {child.scope for child in tables.children}
         known = made is not None or tables.family is None
         return cast("setu.TargetPlan | None", made) if known else self._plan([tables.parent])[0]
 
@@ -215,6 +219,8 @@ class ChildTableSink:
     def release(self, scopes: Sequence[str]) -> None:
         with self._lock:
             children = [child for scope in scopes for child in self._tokens.pop(scope, ())]
+            for scope in scopes:
+                self._prepared.pop(scope, None)
         self._plugin.release([*scopes, *children])
 
     def load(self, scopes: Sequence[str]) -> Mapping[str, Mapping[str, bytes]]:

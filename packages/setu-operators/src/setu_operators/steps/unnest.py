@@ -35,7 +35,8 @@ class UnnestConfig(setu.Config):
 
 class Unnest:
     def __init__(self, config: UnnestConfig) -> None:
-        self._limits = Limits(frozenset(config.keep_json), config.max_depth)
+        self._kept = {path: path.replace(layout.SEPARATOR, ".") for path in config.keep_json}
+        self._limits = Limits(frozenset([*self._kept, *self._kept.values()]), config.max_depth)
         self._spell = snake_case if config.names else str
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
@@ -69,6 +70,13 @@ class Unnest:
         self._given = self._facts()
         output = replace(with_schema(stream, fields, stream.key), shape=self._given)
         self._schema = output.schema
+        paths = {*schema.names, *layout.dotted_paths(columns)}
+        unseen = (
+            f"--keep-json {path}: no value has been seen there; {setu.suggest(dots, paths)}"
+            for path, dots in self._kept.items()
+            if paths.isdisjoint({path, dots})
+        )
+        output = replace(output, warnings=(*output.warnings, *unseen))
         derived = {
             column.field.name: [name] if name in schema.names else []
             for name, some in self._columns.items()

@@ -85,6 +85,8 @@ def _check(
     name, read, settings = stream.qualified_name, stream.schema.names, pipeline.settings_of(stream)
     doubtful: set[str] = set()
     for placed in steps:
+        if placed.step and placed.step.spec.adapts_sink:
+            return  # only rows tell its columns, so planning checks the rest
         try:
             if placed.step:
                 stream = prepare_step(placed.step, stream).stream
