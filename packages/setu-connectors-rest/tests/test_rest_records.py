@@ -157,8 +157,8 @@ def test_the_manuals_description_is_valid(registry, tmp_path, monkeypatch):
 
 
 def test_child_tables_cost_no_more_requests_though_a_list_comes_late(api, tmp_path, sql):
-    late = {"id": 2, "tags": ["b"], "lines": [{"n": 1}]}
-    api.routes["/items"] = pages([{"id": 1, "tags": ["a"]}], [late], [{"id": 3}])
+    late = {"id": 2, "tags": ["b"], "more": {"lines": [{"n": 1}]}}
+    api.routes["/items"] = pages([{"id": 1, "tags": ["a"], "more": {}}], [late], [{"id": 3}])
     api.rows(PAGED)
     asked, api.requests = [each.query for each in api.requests], []
     options = setu.Options(steps=[api.registry.step("unnest")])
@@ -167,4 +167,4 @@ def test_child_tables_cost_no_more_requests_though_a_list_comes_late(api, tmp_pa
     assert [each.query for each in api.requests] == asked
     assert sql(tmp_path / "o.db", "SELECT value FROM items__tags ORDER BY 1") == [("a",), ("b",)]
     assert sql(tmp_path / "o.db", "SELECT id FROM items ORDER BY 1") == [(1,), (2,), (3,)]
-    assert sql(tmp_path / "o.db", "SELECT n FROM items__lines") == [(1,)]
+    assert sql(tmp_path / "o.db", "SELECT n FROM items__more__lines") == [(1,)]

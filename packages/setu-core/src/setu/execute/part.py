@@ -99,9 +99,9 @@ class PartRun:
             request = replace(copy.request(), position=self._part.start, wire_formats=wire_formats)
             batches, first = copy.unread or (copy.reader.read(request), None)
             copy.unread = None
-            # An API is not asked for a page again because of a member that its records have.
+            # A new member needs no new request, if all before its page can be committed.
             asked = self._session.source.capability(RateLimited) and len(copy.state.parts) == 1
-            at_position = False
+            at_position = copy.resumable
             try:
                 for batch in itertools.chain([] if first is None else [first], batches):
                     yield self._transform(transformer, batch)
