@@ -414,3 +414,17 @@ def test_what_a_crashed_run_staged_for_a_late_list_is_not_kept(orders, write, ob
         observed(crash)
     cli("run p.yaml")
     assert pq.read_table("out/orders__late.parquet")["value"].to_pylist() == [1]
+
+
+def test_documents_with_only_empty_values_are_still_rows(cli, orders, rows, verify):
+    orders([{"l": [], "o": {}}] * 2)
+    cli(COPY)
+    assert rows("orders", "l") == [(None,), (None,)]
+    verify(BOTH)
+
+
+def test_a_key_may_be_named_like_the_links(cli, orders, rows):
+    orders([{"position": 7, "id": 8, "_id": 9, "l": [{"m": [5]}]}])
+    cli(f"{COPY} --key position,id,_id")
+    links = "_parent__position, _parent_id, _parent__id, _parent_position, _position"
+    assert rows("orders__l__m", links) == [(7, 8, 9, 1, 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -49,7 +50,9 @@ class Family:
         made = [] if stream.key else [pa.field(ID, pa.string(), nullable=False)]
         schema = pa.schema([*self._flat, *made], stream.schema.metadata)
         self.parent = replace(stream, schema=schema, shape=None)
-        links = [_link(schema.field(name)) for name in stream.key if name in schema.names]
+        links = [
+            _link(schema.field(name), stream.key) for name in stream.key if name in schema.names
+        ]
         self._links = links or [pa.field(PARENT_ID, pa.string(), nullable=False)]
         self.children = list(self._children(stream.schema, stream.name, ()))
         self._next_id = secrets.randbits(62)
@@ -124,8 +127,11 @@ def _flat(fields: Sequence[pa.Field]) -> list[pa.Field]:
     return [field for field in fields if table_suffix(field) is None]
 
 
-def _link(key: pa.Field) -> pa.Field:
-    return key.with_name(shortened(f"_parent_{key.name.removeprefix('_')}")).with_nullable(False)
+def _link(column: pa.Field, key: Sequence[str]) -> pa.Field:
+    """A second underscore keeps it apart from a position, and `_id` from `id`."""
+    stem = column.name.removeprefix("_")
+    taken = (stem != column.name and stem in key) or re.fullmatch(r"(?i)position(_\d+)?", stem)
+    return column.with_name(shortened(f"_parent_{'_' * bool(taken)}{stem}")).with_nullable(False)
 
 
 def _positions(lists_above: int) -> list[pa.Field]:

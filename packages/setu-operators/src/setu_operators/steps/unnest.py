@@ -62,6 +62,10 @@ class Unnest:
             if node:
                 self._columns[name] = list(layout.lay_out((name,), node, self._spell, (name,)))
                 fields += (column.field for column in self._columns[name])
+        if nested and not fields:  # nothing but empty values so far, and a row needs a column
+            name = nested[0].name
+            fields.append(layout.with_path(pa.field(name, pa.string()), (name,)))
+            self._columns[name] = [layout.Column((name,), fields[0])]
         columns = [column for some in self._columns.values() for column in some]
         if problems := list(layout.problems(columns, [field.name for field in plain])):
             raise setu.ConfigError(*problems)
@@ -104,8 +108,6 @@ class Unnest:
             for row, reason in pieces.reasons.items():
                 reasons[row].append(f"{name}: {reason}")
         done = with_arrays(data, arrays, self._schema)
-        if not len(self._schema):
-            done = data.select([])
         if not reasons:
             return setu.Processed(done)
         refused = [setu.Refusal(row, tuple(reasons[row])) for row in sorted(reasons)]
