@@ -6,6 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+import psycopg
 import pyarrow
 import pymongo
 import pymysql
@@ -429,6 +430,29 @@ def test_a_mysql_pipeline_through_the_pages(page, home, mysql_url):
     run(page)
     rows = sqlite3.connect(home / "files" / "my.db").execute("select * from items").fetchall()
     assert rows == [(1, "chai"), (2, "café")]
+
+
+def test_a_replica_that_the_builder_started_is_stopped_by_its_removal(page, new_postgres):
+    slots = "select count(*) from pg_replication_slots where database = current_database()"
+    with psycopg.connect(url := new_postgres(), autocommit=True) as database:
+        database.execute("create table t (id int primary key); insert into t values (1)")
+        options = {"kind": "postgres", "url": url}
+        assert page.request.put("/api/connections/live", data={"options": options}).ok
+        edit(page, "copy", "source: live\ndestination: copy.db\nstreams: [public.t]\n")
+        choose(page, "Copy", "Every change, as a replica")
+        press(page, "Save and follow")
+        assert "replication: cdc" in saved(page, "copy")
+        while database.execute(slots).fetchone() == (0,):
+            page.wait_for_timeout(200)
+        page.wait_for_function("window.did_handshake")
+        press(page, "More actions")
+        page.get_by_text("Remove", exact=True).click()
+        expect(page.get_by_role("dialog")).to_contain_text("1 running job is stopped.")
+        with page.expect_navigation():
+            press(page, "Remove")
+        assert database.execute(slots).fetchone() == (0,)
+    [job] = page.request.get("/api/jobs?pipeline=copy").json()["items"]
+    assert job["status"] not in ("queued", "running")
 
 
 def test_a_mongodb_pipeline_through_the_pages(page, home, mongodb_url):
