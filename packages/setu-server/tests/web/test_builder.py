@@ -203,7 +203,7 @@ def test_two_users_see_each_others_changes_and_both_edits_are_saved(page):
     put(page, "both", text.format("scd2", "upsert") + "prefix: b_\n", 2, **bob)
     press(page, "Save both edits")
     expect(page.get_by_role("row", name="streams.orders.mode")).to_contain_text("mergescd2")
-    press(page, "Keep mine there")
+    press(page, "Keep mine")
     press(page, "Save both edits")
     assert saved(page, "both") == text.format("merge", "upsert") + "prefix: b_\n"
     visit(page, "/pipelines/both?tab=Versions")
@@ -455,15 +455,21 @@ def test_a_replica_that_the_builder_started_is_stopped_by_its_removal(page, new_
     assert job["status"] not in ("queued", "running")
 
 
-def test_a_mongodb_pipeline_through_the_pages(page, home, mongodb_url):
+def test_a_mongodb_pipeline_with_nested_tables_through_the_pages(page, home, mongodb_url):
     with pymongo.MongoClient(mongodb_url) as client:
         order = {"_id": 1, "to": {"city": "Pune"}, "lines": [{"sku": "a"}, {"sku": "b"}]}
         client.get_default_database().orders.insert_one(order)
     through_the_pages(page, "mongo", "MongoDB", mongodb_url, "orders")
+    page.get_by_role("checkbox", name="Give nested values").click()
+    expect(page.get_by_role("cell", name="Pune", exact=True)).to_be_visible()
     save(page, "mongo")
     run(page)
     database = sqlite3.connect(home / "files" / "mongo.db")
-    assert database.execute("select _id from orders").fetchall() == [(1,)]
+    assert database.execute("select _id, to__city from orders").fetchall() == [(1, "Pune")]
+    assert database.execute("select sku from orders__lines order by 1").fetchall() == [
+        ("a",),
+        ("b",),
+    ]
 
 
 def test_a_file_with_its_options_goes_into_a_lake_through_the_pages(page, home):

@@ -82,8 +82,8 @@ async def _merge(editing: Editing, keep: str | None) -> None:
     if conflicts:
         choose = editing.tell(f"{news} You both changed the same thing. The rest merges.", "warn")
         with choose:
-            button("Keep mine there", partial(_merge, editing, "mine"))
-            button("Keep theirs there", partial(_merge, editing, "theirs"))
+            button("Keep mine", partial(_merge, editing, "mine"))
+            button("Keep theirs", partial(_merge, editing, "theirs"))
     else:
         editing.rebase(Draft(merged["text"]), latest)
         await editing.redraw()
@@ -91,7 +91,7 @@ async def _merge(editing: Editing, keep: str | None) -> None:
             button("Save both edits", partial(save, editing, None))
     with choose.parent_slot or box():
         if conflicts:
-            with card():
+            with card("Changed by both"):
                 table(conflicts, _CONFLICTS)
         with card(f"What {who} changed"):
             differences(versions[base]["text"], versions[latest]["text"], context=2)
