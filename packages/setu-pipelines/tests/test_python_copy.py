@@ -47,6 +47,7 @@ def test_urls_paths_and_keywords_do_what_the_command_does(items, sql, cli):
     assert (run["run_id"], run["status"]) == (stats.run_id, "succeeded")
 
 
+@pytest.mark.slow
 def test_either_side_may_be_a_registrys_own_and_stays_open(items, ids):
     registry = setu.Registry.discover()
     with registry.source("sqlite:///in.db") as source, registry.sink(DB) as sink:
@@ -62,6 +63,7 @@ def test_either_side_may_be_a_registrys_own_and_stays_open(items, ids):
     ("mode", "expected"),
     [("append", [1, 2, 2, 3]), ("overwrite", [2, 3]), ("upsert", [1, 2, 3]), ("merge", [2, 3])],
 )
+@pytest.mark.slow
 def test_a_second_call_with_other_rows(mode, expected, ids):
     key = None if mode == "append" else "id"
     for rows in (1, 2), (2, 3):
@@ -162,6 +164,7 @@ def test_an_unfinished_append_is_finished_by_the_same_rows_and_refuses_others(
 
 
 @pytest.mark.parametrize(("mode", "expected"), [("overwrite", [3]), ("upsert", [1, 2, 3])])
+@pytest.mark.slow
 def test_other_rows_take_the_place_of_an_unfinished_run(mode, expected, die_after_commit, ids):
     die_after_commit(numbered(1, 2), DB, to="t", mode=mode, key="id")
     setu.copy(numbered(3), DB, to="t", mode=mode, key="id")
@@ -173,6 +176,7 @@ def test_a_run_id_that_has_finished_appends_nothing(ids):
     assert ([each.status for each in calls], ids()) == (["succeeded", "skipped"], [1])
 
 
+@pytest.mark.slow
 def test_no_rows_change_nothing_unless_they_overwrite(ids):
     setu.copy(numbered(1), DB, to="t", key="id", mode="upsert")
     setu.copy([], DB, to="t", key="id", mode="upsert", where="id > 0")
@@ -197,6 +201,7 @@ def test_rejected_rows_raise_once_the_others_have_landed(ids, cli):
     assert [each["row"]["v"] for each in cli("rejects list --json").json["rejects"]] == ["b"]
 
 
+@pytest.mark.slow
 def test_a_merge_deletes_nothing_while_a_record_cannot_be_read(ids):
     setu.copy(numbered(1, 2, 3), DB, to="t", key="id", mode="merge")
     rows = [{"id": 1}, {"id": 2, "v": 1j}]
@@ -216,6 +221,7 @@ def test_rejects_within_the_limit_are_in_the_result_and_its_html_is_escaped():
     assert html.count("<b>") == 1
 
 
+@pytest.mark.slow
 def test_a_masked_column_is_hidden_in_rejects_too(sql):
     rows = [{"id": 1, "mail": "a@b.c", "v": 1}, {"id": 2, "mail": "d@e.f", "v": 1j}]
     with pytest.raises(setu.RejectedRowsError) as caught:
@@ -301,6 +307,7 @@ def test_a_generator_runs_on_the_callers_thread_inside_a_loop_or_off_the_main_on
     assert (ids(), ids("u")) == ([1, 2], [1])
 
 
+@pytest.mark.slow
 def test_an_interrupt_stops_the_run_and_the_same_call_finishes_it(items, ids, cli):
     cancel = threading.Event()
 
@@ -328,6 +335,7 @@ def test_cancelling_while_rows_are_gathered_writes_nothing():
     assert not Path("out.csv").exists()
 
 
+@pytest.mark.slow
 def test_wide_rows_are_not_all_held_in_memory(monkeypatch):
     monkeypatch.setattr("setu_pipelines.python.spool.IN_MEMORY_BYTES", 1 << 18)
     monkeypatch.setattr("setu_pipelines.python.records._MOST_BYTES", 1 << 18)

@@ -43,6 +43,7 @@ def test_it_is_called_once_a_run_and_a_row_that_ties_arrives_once(api, ids):
     assert (api.asked, ids()) == ([None, None, 20, 30], [1, 2, 3, 4])
 
 
+@pytest.mark.slow
 def test_a_function_that_gives_nothing_new_keeps_the_watermark(ids):
     asked = []
 
@@ -70,12 +71,14 @@ AT = datetime(2024, 5, 1, 12, tzinfo=UTC)
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_watermark_comes_in_the_cursors_own_type(api, value, lookback, given):
     api.copy({"id": 1, "at": value}, lookback=lookback)
     api.copy(lookback=lookback)
     assert (api.asked, type(api.asked[1])) == ([None, given], type(given))
 
 
+@pytest.mark.slow
 def test_a_time_in_the_future_hides_no_later_row(api, ids):
     api.copy({"id": 1, "at": datetime.now(UTC) + timedelta(days=1)})
     api.copy({"id": 2, "at": datetime.now(UTC)})
@@ -98,6 +101,7 @@ def test_it_is_asked_for_everything_when_the_target_has_lost_its_rows(api, sql, 
     assert (api.asked, ids()) == ([None, None], [1, 2])
 
 
+@pytest.mark.slow
 def test_a_full_refresh_forgets_the_watermark_even_with_no_rows(api, ids):
     api.copy({"id": 1, "at": 5})
     api.rows.clear()
@@ -107,6 +111,7 @@ def test_a_full_refresh_forgets_the_watermark_even_with_no_rows(api, ids):
     assert (api.asked, ids()) == ([None, None, None], [2])
 
 
+@pytest.mark.slow
 def test_its_error_moves_no_watermark(api, ids, cli):
     api.copy({"id": 1, "at": 1})
     with pytest.raises(KeyError, match="at"):
@@ -117,6 +122,7 @@ def test_its_error_moves_no_watermark(api, ids, cli):
     assert (api.asked, ids()) == ([None, 1, 1], [1, 2])
 
 
+@pytest.mark.slow
 def test_a_cursor_of_another_kind_stops_the_run(ids):
     def t(since):
         return [{"id": 1 if since is None else "x"}]
@@ -139,6 +145,7 @@ def test_another_function_does_not_get_the_watermark(ids):
     assert ids() == [1, 9]
 
 
+@pytest.mark.slow
 def test_a_file_keeps_the_watermark_too(api):
     api.copy({"id": 1, "at": 1}, place="out.parquet", mode="append")
     api.copy({"id": 2, "at": 2}, place="out.parquet", mode="append")
@@ -146,6 +153,7 @@ def test_a_file_keeps_the_watermark_too(api):
     assert setu.read("out*.parquet").read_all()["id"].sort().to_pylist() == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_rejected_row_is_owed_until_it_is_discarded(api, cli):
     with pytest.raises(setu.RejectedRowsError) as first:
         api.copy({"id": None, "at": 1}, {"id": 2, "at": 2}, key="id")

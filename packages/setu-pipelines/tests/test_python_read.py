@@ -47,6 +47,7 @@ def test_it_can_be_copied_and_its_html_is_escaped(sql):
         ({"stream": "items", "mode": "append"}, "no option 'mode'"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_raised_by_the_call_itself(items, sql, keywords, message):
     sql("in.db", "CREATE TABLE others (id)")
     with pytest.raises(setu.ConfigError, match=message):

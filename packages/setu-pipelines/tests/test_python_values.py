@@ -87,6 +87,7 @@ def test_values_arrive_exactly_in_postgres(postgres_url, sql):
     assert (second[3], second[2], math.isnan(second[-1])) == (india, None, True)
 
 
+@pytest.mark.slow
 def test_a_column_of_none_waits_for_its_type_and_none_replaces_a_value(postgres_url, sql):
     found = []
     for value in None, Decimal("1.5"), None:
@@ -225,6 +226,20 @@ def test_a_frame_with_no_rows_still_makes_its_table(sql):
     assert sql("out.db", "SELECT count(id) FROM t") == [(0,)]
 
 
+def test_nested_values_keep_their_types_in_child_tables(postgres_url, sql):
+    at, uid = datetime(2024, 1, 1, tzinfo=NEW_YORK), UUID(int=1)
+    item = {"at": at, "price": Decimal("0.10"), "weight": 0.5, "uid": uid, "raw": b"x", "odd": at}
+    first = {"id": 1, "to": {"since": date(2024, 1, 2)}, "items": [item, {"odd": 1}]}
+    orders, keywords = [first], {"to": "t", "key": "id", "cursor": "id", "nested": "tables"}
+    columns = f"SELECT {', '.join(item)} FROM t__items WHERE at IS NOT NULL"
+    for count in 1, 2:
+        setu.copy(lambda since: orders[-1:], postgres_url, **keywords)
+        assert sql(postgres_url, columns) == [(*list(item.values())[:-1], str(at))] * count
+        orders.append(first | {"id": 2})
+    assert sql(postgres_url, "SELECT DISTINCT to__since FROM t") == [(date(2024, 1, 2),)]
+
+
+@pytest.mark.slow
 def test_pandas_frames_and_values(postgres_url):
     """In a process of its own, since pyarrow changes its ways wherever pandas can be imported."""
     [packages] = python_with("pandas", "pandas").parents[1].glob("lib/*/site-packages")
@@ -235,6 +250,7 @@ def test_pandas_frames_and_values(postgres_url):
     assert (done.returncode, done.stdout) == (0, "7 checks\n"), done.stderr
 
 
+@pytest.mark.slow
 def test_no_frame_library_is_imported():
     code = (
         "import setu, sys; setu.copy([{'a': 1}], 'out.csv'); setu.read('out.csv').read_all();"

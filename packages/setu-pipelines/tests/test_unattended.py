@@ -76,6 +76,7 @@ def test_checkpoints_and_rejects_outlive_each_container(shop, new_container, cli
     assert shop() == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_so_do_those_of_a_function(new_container, cli):
     asked = []
 
@@ -91,6 +92,7 @@ def test_so_do_those_of_a_function(new_container, cli):
     assert asked == [None, 2]
 
 
+@pytest.mark.slow
 def test_the_airflow_task_fails_on_a_reject_and_repeats_no_run(shop, sql, cli, monkeypatch):
     tasks = []
     sdk = SimpleNamespace(

@@ -18,9 +18,11 @@ from setu.record.columns import (
     is_text,
     is_text_fallback,
     logical_type,
+    member_types,
     native_type,
     text_fallback,
     text_length,
+    with_member_types,
 )
 from setu.record.display import show_values, type_name
 from setu.record.fit import fit, fit_batch, kept_rows
@@ -256,6 +258,7 @@ __all__ = [
     "is_text_fallback",
     "kept_rows",
     "logical_type",
+    "member_types",
     "native_type",
     "preview",
     "purge_state",
@@ -276,4 +279,5 @@ __all__ = [
     "type_name",
     "widen",
     "widen_schema",
+    "with_member_types",
 ]

@@ -6,6 +6,7 @@ That host is the one behind the `setu` command, so a call has its state store, h
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, Protocol, Self
 
 import pyarrow as pa
@@ -85,6 +86,7 @@ def read(source: Any, stream: str | None = None, **keywords: Any) -> ArrowStream
         raise error.with_traceback(None) from None
 
 
+@cache
 def _hosted(name: str) -> Any:
     for entry in entry_points(group="setu.calls", name=name):
         return entry.load()

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import base64
+import json
 import re
+from collections.abc import Mapping
 from typing import Literal, cast
 
 import pyarrow as pa
@@ -15,6 +18,7 @@ TYPES_COLUMN = "_setu_types"
 
 _SYSTEM, _NATIVE = b"setu:system", b"setu:native"
 _LOGICAL, _FALLBACK = b"setu:logical", b"setu:spelled"
+_MEMBERS = b"setu:members"
 
 
 def column(
@@ -36,7 +40,7 @@ def column(
 
 def retyped(field: pa.Field, type: pa.DataType, logical: Logical | None) -> pa.Field:
     """The field with another type, and without the metadata that described the old one."""
-    stale = _SYSTEM, _NATIVE, _LOGICAL, _FALLBACK
+    stale = _SYSTEM, _NATIVE, _LOGICAL, _FALLBACK, _MEMBERS
     kept = {key: value for key, value in (field.metadata or {}).items() if key not in stale}
     meaning = {_LOGICAL: logical} if logical else {}
     return pa.field(field.name, type, field.nullable, kept | meaning or None)
@@ -60,6 +64,23 @@ def text_length(declared: str | None) -> int | None:
 
 def logical_type(field: pa.Field) -> Logical | None:
     return cast("Logical | None", _get(field, _LOGICAL))
+
+
+def with_member_types(
+    field: pa.Field, types: Mapping[tuple[str | None, ...], pa.DataType]
+) -> pa.Field:
+    """A JSON column that tells what some of its values stand for, such as dates.
+
+    A path has members' names, and None for the items of a list. It is a hint for `unnest`.
+    """
+    packed = pa.schema((json.dumps(path), kind) for path, kind in types.items()).serialize()
+    return field.with_metadata({**(field.metadata or {}), _MEMBERS: base64.b64encode(packed)})
+
+
+def member_types(field: pa.Field) -> dict[tuple[str | None, ...], pa.DataType]:
+    packed = _get(field, _MEMBERS)
+    members = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(packed))) if packed else ()
+    return {tuple(json.loads(each.name)): each.type for each in members}
 
 
 def text_fallback(field: pa.Field, remedy: str = "") -> pa.Field:

@@ -17,6 +17,8 @@ from setu.record.fit import fit
 from setu.record.text import to_text
 
 _PLAIN = {bool, int, float, str, bytes, Decimal, dt.date, dt.time, dt.datetime, dt.timedelta}
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=lambda value: _spell(value))
+_quote = json.encoder.encode_basestring
 
 
 def from_rows(rows: Sequence[Mapping[str, Any]], schema: pa.Schema | None = None) -> pa.RecordBatch:
@@ -35,13 +37,15 @@ def from_rows(rows: Sequence[Mapping[str, Any]], schema: pa.Schema | None = None
 
 def dump_json(value: Any) -> str:
     """A Python value as compact JSON, with decimals as exact numbers."""
-    if isinstance(value, Mapping):
-        return "{" + ",".join(f"{dump_json(str(k))}:{dump_json(v)}" for k, v in value.items()) + "}"
+    if (kind := type(value)) in (str, int):  # the commonest first, for speed
+        return _quote(value) if kind is str else str(value)
+    if kind is dict or isinstance(value, Mapping):
+        return "{" + ",".join([f"{_quote(str(k))}:{dump_json(v)}" for k, v in value.items()]) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(dump_json, value)) + "]"
     if isinstance(value, Decimal | float):
         return str(value) if Decimal(value).is_finite() else f'"{Decimal(value)}"'
-    return json.dumps(value, ensure_ascii=False, default=_spell)
+    return _ENCODER.encode(value)
 
 
 def _column(name: str, values: list[Any], declared: pa.Field | None) -> tuple[pa.Field, pa.Array]:

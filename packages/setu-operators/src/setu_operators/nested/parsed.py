@@ -6,7 +6,7 @@ import base64
 import json
 import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -176,7 +176,11 @@ def _check_depth(value: Any) -> None:
 class Walk:
     """Takes parsed values apart into `found`, and grows `shape` to hold them."""
 
-    def __init__(self, shape: Node, limits: Limits, mongodb: bool) -> None:
+    def __init__(
+        self, shape: Node, limits: Limits, mongodb: bool, declared: Mapping[Path, pa.DataType]
+    ) -> None:
+        """`declared` has the types that the source gives for some places."""
+        self._declared = declared
         self._shape, self._limits, self._mongodb = shape, limits, mongodb
         self.found = Found()
         self.kinds: dict[Path, set[type]] = {}
@@ -215,7 +219,9 @@ class Walk:
         if kinds & {bool, dict, list}:
             values = [v if v is None or isinstance(v, str) else dump(v) for v in values]
         text = pa.array(values, pa.string())
-        if kinds <= _NUMBERS:
+        if path in self._declared and _holds(self._declared[path], text):
+            seen = pa.field("", self._declared[path])
+        elif kinds <= _NUMBERS:
             known = (self._shape.find(path) or Node()).scalar
             seen = _number_field(text, known, self._mongodb and Decimal128 not in kinds)
         elif kinds <= {dict, list, Opaque}:

@@ -48,6 +48,7 @@ class ColumnReader:
         self._column, self._shape, self._limits = column, shape, limits
         self._path: Path = (column.name,)
         self._mongodb = setu.native_type(column, "mongodb") is not None
+        self._types = {(*self._path, *at): kind for at, kind in setu.member_types(column).items()}
         self._kinds: dict[Path, set[type]] = {}
         self._confirmer: Confirmer | None = None
         self.has_parsed = False
@@ -79,7 +80,7 @@ class ColumnReader:
 
     def _parse(self, text: pa.Array, rows: pa.Array, pieces: Pieces) -> None:
         values, reasons = parsed.parse(text.take(rows).to_pylist(), self._mongodb)
-        walk = parsed.Walk(self._shape, self._limits, self._mongodb)
+        walk = parsed.Walk(self._shape, self._limits, self._mongodb, self._types)
         walk.take(self._path, values)
         pieces.groups.append((rows, walk.found))
         pieces.reasons |= {rows[index].as_py(): reason for index, reason in reasons.items()}

@@ -15,6 +15,7 @@ from typing import Any
 
 import setu
 from setu_pipelines.python.frames import frame_batches, is_frame
+from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.records import Gatherer
 from setu_pipelines.python.values import record_reader
 
@@ -43,7 +44,10 @@ def _earlier_use(iterator: Any) -> _Use | None:
 class Batches:
     """One pass over the data. It refuses an iterator that would give only a part of its rows."""
 
-    def __init__(self, data: Any, limit: int | None = None) -> None:
+    def __init__(
+        self, data: Any, limit: int | None = None, members: MemberTypes | None = None
+    ) -> None:
+        self._members = members
         _require_rows(data)
         self._use, self.one_shot = _Use(), isinstance(data, Iterator)
         earlier = _earlier_use(data) if self.one_shot else None
@@ -67,7 +71,8 @@ class Batches:
                 _RECENT.append((data, self._use))
         rows = 0
         enough = None if limit is None else max(limit, 1)  # one row shows the columns
-        for batch in frame_batches(data) if is_frame(data) else _gathered(data, enough):
+        batches = frame_batches(data, self._members)
+        for batch in batches if is_frame(data) else _gathered(data, enough, self._members):
             yield batch
             rows += len(batch) + len(batch.rejected)
             if enough is not None and rows >= enough:
@@ -107,14 +112,16 @@ def _require_rows(data: Any) -> None:
         raise setu.ConfigError(f"cannot copy from {name}; {step}")
 
 
-def _gathered(items: Iterable[Any], most: int | None) -> Iterator[setu.Batch]:
-    gatherer = Gatherer()
+def _gathered(
+    items: Iterable[Any], most: int | None, members: MemberTypes | None
+) -> Iterator[setu.Batch]:
+    gatherer = Gatherer(members)
     add = gatherer.add
     for item in islice(_records(items), most):
         if type(item) is not dict:
             if gatherer:
                 yield gatherer.take()
-            yield from frame_batches(item)
+            yield from frame_batches(item, members)
         elif add(item):
             yield gatherer.take()
     if gatherer:

@@ -25,6 +25,7 @@ from setu_pipelines.documents.validation import require_valid
 from setu_pipelines.python import keywords as keys
 from setu_pipelines.python.batches import Batches
 from setu_pipelines.python.frames import is_frame
+from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.read import Rows
 from setu_pipelines.python.results import Result, result_of, rows_rejected
 from setu_pipelines.python.session import CallRegistry, in_python_words, tell
@@ -113,6 +114,7 @@ class _Call:
         self._cancel: threading.Event = self._request.cancel
         self._caller = CallerThread(self._cancel)
         self._passes: list[Batches] = []
+        self._members: MemberTypes | None = None
 
     def pipeline(self, source: Any) -> Pipeline:
         if isinstance(source, setu.ConfiguredSource):
@@ -143,6 +145,8 @@ class _Call:
             stack.callback(lambda: source.spool.close())
             pipeline = self.pipeline(_configured(source))
             require_valid(self._registry, pipeline)
+            if any(step.spec.kind == "unnest" for step in pipeline.options.steps):
+                source.members = self._members = MemberTypes()
             with self._registry.sink(pipeline.endpoints["destination"]) as sink:
                 if not name and sink.spec.category != "file":
                     raise setu.ConfigError("name the table that the rows go to, with --to")
@@ -179,7 +183,8 @@ class _Call:
         """Read to the end first: every type is then known, and a failure has written nothing."""
         options = pipeline.options
         chosen_later = self._keywords.get("where") or options.cursor
-        batches = Batches(data, None if chosen_later else self._keywords.get("limit"))
+        limit = None if chosen_later else self._keywords.get("limit")
+        batches = Batches(data, limit, self._members)
         self._passes.append(batches)
         self._fill(source.spool, islice(batches, 1))
         if batches.one_shot and self._request.dry_run:
@@ -221,7 +226,7 @@ class _Call:
 
     def _fetch(self, function: Callable[[Any], Any], since: Any, spool: Spool) -> None:
         def fetch() -> None:
-            self._passes.append(batches := Batches(function(since)))
+            self._passes.append(batches := Batches(function(since), members=self._members))
             self._fill(spool, batches)
 
         self._caller.call(fetch)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
+from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.records import Gatherer
 from setu_pipelines.python.values import class_names
 
@@ -24,10 +25,10 @@ def is_frame(value: Any) -> bool:
     return hasattr(kind, "__arrow_c_stream__") or "pandas.DataFrame" in class_names(kind)
 
 
-def frame_batches(frame: Any) -> Iterator[setu.Batch]:
+def frame_batches(frame: Any, members: MemberTypes | None = None) -> Iterator[setu.Batch]:
     """At least one, so that a frame with no rows still shows its columns."""
     if "pandas.DataFrame" in class_names(type(frame)):
-        yield from _pandas_batches(frame)
+        yield from _pandas_batches(frame, members)
         return
     try:
         own = isinstance(frame, pa.RecordBatchReader)
@@ -106,7 +107,7 @@ def _decoded(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return array.cast(kind)
 
 
-def _pandas_batches(frame: Any) -> Iterator[setu.Batch]:
+def _pandas_batches(frame: Any, members: MemberTypes | None) -> Iterator[setu.Batch]:
     """Column by column, since Arrow's own conversion guesses one type for Python objects."""
     index = frame.index
     levels = {
@@ -125,7 +126,7 @@ def _pandas_batches(frame: Any) -> Iterator[setu.Batch]:
         piece = frame.iloc[start : start + _PIECE_ROWS]
         columns = [piece.index.get_level_values(level) for level in levels]
         columns += (piece.iloc[:, place] for place in range(piece.shape[1]))
-        yield from _pandas_piece(dict(zip(names, columns, strict=True)))
+        yield from _pandas_piece(dict(zip(names, columns, strict=True)), members)
 
 
 def _column_name(name: Any) -> str:
@@ -133,7 +134,7 @@ def _column_name(name: Any) -> str:
     return "_".join(filter(None, map(str, parts)))
 
 
-def _pandas_piece(columns: dict[str, Any]) -> Iterator[setu.Batch]:
+def _pandas_piece(columns: dict[str, Any], members: MemberTypes | None) -> Iterator[setu.Batch]:
     typed = {name: array for name, of in columns.items() if (array := _typed(of)) is not None}
     objects = {name: _objects(of) for name, of in columns.items() if name not in typed}
     table = pa.table(typed)
@@ -144,7 +145,7 @@ def _pandas_piece(columns: dict[str, Any]) -> Iterator[setu.Batch]:
         nulls = dict.fromkeys(objects, pa.nulls(0))
         yield from frame_batches(pa.table(typed | nulls).select(list(columns)))
         return
-    gatherer, rows = Gatherer(), enumerate(zip(*objects.values(), strict=True))
+    gatherer, rows = Gatherer(members), enumerate(zip(*objects.values(), strict=True))
     for number, values in rows:
         if gatherer.add(dict(zip(objects, values, strict=True), **{_ROW: number})):
             yield _joined(gatherer.take(), table, list(columns))

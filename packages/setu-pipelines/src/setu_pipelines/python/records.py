@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 import setu
+from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.values import PLAIN, TypedText, UnfitError, name_of, plain
 
 MAX_COLUMNS = 4096
@@ -24,7 +25,8 @@ Record = dict[str, Any]
 class Gatherer:
     """Copies each record as it comes, since a generator may change it and yield it again."""
 
-    def __init__(self) -> None:
+    def __init__(self, members: MemberTypes | None = None) -> None:
+        self._members = members
         self._rows: list[Record] = []
         self._rejected: list[setu.Rejected] = []
         self._types: dict[str, pa.DataType] = {}
@@ -54,7 +56,9 @@ class Gatherer:
             except UnfitError as error:
                 self._rejected.append(reject := _rejection(record, f"{key}: {error}"))
                 return dict(reject.row)
-            if type(value) is TypedText:
+            if self._members and type(value) in (dict, list):
+                self._members.note((name_of(key),), value)
+            elif type(value) is TypedText:
                 self._types[name_of(key)] = value.type
         self._rows.append(row)
         return row

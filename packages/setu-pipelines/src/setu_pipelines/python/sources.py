@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 import setu
 from setu_pipelines.documents.keys import PYTHON
+from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.spool import Spool
 
 _WESTMOST = timedelta(hours=12)
@@ -44,12 +45,18 @@ class RowsSource:
     def __init__(self, name: str, spool: Spool) -> None:
         self.name, self.spool = name, spool
         self.generation: str | None = None
+        self.members: MemberTypes | None = None
+        """Given if nested values are to be taken apart."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.members.added_to(self.spool.schema) if self.members else self.spool.schema
 
     def test(self) -> None:
         pass
 
     def discover(self) -> Sequence[setu.Stream]:
-        schema = self.spool.schema
+        schema = self.schema
         stream = setu.Stream(
             self.name,
             schema,
@@ -109,7 +116,7 @@ class FunctionSource(RowsSource):
     def horizon(self, stream: setu.Stream, window: setu.Window, memo: Any) -> setu.Horizon:
         before = stream.schema.field(window.column)
         self._hold(window.low)
-        schema = self.spool.schema
+        schema = self.schema
         if setu.is_text(schema.field(window.column).type) and not setu.is_text(before.type):
             raise setu.ConfigError(
                 f"the cursor {window.column} was {setu.type_name(before.type)}, and the function "

@@ -68,9 +68,9 @@ class Spool:
         self.rows += len(data) + len(batch.rejected)
 
     def _note(self, field: pa.Field) -> None:
-        kinds, kind = self._seen.setdefault(field.name, {}), _kind(field)
-        if kind not in kinds or field.nullable:
-            kinds[kind] = field
+        kinds = self._seen.setdefault(field.name, {})
+        known = kinds.setdefault(_kind(field), field)
+        kinds[_kind(field)] = known.with_nullable(known.nullable or field.nullable)
 
     @property
     def digest(self) -> str:
@@ -84,10 +84,12 @@ class Spool:
     def _field(self, seen: list[pa.Field]) -> pa.Field:
         """What the column would be if all its values had come in one batch."""
         name, kinds = seen[0].name, {field.type for field in seen} - {pa.null()}
-        documents = [setu.logical_type(field) == "json" for field in seen]
+        documents = [field for field in seen if setu.logical_type(field) == "json"]
         nests = list(map(pa.types.is_nested, kinds))
         wide = reduce(setu.widen, seen)
-        if len(seen) > 1 and (any(documents) or (any(nests) and setu.is_text(wide.type))):
+        if documents:
+            return documents[0].with_nullable(wide.nullable)
+        if any(nests) and setu.is_text(wide.type):
             return setu.column(name, pa.string(), logical="json")
         if kinds == {pa.int64(), pa.float64()} and name not in self._past_double:
             return pa.field(name, pa.float64())
