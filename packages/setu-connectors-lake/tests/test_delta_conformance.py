@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, WriterProperties, write_deltalake
 from deltalake.exceptions import TableNotFoundError
 
 import setu
@@ -55,7 +55,12 @@ class Source(Delta):
         data = pa.table(table.to_arrow())
         path = f"{self.root}/{table.name}"
         write_deltalake(
-            path, data, mode="overwrite", schema_mode="overwrite", storage_options=self.login
+            path,
+            data,
+            mode="overwrite",
+            schema_mode="overwrite",
+            writer_properties=WriterProperties(max_row_group_size=512),
+            storage_options=self.login,
         )
 
 

@@ -24,8 +24,8 @@ from setu_lake.write.samples import Receipt, Sampler, has_rows
 from setu_lake.write.staged import Staged, StagedFile
 from setu_lake.write.store import Edit, LakeStore
 
-_MOST_THREADS = 3
-"""Each holds a row group while it writes a file anew."""
+_MOST_THREADS = 2
+"""Each takes about 100 MB while it writes a file anew."""
 
 
 def is_own(file: DataFile) -> bool:
