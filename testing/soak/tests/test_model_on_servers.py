@@ -36,3 +36,10 @@ def test_after_exit_0_the_target_is_right_and_verify_agrees(model, mode):
 )
 def test_a_rarely_drawn_sequence_leaves_the_target_right(model, sequence):
     assert model.play(Scenario.parse(sequence)) is None
+
+
+@pytest.mark.parametrize("sink", ["delta", "iceberg"])
+@pytest.mark.slow
+def test_a_lake_table_is_right_after_its_own_library_has_changed_it(model, sink):
+    steps = "run insert:2 kill:1 run restore run update:1 run rewind run recreate run"
+    assert model.play(Scenario.parse(f"cursor-upsert,sqlite,{sink} {steps}")) is None
