@@ -76,7 +76,7 @@ class TargetLayout:
         """Whether a stored key may still be in the source, when another spelling of it comes."""
         target, schema = self.target, self.target.stream.schema
         partial = target.changes or target.recency is not None
-        blind = any(_case_folding(schema.field(name)) for name in target.stream.key)
+        blind = any(_case_folding(field) for field in schema if field.name in target.stream.key)
         return self.stages_rows or (partial and not blind)
 
     def stages_keys(self, table: Table) -> bool:

@@ -53,6 +53,9 @@ def with_dropped_columns(planner: Planner, plan: CopyPlan, state: State) -> Copy
     """The plan, with the dropped source columns that the target still has."""
     stream, written = plan.stream, _names(state)
     key = plan.target.stream.key
+    if plan.target.replace and plan.existing.identity and not len(stream.schema):
+        unseen = [name for name in key if name not in plan.target.stream.schema.names]
+        return planner.replan(plan, _including(stream, unseen)) if unseen else plan
     # An empty source may show no column at all, and yet its rows are to be deleted.
     emptied = plan.target.delete_missing and key and set(key) <= set(written)
     if plan.target.mode not in KEYED_MODES or not (len(stream.schema) or emptied):

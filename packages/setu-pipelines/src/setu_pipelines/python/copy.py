@@ -165,7 +165,8 @@ class _Call:
         if not len(source.spool.schema):  # there is no column for a step to name
             if source.spool.rows:
                 _refuse_rows_without_columns(source.spool)
-            options = replace(pipeline.options, steps=())
+            nesting = [step for step in pipeline.options.steps if step.spec.adapts_sink]
+            options = replace(pipeline.options, steps=nesting)  # its child tables are emptied too
             if self._request.full_refresh or options.mode == "overwrite":
                 options = replace(options, cursor=None)
             pipeline = replace(pipeline, options=options, masks=None)
