@@ -76,7 +76,8 @@ class Confirmer:
 
     def _form_of(self, path: Path, node: Node) -> _Form | None:
         """Of a place with values of several kinds, only one kind is admitted."""
-        if self._limits.keeps(path):
+        closed = (node.members or node.items) and not self._limits.opens(path)
+        if closed or self._limits.keeps(path):
             return None
         if node.members:
             return self._object(path, node)

@@ -103,6 +103,10 @@ def fact(path: Path, scalar: pa.Field | None, plain: bool = False) -> tuple[str,
     return str(path[0]), json.dumps([path[1:], kind and base64.b64encode(kind).decode(), plain])
 
 
+def plain_columns(known: Iterable[tuple[str, str]]) -> list[str]:
+    return [column for column, text in known if json.loads(text)[2]]
+
+
 def from_facts(known: Iterable[tuple[str, str]], nested: Iterable[str], limits: Limits) -> Node:
     """`nested` names the columns that are taken apart today."""
     root, parsed = Node(), [(column, *json.loads(text)) for column, text in known]

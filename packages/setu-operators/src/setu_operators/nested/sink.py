@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_operators.nested.tables import DIGEST_CHARS, PARENT_ID, Child, Family
+from setu_operators.nested.tables import DIGEST_CHARS, PARENT_ID, POSITION, Child, Family
 from setu_operators.nested.writer import NestedWriter, Tables, own_checkpoint
 
 T = TypeVar("T")
@@ -257,5 +257,10 @@ def _problems(
             return
         yield from (f"{child.stream.name}: {problem}" for problem in plan.problems)
         unlinked = plan.has_rows and set(child.parent_key) & set(plan.missing_columns)
-        if unlinked and not target.replace:
+        if unlinked and POSITION in plan.missing_columns:
+            yield (
+                f"{plan.name} has rows, and is no child table; rename it, give another name with "
+                "--to, or keep that list with --keep-json"
+            )
+        elif unlinked and not target.replace:
             yield f"{plan.name} was written with another key; add --full-refresh"

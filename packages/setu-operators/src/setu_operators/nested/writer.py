@@ -36,6 +36,7 @@ class NestedWriter:
         children = [child for each in tables for child in each.children]
         own = tuple(each.parent for each in tables) + (() if apart else tuple(children))
         self._writers: dict[str, tuple[setu.Target, setu.Committer]] = {}
+        self._apart = apart
         with ExitStack() as stack:
 
             def opened(*targets: setu.Target) -> setu.Committer:
@@ -119,10 +120,12 @@ class NestedWriter:
         return self._writers.get(target.stream.qualified_name, (target, self._main))[1]
 
     def _send(self, target: setu.Target, batch: setu.Batch) -> setu.Written:
+        """A writer of one table may tell a copy's rows from changes by their having no name."""
         name = target.stream.qualified_name
         if self._settler and name in self._settler.held_streams():
             self._held.append(name)
-        return self._writer(target).write(replace(batch, stream=name))
+        unnamed = self._apart and batch.stream is None
+        return self._writer(target).write(batch if unnamed else replace(batch, stream=name))
 
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
         for target, writer in self._writers.values():
@@ -202,13 +205,14 @@ def _child_batch(
 ) -> setu.Batch:
     """The rows that take the place of all that `parents` have."""
     if not target.changes or whole.operations is None:
-        return setu.Batch(data, parents=parents)
+        return setu.Batch(data, stream=whole.stream, parents=parents)
     operation = setu.Operation.UPDATE
     if whole.operations[0].as_py() == setu.Operation.TRUNCATE:
         operation, data, parents = setu.Operation.TRUNCATE, data.take(pa.nulls(1, "int64")), None
     at = None if whole.log_times is None else whole.log_times[-1]
     return setu.Batch(
         data,
+        stream=whole.stream,
         operations=pa.repeat(pa.scalar(operation.value, pa.int8()), len(data)),
         log_times=None if at is None else pa.repeat(at, len(data)),
         parents=parents,

@@ -13,7 +13,15 @@ import setu
 from setu_operators.columns import with_arrays, with_schema
 from setu_operators.nested import layout
 from setu_operators.nested.readers import ColumnReader, is_nested
-from setu_operators.nested.shape import MAX_DEPTH, Found, Limits, fact, facts, from_facts
+from setu_operators.nested.shape import (
+    MAX_DEPTH,
+    Found,
+    Limits,
+    fact,
+    facts,
+    from_facts,
+    plain_columns,
+)
 from setu_operators.nested.sink import with_child_tables
 from setu_operators.snake_case import snake_case
 
@@ -40,14 +48,41 @@ class Unnest:
         self._spell = snake_case if config.names else str
 
     def prepare(self, stream: setu.Stream) -> setu.Prepared:
-        schema, limits, self._given = stream.schema, self._limits, stream.shape or ()
+        schema, self._given = stream.schema, stream.shape or ()
         if any(layout.path_of(field) for field in schema):
             raise setu.ConfigError("the stream has been unnested already; drop one of the two")
+        try:  # what was taken apart in earlier runs, and is now kept as JSON, is cleared
+            fields, plain = self._lay_out(stream, Limits(frozenset(), MAX_DEPTH))
+        except setu.ConfigError:  # unless it is kept so as to free a name
+            fields, plain = self._lay_out(stream, self._limits)
+        typed = [field for field in plain if not pa.types.is_null(field.type)]
+        self._given = (*self._given, *(fact((field.name,), field, True) for field in typed))
+        self._given = self._facts()
+        output = replace(with_schema(stream, fields, stream.key), shape=self._given)
+        self._schema = output.schema
+        columns = [column for some in self._columns.values() for column in some]
+        paths = {*schema.names, *layout.dotted_paths(columns)}
+        unseen = (
+            f"--keep-json {path}: no value has been seen there; {setu.suggest(dots, paths)}"
+            for path, dots in self._kept.items()
+            if paths.isdisjoint({path, dots})
+        )
+        output = replace(output, warnings=(*output.warnings, *unseen))
+        derived = {
+            column.field.name: [name] if name in schema.names else []
+            for name, some in self._columns.items()
+            for column in some
+        }
+        return setu.Prepared(output, derived=derived, reads=list(self._readers))
+
+    def _lay_out(self, stream: setu.Stream, known: Limits) -> tuple[list[pa.Field], list[pa.Field]]:
+        """All columns, and those that are not nested. Earlier facts count as far as `known`."""
+        schema, limits = stream.schema, self._limits
         # A key stays whole, and so does what the source says of its own types.
-        whole = {*stream.key, setu.TYPES_COLUMN, *limits.kept}
-        nested = [field for field in schema if is_nested(field) and field.name not in whole]
-        self._shape = from_facts(self._given, (field.name for field in nested), limits)
-        for name in whole:
+        whole = {*stream.key, setu.TYPES_COLUMN}
+        nested = [f for f in schema if is_nested(f) and f.name not in whole | limits.kept]
+        self._shape = from_facts(self._given, (field.name for field in nested), known)
+        for name in whole | known.kept:
             self._shape.members.pop(name, None)
         self._readers = {field.name: ColumnReader(field, self._shape, limits) for field in nested}
         self._columns: dict[str, list[layout.Column]] = {}
@@ -67,26 +102,10 @@ class Unnest:
             fields.append(layout.with_path(pa.field(name, pa.string()), (name,)))
             self._columns[name] = [layout.Column((name,), fields[0])]
         columns = [column for some in self._columns.values() for column in some]
-        if problems := list(layout.problems(columns, [field.name for field in plain])):
+        earlier = (name for name in plain_columns(self._given) if layout.SEPARATOR in name)
+        if problems := list(layout.problems(columns, [*earlier, *(f.name for f in plain)])):
             raise setu.ConfigError(*problems)
-        typed = [field for field in plain if not pa.types.is_null(field.type)]
-        self._given = (*self._given, *(fact((field.name,), field, True) for field in typed))
-        self._given = self._facts()
-        output = replace(with_schema(stream, fields, stream.key), shape=self._given)
-        self._schema = output.schema
-        paths = {*schema.names, *layout.dotted_paths(columns)}
-        unseen = (
-            f"--keep-json {path}: no value has been seen there; {setu.suggest(dots, paths)}"
-            for path, dots in self._kept.items()
-            if paths.isdisjoint({path, dots})
-        )
-        output = replace(output, warnings=(*output.warnings, *unseen))
-        derived = {
-            column.field.name: [name] if name in schema.names else []
-            for name, some in self._columns.items()
-            for column in some
-        }
-        return setu.Prepared(output, derived=derived, reads=list(self._readers))
+        return fields, plain
 
     def _facts(self) -> tuple[tuple[str, str], ...]:
         seen = (each for name, node in self._shape.members.items() for each in facts((name,), node))

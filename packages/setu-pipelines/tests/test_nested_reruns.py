@@ -1,0 +1,80 @@
+"""Child tables through later runs that have other rows or options."""
+
+import pytest
+
+import setu
+
+ORDER = {"id": 1, "to": {"city": "Pune"}, "items": [{"sku": "a", "tags": ["x"]}]}
+
+
+@pytest.fixture
+def copy(folder):
+    def run(rows, destination="sqlite:///out.db", **keywords):
+        keywords = {"to": "t", "key": "id", "mode": "upsert", "nested": "tables"} | keywords
+        return setu.copy(rows, destination, **keywords)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {"mode": "overwrite"},
+        {"mode": "overwrite", "key": None},
+        {"mode": "merge", "allow_empty": True},
+    ],
+)
+def test_no_rows_empty_the_children_too(copy, sql, how):
+    copy([ORDER], **how)
+    copy([], **how)
+    assert [sql("out.db", f"SELECT * FROM {name}") for name in ("t", "t__items")] == [[], []]
+    copy([ORDER], **how)
+    assert sql("out.db", "SELECT sku FROM t__items") == [("a",)]
+
+
+@pytest.mark.parametrize("nested", [None, "tables"])
+def test_an_empty_file_has_no_key_column_and_is_still_copied(copy, sql, write, nested):
+    write("empty.jsonl", "")
+    copy([ORDER], nested=nested)
+    copy("empty.jsonl", nested=nested)
+    assert sql("out.db", "SELECT id FROM t") == [(1,)]
+    copy("empty.jsonl", nested=nested, mode="overwrite")
+    assert sql("out.db", "SELECT id FROM t") == []
+
+
+@pytest.mark.parametrize("kept", [{"keep_json": ["to", "items.tags"]}, {"max_depth": 1}])
+def test_what_is_now_kept_as_json_leaves_no_old_values(copy, sql, kept):
+    copy([ORDER])
+    copy([{"id": 1, "to": {"city": "Goa"}, "items": [{"tags": ["y"]}]}], **kept)
+    assert sql("out.db", "SELECT to__city FROM t") == [("Goa" if "max_depth" in kept else None,)]
+    assert sql("out.db", "SELECT tags FROM t__items") == [('["y"]',)]
+    assert sql("out.db", "SELECT * FROM t__items__tags") == []
+
+
+def test_two_paths_of_two_runs_never_share_a_name(copy, sql):
+    copy([{"id": 1, "a__b": 5}])
+    with pytest.raises(setu.ConfigError, match=r"a__b and a\.b would both be"):
+        copy([{"id": 2, "a": {"b": 6}}])
+    copy([{"id": 2, "a": {"b": 6}}], keep_json="a")
+    assert sql("out.db", "SELECT a__b, a FROM t ORDER BY id") == [(5, None), (None, '{"b":6}')]
+
+
+def test_another_table_with_a_child_s_name_is_never_replaced(copy, sql):
+    sql("out.db", "CREATE TABLE t__items (sku TEXT)", "INSERT INTO t__items VALUES ('mine')")
+    with pytest.raises(setu.ConfigError, match="t__items has rows, and is no child table"):
+        copy([ORDER], mode="overwrite")
+    assert sql("out.db", "SELECT * FROM t__items") == [("mine",)]
+
+
+@pytest.mark.parametrize("kind", ["delta", pytest.param("iceberg", marks=pytest.mark.slow)])
+def test_lake_tables_are_loaded_and_replaced(copy, kind):
+    def skus():
+        rows = setu.read("lake/", "t__items", source_options={"kind": kind}).read_all()
+        return sorted(rows["sku"].to_pylist())
+
+    lake = {"destination": "lake/", "destination_options": {"kind": kind}}
+    copy([ORDER, {"id": 2, "items": [{"sku": "b"}]}], **lake)
+    copy([{"id": 1, "items": [{"sku": "c"}]}], **lake)
+    assert skus() == ["b", "c"]
+    copy([{"id": 3, "items": [{"sku": "d"}]}], **lake, mode="overwrite")
+    assert skus() == ["d"]
