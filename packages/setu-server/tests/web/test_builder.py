@@ -49,6 +49,8 @@ def _shop(context, home):
         """)
     options = {"kind": "sqlite", "path": "lite.db"}
     assert context.request.put("/api/connections/lite", data={"options": options}).ok
+    yield
+    assert '"logger": "nicegui"' not in home.with_name(f"{home.name}.log").read_text()
 
 
 def put(page, name, text, base=0, **how):
@@ -79,6 +81,13 @@ def apply(page):
 
 def field(page, name):
     return page.get_by_role("combobox", name=name, exact=True).last
+
+
+def pick(page, name):
+    """From a palette, and not by its place, which moves while the dialog opens and scrolls."""
+    choice = page.locator(".choice", has=page.locator(".strong").get_by_text(name, exact=True))
+    choice.dispatch_event("click")
+    expect(page.locator(".q-dialog h2")).to_have_text([name])
 
 
 def run(page):
@@ -237,7 +246,7 @@ def test_a_connection_keeps_both_roles_options_and_its_password_has_its_own_fiel
 ):
     url = urlsplit(new_postgres())
     visit(page, "/connections?add=1")
-    page.get_by_role("button", name="PostgreSQL").click()
+    pick(page, "PostgreSQL")
     form = page.get_by_role("dialog", name="PostgreSQL")
     password = form.get_by_label("Password", exact=True)
     given = {"Name *": "pg", "Host *": url.hostname, "Port": url.port, "User": url.username}
@@ -314,7 +323,7 @@ def test_the_preview_and_the_plans_notices_are_in_sight_and_a_masks_key_is_saved
         page.get_by_role("group", name="Plan").get_by_text("is appended again")
     ).to_be_in_viewport()
     press(page, "Add step")
-    page.get_by_role("dialog").get_by_role("button", name=re.compile("^Mask")).click()
+    pick(page, "Mask")
     form = page.get_by_role("dialog", name="Mask")
     form.get_by_label("Name").fill("email")
     choose(page, "Value", "hash")
@@ -378,7 +387,7 @@ def test_every_connectors_form_has_a_field_for_each_of_its_options(page):
     visit(page, "/connections")
     for kind, plugin in kinds.items():
         press(page, "Add connection")
-        page.locator(".choice .strong").get_by_text(plugin["display_name"], exact=True).click()
+        pick(page, plugin["display_name"])
         form = page.get_by_role("dialog", name=plugin["display_name"], exact=True)
         for role in (each["role"] for each in plugins if each["kind"] == kind):
             form.get_by_text("Read from it" if role == "source" else "Write to it").click()

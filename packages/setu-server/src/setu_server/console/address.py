@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -60,21 +60,17 @@ class AddressField(FieldGroup):
         self._fields: dict[str, Any] = {}
         with self.place:
             with box("address") as self._separate:
-                self._draw(example, schemes, sentence(about), context.changed)
+                self._draw(example, schemes, sentence(about))
             self._whole = ValueField("URL *", [form], value, context, form.get("description", ""))
             with box():
                 self._switch = button("", self._toggle, look="quiet")
         self._fill(parts or {})
         self._show(as_url=bool(value) and not parts)
         self._at_first = self._parts()
+        for each in self._fields.values():
+            each.on_value_change(lambda: self.mark((), None)).on_value_change(context.changed)
 
-    def _draw(
-        self, example: Json, schemes: Sequence[str], about: str, changed: Callable[[], object]
-    ) -> None:
-        def typed() -> None:
-            self.mark((), None)
-            changed()
-
+    def _draw(self, example: Json, schemes: Sequence[str], about: str) -> None:
         # Another spelling of the scheme is no choice; one with an ending, as for TLS, is.
         has_variants = any(
             each != self._scheme and each.startswith(self._scheme) for each in schemes
@@ -97,7 +93,7 @@ class AddressField(FieldGroup):
         self._fields["scheme"] = ui.select([*schemes], label="Scheme").classes("slim")
         self._fields["scheme"].set_visibility(has_variants)
         for each in self._fields.values():
-            styled(each).on_value_change(typed)
+            styled(each)
 
     def _fill(self, parts: dict[str, str]) -> None:
         scheme, choices = parts.get("scheme", self._scheme), self._fields["scheme"]

@@ -159,7 +159,7 @@ class StepsPanel:
 
         context = Context(plugin["options"], [*editing.connections], columns)
         about = plugin["display_name"], plugin["description"], plugin["options"]
-        form_dialog(*about, "Apply", apply, options, context)
+        form_dialog(*about, "Apply", apply, options or _first_row(plugin["options"]), context)
 
     def _problems(self, refusal: ApiError | None, index: int) -> list[Json]:
         """Those of one step, each with its place inside the step's options."""
@@ -184,3 +184,9 @@ class StepsPanel:
 def _split(step: Any) -> tuple[str, Json]:
     kind, options = next(iter(step.items()), ("", {})) if isinstance(step, dict) else (step, {})
     return str(kind), options if isinstance(options, dict) else {}
+
+
+def _first_row(schema: Json) -> Json:
+    """A form that begins with a mapping has a blank row to type into."""
+    name, form = next(iter(schema.get("properties", {}).items()), ("", {}))
+    return {name: {"": None}} if form.get("additionalProperties") else {}
