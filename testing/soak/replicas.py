@@ -1,17 +1,15 @@
 """The destinations of the change-capture soak, each with a way to query it during a run."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import psycopg
 
 from soak import lakes
-from soak.command import HANG_SECONDS
+from soak.stores import connect_duckdb
 from testbed import postgres, s3
 
 REPLICAS = ("postgres", "duckdb", *lakes.LAKES)
@@ -49,13 +47,5 @@ def replica(kind: str, folder: Path) -> Iterator[Replica]:
 
 
 def query_duckdb(file: Path, sql: str) -> Rows:
-    """Between a run's commits, when it lets go of the file."""
-    deadline = time.monotonic() + HANG_SECONDS
-    while True:
-        try:
-            with duckdb.connect(file, read_only=True) as connection:
-                return connection.execute(sql).fetchall()
-        except duckdb.IOException as error:
-            if "Conflicting lock" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
+    with connect_duckdb(file, read_only=True) as connection:
+        return connection.execute(sql).fetchall()

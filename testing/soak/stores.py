@@ -3,6 +3,7 @@
 import csv
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import duckdb
 import psycopg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pymysql
 from pymongo.errors import OperationFailure
 
+from soak.command import HANG_SECONDS
 from testbed import mongodb, mysql, postgres, server
 
 Record = dict[str, Any]
@@ -137,7 +140,7 @@ SERVED: dict[str, Callable[[], AbstractContextManager[server.Server]]] = {
     "mongodb": mongodb.serve,
 }
 FILES = ("csv", "jsonl", "parquet")
-KINDS = (*SERVED, "sqlite", *FILES)
+KINDS = (*SERVED, "sqlite", "duckdb", *FILES)
 
 
 @contextmanager
@@ -161,8 +164,25 @@ def empty_store(kind: str, servers: Mapping[str, str], folder: Path) -> Iterator
         yield Sql(
             f"sqlite:///{folder}/items.db", partial(sqlite3.connect, folder / "items.db"), "?"
         )
+    elif kind == "duckdb":
+        connect = partial(connect_duckdb, folder / "items.duckdb")
+        yield Sql(
+            f"duckdb:///{folder}/items.duckdb", connect, "?", no_table=duckdb.CatalogException
+        )
     else:
         yield File(folder / f"items.{kind}")
+
+
+def connect_duckdb(file: Path, read_only: bool = False) -> duckdb.DuckDBPyConnection:
+    """Between a run's commits, when it lets go of the file."""
+    deadline = time.monotonic() + HANG_SECONDS
+    while True:
+        try:
+            return duckdb.connect(file, read_only=read_only)
+        except duckdb.IOException as error:
+            if "Conflicting lock" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def _drop_postgres(url: str) -> None:

@@ -26,7 +26,7 @@ from soak.model.commands import CommandLine
 from soak.stores import FILES, SERVED, Sql, empty_store
 from testbed.lakes import SecondReader
 
-SOURCES = (*SERVED, "sqlite")
+SOURCES = (*SERVED, "sqlite", "duckdb")
 # `time` makes the cursor a timestamp, `parallel` allows two parts, `document` uses `setu run`, and
 # `named` gives that document a name.
 _TRAITS = (("", "time"), ("", "parallel"), ("", "document", "document named"))
@@ -45,7 +45,7 @@ def setups(sources: Sequence[str], sinks: Sequence[str], modes: Sequence[str]) -
 
 def _is_possible(name: str, source: str, sink: str) -> bool:
     mode = MODES[name]
-    if mode.reads == "log" and (source == "sqlite" or sink in FILES):
+    if mode.reads == "log" and (source not in SERVED or sink in FILES):
         return False
     return sink not in FILES or mode.writes in ("append", "overwrite")
 
@@ -73,6 +73,10 @@ def offers(setup: Setup) -> set[str]:
         lacking |= {"add_default", "rename", "readd", "retype", "twin", "clear"}
     if source == "sqlite":
         lacking |= {"retype", "busy"}  # nobody can write during a read
+    if source == "duckdb":
+        lacking |= {"busy"}
+    if sink == "duckdb":  # it cannot add a check to a table
+        lacking |= {"refuse", "replay"}
     if sink in FILES:
         lacking |= {"recreate", "reload", "refuse", "replay"}
     if sink in LAKES:  # a constraint keeps Setu from writing at all
@@ -242,7 +246,7 @@ def _respelled(url: str, form: int) -> str:
         return url
     if scheme == "s3":
         return f"{url}/" if form == 1 else url.replace("s3:", "s3a:")
-    if scheme in ("sqlite", url):
+    if scheme in ("sqlite", "duckdb", url):
         folder, _, name = url.rpartition("/")
         return f"{folder}/./{name}" if form == 1 else f"{folder}/../{Path(folder).name}/{name}"
     if form == 1:

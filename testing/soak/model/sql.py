@@ -1,4 +1,4 @@
-"""A table in Postgres, MySQL or SQLite, as the model's source or target."""
+"""A table in Postgres, MySQL, SQLite or DuckDB, as the model's source or target."""
 
 import re
 import sqlite3
@@ -7,6 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
+import duckdb
 import psycopg
 import pymysql
 
@@ -157,7 +158,38 @@ class Sqlite(Database):
         self.execute(f"ALTER TABLE {name} {change}")
 
 
-DATABASES = {"postgres": Postgres, "mysql": Mysql, "sqlite": Sqlite}
+class Duckdb(Database):
+    list_tables = "SELECT table_name FROM duckdb_tables()"
+
+    def connect(self) -> Any:
+        # A connection that stayed open would keep Setu out.
+        return duckdb.connect()
+
+    def execute(self, statement: str, values: Sequence[Any] = ()) -> list[Row]:
+        with self.store.connect() as connection:
+            cursor = connection.execute(f"SET TimeZone = 'UTC'; {statement}", values)
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def recreate(self, name: str, same_comment: bool) -> None:
+        [made] = self.execute(
+            "SELECT sql, comment FROM duckdb_tables() WHERE table_name = ?", [name]
+        )
+        self.execute(f"DROP TABLE {name}; {made['sql']}")
+        if same_comment and made["comment"]:
+            self.execute(f"COMMENT ON TABLE {name} IS '{made['comment']}'")
+
+    def round_column(self, name: str, column: str) -> None:
+        self.execute(f"ALTER TABLE {name} ALTER {column} TYPE decimal(10,1)")
+
+
+DATABASES = {"postgres": Postgres, "mysql": Mysql, "sqlite": Sqlite, "duckdb": Duckdb}
+_NO_TABLE = (
+    psycopg.errors.UndefinedTable,
+    pymysql.ProgrammingError,
+    sqlite3.OperationalError,
+    duckdb.CatalogException,
+)
 
 
 class Table:
@@ -175,7 +207,7 @@ class Table:
     def rows(self) -> list[Row]:
         try:
             return self._execute(f"SELECT * FROM {self._name}")
-        except (psycopg.errors.UndefinedTable, pymysql.ProgrammingError, sqlite3.OperationalError):
+        except _NO_TABLE:
             if self._name in self._database.tables():
                 raise
             return []
@@ -189,7 +221,7 @@ class Table:
             self._execute(f"INSERT INTO {self._name} ({columns}) VALUES {marks}", values)
 
     def insert_later(self, row: Row) -> Callable[[], None]:
-        if isinstance(self._database, Sqlite):  # it has one writer at a time
+        if isinstance(self._database, Sqlite | Duckdb):  # it has one writer at a time
             return lambda: self.insert([row])
         other = type(self._database)(self._database.store)
         other.execute("BEGIN")
