@@ -4,6 +4,7 @@ import logging
 import random
 import secrets
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -18,6 +19,7 @@ import pytest
 
 import setu
 from setu_conformance.memory import Feed, Rejects
+from setu_sql.duckdb.database import database_at
 
 INSERT, UPDATE, DELETE, TRUNCATE = setu.Operation
 HOLD = "import duckdb, sys; c = duckdb.connect(sys.argv[1], True); print(flush=True); input()"
@@ -117,7 +119,7 @@ def test_every_duckdb_type_is_copied_unchanged_or_refused_by_name(file, sql_regi
         ("'infinity'::DATE", "infinity"),
         ("'-infinity'::TIMESTAMPTZ", "-infinity"),
         ("['infinity'::TIMESTAMP]", '["infinity"]'),
-        ("'24:00:00'::TIME", "24:00:00.000000"),
+        ("'24:00:00'::TIME", "24:00:00"),
         ("'10:00:00+02'::TIMETZ", "10:00:00+02"),
         ("to_hours(3000000) + INTERVAL 14 MONTH", "P14M0DT10800000000.000000000S"),
         ("[to_hours(3000000)]", '["3000000:00:00"]'),
@@ -232,6 +234,15 @@ def test_an_upsert_tells_apart_values_that_duckdb_takes_for_equal(file):
         assert file.texts() == [("1", str(zero), "1 month" if span[0] else "30 days")]
 
 
+def test_a_row_that_another_refers_to_is_updated_in_place(file):
+    file.sql(
+        "CREATE TABLE t (id BIGINT PRIMARY KEY, v DOUBLE); INSERT INTO t VALUES (1, 0);"
+        "CREATE TABLE child (id BIGINT REFERENCES t); INSERT INTO child VALUES (1)"
+    )
+    file.copy({"id": [1, 2], "v": [-0.0, 2.0]})
+    assert file.texts() == [("1", "-0.0"), ("2", "2.0")]
+
+
 def test_an_upsert_keeps_the_columns_that_it_does_not_write(file):
     file.sql(
         "CREATE TABLE t (id BIGINT PRIMARY KEY, v TEXT UNIQUE, note TEXT DEFAULT 'new',"
@@ -302,6 +313,17 @@ def test_a_query_changes_nothing_and_reaches_no_other_file(file, tmp_path):
     assert file.sql("FROM t") == [(1,)]
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_file_of_another_format_is_refused(tmp_path, writes):
+    (tmp_path / "a.csv").write_text("a\n1\n")
+    with closing(sqlite3.connect(tmp_path / "a.duckdb")) as other:
+        other.execute("CREATE TABLE t (a)")
+    for name in "a.csv", "a.duckdb":
+        with pytest.raises(setu.FatalError, match="is not a DuckDB file"):
+            database_at(tmp_path / name).enter(writes, 0, bool)
+
+
+@pytest.mark.slow
 def test_a_wide_table_and_a_large_value_get_the_memory_that_they_need(file):
     file.copy({"id": [1], **{f"c{n}": ["x"] for n in range(700)}, "v": ["y" * (40 << 20)]})
     assert file.sql("SELECT c699, length(v) FROM t") == [("x", 40 << 20)]
@@ -343,6 +365,7 @@ def test_a_follower_notices_an_older_copy_of_the_file(file, tmp_path):
             commit()
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_a_reader_says_so_and_gives_up_at_its_limit(file):
     file.copy({"id": [1]})
     with file.held() as reader:
@@ -379,3 +402,19 @@ def test_a_transaction_in_which_a_statement_failed_does_not_seem_to_commit(file)
             session.cursor().execute("SELECT 'x'::INTEGER")
         with pytest.raises(setu.FatalError, match="cannot commit"):
             session.commit()
+
+
+@pytest.mark.slow
+def test_a_file_of_duckdb_1_stays_readable_by_it(file, second_reader):
+    def old(sql):
+        attach = f"ATTACH '{file.path}' AS f; CREATE OR REPLACE TEMP TABLE got AS {sql}; DETACH f"
+        return second_reader.query(f"{attach}; FROM got").to_pylist()
+
+    old("SELECT 1")
+    rows = {"id": [1, 2], "v": [[Decimal("1.50")], None], "at": [datetime(2020, 1, 1), None]}
+    file.copy(rows)
+    file.copy({"id": [2], "v": [[Decimal("0.25")]], "at": [None]})
+    assert old("FROM f.t ORDER BY id") == [
+        {"id": 1, "v": [Decimal("1.50")], "at": datetime(2020, 1, 1)},
+        {"id": 2, "v": [Decimal("0.25")], "at": None},
+    ]

@@ -305,6 +305,13 @@ class DuckdbConfig(setu.Config):
     )
     _path = _path_validator("duckdb", "duckdb:///analytics.duckdb")
 
+    @field_validator("path")
+    @classmethod
+    def _no_parameters(cls, path: str) -> str:
+        if "?" in path:
+            raise ValueError("DuckDB takes no ? in a path; give settings as options")
+        return path
+
 
 class DuckdbSourceConfig(SourceConfig, DuckdbConfig):
     pass

@@ -20,7 +20,6 @@ from setu_sql.duckdb.database import Database, database_at
 from setu_sql.quoting import quote_name
 
 _STEPS = {
-    "not a valid DuckDB database": "check that it is a DuckDB file",
     "Permission denied": "check the permissions of the file and its folder",
     "No space left": "free some space, then give the same command again",
     "disabled by configuration": "Setu reads no other file through DuckDB; copy that file itself",

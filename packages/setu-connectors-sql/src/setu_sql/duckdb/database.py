@@ -45,6 +45,12 @@ _LINGER_SECONDS, _BULK_LINGER_SECONDS = 0.1, 2.0
 """The file stays open this long after its last use, since closing it writes a checkpoint."""
 _POLL_SECONDS, _QUIET_SECONDS = 0.05, 1.0
 _HOLDER = re.compile(r"held in (.*?) \(PID (\d+)\)")
+# DuckDB opens SQLite by an extension, and Parquet or CSV as a view in a database in memory.
+_OTHER_FORMAT = re.compile("not a valid DuckDB|sqlite_scanner|launch in-memory|Is a directory")
+_IS_STORED = """
+SELECT type = 'duckdb' AND path IS NOT NULL FROM duckdb_databases()
+WHERE database_name = current_database()
+"""
 
 _log = logging.getLogger("setu_sql")
 _databases: WeakValueDictionary[Path, Database] = WeakValueDictionary()
@@ -177,7 +183,9 @@ class Database:
                 raise setu.FatalError(f"{self.path} was removed during the run; run it again")
             try:
                 self._instance = self._connect()
-            except duckdb.IOException as error:
+            except (duckdb.IOException, duckdb.CatalogException) as error:
+                if _OTHER_FORMAT.search(str(error)):
+                    raise self._not_a_database() from error
                 if "Conflicting lock" not in str(error):
                     raise
                 found = _HOLDER.search(str(error))
@@ -185,7 +193,13 @@ class Database:
                 raise _InUseError(holder) from error
             except duckdb.ResourceInUseException as error:
                 raise _InUseError("this process, which has attached it") from error
+            if self._instance.execute(_IS_STORED).fetchall() != [(True,)]:
+                self._close()
+                raise self._not_a_database()
         return self._instance
+
+    def _not_a_database(self) -> setu.FatalError:
+        return setu.FatalError(f"{self.path} is not a DuckDB file; check the path and its scheme")
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
         settings: dict[str, Any] = OFFLINE | _THRIFT | _OTHER_WORK

@@ -28,6 +28,7 @@ from setu_sql.writes import Join
 
 _BULK_ROWS, _MOST_AROUND = 5000, 50_000_000
 _CHANGED = "_setu_changed"
+_FLOATS = ("FLOAT", "DOUBLE")
 _LOOSE = ("INTERVAL", "TIME WITH TIME ZONE")
 """DuckDB takes 30 days for one month, and 10:00+01 for 09:00+00."""
 _OWN_SCHEMAS = ("information_schema", "pg_catalog")
@@ -205,12 +206,14 @@ class DuckdbSinkDialect(DuckdbDialect):
     def merge(self, join: Join, values: Mapping[str, str], where: str) -> str | None:
         """By deleting and inserting. An UPDATE would have DuckDB write whole row groups anew."""
         table, names = join.target, ", ".join(join.columns)
-        if table is None or table.referenced_by:
+        if table is None:
             return None
         stored = (self.quote(column.name) for column in table.columns if not column.computed)
         others = [name for name in stored if name not in join.columns]
         steps = [self.delete(join, "1 = 1", where)]
-        if others:
+        if table.referenced_by:  # a row that another refers to cannot be deleted
+            steps = list(self._updates(join, table, values, where))
+        elif others:
             kept = ", ".join([*(f"s.{n}" for n in join.columns), *(f"t.{n}" for n in others)])
             steps = [
                 f"CREATE OR REPLACE TEMPORARY TABLE {_CHANGED} AS SELECT {kept}"
@@ -221,13 +224,24 @@ class DuckdbSinkDialect(DuckdbDialect):
         new = f"SELECT {names} FROM {join.source} s ANTI JOIN {join.table} t ON {join.on}"
         return "; ".join([*steps, self.insert(join.table, names, new)])
 
+    def _updates(
+        self, join: Join, table: Table, values: Mapping[str, str], where: str
+    ) -> Iterator[str]:
+        for column in table.columns:
+            name = self.quote(column.name)
+            if column.type in _FLOATS and name in values:  # DuckDB skips 0.0 becoming -0.0
+                flips = f"t.{name} = 0 AND s.{name} = 0 AND signbit(t.{name}) <> signbit(s.{name})"
+                yield self.update(join, {name: "'-inf'"}, f"{where} AND {flips}")
+        if values:
+            yield self.update(join, values, where)
+
     def differs(self, columns: Sequence[Column]) -> str:
         pairs = (self.sides(column, self._exactly) for column in columns)
         return f"({' OR '.join(f'{old} IS DISTINCT FROM {new}' for old, new in pairs)})"
 
     def _exactly(self, value: str, column: Column) -> str:
         type = types.parse(column.type)
-        if type.name in ("FLOAT", "DOUBLE"):
+        if type.name in _FLOATS:
             return f"({value}, {value} = 0 AND signbit({value}))"
         if type.children or type.name in _LOOSE:
             return f"CAST({value} AS VARCHAR)"

@@ -177,6 +177,8 @@ def decode(field: pa.Field, sent: pa.Array) -> tuple[pa.Field, pa.Array]:
     if not _has_specials(values, type):
         return field, values
     text = setu.to_text(values)
+    if pa.types.is_time(values.type):  # as DuckDB and Postgres write it
+        text = pc.replace_substring_regex(text, r"^(24:00:00)\.0+$", r"\1")
     for number, word in sorted(special_texts(type).items(), key=lambda pair: -len(pair[0])):
         text = pc.replace_substring(text, number, word)
     return setu.text_fallback(field), text
