@@ -165,10 +165,9 @@ def empty_store(kind: str, servers: Mapping[str, str], folder: Path) -> Iterator
             f"sqlite:///{folder}/items.db", partial(sqlite3.connect, folder / "items.db"), "?"
         )
     elif kind == "duckdb":
-        connect = partial(connect_duckdb, folder / "items.duckdb")
-        yield Sql(
-            f"duckdb:///{folder}/items.duckdb", connect, "?", no_table=duckdb.CatalogException
-        )
+        file = folder / "items.duckdb"
+        opens = partial(connect_duckdb, file)
+        yield Sql(f"duckdb:///{file}", opens, "?", no_table=duckdb.CatalogException)
     else:
         yield File(folder / f"items.{kind}")
 
