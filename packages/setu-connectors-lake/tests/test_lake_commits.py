@@ -169,3 +169,12 @@ def test_a_file_that_a_vacuum_took_is_put_back_after_a_crash_too(delta):
     assert not delta.stored_files()
     with delta.writing(SCHEMA):
         assert delta.ids() == [1]
+
+
+def test_a_commit_with_no_entries_hides_no_loss(delta):
+    with delta.writing(SCHEMA) as (sink, target, writer):
+        for id in 1, 2:
+            DeltaTable(delta.root / "t").delete()
+            writer.write(upserts([id], "a"))
+            writer.commit(setu.Checkpoint(target.scope, target.token, {}))
+        assert sink.check_target(target) == "was emptied"

@@ -46,7 +46,9 @@ class LakeWriter:
     def commit(self, checkpoint: setu.Checkpoint | None) -> None:
         if self._from_log:
             spool, schema = self._spool, self._layout.schema
+            # A repair stores nothing in its copy's scope. A child table's never has anything.
             repairs = checkpoint is not None and not checkpoint.entries
+            repairs = repairs and bool(self._store.manifest(self._target.scope).entries)
             self._tables.commit(
                 self._target,
                 checkpoint,
