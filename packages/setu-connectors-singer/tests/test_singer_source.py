@@ -10,6 +10,8 @@ import pytest
 import setu
 from setu_singer import messages, process
 from setu_singer.columns import to_batch, to_schema
+from setu_singer.plugin import SingerConfig
+from setu_singer.settings import account
 
 PROPERTIES = {"id": {"type": "integer"}, "word": {"type": ["string", "null"]}}
 
@@ -166,6 +168,16 @@ def test_another_account_never_reads_from_this_one_s_state(tap):
         setu.set_watermark(source, sink, setu.Options(), None, "keep")
     tap.copy()
     assert states(tap) == [None, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("setting", "rotates"),
+    [(name, False) for name in ("project_key", "keyspace", "keywords", "author")]
+    + [(name, True) for name in ("api_key", "aws_access_key_id", "oauth", "Authorization")],
+)
+def test_only_a_login_may_change_under_a_state(setting, rotates):
+    configs = (SingerConfig(tap="t", settings=json.dumps({setting: value})) for value in "ab")
+    assert (len(set(map(account, configs))) == 1) == rotates
 
 
 def test_following_runs_the_tap_again(tap):

@@ -13,7 +13,11 @@ from urllib.parse import quote
 import setu
 from setu_singer.plugin import SingerConfig
 
-_CHANGES_BY_ITSELF = re.compile(r"(?i)token|secret|passw|key|credential|auth|expir|end_date")
+_CHANGES_BY_ITSELF = re.compile(
+    r"(?i)token|secret|passw|passphrase|credential|expir|end_?date|auth(?!or(?!iz))|^key$"
+    r"|(api|app|application|access|account|consumer|developer|licen[cs]e|private|ssh|ssl)[-_]?key"
+)
+"""Not any `key`: a `project_key` or a `keyspace` chooses what is read, as an `author` does."""
 
 
 def read_json(what: str, path: str) -> Any:
