@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 import setu
+from setu_pipelines.python.labels import function_label
 
 DB = "sqlite:///out.db"
 pytestmark = pytest.mark.usefixtures("folder")
@@ -143,6 +144,63 @@ def test_another_function_does_not_get_the_watermark(ids):
             setu.copy(other, DB, to="t", cursor="id", key="id")
     setu.copy(partial(t, 1), DB, cursor="id", key="id", name="low")
     assert ids() == [1, 9]
+
+
+class Client:
+    def __init__(self, region, token):
+        self.region, self.token, self.calls, self.rows = region, token, 0, []
+
+    def fetch(self, since):
+        self.calls += 1
+        self.rows.append(since)
+        return [{"id": len(self.region)}]
+
+    __call__ = fetch
+
+
+def closure(region, token):
+    calls = 0
+
+    def fetch(since):
+        nonlocal calls
+        calls += 1
+        return Client(region, token).fetch(since)
+
+    return fetch
+
+
+def lambda_of(text, **known):
+    return eval(f"lambda since: {text}", known | {"Client": Client})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        closure,
+        Client,
+        lambda region, token: Client(region, token).fetch,
+        lambda region, token: partial(Client.fetch, Client(region, token)),
+        lambda region, token: lambda since, r=region: Client(r, token)(since),
+        lambda region, token: lambda_of(f"Client({region!r}, token)(since)", token=token),
+        lambda region, token: lambda_of("Client(r, token)(since)", r=region, token=token),
+        lambda region, token: lambda_of("c.fetch(since)", c=Client(region, token)),
+        lambda region, token: lambda_of(f"{region}(since)", **{region: print}),
+    ],
+)
+def test_a_function_is_known_by_what_it_is_bound_to_but_for_tokens_and_counts(make):
+    first = make("eu", "old")
+    label = function_label(first)
+    first(None)
+    assert function_label(first) == label == function_label(make("eu", "new"))
+    assert function_label(make("us", "old")) != label
+
+
+def test_a_second_closure_stops_before_it_skips_its_rows(ids):
+    setu.copy(closure("europe", ""), DB, to="t", cursor="id", key="id")
+    with pytest.raises(setu.ConfigError, match="is not the function"):
+        setu.copy(closure("us", ""), DB, to="t", cursor="id", key="id")
+    setu.copy(closure("us", ""), DB, to="t", cursor="id", key="id", name="us")
+    assert ids() == [2, 6]
 
 
 @pytest.mark.slow

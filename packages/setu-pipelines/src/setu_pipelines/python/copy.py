@@ -25,6 +25,7 @@ from setu_pipelines.documents.validation import require_valid
 from setu_pipelines.python import keywords as keys
 from setu_pipelines.python.batches import Batches
 from setu_pipelines.python.frames import is_frame
+from setu_pipelines.python.labels import function_label
 from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.read import Rows
 from setu_pipelines.python.results import Result, result_of, rows_rejected
@@ -34,7 +35,6 @@ from setu_pipelines.python.sources import (
     FunctionSource,
     PythonConfig,
     RowsSource,
-    function_label,
 )
 from setu_pipelines.python.spool import Spool
 from setu_pipelines.python.threads import CallerThread

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -160,12 +159,3 @@ class FunctionSource(RowsSource):
 
 def _finite(array: pa.Array) -> pa.Array:
     return array.filter(pc.is_finite(array)) if pa.types.is_floating(array.type) else array
-
-
-def function_label(function: Any) -> str:
-    """Its name, with the simple arguments that `partial` has fixed. Only a digest is stored."""
-    if isinstance(function, partial):
-        fixed = [*enumerate(function.args), *sorted(function.keywords.items())]
-        simple = [pair for pair in fixed if isinstance(pair[1], str | int)]
-        return f"{function_label(function.func)} {simple}"
-    return str(getattr(function, "__qualname__", type(function).__qualname__))
