@@ -188,5 +188,5 @@ def _split(step: Any) -> tuple[str, Json]:
 
 def _first_row(schema: Json) -> Json:
     """A form that begins with a mapping has a blank row to type into."""
-    name, form = next(iter(schema.get("properties", {}).items()), ("", {}))
+    name, form = next(iter(schema.get("properties", {}).items()), ("", dict[str, Any]()))
     return {name: {"": None}} if form.get("additionalProperties") else {}
