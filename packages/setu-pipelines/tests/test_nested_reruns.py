@@ -3,6 +3,7 @@
 import pytest
 
 import setu
+from setu_lake.sink import LakeSink
 
 ORDER = {"id": 1, "to": {"city": "Pune"}, "items": [{"sku": "a", "tags": ["x"]}]}
 
@@ -78,3 +79,23 @@ def test_lake_tables_are_loaded_and_replaced(copy, kind):
     assert skus() == ["b", "c"]
     copy([{"id": 3, "items": [{"sku": "d"}]}], **lake, mode="overwrite")
     assert skus() == ["d"]
+
+
+def test_other_rows_wait_for_an_upsert_that_died_between_its_tables(copy, monkeypatch):
+    def finalize(sink, request, real=LakeSink.finalize):
+        if request.target.stream.name == "t":
+            raise setu.FatalError("died")
+        real(sink, request)
+
+    lake = {"destination": "lake/", "destination_options": {"kind": "delta"}}
+    with monkeypatch.context() as patch:
+        patch.setattr(LakeSink, "finalize", finalize)
+        with pytest.raises(setu.FatalError, match="died"):
+            copy([{"id": 1, "l": [1]}], **lake)
+    with pytest.raises(setu.ConfigError, match="children without their parents"):
+        copy([{"id": 2, "l": [2]}], **lake)
+    for n in 1, 2:
+        copy([{"id": n, "l": [n]}], **lake)
+    for name, column in ("t", "id"), ("t__l", "_parent_id"):
+        rows = setu.read("lake/", name, source_options={"kind": "delta"}).read_all()
+        assert sorted(rows[column].to_pylist()) == [1, 2]

@@ -154,6 +154,12 @@ def _decide_unfinished(job: JobPlan, start: Start, run: Run) -> None:
         start.notices.append(
             f"restarted: {stay:,} appended rows of run {run.id} stay in the target"
         )
+    elif _leaves_half_documents(job, plan, state, run, changed):
+        raise ConfigError(
+            f"run {run.id} may have committed children without their parents, and the rows have "
+            "changed since; give its rows again, or add --restart if these include them all, or "
+            "--full-refresh to replace the target's rows"
+        )
     elif run.status == "open" and not any(part.epochs for part in state.parts):
         pass
     elif run.status == "open" and run.staged and not plan.existing.has_staging:
@@ -187,6 +193,19 @@ def _decide_unfinished(job: JobPlan, start: Start, run: Run) -> None:
             start.action, start.catch_up = "skip", True
             return
     start.forget = state.without_run()
+
+
+def _leaves_half_documents(
+    job: JobPlan, plan: CopyPlan, state: State, run: Run, changed: Sequence[str]
+) -> bool:
+    """Where children commit first, only the same documents make an unfinished upsert whole."""
+    apart = plan.existing.children and not job.sink.spec.commits_together
+    upserts = run.signature["mode"] == plan.target.mode == "upsert" and not plan.target.replace
+    begun = run.status == "open" and (not run.staged or all(part.done for part in state.parts))
+    if not (apart and upserts and begun) or plan.incremental:
+        return False
+    generations = run.source.get("generation"), plan.stream.generation
+    return "source file" in changed or (all(generations) and len(set(generations)) > 1)
 
 
 def _way_to_begin(state: State, run: Run) -> str:
