@@ -180,6 +180,8 @@ class Notice:
     stream: str | None = None
     retrying: str | None = None
     """The error after which the run is about to try again, if that is what this tells."""
+    replaces: bool = False
+    """Whether the stream starts over, and what it now reads takes the place of all before."""
 
 
 @dataclass(frozen=True)

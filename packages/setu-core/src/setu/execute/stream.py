@@ -152,9 +152,11 @@ class StreamRun:
         copy, job, position = self.copy, self._session.job, self.copy.state.parts[0].start
         if position is None:
             raise error
-        self._session.emit(Notice(f"{error.args[0]}, so it is copied again", copy.plan.name))
         copy.save(copy.state.without_run() | bookmark_entry(job, copy.plan, position))
         copy.plan, copy.begun, copy.resumable = started_over(job, copy.plan), False, False
+        message = f"{error.args[0]}, so it is copied again"
+        replaces = copy.plan.target.replace or copy.plan.target.delete_missing
+        self._session.emit(Notice(message, copy.plan.name, replaces=replaces))
         copy.retried, copy.written_earlier = True, 0  # which drops the rejects so far
         self._counters.withdraw(None)
 

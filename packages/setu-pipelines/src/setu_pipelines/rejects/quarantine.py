@@ -39,6 +39,7 @@ class StoredQuarantine:
         self._unsent = False
         self._passed: set[str] = set()
         """Streams that have finished once. A full refresh holds for no later pass over them."""
+        self._started_over: set[str | None] = set()
         self._open_keys: dict[str, OpenRejectKeys | None] = {}
 
     def keep(self, log: setu.RejectLog) -> None:
@@ -78,7 +79,8 @@ class StoredQuarantine:
             return None
         from setu_pipelines.rejects.open_keys import OpenRejectKeys  # noqa: PLC0415 (start-up time)
 
-        repeats = unique and (cdc or self._request.follow)
+        tap = self._source.capability(setu.BookmarkSource) is not None and not plan.cursor
+        repeats = unique and (cdc or tap or self._request.follow)
         cursor = plan.source.schema.field(plan.cursor) if plan.cursor and not unique else None
         except_run = None if repeats else self._stats.run_id
         return OpenRejectKeys(
@@ -130,6 +132,8 @@ class StoredQuarantine:
         if isinstance(event, setu.Started):
             self._stats = event.stats
             self._carry_over()
+        elif isinstance(event, setu.Notice) and event.replaces:
+            self._started_over.add(event.stream)
         elif isinstance(event, setu.Progress) and event.stream.status == "skipped":
             self._finish(event.stream.stream, None)
         elif isinstance(event, setu.Committed):
@@ -142,6 +146,8 @@ class StoredQuarantine:
         """With no `state`, an earlier attempt finished the stream, and may have died just then."""
         plan = self._plan(stream)
         key, refreshed = self._key(plan), self._request.full_refresh and stream not in self._passed
+        refreshed |= stream in self._started_over
+        self._started_over.discard(stream)
         self._passed.add(stream)
         if not self._has_rejects(key):
             return

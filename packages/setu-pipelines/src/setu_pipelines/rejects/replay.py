@@ -146,8 +146,10 @@ def _replay(
         # Taken before the source is read, so that no run writes a newer row in between.
         claim = _claim(stack, expected, host, any_source="source" in replay.locations)
         keyed, key = mode in setu.KEYED_MODES, _source_key(preview, settings, replay.key)
-        # A file or a query may show other rows from day to day; a table loses only deleted ones.
-        table = stream.type == "table" and not stream.definition
+        # A file, a query or a tap may show other rows each day; a table loses only deleted ones.
+        tap = source.capability(setu.BookmarkSource) is not None
+        table = stream.type == "table" and not (stream.definition or tap)
+        whole = mode in _MIRRORS and not (tap and mode == "scd2")
         rows, superseded, left = find_rows(
             source,
             stream,
@@ -156,7 +158,7 @@ def _replay(
             needed=_needed(preview, settings, expected.plan.target.key if keyed else ()),
             hidden=recorded["sensitive"],
             cursor=settings.cursor,
-            mirrors=mode in _MIRRORS or (table and (keyed or expected.plan.mirrors)),
+            mirrors=whole or (table and (keyed or expected.plan.mirrors)),
             upserts=keyed,
             logged=options.cdc and mode == "scd2",
             one_per_key=keyed and set(key) == set(_source_key(preview, settings, ())),
