@@ -180,6 +180,13 @@ def test_only_a_login_may_change_under_a_state(setting, rotates):
     assert (len(set(map(account, configs))) == 1) == rotates
 
 
+def test_settings_may_be_a_mapping(tap):
+    tap.options = {"settings": json.loads(tap.config.read_text())}
+    tap.set(catalog=catalog(), script=[record(1), state(1)])
+    tap.copy()
+    assert tap.rows() == [(1, "a")]
+
+
 def test_following_runs_the_tap_again(tap):
     tap.set(catalog=catalog(), script=[record(1), state(1)], resumed=[record(2), state(2)])
     cancel, (source, sink) = threading.Event(), tap.ends()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 import setu
 
@@ -30,6 +30,12 @@ class SingerConfig(setu.Config):
     timeout: float = Field(
         default=1800, gt=0, description="Seconds with no message after which the tap is stopped."
     )
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _as_text(cls, given: object) -> object:
+        """A command line and a document read JSON as a mapping, and Python has one."""
+        return setu.dump_json(dict(given)) if isinstance(given, Mapping) else given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
