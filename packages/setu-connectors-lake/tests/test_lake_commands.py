@@ -58,3 +58,11 @@ def test_a_lake_is_never_taken_for_a_folder_of_parquet_files(lake, tmp_path):
         return
     command(f"copy {lake.root}/ {tmp_path}/out.csv")
     assert (tmp_path / "out.csv").read_text().split()[1:] == ["2"]
+
+
+def test_a_forgotten_kind_writes_no_parquet_beside_the_table(lake, tmp_path, sql):
+    sql(source := tmp_path / "in.db", "CREATE TABLE t (id INTEGER PRIMARY KEY)")
+    lake.copy({"id": [1]})
+    assert f"kind={lake.kind}" in command(f"copy {source} {lake.root}/", 2)
+    assert not (lake.root / "t.parquet").exists()
+    command(f"copy {source} {lake.root}/*.parquet")

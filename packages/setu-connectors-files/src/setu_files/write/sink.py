@@ -52,6 +52,7 @@ class FileSink(FileStore):
             config.path, format.suffix, self._limits != FileLimits()
         )
         super().__init__(Storage(config), self.paths.root)
+        self._is_default = format.suffix == ".parquet" and is_folder(config.path)
         self._open_pieces = OpenPieces()
         self._checked: dict[Piece, bool] = {}
         self._publishing: dict[str, threading.Lock] = {}
@@ -83,6 +84,8 @@ class FileSink(FileStore):
             problems += filter(None, [_unwritable(Path(path).parent)])
             if os.path.exists(path) and not os.path.isfile(path):
                 problems.append(f"{path} is not an ordinary file; for standard output, give -")
+        if not files:
+            problems += filter(None, [self._lake_table(path)])
         known = new = pa.schema([])
         if found.schema is not None and not target.replace:
             known = found.schema
@@ -108,6 +111,20 @@ class FileSink(FileStore):
                 if old.type != wide.type
             ),
             problems=tuple(problems),
+        )
+
+    def _lake_table(self, path: str) -> str | None:
+        """A folder is Parquet when its `kind` is forgotten, and the table would stay as it was."""
+        table, storage = path.removesuffix(self.format.suffix), self.storage
+        if not (self._is_default and storage.is_folder(table)):
+            return None
+        delta = storage.is_folder(f"{table}/_delta_log")
+        if not (delta or storage.glob(table, "metadata/*.metadata.json")):
+            return None
+        return (
+            f"{table} is a lake table; add --destination-option "
+            f"kind={'delta' if delta else 'iceberg'}, or for files beside it give "
+            f"'{self.root}/*.parquet'"
         )
 
     def _is_intact(self, piece: Piece) -> bool:
