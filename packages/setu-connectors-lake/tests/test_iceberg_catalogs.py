@@ -22,7 +22,7 @@ from setu_files.storage import Storage
 from setu_lake.format import ORIGINAL, Change, ConflictError
 from setu_lake.iceberg import rest
 from setu_lake.iceberg.format import Iceberg
-from setu_lake.iceberg.specs import IcebergConfig
+from setu_lake.iceberg.specs import IcebergConfig, IcebergSinkConfig
 from testbed import lakes, server
 
 SCOPE, SECRET = "a" * 24, "hunter2-hunter2"
@@ -280,3 +280,19 @@ def test_rows_that_duckdb_has_deleted_stay_deleted(s3_bucket, rest_catalog, seco
     assert found == [*rows[:2], {"id": 5, "v": "ours"}]
     with pytest.raises(setu.ConfigError, match="has format version 3"):
         upsert("v3")
+
+
+@pytest.mark.slow
+def test_a_folder_on_a_store_is_refused_only_while_another_table_has_it(s3_bucket, rest_catalog):
+    def sink_format(namespace):
+        place = {"path": s3_bucket.url, "catalog": rest_catalog, **s3_bucket.options}
+        config = IcebergSinkConfig(namespace=namespace, **place)
+        return closing(Iceberg(config, Storage(config)))
+
+    with sink_format(s3_bucket.name) as first, sink_format(f"{s3_bucket.name}x") as second:
+        first.create("t", SCHEMA, (), ())
+        mark(first.load("t"), 1)
+        with pytest.raises(setu.ConfigError, match=f"holds the table {s3_bucket.name}.t"):
+            second.load("t")
+        s3_bucket.put("dropped/data/left.parquet", b"x")
+        assert second.load("dropped") is None

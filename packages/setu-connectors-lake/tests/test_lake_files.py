@@ -125,3 +125,14 @@ def test_a_resumed_read_keeps_to_its_version(lake):
         lake.copy({"id": [7, 8, 9]}, mode="overwrite")
         rest = source.plugin.read(setu.ReadRequest(stream=stream, position=first.position))
         assert [id for batch in rest for id in batch.data["id"].to_pylist()] == [2, 3]
+
+
+def test_two_tables_never_share_a_folder(lake):
+    lake.copy({"id": [1]})
+    others = [("iceberg", {"namespace": "a.b"})] + [("delta", {})] * (lake.kind == "iceberg")
+    own, before = lake.kind, lake.stored_files()
+    for lake.kind, options in others:
+        with pytest.raises(setu.ConfigError, match="a Delta table|holds the table default.t"):
+            lake.copy({"id": [2]}, sink=options)
+    lake.kind = own
+    assert (lake.ids(), lake.stored_files()) == ([1], before)

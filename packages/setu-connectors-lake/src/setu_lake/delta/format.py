@@ -112,7 +112,7 @@ class Delta:
         self, name: str, schema: pa.Schema, partitioning: Sequence[str], sort_by: Sequence[str]
     ) -> None:
         path = self._path(name)
-        if not self._storage.is_folder(f"{path}/{_LOG}") and self._storage.glob(path, "*"):
+        if not self._storage.is_folder(f"{path}/{_LOG}") and self._storage.glob(path, "**"):
             raise setu.ConfigError(
                 f"{path} has files and is not a Delta table, so a vacuum would delete them; "
                 "move them, or name another table with --to"

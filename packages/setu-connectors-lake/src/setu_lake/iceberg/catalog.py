@@ -80,6 +80,24 @@ class Catalog:
             return table
         return None
 
+    def other_owner(self, name: str) -> str | None:
+        """The table of another namespace that is in the folder of this name."""
+        folder = f"{self.files.storage.path.rstrip('/')}/{name}"
+        hidden = exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError, *_DENIED
+        with self._client() as client:
+            due, listed = [tuple[str, ...]()], set[tuple[str, ...]]()
+            while client and due:
+                listed.add(namespace := due.pop())
+                with suppress(*hidden):
+                    due += set(client.list_namespaces(namespace)) - listed
+                if namespace not in ((), self._namespace):
+                    # Setu opens no table outside its path, which is a `ConfigError`.
+                    with suppress(setu.ConfigError, *hidden):
+                        table = client.load_table((*namespace, name))
+                        if self.files.is_inside(table.location(), folder):
+                            return ".".join(table.name())
+        return None
+
     def create(self, name: str, **definition: Any) -> Table | None:
         """None if there is a table of that name already."""
         location = f"{self.files.storage.path.rstrip('/')}/{name}"

@@ -11,7 +11,9 @@ from pyiceberg.table.sorting import NullOrder, SortField, SortOrder
 from pyiceberg.table.update import SetPropertiesUpdate
 from pyiceberg.transforms import IdentityTransform
 
+import setu
 from setu_files.storage import Storage
+from setu_lake.config import LakeSinkConfig
 from setu_lake.iceberg import partitions, schemas
 from setu_lake.iceberg.catalog import Catalog
 from setu_lake.iceberg.files import Files
@@ -32,6 +34,7 @@ class Iceberg:
 
     def __init__(self, config: IcebergConfig, storage: Storage) -> None:
         self._catalog = Catalog(config, Files.on(storage))
+        self._writes = isinstance(config, LakeSinkConfig)
         self._manifests: dict[str, Cache] = defaultdict(dict)
 
     def has_type(self, type: pa.DataType) -> bool:
@@ -52,7 +55,26 @@ class Iceberg:
     def load(self, name: str, version: int | None = None) -> IcebergTable | None:
         if loaded := self._catalog.load(name):
             return IcebergTable.at(self._catalog, loaded, self._manifests[name], version)
+        if self._writes:
+            self._check_vacant(name)
         return None
+
+    def _check_vacant(self, name: str) -> None:
+        """The files of a table that was dropped may stay. Those of a live one may not."""
+        storage = self._catalog.files.storage
+        folder = f"{storage.path.rstrip('/')}/{name}"
+        if not storage.is_folder(folder):
+            return
+        if storage.is_folder(f"{folder}/_delta_log"):
+            owner = "a Delta table"
+        elif other := self._catalog.other_owner(name):
+            owner = f"the table {other}"
+        else:
+            return
+        raise setu.ConfigError(
+            f"{folder} holds {owner}, whose upkeep would delete the files of a second table "
+            "there; give another folder, or name another table with --to"
+        )
 
     def create(
         self, name: str, schema: pa.Schema, partitioning: Sequence[str], sort_by: Sequence[str]
