@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, Schema, convert_to_deltalake, write_deltalake
 
 import setu
 from setu_lake.config import LakeConfig
@@ -170,11 +170,9 @@ def test_a_feature_that_cannot_be_honoured_is_refused_before_harm(delta, table, 
         assert delta.ids() == [1, 1, 2, 3]
 
 
-def test_deletion_vectors_are_read_and_appended_to_but_not_rewritten(delta):
-    path = delta.root / "t"
-    write_deltalake(path, ROWS, configuration={"delta.enableDeletionVectors": "true"})
-    # A portable Roaring bitmap of the one row 1, in Z85.
-    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 1)
+def with_deleted_row(path, add, row):
+    # A portable Roaring bitmap of the one row, in Z85.
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, row)
     z85 = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
     text = base64.b85encode(bitmap, pad=True).translate(bytes.maketrans(base64._b85alphabet, z85))
     vector = {
@@ -183,9 +181,30 @@ def test_deletion_vectors_are_read_and_appended_to_but_not_rewritten(delta):
         "sizeInBytes": len(bitmap),
         "cardinality": 1,
     }
-    [add] = logged(path, "add")
     remove = {"path": add["path"], "dataChange": True, "deletionTimestamp": 1}
     add_entry(path, {"remove": remove}, {"add": add | {"deletionVector": vector}})
+
+
+def test_files_of_one_name_each_have_their_own_deletion_vector(delta):
+    """A table that was converted from Parquet has such names."""
+    path, rows = delta.root / "t", pa.table({"id": [1, 2, 3, 4], "p": ["a", "a", "b", "b"]})
+    ds.write_dataset(rows, path, format="parquet", partitioning=["p"], partitioning_flavor="hive")
+    convert_to_deltalake(
+        path,
+        partition_by=Schema.from_arrow(pa.schema({"p": pa.string()})),
+        partition_strategy="hive",
+    )
+    features = {"readerFeatures": ["deletionVectors"], "writerFeatures": ["deletionVectors"]}
+    add_entry(path, {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7} | features})
+    for row, add in enumerate(sorted(logged(path, "add"), key=lambda add: add["path"])):
+        with_deleted_row(path, add, row)
+    assert delta.read_back()["id"].to_pylist() == delta.ids() == [2, 3]
+
+
+def test_deletion_vectors_are_read_and_appended_to_but_not_rewritten(delta):
+    path = delta.root / "t"
+    write_deltalake(path, ROWS, configuration={"delta.enableDeletionVectors": "true"})
+    with_deleted_row(path, *logged(path, "add"), 1)
     with pytest.raises(setu.ConfigError, match="has deletion vectors"):
         delta.copy(ROWS, ["id"], mode="merge")
     delta.copy({"id": [4], "v": ["d"]}, mode="append")
@@ -200,9 +219,18 @@ def test_column_mapping_is_read_but_not_written(delta):
         delta.copy(ROWS, mode="append")
 
 
-def test_a_table_is_not_made_among_other_files_or_inside_a_table(delta):
-    (delta.root / "t").mkdir(parents=True)
-    (delta.root / "t/mine.parquet").write_text("")
+def test_rows_that_come_in_no_fixed_order_have_no_position_to_resume_from(delta):
+    write_deltalake(delta.root / "t", ROWS, configuration={"delta.columnMapping.mode": "name"})
+    with delta.registry.source(str(delta.root / "t"), kind="delta") as source:
+        [stream] = source.discover()
+        batches = source.plugin.read(setu.ReadRequest(stream=stream, batch_rows=1))
+        assert [batch.position for batch in batches] == [None] * 3
+
+
+@pytest.mark.parametrize("folder", ["t", "t/year=2024/month=5"])
+def test_a_table_is_not_made_among_other_files_or_inside_a_table(delta, folder):
+    (delta.root / folder).mkdir(parents=True)
+    (delta.root / folder / "mine.parquet").write_text("")
     with pytest.raises(setu.ConfigError, match="has files and is not a Delta table"):
         delta.copy(ROWS)
     write_deltalake(root := delta.root / "u", ROWS)

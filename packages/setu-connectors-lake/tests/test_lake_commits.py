@@ -178,3 +178,27 @@ def test_a_commit_with_no_entries_hides_no_loss(delta):
             writer.write(upserts([id], "a"))
             writer.commit(setu.Checkpoint(target.scope, target.token, {}))
         assert sink.check_target(target) == "was emptied"
+
+
+def test_a_restore_is_noticed_although_the_last_row_is_as_it_was(delta):
+    with delta.writing(SCHEMA) as (sink, target, writer):
+        commit(writer, target, [1, 2], "a")
+        commit(writer, target, [1], "b")
+        commit(writer, target, [2], "a")
+        DeltaTable(delta.root / "t").restore(1)
+        assert sink.check_target(target) == "lacks the commit that was last made to it"
+        DeltaTable(delta.root / "t").restore(3)
+        assert sink.check_target(target) is None
+
+
+def test_a_deleted_float_key_is_not_taken_for_another_row(delta):
+    schema = pa.schema({"id": pa.float64()})
+    with delta.writing(schema) as (sink, target, writer):
+        for ids, operation in ([1.5, 2.5], 1), ([1.5], 2):
+            operations = pa.array([operation] * len(ids), pa.int8())
+            writer.write(setu.Batch(pa.record_batch([ids], schema), operations=operations))
+            writer.commit(None)
+        write_deltalake(delta.root / "t", pa.table({"id": [9.5]}), mode="append")
+        assert sink.check_target(target) is None
+        write_deltalake(delta.root / "t", pa.table({"id": [1.5]}), mode="append")
+        assert sink.check_target(target) == "has rows again that were deleted from it"

@@ -47,6 +47,8 @@ class DataFile:
     """Hashable: what marks some of its rows as deleted, if anything does."""
     handle: Any = field(default=None, compare=False)
     """The format's own."""
+    ordered: bool = True
+    """Whether every read gives its rows in one order. If not, it is its table's only file."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,9 @@ class Table(Protocol):
 
     def mark(self, scope: str) -> int | None:
         """The last `Change.mark` of the scope. It must outlive compaction and expiry."""
+
+    def restored_before(self, version: int) -> bool:
+        """Whether it has been put back to before that version, in a way that `mark` hides."""
 
     def files(self) -> Sequence[DataFile]: ...
 

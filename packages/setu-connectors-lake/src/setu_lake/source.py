@@ -84,7 +84,7 @@ class LakeSource:
                 for start in range(max(done - seen, 0), len(whole), rows):
                     data = _decoded(whole.slice(start, rows), fields)
                     after = [table.id, table.version, number, seen + start + len(data)]
-                    yield setu.Batch(data, setu.Position(after))
+                    yield setu.Batch(data, setu.Position(after) if files[number].ordered else None)
                 seen += len(whole)
             done = 0
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -66,6 +67,16 @@ class DeltaVersion:
                 self._marks[scope] = self._table.transaction_version(f"setu-{scope}")
         return self._marks[scope]
 
+    def restored_before(self, version: int) -> bool:
+        """A restore to a time counts, since the log does not give that time's zone."""
+        at = self.version
+        with translated(self._path):
+            for entry in self._table.history(max(at - version, 1)):
+                if version < entry["version"] <= at and entry.get("operation") == "RESTORE":
+                    to = str(entry.get("operationParameters", {}).get("version"))
+                    at = int(to) if to.isdecimal() else -1
+        return bool(at < version)
+
     def files(self) -> Sequence[DataFile]:
         return self._files
 
@@ -76,7 +87,7 @@ class DeltaVersion:
         if not len(actions):
             return []
         if features.maps_columns(self._properties):  # the library reads those, all at once
-            return [DataFile(self._path, 0, None)]
+            return [DataFile(self._path, 0, None, ordered=False)]
         rows = actions.select(["path", "size_bytes", "num_records"]).to_pydict().values()
         vectors = _members(actions, "deletion_vector").get("cardinality")
         values, lows, highs = (_members(actions, name) for name in ("partition", "min", "max"))
@@ -117,7 +128,7 @@ class DeltaVersion:
             yield from self._scan(schema)
             return
         values, start = file.handle[1], 0
-        kept = self._selections[file.path.rpartition("/")[2]] if file.deletes else None
+        kept = self._selections[self._canonical(file.path)] if file.deletes else None
         for data in read_batches(self._storage, file.path, [c for c in columns if c not in values]):
             arrays = [_column(data, field, values.get(field.name)) for field in schema]
             rows = pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -128,11 +139,15 @@ class DeltaVersion:
 
     @cached_property
     def _selections(self) -> dict[str, pa.Array]:
-        """By the file's name: which of its rows its deletion vector leaves."""
+        """By the file's path: which of its rows its deletion vector leaves."""
         with translated(self._path):
             found = pa.table(self._table.deletion_vectors())
-        names = (unquote(path).rpartition("/")[2] for path in found["filepath"].to_pylist())
-        return dict(zip(names, (each.values for each in found["selection_vector"]), strict=True))
+        paths = (self._canonical(self._absolute(each)) for each in found["filepath"].to_pylist())
+        return dict(zip(paths, (each.values for each in found["selection_vector"]), strict=True))
+
+    def _canonical(self, path: str) -> str:
+        """The library follows links, and has its own spelling of a store's scheme."""
+        return path.partition("://")[2] if "://" in path else os.path.realpath(path)
 
     def _scan(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         with translated(self._path):

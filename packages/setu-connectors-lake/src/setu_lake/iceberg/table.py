@@ -80,6 +80,9 @@ class IcebergTable:
     def mark(self, scope: str) -> int | None:
         return history.mark_of(self._metadata, self._snapshot_id, scope)
 
+    def restored_before(self, version: int) -> bool:
+        return False  # a rollback takes the mark back too
+
     def files(self) -> Sequence[DataFile]:
         return self._data_files
 

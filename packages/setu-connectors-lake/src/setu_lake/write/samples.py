@@ -61,7 +61,10 @@ def find_loss(receipt: Receipt | None, table: Table | None, scope: str) -> str |
         return None
     if receipt.loss or (table.id, table.version) == (receipt.table, receipt.version):
         return receipt.loss
-    if table.id == receipt.table and (table.mark(scope) or 0) < receipt.mark:
+    if table.id == receipt.table and (
+        (table.mark(scope) or 0) < receipt.mark
+        or (receipt.version is not None and table.restored_before(receipt.version))
+    ):
         return "lacks the commit that was last made to it"
     if receipt.has_rows and not has_rows(table):
         return "was emptied"
@@ -129,6 +132,12 @@ def _has_values(rows: pa.RecordBatch, sample: Sample) -> bool:
     return bool(len(rows))
 
 
+def _only_key(sample: Sample) -> Sample:
+    """A locator alone would match any row where the key is a float."""
+    digests = {name: each for name, each in sample.digests.items() if name in sample.locator}
+    return Sample(locator=sample.locator, digests=digests)
+
+
 class Sampler:
     """Watches the rows of one commit go by."""
 
@@ -162,9 +171,7 @@ class Sampler:
     def receipt(self) -> Receipt:
         assert self._layout.table
         written = self._written + self._samples(self._newest) or self._samples(self._other)
-        deleted = self._deleted + [
-            each.model_copy(update={"digests": {}}) for each in self._samples(self._gone)
-        ]
+        deleted = self._deleted + list(map(_only_key, self._samples(self._gone)))
         return Receipt(
             table=self._layout.table.id,
             valid_to=self._valid_to,
