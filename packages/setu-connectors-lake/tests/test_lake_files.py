@@ -136,3 +136,10 @@ def test_two_tables_never_share_a_folder(lake):
             lake.copy({"id": [2]}, sink=options)
     lake.kind = own
     assert (lake.ids(), lake.stored_files()) == ([1], before)
+
+
+def test_compaction_sorts_by_a_column_that_the_table_spells_otherwise(lake, monkeypatch):
+    monkeypatch.setattr("setu_lake.write.compaction.FEWEST_FILES", 3)
+    for id, name in enumerate(["Day", "day", "day"]):
+        lake.copy({"id": [id], name: [9 - id]}, mode="append", sink={"sort_by": name})
+    assert ([row["id"] for row in lake.rows("")], len(lake.files())) == ([2, 1, 0], 1)

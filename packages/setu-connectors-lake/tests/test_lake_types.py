@@ -9,6 +9,7 @@ import pytest
 
 import setu
 from setu_conformance.memory import Feed
+from setu_lake.write.events import event_schema
 
 NANO = 1_700_000_000_123_456_789
 WIDE = Decimal("1" * 50 + ".25")
@@ -170,3 +171,23 @@ def test_a_numeric_cursor_that_is_stored_as_text_compares_as_a_number(lake):
         writer.commit(None)
         sink.finalize(setu.FinalizeRequest(target=target))
     assert [row["v"] for row in lake.rows()] == ["high"]
+
+
+def test_a_partition_column_takes_no_type_that_leaves_the_table_unreadable(lake):
+    lake.copy({"id": [1], "p": [dt.date(2020, 1, 1)]}, sink={"partition_by": "p"})
+    with pytest.raises(setu.ConfigError, match="p partitions the table"):
+        lake.copy({"id": [2], "p": [dt.datetime(2020, 1, 1, 5)]}, mode="append")
+    assert lake.rows() == [{"id": 1, "p": dt.date(2020, 1, 1)}]
+
+
+def test_fields_that_differ_only_in_case_are_refused(lake):
+    lake.copy({"id": [1], "s": [[{"a": 1}]]})
+    with pytest.raises(setu.ConfigError, match="s: its fields 'a' and 'A' would collide"):
+        lake.copy({"id": [2], "s": [[{"A": 2}]]}, mode="append")
+    assert lake.rows() == [{"id": 1, "s": [{"a": 1}]}]
+
+
+def test_rows_are_never_taken_for_staged_events(lake):
+    names = event_schema(pa.schema({"id": pa.int64()})).names
+    with pytest.raises(setu.ConfigError, match="would collide"):
+        lake.copy({name: [2] for name in names}, sink={"sort_by": "id"})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 
@@ -70,6 +70,15 @@ def plain(field: pa.Field) -> pa.Field:
 
 def has_form(kind: pa.DataType) -> bool:
     return not any(leaf.num_fields for leaf in leaves(kind))
+
+
+def twins(kind: pa.DataType) -> Iterator[tuple[str, str]]:
+    """Fields of one struct, at any depth, whose names differ only in case, which engines ignore."""
+    first: dict[str, str] = {}
+    for field in map(kind.field, range(kind.num_fields)):
+        if first.setdefault(field.name.lower(), field.name) != field.name:
+            yield first[field.name.lower()], field.name
+        yield from twins(field.type)
 
 
 def stored_type(kind: pa.DataType, has: HasType, nanoseconds_as_text: bool) -> pa.DataType:

@@ -156,6 +156,14 @@ class DeltaVersion:
                 yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
     def evolved(self, schema: pa.Schema, replaces: bool) -> pa.Schema:
+        for name in self.partitioning:
+            # Readers parse the partition values of removed files too, as the type of today.
+            old, new = self.schema.field(name).type, schema.field(name).type
+            if not (new in (old, pa.string()) or pa.types.is_integer(new)):
+                raise setu.ConfigError(
+                    f"{name} partitions the table, so it cannot become {setu.type_name(new)}; "
+                    "cast it to the table's type, or drop the table"
+                )
         return to_arrow(to_json(schema), self._path)
 
     def partition_values(self, data: pa.RecordBatch) -> Mapping[str, pa.Array]:

@@ -15,7 +15,8 @@ STORED, UPSERT, DELETE, TRUNCATE, PARENT, PROTECTED, CLEARED = -1, 1, 2, 3, 4, 5
 """STORED is a row of the table. PARENT ends the earlier rows of that parent, as TRUNCATE ends all
 earlier rows; each row so ended is CLEARED. PROTECTED spares a key from that."""
 
-_OPERATION, _TIME = pa.field("_setu_operation", pa.int8()), pa.field("_setu_time", pa.int64())
+_OPERATION, _TIME = pa.field("_setu_event", pa.int8()), pa.field("_SETU_EVENT", pa.int64())
+"""No stream has both names, since a table's columns must differ in more than letter case."""
 
 
 def event_schema(schema: pa.Schema) -> pa.Schema:

@@ -88,7 +88,9 @@ class Layout:
         stream = self.target.stream
         if isinstance(given, dict):
             given = given.get(stream.qualified_name, given.get(stream.name, []))
-        return [self.names.get(name, name) for name in given]
+        stored = self._wanted.names
+        folded = {name.lower(): name for name in stored}
+        return [name if name in stored else folded.get(name.lower(), name) for name in given]
 
     def _stored_type(self, kind: pa.DataType, as_text: bool = False) -> pa.DataType:
         return forms.stored_type(kind, self.has, as_text or self._config.nanoseconds == "text")
@@ -124,6 +126,12 @@ class Layout:
             first.setdefault(field.name.lower(), field.name)
             if not forms.has_form(field.type):
                 yield f"{field.name}: {kind} has no form for its type; leave it out with --select"
+        for name in self.own(stream.schema.names):
+            for first_name, second in forms.twins(self._wanted.field(name).type):
+                yield (
+                    f"{name}: its fields {first_name!r} and {second!r} would collide in {kind}; "
+                    "make it json in a cast step"
+                )
         key = self.own(stream.key) if self.is_keyed else []
         if self.is_keyed and len(key) < len(set(stream.key) & self.names.keys()):
             yield f"{self.place} lacks a column of the key; let it evolve, or give another --key"
