@@ -35,6 +35,7 @@ def test_the_docs_and_the_changelog_show_only_names_that_exist(pages):
     found = set(re.findall(r"(?<![\w./\"-])(setu(?:\.host)?)\.(\w+)(?![\w.]*[\"/])", text))
     assert ("setu.host", "expected_rows") in found
     others = {"host", "plugins", "pipelines", "server"}  # and the entry-point groups
+    others |= {"columns", "SCOPE"}  # properties of an Iceberg table
     assert not {f"{m}.{n}" for m, n in found if n not in {*import_module(m).__all__, *others}}
 
 

@@ -129,7 +129,7 @@ def test_a_bad_body_is_refused_in_the_one_form(operator, body, status):
     headers = {"Content-Type": "application/json"}
     answer = operator.post("/api/validate", content=body(), headers=headers)
     assert answer.status_code == status
-    assert answer.json()["error"].keys() == {"code", "message", "problems"}
+    assert answer.json()["error"].keys() == {"code", "message", "problems", "remedies"}
     assert "hunter2" not in answer.text
 
 
