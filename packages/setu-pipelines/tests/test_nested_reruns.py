@@ -99,3 +99,13 @@ def test_other_rows_wait_for_an_upsert_that_died_between_its_tables(copy, monkey
     for name, column in ("t", "id"), ("t__l", "_parent_id"):
         rows = setu.read("lake/", name, source_options={"kind": "delta"}).read_all()
         assert sorted(rows[column].to_pylist()) == [1, 2]
+
+
+def test_a_new_key_needs_new_child_tables(copy, sql):
+    rows = [{"id": 1, "code": 5, "l": [1]}]
+    copy(rows)
+    with pytest.raises(setu.ConfigError, match="t__l was written with another key; drop it"):
+        copy(rows, key="code", mode="overwrite")
+    sql("out.db", "DROP TABLE t__l")
+    copy(rows, key="code", mode="overwrite")
+    assert sql("out.db", "SELECT _parent_code, value FROM t__l") == [(5, 1)]

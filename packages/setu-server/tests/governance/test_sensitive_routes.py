@@ -237,6 +237,7 @@ def test_a_policy_masks_members_of_nested_tables(write, setu_, sql):
     setu_("run p.yaml")
     assert sql("out.db", "SELECT * FROM o WHERE id = 1") == [(1, "***", "***")]
     assert sql("out.db", "SELECT Email, n FROM o__to") == [("***", 1)]
-    write(streams={"o": {"nested": "tables", "keep_json": "to", "mode": "overwrite"}}, **keys)
+    kept = {"nested": "tables", "key": "id", "keep_json": "to", "mode": "overwrite"}
+    write(streams={"o": kept}, **keys)
     assert "to has email inside it" in setu_("run p.yaml", 1)
     assert b"example" not in Path("out.db").read_bytes()

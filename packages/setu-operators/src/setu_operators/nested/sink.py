@@ -262,5 +262,7 @@ def _problems(
                 f"{plan.name} has rows, and is no child table; rename it, give another name with "
                 "--to, or keep that list with --keep-json"
             )
+        elif unlinked and plan.problems:  # the old key's columns stand in the way
+            yield f"{plan.name} was written with another key; drop it, and add --full-refresh"
         elif unlinked and not target.replace:
             yield f"{plan.name} was written with another key; add --full-refresh"
