@@ -140,6 +140,12 @@ def test_a_key_that_is_stored_as_text_still_matches_when_its_type_widens(lake):
     assert lake.rows() == [{"id": "PT1.000S", "v": "new"}]
 
 
+def test_a_decimal_key_never_widens_to_text(lake):
+    lake.copy({"id": pa.array([Decimal("1.10")]), "v": ["old"]}, ["id"], mode="upsert")
+    stats = lake.copy({"id": ["1.1", "x"], "v": ["new", "no number"]}, ["id"], mode="upsert")
+    assert (lake.rows(), stats.rows_quarantined) == ([{"id": Decimal("1.10"), "v": "new"}], 1)
+
+
 def test_a_new_column_rewrites_no_file(lake):
     lake.copy({"id": [1]})
     before = lake.stored_files()

@@ -103,6 +103,10 @@ class Layout:
         kind = self._stored_type(wide.type, bool(as_text))
         if original is None and (wide.type == known.type or kind in (known.type, pa.string())):
             return stored  # another's column gets no note, and never becomes text
+        has_point = pa.types.is_decimal(known.type) or pa.types.is_floating(known.type)
+        in_key = self.is_keyed and given.name in self.target.stream.key
+        if in_key and has_point and setu.is_text(wide.type):
+            return stored  # as text, 1.1 and 1.10 would be two keys
         if kind == stored.type and wide.equals(known, check_metadata=True):
             return stored
         spelled = pa.string() in forms.leaves(kind) and known.type not in (wide.type, pa.null())
