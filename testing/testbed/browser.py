@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx
 from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import TimeoutError as BrowserTimeoutError
 
 from testbed.programs import AS_ROOT, cache_folder
 
@@ -86,7 +87,14 @@ def press(page: Page, name: str) -> None:
 def choose(page: Page, label: str, option: str) -> None:
     """From the field's own list: that of the last field may still be fading, with like options."""
     field = page.get_by_role("combobox", name=label, exact=True).last
-    field.click()
-    expect(field).to_have_attribute("aria-expanded", "true")
-    options = page.locator(f"[id='{field.get_attribute('aria-controls')}']")
-    options.get_by_role("option", name=option, exact=True).click()
+    for tries_left in range(15, -1, -1):  # a page that draws the field anew closes its list
+        if field.get_attribute("aria-expanded") != "true":
+            field.click()
+        try:
+            expect(field).to_have_attribute("aria-controls", re.compile("."), timeout=3000)
+            options = page.locator(f"[id='{field.get_attribute('aria-controls')}']")
+            options.get_by_role("option", name=option, exact=True).click(timeout=3000)
+            return
+        except (AssertionError, BrowserTimeoutError):
+            if not tries_left:
+                raise
