@@ -87,6 +87,10 @@ class Hooks(Protocol):
     def setu_health(self, workspace: Any, names: Sequence[str]) -> Mapping[str, str] | None:
         """Return a word for how each of these saved pipelines stands, for their list."""
 
+    @hookspec(firstresult=True)
+    def setu_retrying(self, workspace: Any, runs: Sequence[str]) -> Sequence[str] | None:
+        """Return those of these runs whose last attempt failed, and that you will try again."""
+
     @hookspec
     def setu_references(self, definition: Definition) -> Sequence[tuple[str, str, str]]:
         """Return what your keys name: its kind, its name, and how the pipeline depends on it.

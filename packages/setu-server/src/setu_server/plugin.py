@@ -223,6 +223,13 @@ def setu_health(workspace: Workspace, names: Sequence[str]) -> Mapping[str, str]
     return {name: each.state for name, each in health_of(workspace, names).items()}
 
 
+@hookimpl
+def setu_retrying(workspace: Workspace, runs: Sequence[str]) -> Sequence[str]:
+    from setu_server.store.jobs import find_jobs
+
+    return [id for id, job in find_jobs(workspace.database, runs).items() if job.retry_at]
+
+
 @_server_hookimpl
 def setu_triggers() -> Sequence[type[Trigger]]:
     from setu_server.scheduler.triggers import After, Cron, Every, Files

@@ -187,6 +187,10 @@ def test_a_run_that_waits_for_a_try_has_one_state_and_run_tries_it_now(site, mon
     shown = [site.get(f"runs/{id}"), *site.get("runs")]
     assert [(each["status"], each["retrying"]) for each in shown] == [("queued", True)] * 2
     assert site.get("runs?status=failed") == []
+    assert re.search(rf"{id} +retrying", site.cli("runs list"))
+    assert f"{id} retrying" in site.cli(f"runs show {id}")
+    assert site.cli("runs list --json")["runs"][0]["retrying"]
+    assert id not in site.cli("runs list --status failed")
     assert shown[0]["retry_at"] == site.get("health")[0]["retry_at"] == job.not_before
     assert (site.health(), site.alerts()) == (("retrying", "retry"), [])
 

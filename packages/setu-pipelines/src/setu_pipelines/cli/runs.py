@@ -38,18 +38,32 @@ def runs() -> None:
 def list_(workspace: Workspace, /, as_json: bool, **wanted: Any) -> None:
     """List runs, newest first."""
     page = list_runs(workspace.database, **wanted)
+    retrying = _retrying(workspace, page.items)
+    # A failed attempt is not a failed run, if there will be another.
+    hidden = retrying if wanted["status"] in ("failed", "interrupted") else ()
+    found = [run for run in page.items if run.reference not in hidden]
     if as_json:
-        show_json({"runs": page.items, "next": page.next})
+        shown = [vars(run) | {"retrying": run.reference in retrying} for run in found]
+        show_json({"runs": shown, "next": page.next})
     else:
-        show_runs(page.items)
+        show_runs(workspace, found)
         show_more(page.next)
 
 
-def show_runs(found: Sequence[Run]) -> None:
+def _retrying(workspace: Workspace, found: Sequence[Run]) -> set[str]:
+    """Those that wait in a server's queue, or that go on by themselves after an error."""
+    ended = [run.reference for run in found if run.status in ("failed", "interrupted")]
+    waiting = ended and workspace.hook.setu_retrying(workspace=workspace, runs=ended)
+    going = (run.reference for run in found if run.status == "running" and run.error)
+    return {*(waiting or ()), *going}
+
+
+def show_runs(workspace: Workspace, found: Sequence[Run]) -> None:
+    retrying = _retrying(workspace, found)
     rows = (
         (
             run.reference,
-            run.status,
+            "retrying" if run.reference in retrying else run.status,
             run.started_at[:19],
             run.rows_written,
             run.rows_quarantined,
@@ -72,10 +86,11 @@ def _what(run: Run) -> str:
 def show_(workspace: Workspace, run_id: str, as_json: bool) -> None:
     """Show a run's outcome, and the rows in, out and rejected at each stage."""
     run = only_run(workspace.database, run_id)
+    retrying = bool(_retrying(workspace, [run]))
     if as_json:
-        show_json(run)
+        show_json(vars(run) | {"retrying": retrying})
         return
-    show(f"run {run.reference} {run.status}: {_what(run)}")
+    show(f"run {run.reference} {'retrying' if retrying else run.status}: {_what(run)}")
     show(f"started {run.started_at[:19]} UTC; attempt {run.attempts} took {run.seconds:.1f} s")
     if run.error:
         show(f"error: {run.error}")
@@ -87,7 +102,7 @@ def show_(workspace: Workspace, run_id: str, as_json: bool) -> None:
         show_table(("stage", "in", "out", "rejected"), stages, indent=2)
     if run.status == "partial":
         say(set_aside(sum(each.get("rows_set_aside", 0) for each in run.streams)))
-    elif run.status not in ("running", "succeeded"):
+    elif run.status not in ("running", "succeeded") and not retrying:
         say(f"finish it with `setu runs resume {run_id}`")
 
 

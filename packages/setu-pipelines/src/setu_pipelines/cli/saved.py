@@ -99,7 +99,7 @@ def show_pipeline(workspace: Workspace, name: str, version: int | None, as_json:
         show_table(("version", "saved (UTC)", "by"), ((n, at[:19], by) for n, at, by in versions))
         if runs:
             show()
-            show_runs(runs)
+            show_runs(workspace, runs)
 
 
 @pipelines.command("remove")
