@@ -17,7 +17,7 @@ _FLAGS: dict[Place, str] = {
     "run": "full-refresh restart follow run-id param allow-repeats",
     "pipeline": "name stream cdc new-files max-rejects subset mask prefix parallel",
     "stream": "to mode key cursor lookback query where limit select names nested allow-empty "
-    "landing-table on-schema-change",
+    "landing-table on-schema-change keep-json max-depth",
     "source": "source-option",
     "destination": "destination-option",
 }

@@ -14,6 +14,7 @@ from nicegui import ui
 from setu_server.console.address import AddressField
 from setu_server.console.client import ApiError, Json
 from setu_server.console.fields import Context, Field, FieldGroup, ValueField, Where, choice, styled
+from setu_server.console.remedies import help_text
 from setu_server.console.widgets import box, button, dialog, dialog_buttons, icon_button, note, text
 
 _UNFOLDED = 6
@@ -66,7 +67,7 @@ class _ObjectField(FieldGroup):
 
         def draw(name: str) -> None:
             title = _CAPITALS.sub(lambda word: word[0].upper(), name.replace("_", " ").capitalize())
-            about = " ".join(members[name].get("description", "").replace("`", "").split())
+            about = help_text(members[name].get("description", ""))
             title = "" if members[name].get("x-setu-bare") else title + " *" * (name in required)
             self.fields[name] = field(title, members[name], given.get(name), context, about)
 

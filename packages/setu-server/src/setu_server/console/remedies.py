@@ -11,25 +11,46 @@ _LABELS = {
     "replication": "Copy: Every change, as a replica",
     "new_files": "Copy: Each new file, once",
     "mask": "Masks",
+    "keep_json": "Keep JSON",
 }
-_PAGES = {
+_PLACES = {
     "rejects": "the Quarantine page",
     "runs": "the Runs page",
     "jobs": "the Runs page",
-    "verify": "Verify",
     "verifications": "the Verify page",
     "connections": "the Connections page",
     "alerts": "the Alerts page",
     "pipelines": "the Pipelines page",
-    "state": "the pipeline's Watermarks",
-    "cdc": "the pipeline's Replica tab",
-    "discover": "the source's preview",
-    "notifiers": "Settings",
-    "tokens": "Settings",
-    "allow": "Settings",
-    "agents": "Settings",
+    "rollouts": "the pipeline's page",
+    "state": "the pipeline's Watermarks tab",
+    **dict.fromkeys(("notifiers", "tokens", "allow", "agents"), "the Settings page"),
 }
-_COMMAND = re.compile(rf"(with |give )?`setu ({'|'.join(_PAGES)})\b[^`]*`")
+_THINGS = {
+    "verify --repair": "“Repair” on the Verify page",
+    "verify": "“Verify”",
+    "jobs start": "“Run with options”",
+    "jobs resume": "“Resume”",
+    "jobs cancel": "cancel",
+    "agents revoke": "revoke",
+    "cdc remove": "“Remove” on its pipeline's page",
+    "clearances set": "it a clearance under “Cleared for”, on the Connections page",
+    "discover": "the builder's preview",
+    "migrate --finish": "you press “Finish”",
+    "copy": "a pipeline",
+    "serve": "the server",
+}
+_FLAGS = {
+    "finish": "“Finish”",
+    "live": "“Migrate: Live”",
+    "type": "“Migrate: Types”",
+    "watermark": "“Watermark”",
+}
+# What no page can do keeps its command.
+_COMMAND = re.compile(
+    r"(?P<verb>with |give )?`setu (?!state purge|runs resume|tokens link)"
+    rf"(?P<command>{'|'.join([*_THINGS, *_PLACES])})\b[^`]*`"
+)
+_FLAG = re.compile(rf"`[^`\n]*`|(?<![^\s(])--({'|'.join(_FLAGS)})(?: [A-Z.]+=[A-Z]+)?(?![\w=-])")
 
 
 def label(remedy: Remedy) -> str:
@@ -43,8 +64,17 @@ def in_console_words(message: str) -> str:
         side = f" of the {remedy.place}" if remedy.place in ("source", "destination") else ""
         return f"“{label(remedy)}{value}”{side}"
 
-    def page(found: re.Match[str]) -> str:
-        return {"with ": "in ", "give ": "use "}.get(found[1], "") + _PAGES[found[2]]
+    def command(found: re.Match[str]) -> str:
+        if thing := _THINGS.get(found["command"]):
+            return (found["verb"] or "") + thing
+        return {"with ": "on ", "give ": "use "}.get(found["verb"], "") + _PLACES[found["command"]]
 
-    worded = re.sub(r"\b(?:add|give)(?= (?:an? )?“)", "set", reworded(message, spell))
-    return _COMMAND.sub(page, worded)
+    worded = _FLAG.sub(lambda found: _FLAGS.get(found[1], found[0]), reworded(message, spell))
+    worded = re.sub(r"\bgive(?= “Finish”)", "press", worded)
+    worded = re.sub(r"\b(?:add|give)(?= (?:an? )?“)", "set", worded)
+    return _COMMAND.sub(command, worded)
+
+
+def help_text(description: str) -> str:
+    """An option's description, as the line under its field."""
+    return in_console_words(" ".join(description.split())).replace("`", "")

@@ -39,7 +39,9 @@ async def document_editor(editing: Editing) -> None:
             each["line"] for each in problems if 0 < (each["line"] or 0) <= now.count("\n") + 1
         }
         editor.decorations = [{"kind": "line", "line": n, "class": "wrong"} for n in sorted(lines)]
-        editor.line_tooltips = {p["line"]: p["message"] for p in problems if p["line"] in lines}
+        editor.line_tooltips = {
+            p["line"]: sentence(p["message"]) for p in problems if p["line"] in lines
+        }
         found.clear()
         with found:
             for each in problems:
