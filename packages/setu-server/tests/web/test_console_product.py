@@ -105,6 +105,10 @@ def test_a_migration_runs_from_its_plan_to_its_finish(page, shop, sql):
     page.get_by_text("The statements that it runs").click()
     expect(page.locator("pre.tall")).to_contain_text("CREATE TABLE")
     assert sql(target, "SELECT to_regclass('users')") == [(None,)]
+    press(page, "Sort by Table")
+    expect(page.get_by_role("cell", name="public.users")).to_be_visible()
+    page.locator(".card", has_text="The statements").get_by_role("searchbox").fill("nothing")
+    expect(page.get_by_text("Nothing matches")).to_be_visible()
     press(page, "Start")
     expect(page.get_by_role("heading", name="Caught up, and following")).to_be_visible()
     sql(source, "INSERT INTO users (email) VALUES ('b')")

@@ -93,6 +93,11 @@ class _Browsing(_Paging):
         return Page.of(found[passed:], self.limit, lambda _: str(passed + self.limit))
 
 
+def browse(items: Iterable[T], mark: Callable[[T], str], **asked: Any) -> Page[T]:
+    """What a route with `Browsing` would give, for a list that is already at hand."""
+    return _Browsing(**asked).of(items, mark)
+
+
 def _fields(item: Any) -> Mapping[str, Any]:
     return item if isinstance(item, Mapping) else getattr(item, "__dict__", {})
 

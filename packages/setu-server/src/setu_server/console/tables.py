@@ -8,6 +8,7 @@ from typing import Any
 
 from nicegui import ui
 
+from setu_server.api.dependencies import browse
 from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.widgets import box, button, empty, keep_fresh, text, with_error_notice
 
@@ -75,13 +76,13 @@ class Listing:
 
     `sort` has, by a column's title, the field that orders it. With it the list also gets a filter,
     and its route must take `Browsing`. `order` is the sort that it starts with. A `live` list
-    follows the server by itself.
+    follows the server by itself. In place of a route's `path`, a function may give all the items.
     """
 
     def __init__(
         self,
         api: ApiClient,
-        path: str,
+        path: str | Callable[[], Sequence[Json]],
         columns: Columns | Callable[[list[Json]], None],
         nothing: Callable[[], object],
         *,
@@ -102,10 +103,12 @@ class Listing:
         self.items: list[Json] = []
 
     def _filter_box(self) -> ui.input:
-        made = ui.input(placeholder="Filter (press /)").classes("search")
+        made = ui.input(placeholder="Filter").classes("search")
         made.props("outlined dense clearable debounce=200 type=search aria-label=Filter")
         with made.add_slot("prepend"):
             ui.icon("o_search", size="18px")
+        with made.add_slot("append"):
+            text("/", tag="kbd").props("aria-hidden=true")
         return made.on_value_change(with_error_notice(lambda: self.search(search=made.value)))
 
     @property
@@ -119,7 +122,7 @@ class Listing:
     async def load(self, *, only_changes: bool = False) -> None:
         """With `only_changes` a row that is as it was stays, so that no click on it is lost."""
         asked = self._query, self._marks
-        page = await self._api.get(self._path, **asked[0], limit=_PAGE, after=asked[1][-1])
+        page = await self._page(**asked[0], limit=_PAGE, after=asked[1][-1])
         if asked != (self._query, self._marks) or self._place.is_deleted:  # it was overtaken
             return
         if not page["items"] and self._marks[1:]:
@@ -135,6 +138,13 @@ class Listing:
                     _fill(row, new, self._columns)
         elif before != self.items:
             self._draw()
+
+    async def _page(self, **query: Any) -> Any:
+        if isinstance(self._path, str):
+            return await self._api.get(self._path, **query)
+        items = self._path()
+        places = {id(each): f"{place:09}" for place, each in enumerate(items)}
+        return vars(browse(items, lambda each: places[id(each)], **query))
 
     def _draw(self) -> None:
         if self._filter:

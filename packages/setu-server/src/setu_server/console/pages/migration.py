@@ -12,7 +12,8 @@ from setu_server.console.client import ApiClient, ApiError, Json, url_path
 from setu_server.console.fields import Context
 from setu_server.console.forms import form_dialog
 from setu_server.console.pages.replica import lag_history
-from setu_server.console.tables import Columns, table
+from setu_server.console.remedies import in_console_words
+from setu_server.console.tables import Columns, Listing
 from setu_server.console.widgets import (
     box,
     button,
@@ -20,6 +21,7 @@ from setu_server.console.widgets import (
     confirm,
     keep_fresh,
     note,
+    sentence,
     text,
     with_error_notice,
 )
@@ -39,7 +41,6 @@ _NEW = {
         },
     },
 }
-_MOST_TABLES = 50
 
 
 async def ask_migration(api: ApiClient) -> None:
@@ -76,6 +77,7 @@ class _Migration:
         self._job: Json | None = None
         self._shown: object = None
         self._head, self._body = box("stack"), box("stack")
+        self._written = _Written(api)
         self._charts, self._planned = box("stack"), box("stack")
 
     async def draw(self) -> None:
@@ -97,7 +99,7 @@ class _Migration:
                     button("Plan again", self._replan, "refresh")
         else:
             with self._planned.clear():
-                _plan(self._plan or {})
+                await _plan(self._api, self._plan or {})
         await self._refresh()
 
     async def _refresh(self) -> None:
@@ -110,11 +112,10 @@ class _Migration:
             self._shown = shown
             with self._head.clear():
                 self._status(job, _phase(job))
-        if job and (
-            not before or (job["result"], job["error"]) != (before["result"], before["error"])
-        ):
+        if job and not (before and all(job[k] == before[k] for k in ("status", "result", "error"))):
             with self._body.clear():
-                _progress(job)
+                await _progress(self._api, job)
+            await self._written.show(job)
         if _phase(job) != "following":
             self._charts.clear()
         elif not self._charts.default_slot.children:
@@ -221,7 +222,7 @@ def _steps(names: list[str], current: str, tone: str) -> None:
             text(name, look, "li").props("aria-current=step" * (name == current))
 
 
-def _progress(job: Json) -> None:
+async def _progress(api: ApiClient, job: Json) -> None:
     result = job["result"] or {}
     summary = result.get("summary") or {}
     if job["status"] == "partial":
@@ -235,18 +236,12 @@ def _progress(job: Json) -> None:
             text(f"{counted(len(summary['tables']), 'table')} compared, value by value.")
             ui.link("Open the check", url_path("verifications", summary["verification"]))
     if summary.get("status") == "equal":
-        _left_out("Left out, and yours to make by hand", summary["left_out"])
-    elif job["status"] in OPEN and (result.get("tables") or result.get("lines")):
-        tables = result.get("tables", {})
-        with card(f"{counted(sum(tables.values()))} written", (result.get("lines") or [""])[-1]):
-            columns: Columns = {"Table": lambda each: each[0], ">Rows": lambda each: each[1]}
-            if tables:
-                table(list(tables.items())[-_MOST_TABLES:], columns)
+        await _left_out(api, "Left out, and yours to make by hand", summary["left_out"])
 
 
-def _left_out(title: str, objects: list[Json]) -> None:
+async def _left_out(api: ApiClient, title: str, objects: list[Json]) -> None:
     def why(each: Json) -> None:
-        text(each["reason"])
+        text(sentence(each["reason"]))
         if each["original"].strip():
             with box("small", "details"):
                 text("Its definition", tag="summary")
@@ -259,20 +254,41 @@ def _left_out(title: str, objects: list[Json]) -> None:
                 "Kind": lambda each: each["kind"].capitalize(),
                 "Why": why,
             }
-            table(objects, columns)
+            sort = {"Name": "name", "Kind": "kind", "Why": "reason"}
+            await Listing(api, lambda: objects, columns, lambda: None, sort=sort).load()
 
 
-def _plan(plan: Json) -> None:
+async def _plan(api: ApiClient, plan: Json) -> None:
     if plan["stage"] != "finished":
-        _left_out("It cannot carry these", plan["left_out"])
+        await _left_out(api, "It cannot carry these", plan["left_out"])
     with card("The plan", counted(len(plan["tables"]), "table")):
-        with box("line"):
-            for name in plan["tables"][:_MOST_TABLES]:
-                text(name, "badge")
-            if rest := plan["tables"][_MOST_TABLES:]:
-                text(f"and {len(rest):,} more", "muted small")
         for each in plan["notes"]:
             note(each, "busy")
         with box(tag="details"):
             text("The statements that it runs", tag="summary")
             text(plan["ddl"], "mono tall", "pre").props("tabindex=0")
+        tables = [{"name": name} for name in plan["tables"]]
+        columns: Columns = {"Table": lambda each: each["name"]}
+        await Listing(api, lambda: tables, columns, lambda: None, sort={"Table": "name"}).load()
+
+
+class _Written:
+    """The rows of each table so far. It stays on the page, so that its filter does."""
+
+    def __init__(self, api: ApiClient) -> None:
+        self._tables: list[Json] = []
+        columns: Columns = {"Table": lambda each: each["name"], ">Rows": lambda each: each["rows"]}
+        sort = {"Table": "name", "Rows": "rows"}
+        with card().set_visibility(False) as self._card:
+            with box():
+                self._total, self._line = text("", tag="h2"), text("", "muted small", "p")
+            self._listing = Listing(api, lambda: self._tables, columns, lambda: None, sort=sort)
+
+    async def show(self, job: Json) -> None:
+        result = (job["status"] in OPEN and job["result"]) or {}
+        tables, lines = result.get("tables", {}), result.get("lines") or [""]
+        self._tables = [{"name": name, "rows": rows} for name, rows in reversed(tables.items())]
+        self._card.set_visibility(bool(tables or lines[-1]))
+        self._total.text = f"{counted(sum(tables.values()))} written"
+        self._line.text = in_console_words(lines[-1])
+        await self._listing.load(only_changes=True)
