@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 import setu_server.console
 from setu_pipelines import Workspace
 from setu_pipelines.store import timestamp
+from setu_server.governance.alerts.monitor import MissedRunMonitor
 from setu_server.store.audit import Actor
 from setu_server.store.tables import audit, jobs
 from setu_server.worker import queue
@@ -162,6 +163,75 @@ def test_a_pipeline_whose_connection_is_removed_needs_attention(page, save):
     assert page.request.delete("/api/connections/short-lived").ok
     expect(state(page)).to_have_text("Warning")
     expect(page.get_by_text("Its connection short-lived was removed.")).to_be_visible()
+
+
+def test_a_failure_on_a_line_of_the_document_offers_the_builder(page, save):
+    save("misnamed", filled=False)
+    visit(page, f"/runs/{start(page, 'misnamed')}")
+    expect(page.get_by_role("link", name="Edit the pipeline")).to_have_attribute(
+        "href", "/edit/misnamed"
+    )
+
+
+def test_a_fault_in_a_page_shows_no_python_error(page, save, served):
+    save("damaged")
+    id = start(page, "damaged")
+    visit(page, f"/runs/{id}")
+    expect(state(page)).to_have_text("Succeeded")
+    served.database.change(jobs.update().where(jobs.c.id == id).values(result={"windows": 1}))
+    visit(page, f"/runs/{id}")
+    expect(page.get_by_text("The server failed; its log has the cause")).to_be_visible()
+    assert "KeyError" not in page.content()
+
+
+def test_versions_are_sorted(page, save):
+    save("twice")
+    text = page.request.get("/api/pipelines/twice").json()["text"].replace("upsert", "append")
+    assert page.request.put("/api/pipelines/twice", data={"text": text, "base": 1}).ok
+    visit(page, "/pipelines/twice?tab=Versions")
+    expect(page.locator(".card h2")).to_have_text(["Version 2", "Version 1"])
+    press(page, "Oldest first")
+    expect(page.locator(".card h2")).to_have_text(["Version 1", "Version 2"])
+
+
+def test_a_stale_pipeline_needs_attention(page, save, served):
+    save("stale", alerts={"staleness": "1s"})
+    visit(page, f"/runs/{start(page, 'stale')}")
+    expect(state(page)).to_have_text("Succeeded")
+    MissedRunMonitor()(served, datetime.now(UTC) + timedelta(seconds=2))
+    visit(page, "/?health=attention")
+    expect(row(page, "stale")).to_contain_text("Warning")
+
+
+def test_a_replay_leaves_a_failed_pipeline_failing(page, save, home, sql):
+    steps = [{"validate": {"checks": ["n > 1"]}}]
+    save("replayed", streams={"t": BY_ID["t"] | {"steps": steps}})
+    visit(page, f"/runs/{start(page, 'replayed')}")
+    expect(state(page)).to_have_text("Succeeded")
+    source = home / "files" / "replayed.db"
+    sql(source, "ALTER TABLE t RENAME TO away")
+    visit(page, f"/runs/{start(page, 'replayed')}")
+    expect(state(page)).to_have_text("Failed")
+    sql(source, "ALTER TABLE away RENAME TO t", "UPDATE t SET n = 5")
+    visit(page, "/pipelines/replayed?tab=Quarantine")
+    press(page, "Replay")
+    expect(page.get_by_text("No rows in quarantine")).to_be_visible()
+    visit(page, "/?health=failing")
+    expect(row(page, "replayed")).to_contain_text("Failing")
+
+
+def test_a_backfill_that_would_append_rows_twice_is_refused(page, save, home, sql):
+    save("appending", streams={"t": {"mode": "append", "cursor": "id"}})
+    visit(page, f"/runs/{start(page, 'appending')}")
+    expect(state(page)).to_have_text("Succeeded")
+    visit(page, "/pipelines/appending")
+    press(page, "More actions")
+    page.get_by_text("Backfill", exact=True).click()
+    for label, value in ("Start *", "1"), ("End *", "2"), ("Window *", "1"):
+        page.get_by_label(label).fill(value)
+    press(page, "Start")
+    expect(page.get_by_text("set “Allow repeats” to append them")).to_be_visible()
+    assert sql(home / "files" / "appending-out.db", "SELECT count(*) FROM t") == [(2,)]
 
 
 def test_a_run_that_retries_says_so_everywhere_and_is_tried_now(page, save, shop, served, sql):

@@ -34,7 +34,7 @@ def run_charts(runs: Sequence[Json]) -> None:
 
 def _bars(title: str, runs: Sequence[Json], key: str, show: Callable[[float], str]) -> None:
     top = max(1, *(run[key] for run in runs))
-    about = f"The last {len(runs)} runs; red failed, amber is partial or retrying"
+    about = f"The last {len(runs)} runs; red is failed, amber partial or retrying"
     with card(title, about), box("chart"):
         with box("scale"):
             text(show(top))

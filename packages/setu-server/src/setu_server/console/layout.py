@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from setu_server.access.tokens import Role
 from setu_server.api.errors import reply
 from setu_server.console.client import ApiClient, ApiError
 from setu_server.console.widgets import box, empty, icon_button, link_button, sentence, text
+
+log = logging.getLogger(__name__)
 
 _SECTIONS: tuple[tuple[str, str, str, Role], ...] = (
     ("Pipelines", "/", "account_tree", "viewer"),
@@ -62,7 +65,10 @@ class Page:
                 if not api.may(self.role):
                     raise ApiError(403, f"it needs the {self.role} role; ask an admin")
                 await self.draw(api)
-            except ApiError as refusal:
+            except Exception as error:
+                if not isinstance(refusal := error, ApiError):  # NiceGUI would show its text
+                    log.exception("the page %s failed", request.url.path)
+                    refusal = ApiError(500, "the server failed; its log has the cause")
                 ui.status_code(refusal.status)
                 main.clear()
                 with (

@@ -44,10 +44,11 @@ async def ask_removal(
         if number := len({each["pipeline"] for each in plan["dependents"]}):
             with box("note warn stack close"):
                 text(f"{counted(number, 'pipeline')} depend{'s' * (number == 1)} on it", "strong")
-                for each in plan["dependents"]:
-                    with box():
-                        ui.link(each["pipeline"], url_path("pipelines", each["pipeline"]))
-                        text(f" {each['how']}.", tag="span")
+                with box("dependents"):
+                    for each in plan["dependents"]:
+                        with box():
+                            ui.link(each["pipeline"], url_path("pipelines", each["pipeline"]))
+                            text(f" {each['how']}.", tag="span")
         else:
             text("No pipeline depends on it.", tag="p")
         with box("stack close"):
@@ -57,4 +58,4 @@ async def ask_removal(
         force = ui.checkbox("Remove it anyway, though the source may go on keeping its log")
         force.set_visibility(False)
         with dialog_buttons(opened):
-            button(verb, remove, look="primary")
+            button(verb, remove, look="primary danger")

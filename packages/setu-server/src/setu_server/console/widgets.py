@@ -26,6 +26,7 @@ _TONES = {
     **dict.fromkeys(("failing", "stopped", "silent"), "bad"),
     **dict.fromkeys(("running", "queued"), "busy"),
 }
+_DESTROYS = "Remove", "Revoke", "Discard", "Reset", "Begin again"
 
 
 def box(classes: str = "", tag: str = "div") -> ui.element:
@@ -224,7 +225,7 @@ def confirm(title: str, about: str, label: str, action: Callable[[], Awaitable[A
     with dialog(title) as opened:
         text(about, "muted", "p")
         with dialog_buttons(opened):
-            button(label, agreed, look="primary")
+            button(label, agreed, look="primary" + " danger" * (label in _DESTROYS))
 
 
 def tabs(choices: dict[str, str], current: str, counts: Mapping[str, int] | None = None) -> None:

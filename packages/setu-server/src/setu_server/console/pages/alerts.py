@@ -7,7 +7,7 @@ from functools import partial
 from nicegui import ui
 
 from setu_server.console.client import ApiClient, Json, url_path
-from setu_server.console.pages.health import state_badge
+from setu_server.console.pages.health import cause, state_badge
 from setu_server.console.tables import Columns, Listing, pipeline_link
 from setu_server.console.widgets import (
     box,
@@ -24,7 +24,7 @@ from setu_server.console.widgets import (
 
 
 def _message(alert: Json) -> None:
-    text(f"{full_sentence(alert['message'])} ", tag="span")
+    text(f"{full_sentence(cause(alert['message']))} ", tag="span")
     if alert["run_id"]:
         ui.link("Open the run", url_path("runs", alert["run_id"])).classes("text-no-wrap")
     if alert["error"]:

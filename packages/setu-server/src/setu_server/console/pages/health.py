@@ -48,11 +48,22 @@ def badges(health: Json) -> None:
         text(f"{duration(health['lag_seconds'], 0)} behind", "badge", "span")
 
 
+def cause(message: str) -> str:
+    """For a list that already names the pipeline, and says that it fails."""
+    return _PREAMBLE.sub("", message)
+
+
+def offer_edit(api: ApiClient, pipeline: str, message: str) -> None:
+    """For an error that is on a line of the document."""
+    if api.may("operator") and re.search(rf"{re.escape(pipeline)}, line \d+: ", message):
+        link_button("Edit the pipeline", url_path("edit", pipeline))
+
+
 def health_cell(health: Json) -> None:
     with box("line badges"):
         badges(health)
     for reason in health["reasons"][:1]:
-        why = text(sentence(_PREAMBLE.sub("", reason["message"])), "muted small why")
+        why = text(sentence(cause(reason["message"])), "muted small why")
         why.props["title"] = "\n".join(sentence(each["message"]) for each in health["reasons"])
 
 
@@ -131,7 +142,9 @@ def _notes(api: ApiClient, health: Json, act: Callable[..., Awaitable[None]]) ->
             if reason["run_id"]:
                 ui.link("Open the run", url_path("runs", reason["run_id"]))
             offer_remedies(api, name, reason["remedies"])
-            if reason["code"] == "rejects":
+            if reason["run_id"] and not reason["remedies"]:
+                offer_edit(api, name, reason["message"])
+            if reason["code"] == "rejects" and api.given.get("tab") != "Quarantine":
                 ui.link("Review them", f"{url_path('pipelines', name)}?tab=Quarantine")
             elif may and waits:
                 button("Retry now", partial(act, "runs", reason["run_id"], "retry"), "replay")

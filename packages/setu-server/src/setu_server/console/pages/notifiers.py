@@ -83,6 +83,7 @@ def _wrong_name(message: str) -> ApiError:
 def _schema(*, new: bool) -> Json:
     schema = NotifierEdit.model_json_schema()
     schema["properties"]["url"]["description"] = _URL
+    schema["properties"]["default"].pop("default")  # the form always gives it
     if new:
         schema["properties"] = {"name": {"type": "string"}} | schema["properties"]
         schema["required"] = ["name", "url"]

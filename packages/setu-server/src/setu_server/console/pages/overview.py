@@ -26,7 +26,7 @@ from setu_server.console.widgets import (
 
 
 def _name(pipeline: Json) -> None:
-    with box("line badges"):
+    with box("line badges tagged"):
         pipeline_link({"pipeline": pipeline["name"]})
         for tag in pipeline["tags"][:3]:
             text(tag, "badge")

@@ -11,7 +11,7 @@ from nicegui import ui
 from setu_pipelines.cli import counted
 from setu_server.console.client import ApiClient, Json, reference, run_state, url_path
 from setu_server.console.graphs import node
-from setu_server.console.pages.health import breaker_note, offer_remedies
+from setu_server.console.pages.health import breaker_note, offer_edit, offer_remedies
 from setu_server.console.pages.jobs import job_details, waiting
 from setu_server.console.pages.rejects import reject_note, reject_tile
 from setu_server.console.remedies import in_console_words
@@ -232,9 +232,11 @@ def _failure(api: ApiClient, found: Json) -> None:
         with box():
             text("Next step: ", "strong", "span")
             text(sentence(step), tag="span")
-        if found["job"] and found["remedies"]:
-            with box("line"):
+        with box("line"):
+            if found["job"] and found["remedies"]:
                 offer_remedies(api, found["pipeline"], found["remedies"])
+            elif found["job"]:
+                offer_edit(api, found["pipeline"], found["error"])
         if found["job"] and found["status"] == "failed":
             text("Resume keeps this run's version. After an edit, start a new run.", "muted small")
 
@@ -254,7 +256,7 @@ def _stream(run: Json, stream: Json) -> None:
                 bar.props.update(value=stream["rows_read"], max=stream["rows_expected"])
         stages = {each["stage"]: each for each in stream["stages"]}
         ends = [stages.pop(name, {}).get("rows_rejected", 0) for name in ("read", "write")]
-        with box("graph"):
+        with box("graph upright"):
             node("Source", run["source"].partition(" ")[0], stream["rows_read"], ends[0])
             for name, each in stages.items():
                 node("Step", name, each["rows_out"], each["rows_rejected"])

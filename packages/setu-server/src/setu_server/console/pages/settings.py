@@ -174,4 +174,4 @@ async def audit(api: ApiClient) -> None:
     nothing = partial(empty, "history", "Nothing yet", "Every change is recorded here.")
     with card():
         sort = {"When": "at", "Who": "actor", "Action": "action", "Subject": "subject"}
-        await Listing(api, "/audit", columns, nothing, sort=sort).load()
+        await Listing(api, "/audit", columns, nothing, sort=sort, live=True).load()

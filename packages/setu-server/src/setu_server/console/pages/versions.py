@@ -6,8 +6,9 @@ import difflib
 
 from setu_server.console.client import ApiClient, Json, url_path
 from setu_server.console.tables import Listing
-from setu_server.console.widgets import box, card, link_button, relative_time, text
+from setu_server.console.widgets import box, card, link_button, relative_time, switches, text
 
+_ORDERS = {"Newest first": None, "Oldest first": "version", "By author": "author"}
 _TONES = {"+": "good toned", "-": "bad toned", "@": "muted"}
 
 
@@ -26,7 +27,15 @@ async def versions(api: ApiClient, found: Json) -> None:
 
     path = url_path("pipelines", found["name"], "versions")
     texts = {each["version"]: each["text"] for each in await api.every(path)}
-    await Listing(api, path, draw, lambda: None, sort={}).load()
+
+    async def show(order: str) -> None:
+        switches(orders, [*_ORDERS], order, show)
+        await listing.search(sort=_ORDERS[order])
+
+    with box("spans").set_visibility(len(texts) > 1):
+        orders = box("tabs")
+    listing = Listing(api, path, draw, lambda: None, sort={})
+    await show("Newest first")
 
 
 def differences(old: str, new: str, context: int | None = None) -> None:
