@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import yaml
+from playwright.sync_api import Page
 
 import setu_server.console
 from setu_pipelines import VerifyRequest, Workspace, build, verify_pipeline
@@ -36,7 +37,7 @@ from setu_server.store.lag import record_lag
 from setu_server.worker import execution, leases, queue
 from setu_server.worker.backfill.runs import queue_backfill
 from setu_server.worker.outcomes import Outcome
-from testbed.browser import browser, console, visit
+from testbed.browser import browser, console, press, visit
 
 TEAMS = "shop", "billing", "crm", "support", "warehouse", "marketing"
 TABLES = "orders customers payments invoices products refunds events accounts shipments reviews"
@@ -105,16 +106,19 @@ def _earlier_runs(workspace: Workspace, job: Job) -> None:
 
 
 def _other_jobs(workspace: Workspace, folder: Path) -> list[str]:
-    """An upload, a notifier, some lag, a copy that differs, and two migrations."""
+    """An upload, a notifier, a replica's lag, a copy that differs, and two migrations."""
     database, chance = workspace.database, random.Random(1)
     with uploads.draft_file(workspace.store) as draft:
         draft.write(b"id,total\n" + b"1,20\n" * 300_000)
         uploads.keep_upload(workspace.store, "Sales 2026 (final).csv", draft, ANN, replace=False)
     ops = delivery.sealed_notifier(workspace, "ops", "https://hooks.example.org/T0/key", True)
     delivery.store_notifier(database, ops, ANN)
+    save_connection(workspace, "live", {"url": f"postgresql:///shop?host={folder}"})  # never run
+    text = "source: live\ndestination: warehouse\nreplication: cdc"
+    save_pipeline(workspace, parse_definition(text), "replica")
     for ago in (*range(0, 500, 5), *range(600, 900, 5)):
         behind = chance.uniform(0.5, 2) + max(40 - abs(ago - 460) / 3, 0) * (ago < 500)
-        record_lag(database, SHOWN, time.time() - ago, behind, int(behind * 900_000))
+        record_lag(database, "replica", time.time() - ago, behind, int(behind * 900_000))
     for file, note in ("shop.db", "side door"), ("warehouse.db", "front door"):
         with closing(sqlite3.connect(folder / file)) as each, each:
             table = "shop_customers" if file == "warehouse.db" else "customers"
@@ -136,7 +140,8 @@ def _other_jobs(workspace: Workspace, folder: Path) -> list[str]:
     asked = dict.fromkeys(("follow", "finish", "restart"), False)
     queue.enqueue_task(workspace, "move-finished", ANN, "migration", {}, asked)
     _work(workspace)
-    return [f"/verifications/{check.id}", "/pipelines/move-planned", "/pipelines/move-finished"]
+    shown = "move-planned", "move-finished", "replica"
+    return [f"/verifications/{check.id}", *(f"/pipelines/{name}" for name in shown)]
 
 
 def seed(home: Path) -> list[str]:
@@ -157,6 +162,8 @@ def seed(home: Path) -> list[str]:
                 database.change(tables.jobs.update().values(trigger="cron"))
                 ran[name] = _work(workspace)
         _earlier_runs(workspace, ran[SHOWN])
+        edited = yaml.safe_dump(_document(0, SHOWN) | {"tags": ["shop", "daily"]}, sort_keys=False)
+        save_pipeline(workspace, parse_definition(edited), SHOWN)
         queue_backfill(workspace, SHOWN, ANN, start="600", end="900", window="100")
         backfill = _work(workspace)
         queue.enqueue(workspace, RETRYING, ANN)
@@ -169,13 +176,34 @@ def seed(home: Path) -> list[str]:
         check = verify_pipeline(workspace, pipeline, VerifyRequest()).summary()["id"]
         others = _other_jobs(workspace, folder)
     tabs = "Quarantine", "Lineage", "Verify", "Versions", "Follow", "Watermarks"
+    dialogs = "Schedule", "Settings", "Add step", "More settings", "Subset", "Masks"
     return [
-        *("/?health=attention", f"/edit/{SHOWN}", f"/verifications/{check}"),
+        *("/?health=attention", f"/verifications/{check}"),
         *(f"/pipelines/{name}" for name in (SHOWN, STOPPED, RETRYING)),
         *(f"/pipelines/{SHOWN}?tab={tab}" for tab in tabs),
         *(f"/runs/{job.id}" for job in (ran[SHOWN], ran[FAILING], retrying, backfill)),
         *others,
+        f"/edit/{SHOWN}",
+        *(f"/edit/{SHOWN}#{name}" for name in dialogs),
+        *("/connections#Edit shop", "/connections#Remove shop", "/#New migration"),
+        "/settings#New notifier",
     ]
+
+
+def _open(page: Page, path: str) -> None:
+    """After a `#` comes the button that opens a dialog."""
+    path, _, button = path.partition("#")
+    if button and page.url.endswith(path):
+        page.keyboard.press("Escape")
+    else:
+        visit(page, path)
+        page.wait_for_timeout(3000 if re.search("/edit|/move", path) else 300)
+    assert not page.get_by_text("This page cannot be shown").count(), path
+    if button:
+        page.get_by_role("dialog").wait_for(state="detached")
+        press(page, button)
+        page.get_by_role("dialog").wait_for()
+        page.wait_for_timeout(1000)
 
 
 def main() -> int:
@@ -192,6 +220,7 @@ def main() -> int:
             page = chromium.new_page(base_url=address, timezone_id="Europe/Berlin", locale="en-GB")
             page.set_default_timeout(120_000)
             visit(page, link)
+            shown = ""
             for (number, path), width, theme in product(enumerate(paths), (1280, 390), _THEMES):
                 words = re.sub(r"\W+", "-", re.sub(r"/\d{8}.*", "", path)).strip("-").lower()
                 name = f"{number:02}-{words or 'overview'}-{width}-{theme}.png"
@@ -199,10 +228,10 @@ def main() -> int:
                     continue
                 page.set_viewport_size({"width": width, "height": 800})
                 page.emulate_media(color_scheme=theme)
-                if page.url != address + path or number == 0:
-                    visit(page, path)
-                    page.wait_for_timeout(3000 if re.search("/edit|/move", path) else 300)
-                page.screenshot(path=given.folder / name, full_page=True, animations="disabled")
+                if shown != path:
+                    _open(page, shown := path)
+                whole = "#" not in path
+                page.screenshot(path=given.folder / name, full_page=whole, animations="disabled")
                 wide += [name] * page.evaluate(_WIDER)
     for name in wide:
         print(f"{name} is wider than its window")
