@@ -61,7 +61,8 @@ def step(tmp_path_factory):
 
 def test_every_step_is_covered_here_and_describes_its_options(registry):
     specs = [s for s in registry.specs() if registry.origin(s).distribution == "setu-operators"]
-    assert {spec.kind for spec in specs} == {name.partition("-")[0] for name in STEPS}
+    last_only = {"unnest"}  # it ends a chain, and has its own tests
+    assert {spec.kind for spec in specs} == {name.partition("-")[0] for name in STEPS} | last_only
     for schema in (spec.json_schema() for spec in specs):
         for model in schema, *schema.get("$defs", {}).values():
             assert all(option.get("description") for option in model["properties"].values())

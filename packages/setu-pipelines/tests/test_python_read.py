@@ -20,7 +20,7 @@ def test_where_select_and_limit_and_every_pass_is_whole(items):
     rows = setu.read(IN, "items", where="amount < 0", select=["id"], limit=3)
     for _ in range(2):
         assert pl.DataFrame(rows).to_dicts() == [{"id": 10}, {"id": 20}, {"id": 30}]
-    assert duckdb.sql("SELECT sum(id) FROM rows").fetchall() == [(60,)]
+    assert duckdb.connect().sql("SELECT sum(id) FROM rows").fetchall() == [(60,)]
     assert repr(rows) == "items: an Arrow stream of 1 column\n  id: bigint"
 
 
