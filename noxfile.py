@@ -108,7 +108,8 @@ def tests(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Run the tests marked `slow`, for which `tests` has no time."""
     install_workspace(session, "tests")
-    session.run("pytest", "-m", "slow", "--timeout=1200", *(session.posargs or IN_PARALLEL))
+    arguments = "-m", "slow and not servers", "--timeout=1200"
+    session.run("pytest", *arguments, *(session.posargs or IN_PARALLEL))
 
 
 @nox.session
@@ -122,8 +123,9 @@ def servers(session: nox.Session) -> None:
 def kits(session: nox.Session) -> None:
     """Run the whole of each slow kit, of which `tests` has time for only a part."""
     install_workspace(session, "tests")
-    arguments = "-m", "slow_kit", "--timeout=1200", *(session.posargs or IN_PARALLEL)
-    session.run("pytest", *arguments, env={"SETU_TEST_WHOLE_KIT": "1"})
+    arguments = "-m", "slow_kit and not servers", "--timeout=1200"
+    session.env["SETU_TEST_WHOLE_KIT"] = "1"
+    session.run("pytest", *arguments, *(session.posargs or IN_PARALLEL))
 
 
 @nox.session

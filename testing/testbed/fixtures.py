@@ -30,7 +30,8 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     """A marker and not a fixture skips them, so that the adoption test can tell."""
     for item in [] if os.environ.get("SETU_TEST_WHOLE_KIT") else items:
         quick = getattr(getattr(item, "cls", None), "quick", "(?!)")
-        if item.get_closest_marker("slow_kit") and not re.search(quick, item.name):
+        partly = item.get_closest_marker("slow_kit") and not item.get_closest_marker("servers")
+        if partly and not re.search(quick, item.name):
             item.add_marker(pytest.mark.skip("slow on this server; `nox -s kits` runs it"))
 
 

@@ -21,6 +21,8 @@ import setu
 from setu_conformance.memory import Feed
 from setu_files.remote import FileSystem
 
+pytestmark = pytest.mark.slow
+
 REGISTRY = setu.Registry.discover()
 VERSIONS = itertools.count(1)
 

@@ -115,7 +115,9 @@ def plain(value):
     return value.as_uuid() if isinstance(value, Binary) else value
 
 
+@pytest.mark.slow_kit
 class TestSink(Mongo, SinkTests):
+    quick = "^(?!.*(any_sequence|crash|small_table|parts))"
     as_text = frozenset({"time"})
 
     def _expect(self, table, why="", refused=0):

@@ -7,6 +7,8 @@ from setu_conformance.memory import Checkpoints
 from setu_nosql.mongodb.write import transaction
 from testbed import mongodb
 
+pytestmark = pytest.mark.slow
+
 
 def documents(collection):
     return list(collection.find(sort=[("_id", 1)]))

@@ -54,7 +54,7 @@ class Clickhouse:
 
 
 class TestSource(Clickhouse, SourceTests):
-    quick = ""  # all
+    quick = "spec_|option|secret|faults|discover|resum|window|decimal-wide|timestamptz"
     kinds = set(TYPES)
     lacks = ("date-extremes",)
 
@@ -77,7 +77,7 @@ class TestSource(Clickhouse, SourceTests):
 
 class TestSink(Clickhouse, SinkTests):
     quick = (
-        "spec_|option|secret|password|probe|faults|network|planning|rows_land|csv|names|values_are"
+        "spec_|option|secret|password|probe|faults|network|planning|rows_land|csv|names|timestamptz"
         "|stale_|already|byte_for|keyed_modes|highest|scd2_keeps|a_parent|overwrite_replaces|widen"
         r"|applied_in_order\[merge]|any_step.*\[append]|small_table.*\[overwrite]"
     )

@@ -9,6 +9,8 @@ import pytest
 import setu
 from testbed import mysql
 
+pytestmark = pytest.mark.slow
+
 TABLES = "users", "orders", "items"
 
 

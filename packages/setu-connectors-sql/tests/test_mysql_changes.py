@@ -16,6 +16,8 @@ from setu_sql.mysql.changes import preflight
 from testbed import mysql
 from testbed.server import PASSWORD
 
+pytestmark = pytest.mark.slow
+
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int, body longtext)"
 
 

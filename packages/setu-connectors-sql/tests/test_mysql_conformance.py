@@ -114,7 +114,9 @@ class TestSource(Mysql, SourceTests):
         self.admin.commit()
 
 
+@pytest.mark.slow_kit
 class TestSink(Mysql, SinkTests):
+    quick = "^(?!.*(any_sequence|crash|small_table|parts))"
     as_text = ("json", "list")
 
     def create_linked_targets(self, parent, child):

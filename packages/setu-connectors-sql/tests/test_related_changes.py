@@ -16,6 +16,8 @@ from setu_sql.mysql.changes.spellings import Collation, Spellings
 from setu_sql.sink.changes.cascades import Cascades
 from testbed import mysql
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = {
     "users": "id int PRIMARY KEY, email varchar(20) NOT NULL UNIQUE, boss int, best int",
     "orders": "id int PRIMARY KEY, uid int NOT NULL, payer int",

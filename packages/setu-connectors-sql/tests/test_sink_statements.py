@@ -8,6 +8,8 @@ import pytest
 import setu
 from testbed import postgres
 
+pytestmark = pytest.mark.slow
+
 FEW, MANY = 3, 6
 STATEMENTS = """
 SELECT sum(calls) FROM pg_stat_statements JOIN pg_database d ON d.oid = dbid WHERE datname = %s

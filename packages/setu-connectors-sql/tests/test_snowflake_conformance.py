@@ -57,7 +57,7 @@ class Snowflake:
 
 
 class TestSource(Snowflake, SourceTests):
-    quick = ""  # all
+    quick = "spec_|option|secret|faults|discover|resum|window|decimal-wide|timestamptz"
     kinds = set(TYPES)
     gaps = {
         "test_reading_is_lazy_and_bounded_in_bytes": "fakesnow sends a result as one chunk",

@@ -25,6 +25,8 @@ from setu_sql.snowflake.sink import SnowflakeSinkDialect
 from setu_sql.snowflake.source import SnowflakeSourceDialect
 from testbed import clickhouse, snowflake
 
+pytestmark = pytest.mark.slow
+
 UTC = dt.UTC
 
 

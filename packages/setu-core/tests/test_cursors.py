@@ -61,6 +61,7 @@ def test_a_full_refresh_or_a_dropped_target_forgets_the_watermark(world, sync):
     assert sync() == 2
 
 
+@pytest.mark.slow
 def test_random_arrivals_and_crashes_deliver_each_row_once(world, sync):
     dice, count = random.Random(7), 0
     for minute in range(0, 120, 3):

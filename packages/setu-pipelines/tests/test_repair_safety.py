@@ -12,6 +12,8 @@ from setu_pipelines.cli import verify as command
 from setu_pipelines.verify import findings
 from testbed import mongodb
 
+pytestmark = pytest.mark.slow
+
 ENDS = "in.db out.db"
 ALL = "SELECT * FROM items ORDER BY id, version"
 COUNT = "SELECT count(*) FROM items"

@@ -10,6 +10,8 @@ import pytest
 import setu
 from testbed import mysql
 
+pytestmark = pytest.mark.slow
+
 IDS = "SELECT count(*), count(DISTINCT id), min(id) FROM t"
 MASKED = """
 name: p

@@ -195,6 +195,7 @@ def test_a_file_may_arrive_before_a_pickup_is_resumed(copy, tmp_path):
         assert copy(tmp_path / "*.csv", **PICKUP)[1] == list(range(401))
 
 
+@pytest.mark.slow
 def test_every_format_is_read_from_s3_and_new_objects_are_picked_up(s3_bucket, read_path, copy):
     def put(name, content):
         with s3_bucket.filesystem().open_output_stream(f"{s3_bucket.name}/{name}", None) as out:
