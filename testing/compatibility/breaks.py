@@ -140,11 +140,17 @@ def _breaks_in(
             yield changed, f"{place}: {each.kind.value.lower()}"
 
 
+def _found_in(docs: Path, page: str) -> Path:
+    """A page keeps its name when it moves to another folder, so an older tree has it by that."""
+    path = docs / page
+    return path if path.exists() else min(docs.rglob(path.name), default=path)
+
+
 def breaks(before: Path, now: Path) -> Iterator[tuple[str, str]]:
     pages = public_modules(now)
     modules = load(now, pages)
     for name, old in load(before, pages).items():
-        code = code_in(before / "docs" / each for each in pages[name])
+        code = code_in(_found_in(before / "docs", each) for each in pages[name])
         public, words = shown(old, code), set(re.findall(r"\w+", code))
         if name in modules:
             yield from _breaks_in(old, modules[name], public, words)

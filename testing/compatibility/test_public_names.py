@@ -41,7 +41,7 @@ def test_the_docs_and_the_changelog_show_only_names_that_exist(pages):
 
 def test_the_files_that_show_the_public_names_exist():
     shown_in = [each for paths in public_modules(ROOT).values() for each in paths]
-    assert "plugins.md" in shown_in
+    assert "reference/plugins.md" in shown_in
     assert [each for each in shown_in if not (ROOT / "docs" / each).exists()] == []
 
 

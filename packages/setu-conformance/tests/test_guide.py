@@ -4,7 +4,7 @@ import re
 import tomllib
 from pathlib import Path
 
-GUIDE = Path(__file__).parents[3] / "docs/plugins.md"
+GUIDE = Path(__file__).parents[3] / "docs/reference/plugins.md"
 BLOCKS = re.findall(r"^```(?:python|toml)\n(.*?)\n(.*?)^```", GUIDE.read_text(), re.M | re.S)
 FILES = {heading.removeprefix("# "): code for heading, code in BLOCKS}
 

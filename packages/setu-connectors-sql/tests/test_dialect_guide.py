@@ -9,7 +9,7 @@ import pytest
 import setu_sql
 from setu_sql.plugin import setu_plugins
 
-GUIDE = Path(__file__).parents[3] / "docs/sql-dialects.md"
+GUIDE = Path(__file__).parents[3] / "docs/reference/sql-dialects.md"
 BLOCKS = re.findall(r"^```(?:python|toml)\n# (.*?)\n(.*?)^```", GUIDE.read_text(), re.M | re.S)
 
 

@@ -159,7 +159,7 @@ def test_a_manifest_that_cannot_be_read_is_refused_and_kept(system, content, mes
 
 
 def test_the_documented_sink_passes_the_kit(pytester):
-    page = (Path(__file__).parents[3] / "docs/exactly-once-sinks.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/exactly-once-sinks.md").read_text()
     for name, code in re.findall(r"^```python\n# (.*?)\n(.*?)^```", page, re.M | re.S):
         (pytester.path / name).write_text(code)
     result = pytester.runpytest_subprocess("-q", "--tb=short")

@@ -25,27 +25,27 @@ def test_the_tutorial_runs(cli, folder, write, sql):
 def test_the_staging_page_runs_and_shows_its_output(cli, write):
     with closing(sqlite3.connect("prod.db")) as connection:
         connection.executescript((ROOT / "examples/data/shop.sql").read_text())
-    for shown in blocks("staging.md", "console")[0].split("$ setu ")[1:]:
+    for shown in blocks("how-to/refresh-staging.md", "console")[0].split("$ setu ")[1:]:
         line, *tables, _ = shown.splitlines()
         assert set(tables) <= set(cli(line).stderr.splitlines())
-    write("p.yaml", *blocks("staging.md", "yaml"))
+    write("p.yaml", *blocks("how-to/refresh-staging.md", "yaml"))
     assert "products: 400 rows" in cli("run p.yaml").stderr
 
 
 def test_the_python_page_runs(folder, sql):
     shutil.copy(ROOT / "examples/data/orders.csv", folder)
-    exec("\n".join(blocks("python.md", "python")), {})
+    exec("\n".join(blocks("reference/python.md", "python")), {})
     assert sql("shop.db", "SELECT min(quantity) > 1 FROM large_orders") == [(1,)]
 
 
 def test_the_drop_folder_page_runs(cli, folder, write, sql):
-    *setup, copy = blocks("drop-folder.md", "sh")[0].splitlines()
+    *setup, copy = blocks("how-to/load-files.md", "sh")[0].splitlines()
     subprocess.run(["sh", "-c", "\n".join(setup)], check=True)
     shown = cli(copy.removeprefix("setu ") + " --source-option settle_seconds=0").output
-    assert shown.splitlines()[0] in (ROOT / "docs/drop-folder.md").read_text()
+    assert shown.splitlines()[0] in (ROOT / "docs/how-to/load-files.md").read_text()
     write(
         "drop.yaml",
-        blocks("drop-folder.md", "yaml")[0].replace("/\n", "/\n  settle_seconds: 0\n", 1),
+        blocks("how-to/load-files.md", "yaml")[0].replace("/\n", "/\n  settle_seconds: 0\n", 1),
     )
     cli("run drop.yaml")
     for table in "sales", "orders":

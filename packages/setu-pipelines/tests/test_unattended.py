@@ -14,7 +14,7 @@ import pytest
 
 import setu
 
-PAGE = (Path(__file__).parents[3] / "docs/unattended.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/how-to/run-on-a-schedule.md").read_text(encoding="utf-8")
 TABLE = "CREATE TABLE orders (id INTEGER PRIMARY KEY, total INTEGER {}, updated_at INTEGER)"
 KILLED_AFTER_A_COMMIT = """
 import os, signal, setu

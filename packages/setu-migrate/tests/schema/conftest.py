@@ -16,7 +16,7 @@ from pymysql.constants import CLIENT
 from setu_migrate import schema
 from setu_pipelines.cli import main
 
-# Beyond those of a copy, as docs/migrate-schema.md gives them.
+# Beyond those of a copy, as docs/reference/migrate-schema.md gives them.
 MYSQL_GRANTS = "REFERENCES, CREATE VIEW, SHOW VIEW, TRIGGER, CREATE ROUTINE, EVENT"
 
 

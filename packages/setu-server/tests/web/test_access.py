@@ -20,7 +20,7 @@ VIEWER_MAY_NOT_READ = {
 
 
 def least_role(method, path):
-    """The rules as docs/api.md states them, and not as the routes declare them."""
+    """The rules as docs/reference/api.md states them, and not as the routes declare them."""
     if method == "get":
         return VIEWER_MAY_NOT_READ.get(path, "viewer")
     managed = "tokens", "allowed", "agents", "connections", "notifiers"
