@@ -138,9 +138,11 @@ def lowest(session: nox.Session) -> None:
         for line in chain(
             project["dependencies"], *project.get("optional-dependencies", {}).values()
         ):
+            if re.split(r"[^\w-]", line)[0] in PACKAGES:
+                continue
             if bound := re.match(r"([\w.-]+)(?:\[.*\])?>=([\w.]+)", line):
                 pins.add(f"{bound[1]}=={bound[2]}")
-            elif line not in PACKAGES:
+            else:
                 session.error(f"{package.folder.name}: give {line} a lower bound")
     # Not create_tmp(), which would put the tests' own projects inside this one.
     constraints = (session.cache_dir / "lowest.txt").resolve()
