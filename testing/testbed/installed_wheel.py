@@ -12,7 +12,7 @@ from pathlib import Path
 
 import setu
 
-CORE_NEEDS = {"importlib-metadata", "pluggy", "pyarrow", "pydantic"}
+CORE_NEEDS = {"pluggy", "pyarrow", "pydantic"}
 NEVER_WITH_CORE = r"duckdb|fastapi|fsspec|httpx|mongo|mysql|oracle|psycopg|sqlalchemy|starlette"
 
 

@@ -21,8 +21,8 @@ from setu_conformance.memory import Feed
 from setu_files.storage import Storage
 from setu_lake.format import ORIGINAL, Change, ConflictError
 from setu_lake.iceberg import rest
+from setu_lake.iceberg.config import IcebergConfig, IcebergSinkConfig
 from setu_lake.iceberg.format import Iceberg
-from setu_lake.iceberg.specs import IcebergConfig, IcebergSinkConfig
 from testbed import lakes, server
 
 SCOPE, SECRET = "a" * 24, "hunter2-hunter2"

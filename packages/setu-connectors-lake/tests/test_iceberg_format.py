@@ -21,8 +21,8 @@ import setu
 from setu_files.storage import Storage
 from setu_lake.format import ORIGINAL, Change, ConflictError, NewFile
 from setu_lake.iceberg import manifests, partitions, schemas
+from setu_lake.iceberg.config import IcebergConfig
 from setu_lake.iceberg.format import Iceberg
-from setu_lake.iceberg.specs import IcebergConfig
 from testbed import lakes
 
 SCOPE = "a" * 24

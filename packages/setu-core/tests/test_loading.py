@@ -2,10 +2,10 @@
 
 import json
 from functools import partial
+from importlib.metadata import Distribution
 from itertools import count
 
 import pytest
-from importlib_metadata import Distribution
 
 import setu
 import setu.host
@@ -95,6 +95,57 @@ def test_a_broken_plugin_is_reported_with_its_distribution(install, code, saying
     assert saying in failure.reason
     with pytest.raises(setu.host.UnknownKindError, match="mmm-broken failed to load"):
         registry.source({"kind": "mine"})
+
+
+STEP = """
+made = []
+def step(kind, spi=1):
+    made.append(kind)
+    about = {"display_name": kind, "description": kind, "create": Quiet}
+    return setu.OperatorSpec(kind=kind, spi=spi, config=setu.Config, **about)
+"""
+
+
+def test_a_late_step_is_made_once_and_only_when_it_is_named(install):
+    steps = '{"one": lambda: step("one"), "two": lambda: step("two")}'
+    install("mmm-steps", STEP + offering(steps, "setu_steps()") + "Quiet.made = made")
+    registry = setu.Registry.discover()
+    registry.source("late://").close()
+    spec = registry.step("one").spec
+    assert registry.spec("operator", "one") is spec
+    assert spec.create.made == ["one"]
+    assert [each.kind for each in registry.specs("operator")] == ["one", "two"]
+    assert registry.origin(spec).distribution == "mmm-steps"
+
+
+@pytest.mark.parametrize(
+    ("made", "saying"),
+    [
+        ("1 / 0", "ZeroDivisionError"),
+        ('step("mine", spi=2)', "is for SPI version 2"),
+        ('step("other")', "gives operator 'other' as 'mine'"),
+    ],
+)
+def test_a_broken_late_step_is_reported_and_spares_the_others(install, made, saying):
+    steps = f'{{"mine": lambda: {made}, "sound": lambda: step("sound")}}'
+    install("mmm-broken", STEP + offering(steps, "setu_steps()"))
+    registry = setu.Registry.discover()
+    with pytest.raises(setu.host.UnknownKindError, match=f"mmm-broken failed to load: .*{saying}"):
+        registry.step("mine")
+    assert [each.kind for each in registry.specs("operator")] == ["sound"]
+    assert len(registry.failures) == 1
+
+
+def test_options_named_as_text_are_imported_on_first_use():
+    about = {"spi": 1, "display_name": "", "description": "", "create": "", "location": None}
+    registry = setu.Registry()
+    registry.add(
+        setu.SourceSpec(kind="sound", config="setu:Config", **about),
+        setu.SourceSpec(kind="broken", config="setu:Absent", **about),
+    )
+    assert registry.configure("source", {"kind": "sound"}, {})[1] == setu.Config()
+    with pytest.raises(setu.ConfigError, match="broken is broken: cannot load setu:Absent"):
+        registry.source({"kind": "broken"})
 
 
 def test_damaged_metadata_is_reported(install):

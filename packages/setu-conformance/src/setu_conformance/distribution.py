@@ -60,8 +60,8 @@ class DistributionTests(Suite):
 
     def test_it_loads_and_offers_something(self) -> None:
         registry = setu.Registry.discover()
-        assert not [each.reason for each in registry.failures if self._owns(each.origin)]
         origins = [*map(registry.origin, registry.specs()), *(o for _, o in registry.templates)]
+        assert not [each.reason for each in registry.failures if self._owns(each.origin)]
         assert any(map(self._owns, origins)), "its hooks return no spec and no template"
 
     def test_it_declares_the_core_and_the_extras_it_names(self) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import setu
-from setu_rest.config import RestConfig
 
 SPEC = setu.SourceSpec(
     kind="rest",
@@ -13,7 +12,7 @@ SPEC = setu.SourceSpec(
     display_name="REST API",
     description="The records of a JSON API, described in YAML.",
     category="api",
-    config=RestConfig,
+    config="setu_rest.config:RestConfig",
     create="setu_rest.source:RestSource",
     schemes=("http", "https"),
     suffixes=(".yaml", ".yml"),

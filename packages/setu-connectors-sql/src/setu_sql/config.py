@@ -1,4 +1,4 @@
-"""The SQL connectors' options. No driver is imported here."""
+"""The options that SQL connectors share. No driver is imported here."""
 
 from __future__ import annotations
 
@@ -11,12 +11,9 @@ from pydantic import Field, field_validator
 
 import setu
 from setu_sql.choices import Choice
-from setu_sql.urls import ORACLE_PARAMETERS, is_libpq_parameter
-
-_POSTGRES_SCHEME = re.compile(r"(?i)^postgres(ql)?(\+\w+)?://")
 
 
-def _url_validator(scheme: str, rest: str, example: str, *after_password: str) -> Any:
+def url_validator(scheme: str, rest: str, example: str, *after_password: str) -> Any:
     """Drops a driver's name from the scheme, escapes the password, and checks the URL's form."""
 
     def normalize(url: Any) -> Any:
@@ -29,6 +26,19 @@ def _url_validator(scheme: str, rest: str, example: str, *after_password: str) -
         return url
 
     return field_validator("url", mode="before")(normalize)
+
+
+def path_validator(scheme: str, example: str) -> Any:
+    """The path identifies the database in saved state, so it is made canonical."""
+
+    def absolute(path: str) -> str:
+        if url := re.match(rf"(?is){scheme}(?:\+\w+)?:///?(.*)", path):
+            path = url[1]
+        if path in ("", ":memory:"):
+            raise ValueError(f"name a file, as in {example}")
+        return os.path.realpath(os.path.expanduser(path))
+
+    return field_validator("path")(absolute)
 
 
 class SourceConfig(setu.Config):
@@ -119,112 +129,6 @@ class SchemaSinkConfig(SinkConfig):
     )
 
 
-class PostgresConfig(setu.Config):
-    url: setu.Url = Field(
-        description="postgresql://user:password@host:5432/database, with any libpq parameters."
-    )
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _as_libpq_reads_it(cls, url: Any) -> Any:
-        if not isinstance(url, str):
-            return url
-        if not _POSTGRES_SCHEME.match(url):
-            raise ValueError("write it as postgresql://user:password@host:5432/database")
-        return setu.escape_url(_POSTGRES_SCHEME.sub("postgresql://", url), is_libpq_parameter)
-
-
-class PostgresSourceConfig(SubsetConfig, RowSecurityConfig, ParallelSourceConfig, PostgresConfig):
-    pass
-
-
-class PostgresSinkConfig(SchemaSinkConfig, PostgresConfig):
-    pass
-
-
-class MysqlConfig(setu.Config):
-    url: setu.Url = Field(
-        description="mysql://user:password@host:3306/database, with any of the parameters "
-        "ssl-mode, ssl-ca, ssl-cert, ssl-key and socket."
-    )
-    _url = _url_validator(
-        "mysql|mariadb", "[^/]*/[^/?]+", "mysql://user:password@host:3306/database"
-    )
-
-
-class MysqlSourceConfig(SubsetConfig, ParallelSourceConfig, MysqlConfig):
-    zero_dates: Literal["reject", "null"] = Field(
-        "reject",
-        description="What becomes of a date that is no day, such as 0000-00-00 or 2022-11-00: its "
-        "row is rejected, or it is read as NULL.",
-    )
-
-
-class MysqlSinkConfig(SchemaSinkConfig, MysqlConfig):
-    pass
-
-
-class ClickhouseConfig(setu.Config):
-    url: setu.Url = Field(
-        description="clickhouse://user:password@host:8123/database, or clickhouses:// for TLS, "
-        "with any of the parameters ca_cert, client_cert and client_cert_key."
-    )
-    _url = _url_validator(
-        "clickhouses?", r"[^/?]+/[^/?]+", "clickhouse://user:password@host:8123/database"
-    )
-
-
-class ClickhouseSourceConfig(RowSecurityConfig, ParallelSourceConfig, ClickhouseConfig):
-    part_rows: int = Field(
-        1_000_000, ge=1, description="The fewest rows worth a part of their own."
-    )
-    binary_columns: tuple[str, ...] = Field(
-        (), description="The names of String columns that hold bytes, and not UTF-8 text."
-    )
-
-
-class ClickhouseSinkConfig(SchemaSinkConfig, ClickhouseConfig):
-    pass
-
-
-class SnowflakeConfig(setu.Config):
-    url: setu.Url = Field(
-        description="snowflake://user:password@account/database/schema, with any of the "
-        "parameters warehouse, role and endpoint. The schema is PUBLIC by default."
-    )
-    private_key: setu.Secret | None = Field(
-        None, description="For key-pair login: the private key as PEM text."
-    )
-    private_key_file: setu.Location | None = Field(
-        None, description="For key-pair login: the path of the private key's PEM file."
-    )
-    private_key_password: setu.Secret | None = Field(
-        None, description="The passphrase of an encrypted private key."
-    )
-    _url = _url_validator(
-        "snowflake",
-        r"[^/?]+@[\w.-]+/[^/?]+(/[^/?]*)?",
-        "snowflake://user:password@account/database/schema",
-    )
-
-
-class SnowflakeSourceConfig(
-    ZoneOffsetConfig, RowSecurityConfig, ParallelSourceConfig, SnowflakeConfig
-):
-    part_rows: int = Field(
-        1_000_000, ge=1, description="The fewest rows worth a part of their own."
-    )
-    nanoseconds: bool = Field(
-        False,
-        description="Read times and timestamps in nanoseconds, which reach from 1677 to 2262. "
-        "By default they are read in microseconds, and a row with a finer one is rejected.",
-    )
-
-
-class SnowflakeSinkConfig(SchemaSinkConfig, SnowflakeConfig):
-    pass
-
-
 class NanosecondSourceConfig(ZoneOffsetConfig, RowSecurityConfig, ParallelSourceConfig):
     """The options of a source whose times can be finer than a microsecond."""
 
@@ -232,107 +136,4 @@ class NanosecondSourceConfig(ZoneOffsetConfig, RowSecurityConfig, ParallelSource
         "keep",
         description="What becomes of a column with more than six digits after the second: it keeps "
         "them, and holds the years 1678 to 2261 only, or it is cut to microseconds.",
-    )
-
-
-class OracleConfig(setu.Config):
-    url: setu.Url = Field(
-        description="oracle://user:password@host:1521/service, with any of the parameters schema, "
-        "protocol, wallet_location and wallet_password."
-    )
-    _url = _url_validator(
-        "oracle",
-        "[^/]+@[^/@]+/[^/?]+",
-        "oracle://user:password@host:1521/service",
-        *ORACLE_PARAMETERS,
-    )
-
-
-class OracleSourceConfig(NanosecondSourceConfig, OracleConfig):
-    pass
-
-
-class OracleSinkConfig(SchemaSinkConfig, OracleConfig):
-    empty_values: Literal["reject", "null"] = Field(
-        "reject",
-        description="What becomes of empty text or bytes, which Oracle stores as NULL: the row is "
-        "rejected, or the value is written as NULL.",
-    )
-    text_type: Literal["varchar2", "clob"] = Field(
-        "varchar2",
-        description="The type of new text columns. VARCHAR2 rejects a value of over 4,000 bytes. "
-        "CLOB takes any, and cannot be sorted, grouped or joined on.",
-    )
-
-
-class SqlserverConfig(setu.Config):
-    url: setu.Url = Field(
-        description="sqlserver://user:password@host:1433/database, with any of the parameters "
-        "Encrypt, TrustServerCertificate, HostNameInCertificate, Authentication and others."
-    )
-    _url = _url_validator(
-        "sqlserver|mssql", r"[^/]*[^/@]/[^/?]+", "sqlserver://user:password@host:1433/database"
-    )
-
-
-class SqlserverSourceConfig(NanosecondSourceConfig, SqlserverConfig):
-    pass
-
-
-class SqlserverSinkConfig(SchemaSinkConfig, SqlserverConfig):
-    pass
-
-
-def _path_validator(scheme: str, example: str) -> Any:
-    """The path identifies the database in saved state, so it is made canonical."""
-
-    def absolute(path: str) -> str:
-        if url := re.match(rf"(?is){scheme}(?:\+\w+)?:///?(.*)", path):
-            path = url[1]
-        if path in ("", ":memory:"):
-            raise ValueError(f"name a file, as in {example}")
-        return os.path.realpath(os.path.expanduser(path))
-
-    return field_validator("path")(absolute)
-
-
-class DuckdbConfig(setu.Config):
-    path: setu.Location = Field(description="The file, as a path or as duckdb:///file.duckdb.")
-    lock_seconds: float = Field(
-        60,
-        ge=0,
-        description="How long each try waits for another process to close the file.",
-    )
-    _path = _path_validator("duckdb", "duckdb:///analytics.duckdb")
-
-    @field_validator("path")
-    @classmethod
-    def _no_parameters(cls, path: str) -> str:
-        if "?" in path:
-            raise ValueError("DuckDB takes no ? in a path; give settings as options")
-        return path
-
-
-class DuckdbSourceConfig(SourceConfig, DuckdbConfig):
-    pass
-
-
-class DuckdbSinkConfig(SchemaSinkConfig, DuckdbConfig):
-    pass
-
-
-class SqliteConfig(setu.Config):
-    path: setu.Location = Field(description="The file, as a path or as sqlite:///file.db.")
-    _path = _path_validator("sqlite", "sqlite:///shop.db")
-
-
-class SqliteSourceConfig(SubsetConfig, SourceConfig, SqliteConfig):
-    pass
-
-
-class SqliteSinkConfig(SinkConfig, SqliteConfig):
-    foreign_keys: Literal["check", "ignore"] = Field(
-        "check",
-        description="Whether Setu holds the rows to the tables' foreign keys, which SQLite itself "
-        "enforces only for connections that ask.",
     )

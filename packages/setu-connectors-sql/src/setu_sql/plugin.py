@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 import setu
-from setu_sql import config
 
 
 def _database(kind: str, name: str, *other_schemes: str) -> dict[str, Any]:
@@ -33,7 +31,6 @@ def _create(connector: str, dialect: str, options: setu.Config) -> object:
 
 def _source(
     database: dict[str, Any],
-    options: type[setu.Config],
     description: str,
     connector: str = "source.source:SqlSource",
     policies: tuple[Any, ...] = (),
@@ -41,7 +38,7 @@ def _source(
     kind = database["kind"]
     return setu.SourceSpec(
         **database,
-        config=options,
+        config=f"setu_sql.{kind}.config:{kind.title()}SourceConfig",
         description=description,
         create=partial(_create, connector, f"{kind}.source:{kind.title()}SourceDialect"),
         policies=("parts", "resume", "cursor", *policies),
@@ -49,20 +46,19 @@ def _source(
     )
 
 
-def _sink(
-    database: dict[str, Any], options: type[setu.Config], loads: str, namespaces: bool = False
-) -> setu.SinkSpec:
+def _sink(database: dict[str, Any], loads: str = "", **given: Any) -> setu.SinkSpec:
     kind = database["kind"]
+    usual: dict[str, Any] = {
+        "description": f"Loads {loads}, committing rows and checkpoint together.",
+        "create": partial(_create, "sink.sink:SqlSink", f"{kind}.sink:{kind.title()}SinkDialect"),
+        "guarantee": "transactional",
+    }
     return setu.SinkSpec(
-        **database,
-        config=options,
-        description=f"Loads {loads}, committing rows and checkpoint together.",
-        create=partial(_create, "sink.sink:SqlSink", f"{kind}.sink:{kind.title()}SinkDialect"),
+        **database | usual | given,
+        config=f"setu_sql.{kind}.config:{kind.title()}SinkConfig",
         modes=("append", "overwrite", "upsert", "merge", "scd2"),
-        guarantee="transactional",
         changes=True,
         replaces_children=True,
-        namespaces=namespaces,
     )
 
 
@@ -72,41 +68,41 @@ def setu_plugins() -> list[setu.PluginSpec]:
     return [
         _source(
             _POSTGRES,
-            config.PostgresSourceConfig,
             "Reads tables, views and queries with COPY, and changes from the log.",
             "postgres.range_hashes:PostgresSource",
             ("changes", "hashes", "wire"),
         ),
-        _sink(_POSTGRES, config.PostgresSinkConfig, "tables with COPY", namespaces=True),
+        _sink(_POSTGRES, "tables with COPY", namespaces=True),
         _source(
             _MYSQL,
-            config.MysqlSourceConfig,
             "Streams tables, views and queries, and changes from the binary log.",
             "mysql.changes.source:MysqlSource",
             ("changes",),
         ),
-        _sink(_MYSQL, config.MysqlSinkConfig, "tables with LOAD DATA"),
-        _source(_CLICKHOUSE, config.ClickhouseSourceConfig, f"{reads} ClickHouse as Arrow."),
-        replace(
-            _sink(_CLICKHOUSE, config.ClickhouseSinkConfig, ""),
+        _sink(_MYSQL, "tables with LOAD DATA"),
+        _source(_CLICKHOUSE, f"{reads} ClickHouse as Arrow."),
+        _sink(
+            _CLICKHOUSE,
             description="Loads tables with Arrow, by steps that are safe to repeat.",
             create="setu_sql.clickhouse.sink:ClickhouseSink",
             guarantee="repeatable",
             commits_apart=True,
             commit_seconds=5.0,
         ),
-        _source(_SNOWFLAKE, config.SnowflakeSourceConfig, f"{reads} Snowflake as Arrow."),
-        _sink(_SNOWFLAKE, config.SnowflakeSinkConfig, "Parquet with COPY INTO", namespaces=True),
-        _source(_ORACLE, config.OracleSourceConfig, f"{reads} an Oracle schema as Arrow."),
-        _sink(_ORACLE, config.OracleSinkConfig, "tables with array inserts"),
-        _source(_SQLSERVER, config.SqlserverSourceConfig, f"{reads} SQL Server as Arrow."),
-        _sink(_SQLSERVER, config.SqlserverSinkConfig, "tables with bulk copy", namespaces=True),
-        _source(_DUCKDB, config.DuckdbSourceConfig, f"{reads} a DuckDB file as Arrow."),
-        replace(
-            _sink(_DUCKDB, config.DuckdbSinkConfig, "Arrow into a DuckDB file", namespaces=True),
+        _source(_SNOWFLAKE, f"{reads} Snowflake as Arrow."),
+        _sink(_SNOWFLAKE, "Parquet with COPY INTO", namespaces=True),
+        _source(_ORACLE, f"{reads} an Oracle schema as Arrow."),
+        _sink(_ORACLE, "tables with array inserts"),
+        _source(_SQLSERVER, f"{reads} SQL Server as Arrow."),
+        _sink(_SQLSERVER, "tables with bulk copy", namespaces=True),
+        _source(_DUCKDB, f"{reads} a DuckDB file as Arrow."),
+        _sink(
+            _DUCKDB,
+            "Arrow into a DuckDB file",
+            namespaces=True,
             create="setu_sql.duckdb.sink:DuckdbSink",
             commit_seconds=2.0,  # when following too, which leaves the file to its readers
         ),
-        _source(_SQLITE, config.SqliteSourceConfig, f"{reads} a SQLite file."),
-        _sink(_SQLITE, config.SqliteSinkConfig, "tables in a SQLite file"),
+        _source(_SQLITE, f"{reads} a SQLite file."),
+        _sink(_SQLITE, "tables in a SQLite file"),
     ]

@@ -1,32 +1,20 @@
-"""The entry point. DuckDB, RE2 and jsonschema load only when a step needs them."""
+"""The entry point. A step is imported when it is named, and DuckDB when a step needs it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from pkgutil import resolve_name
+
 import setu
-from setu_operators.steps import (
-    aggregate,
-    cast,
-    compute,
-    dedupe,
-    expression,
-    filter,
-    flatten,
-    jsonextract,
-    limit,
-    lookup,
-    mask,
-    regex,
-    select,
-    split,
-    unnest,
-    validate,
+
+_KINDS = (
+    *("aggregate", "cast", "compute", "dedupe", "expression", "filter", "flatten"),
+    *("jsonextract", "limit", "mask", "regex", "select", "split", "unnest", "validate"),
 )
 
 
 @setu.hookimpl
-def setu_plugins(registry: setu.Registry) -> list[setu.PluginSpec]:
-    steps = (
-        *(aggregate, cast, compute, dedupe, expression, filter, flatten),
-        *(jsonextract, limit, mask, regex, select, split, unnest, validate),
-    )
-    return [*(step.SPEC for step in steps), lookup.spec(registry)]
+def setu_steps(registry: setu.Registry) -> dict[str, Callable[[], setu.OperatorSpec]]:
+    steps = {kind: partial(resolve_name, f"setu_operators.steps.{kind}:SPEC") for kind in _KINDS}
+    return {**steps, "lookup": lambda: resolve_name("setu_operators.steps.lookup:spec")(registry)}

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from importlib.metadata import Distribution, EntryPoint
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
-from importlib_metadata import entry_points
 
 from setu_pipelines.limits import Limits
 from setu_pipelines.store.migrations import Migrations
@@ -184,7 +184,7 @@ def load_hooks(
     manager = pluggy.PluginManager(group)
     manager.add_hookspecs(specs)
     failures = []
-    for entry in sorted(entry_points(group=group), key=lambda entry: entry.name):
+    for entry in sorted(_entry_points(group), key=lambda entry: entry.name):
         try:
             manager.register(entry.load(), entry.name)
             manager.check_pending()
@@ -194,3 +194,13 @@ def load_hooks(
             origin = entry.dist.name if entry.dist else entry.name
             failures.append(f"{origin} failed to load: {type(error).__name__}: {error}")
     return manager, failures
+
+
+def _entry_points(group: str) -> list[EntryPoint]:
+    """Not `entry_points()`, which parses the files of every installed distribution."""
+    found: dict[tuple[str, str], EntryPoint] = {}
+    for distribution in Distribution.discover():
+        if f"[{group}]" in (distribution.read_text("entry_points.txt") or ""):
+            for entry in distribution.entry_points.select(group=group):
+                found.setdefault((entry.name, entry.value), entry)  # a folder may be searched twice
+    return list(found.values())

@@ -21,8 +21,8 @@ from pyiceberg.table.update import TableRequirement, TableUpdate
 
 import setu
 from setu_lake.format import ConflictError
+from setu_lake.iceberg.config import IcebergConfig
 from setu_lake.iceberg.files import Files
-from setu_lake.iceberg.specs import IcebergConfig
 
 _DENIED = (
     exceptions.UnauthorizedError,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from setu_files.storage import Storage
-from setu_lake.iceberg.specs import IcebergConfig, IcebergSinkConfig
+from setu_lake.iceberg.config import IcebergConfig, IcebergSinkConfig
 from setu_lake.sink import LakeSink
 from setu_lake.source import LakeSource
 

@@ -16,9 +16,9 @@ from setu_files.storage import Storage
 from setu_lake.config import LakeSinkConfig
 from setu_lake.iceberg import partitions, schemas
 from setu_lake.iceberg.catalog import Catalog
+from setu_lake.iceberg.config import IcebergConfig
 from setu_lake.iceberg.files import Files
 from setu_lake.iceberg.manifests import Cache
-from setu_lake.iceberg.specs import IcebergConfig
 from setu_lake.iceberg.table import DROPS_OLD_METADATA, IcebergTable
 
 _PROPERTIES = {

@@ -9,8 +9,8 @@ import requests
 from pyiceberg.catalog.rest import RestCatalog
 
 import setu
+from setu_lake.iceberg.config import IcebergConfig
 from setu_lake.iceberg.files import Files
-from setu_lake.iceberg.specs import IcebergConfig
 
 _TIMEOUT_SECONDS = 120
 

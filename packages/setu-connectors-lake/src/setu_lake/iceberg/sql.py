@@ -14,8 +14,8 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 import setu
 from setu_files.storage import translate_errors
+from setu_lake.iceberg.config import IcebergConfig
 from setu_lake.iceberg.files import Files
-from setu_lake.iceberg.specs import IcebergConfig
 
 _TABLES = "iceberg_tables", "iceberg_namespace_properties"
 _LASTING = "authentication failed", "no password", "does not exist", "pg_hba.conf"

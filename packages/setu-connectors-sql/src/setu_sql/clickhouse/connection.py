@@ -17,7 +17,7 @@ from clickhouse_connect.driver.exceptions import Error, OperationalError
 from urllib3.exceptions import HTTPError
 
 import setu
-from setu_sql.config import ClickhouseConfig
+from setu_sql.clickhouse.config import ClickhouseConfig
 from setu_sql.dialect import Dialect
 from setu_sql.source import statements
 from setu_sql.urls import check_parameters, port_of

@@ -14,6 +14,7 @@ from setu_sql import messages
 from setu_sql.clickhouse import catalog, keyed, samples, types
 from setu_sql.clickhouse.catalog import table_sql
 from setu_sql.clickhouse.changes import ClickhouseChangeWriter
+from setu_sql.clickhouse.config import ClickhouseSinkConfig
 from setu_sql.clickhouse.connection import (
     ANY_PARTITIONS,
     ClickhouseDialect,
@@ -24,7 +25,6 @@ from setu_sql.clickhouse.connection import (
 )
 from setu_sql.clickhouse.journal import Journal, Step, work_name
 from setu_sql.clickhouse.writer import ClickhouseWriter, claim_of
-from setu_sql.config import ClickhouseSinkConfig
 from setu_sql.dialect import Dialect, Session
 from setu_sql.locks import MachineLocks
 from setu_sql.schema import Column, Table, TableName, match

@@ -12,8 +12,8 @@ import pyarrow as pa
 import setu
 from setu_sql import messages
 from setu_sql.clickhouse import catalog, types
+from setu_sql.clickhouse.config import ClickhouseSourceConfig
 from setu_sql.clickhouse.connection import ClickhouseDialect, Client, literal, quote
-from setu_sql.config import ClickhouseSourceConfig
 from setu_sql.reads import ColumnRef, Fetched, Select
 from setu_sql.schema import MARK
 from setu_sql.source import partitions

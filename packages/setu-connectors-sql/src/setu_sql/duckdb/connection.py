@@ -13,9 +13,9 @@ from typing import Any
 import duckdb
 
 import setu
-from setu_sql.config import DuckdbConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
+from setu_sql.duckdb.config import DuckdbConfig
 from setu_sql.duckdb.database import Database, database_at
 from setu_sql.quoting import quote_name
 

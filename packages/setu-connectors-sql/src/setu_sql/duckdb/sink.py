@@ -12,12 +12,12 @@ import pyarrow as pa
 
 import setu
 from setu_sql import messages
-from setu_sql.config import DuckdbSinkConfig
 from setu_sql.connection import Connection
 from setu_sql.dialect import Session
 from setu_sql.duckdb import catalog, types, values
 from setu_sql.duckdb.catalog import Mark
 from setu_sql.duckdb.changes import BufferingWriter
+from setu_sql.duckdb.config import DuckdbSinkConfig
 from setu_sql.duckdb.connection import DuckdbDialect
 from setu_sql.file_locks import FileLocks
 from setu_sql.locks import Locks

@@ -13,9 +13,9 @@ import pymysql
 from pymysql.constants import CLIENT, CR, ER
 
 import setu
-from setu_sql.config import MysqlConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
 from setu_sql.dialect import Dialect
+from setu_sql.mysql.config import MysqlConfig
 from setu_sql.mysql.server import check_version, either, is_mariadb
 from setu_sql.urls import check_parameters, port_of
 

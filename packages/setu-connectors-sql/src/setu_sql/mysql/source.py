@@ -11,9 +11,9 @@ import pymysql
 
 import setu
 from setu_sql import messages
-from setu_sql.config import MysqlSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.mysql import catalog, constraints, protocol, types
+from setu_sql.mysql.config import MysqlSourceConfig
 from setu_sql.mysql.connection import MysqlDialect, literal
 from setu_sql.mysql.server import either, is_mariadb
 from setu_sql.mysql.snapshot import MysqlSnapshot, connections_for

@@ -11,9 +11,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import oracledb
 
 import setu
-from setu_sql.config import OracleConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
+from setu_sql.oracle.config import OracleConfig
 from setu_sql.urls import ORACLE_PARAMETERS, check_parameters, port_of
 
 SECONDS = "YYYY-MM-DD HH24:MI:SS"

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 
 import setu
 from setu_sql import messages
-from setu_sql.config import OracleSinkConfig
 from setu_sql.dialect import Session
 from setu_sql.locks import Locks, SessionLocks
 from setu_sql.oracle import catalog, types
+from setu_sql.oracle.config import OracleSinkConfig
 from setu_sql.oracle.connection import SECONDS, THIS_SCHEMA, OracleDialect, code
 from setu_sql.quoting import quote_text
 from setu_sql.schema import Column, Table, TableName, match

@@ -7,9 +7,9 @@ from itertools import islice
 
 import pyarrow as pa
 
-from setu_sql.config import OracleSourceConfig
 from setu_sql.connection import Connection
 from setu_sql.oracle import catalog, types
+from setu_sql.oracle.config import OracleSourceConfig
 from setu_sql.oracle.connection import SECONDS, OracleDialect, code
 from setu_sql.quoting import number_literal, quote_text
 from setu_sql.reads import ColumnRef, Fetched, Select

@@ -12,9 +12,9 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 import setu
-from setu_sql.config import PostgresConfig
 from setu_sql.connection import Connection, rows, shut_down_socket
 from setu_sql.dialect import Dialect
+from setu_sql.postgres.config import PostgresConfig
 from setu_sql.postgres.pooler import READ_COMMITTED, PostgresConnection
 from setu_sql.quoting import quote_text
 

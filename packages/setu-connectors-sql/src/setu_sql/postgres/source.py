@@ -13,9 +13,9 @@ from psycopg import errors
 
 import setu
 from setu_sql import messages
-from setu_sql.config import PostgresSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.postgres import catalog, constraints, copy_out, snapshot, wire
+from setu_sql.postgres.config import PostgresSourceConfig
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, PostgresDialect
 from setu_sql.postgres.pooler import READER
 from setu_sql.postgres.types import base_type

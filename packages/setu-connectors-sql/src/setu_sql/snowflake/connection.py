@@ -13,9 +13,9 @@ from snowflake.connector import errors
 from snowflake.connector.vendored.requests.exceptions import RequestException
 
 import setu
-from setu_sql.config import SnowflakeConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Dialect
+from setu_sql.snowflake.config import SnowflakeConfig
 from setu_sql.urls import check_parameters
 
 _MOMENT = "YYYY-MM-DD HH24:MI:SS.FF9"

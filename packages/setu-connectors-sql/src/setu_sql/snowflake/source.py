@@ -8,11 +8,11 @@ import pyarrow as pa
 
 import setu
 from setu_sql import messages
-from setu_sql.config import SnowflakeSourceConfig
 from setu_sql.connection import Connection
 from setu_sql.quoting import number_literal
 from setu_sql.reads import ColumnRef, Fetched, Select
 from setu_sql.snowflake import catalog, types
+from setu_sql.snowflake.config import SnowflakeSourceConfig
 from setu_sql.snowflake.connection import SnowflakeDialect, literal
 from setu_sql.source import partitions, statements, timestamps
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import setu
-from setu_sql.config import SqliteConfig
 from setu_sql.connection import Connection
 from setu_sql.dialect import Dialect
+from setu_sql.sqlite.config import SqliteConfig
 
 _BUSY_SECONDS = 30.0
 

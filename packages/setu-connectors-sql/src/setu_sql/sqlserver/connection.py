@@ -11,10 +11,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import mssql_python
 
 import setu
-from setu_sql.config import SqlserverConfig
 from setu_sql.connection import rows
 from setu_sql.dialect import Dialect
 from setu_sql.quoting import quote_text
+from setu_sql.sqlserver.config import SqlserverConfig
 from setu_sql.urls import check_parameters, port_of
 
 LOGIN_SECONDS = 15

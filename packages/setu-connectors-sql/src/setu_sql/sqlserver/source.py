@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import setu
-from setu_sql.config import SqlserverSourceConfig
 from setu_sql.connection import Connection, rows
 from setu_sql.quoting import number_literal
 from setu_sql.reads import ColumnRef, Fetched, Select
 from setu_sql.source import partitions, statements, timestamps
 from setu_sql.sqlserver import catalog, types
+from setu_sql.sqlserver.config import SqlserverSourceConfig
 from setu_sql.sqlserver.connection import SqlserverDialect, literal
 
 _FIRST_ROWS = 8

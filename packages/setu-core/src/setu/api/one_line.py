@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from importlib.metadata import entry_points
 from typing import Any, Protocol, Self
 
 import pyarrow as pa
-from importlib_metadata import entry_points
 
 from setu.api.copy import copy_configured
 from setu.options import Host, Options

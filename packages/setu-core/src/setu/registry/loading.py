@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from importlib.metadata import Distribution, EntryPoint
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import pluggy
-from importlib_metadata import Distribution, EntryPoint
 
 from setu.spi import spec as hooks
 from setu.spi.errors import ConfigError, suggest
 from setu.spi.spec import PluginSpec, Template
 
-_HOOKS = "setu_plugins", "setu_templates"
+_HOOKS = "setu_plugins", "setu_steps", "setu_templates"
+
+LateStep = Callable[[], PluginSpec]
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ def installed() -> tuple[list[tuple[Origin, EntryPoint]], list[Failure]]:
         origin = Origin("(a distribution without a name)")
         try:
             if "[setu]" in (distribution.read_text("entry_points.txt") or ""):
-                origin = Origin(distribution.metadata["Name"], distribution.version)
+                about = distribution.metadata
+                origin = Origin(about["Name"], about["Version"])
                 entries = distribution.entry_points.select(group="setu")
                 pairs = [(origin, entry) for entry in sorted(entries, key=lambda e: e.name)]
                 found.setdefault(origin.distribution, pairs)  # the first on the path is imported
@@ -56,7 +59,9 @@ def installed() -> tuple[list[tuple[Origin, EntryPoint]], list[Failure]]:
     return [pair for name in sorted(found) for pair in found[name]], failures
 
 
-def declarations(plugin: object, registry: Any) -> tuple[list[PluginSpec], list[Template]]:
+def declarations(
+    plugin: object, registry: Any
+) -> tuple[list[PluginSpec], dict[str, LateStep], list[Template]]:
     """Call one plugin's hooks. Each gets a manager of its own, so that it can only break itself."""
     manager = pluggy.PluginManager("setu")
     manager.add_hookspecs(hooks)
@@ -75,8 +80,9 @@ def declarations(plugin: object, registry: Any) -> tuple[list[PluginSpec], list[
         PluginSpec,
         "setu_plugins must return a list of SourceSpec, SinkSpec and OperatorSpec",
     )
+    steps = dict(*manager.hook.setu_steps(registry=registry))
     problem = "setu_templates must return a list of Template"
-    return specs, _listed(manager.hook.setu_templates(), Template, problem)
+    return specs, steps, _listed(manager.hook.setu_templates(), Template, problem)
 
 
 def _listed(results: Sequence[Any], kind: type, problem: str) -> list[Any]:

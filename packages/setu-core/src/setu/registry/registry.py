@@ -12,7 +12,14 @@ from typing import Any, Self, cast
 from pydantic import ValidationError
 
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step, translated
-from setu.registry.loading import Failure, Origin, declarations, install_command, installed
+from setu.registry.loading import (
+    Failure,
+    LateStep,
+    Origin,
+    declarations,
+    install_command,
+    installed,
+)
 from setu.spi.config import MASK, Config, redact
 from setu.spi.errors import ConfigError, SetuError, suggest
 from setu.spi.spec import (
@@ -44,7 +51,7 @@ class Registry:
     def __init__(self) -> None:
         self.failures: list[Failure] = []
         self.templates: list[tuple[Template, Origin]] = []
-        self._specs: dict[tuple[Role, str], tuple[PluginSpec, Origin]] = {}
+        self._specs: dict[tuple[Role, str], tuple[PluginSpec | LateStep, Origin]] = {}
 
     @classmethod
     def discover(cls) -> Self:
@@ -53,26 +60,46 @@ class Registry:
         entries, registry.failures = installed()
         for origin, entry in entries:
             try:
-                specs, templates = declarations(entry.load(), registry)
+                specs, steps, templates = declarations(entry.load(), registry)
                 registry.add(*specs, origin=origin)
+                for kind, step in steps.items():
+                    registry._claim("operator", kind, step, origin)
                 for template in templates:
                     registry._add_template(template, origin)
             except (Exception, SystemExit) as error:
-                kind = "" if isinstance(error, SetuError) else f"{type(error).__name__}: "
-                registry.failures.append(Failure(origin, redact(f"{kind}{error}")))
+                registry.failures.append(_failure(origin, error))
         return registry
 
     def add(self, *specs: PluginSpec, origin: Origin | None = None) -> None:
         origin = origin or Origin("(added by hand)")
         for spec in specs:
-            name = f"{spec.role} {spec.kind!r}"
-            if spec.spi != SPI_VERSION:
-                reason = f"{name} is for SPI version {spec.spi}, and this Setu has {SPI_VERSION}"
-                self.failures.append(Failure(origin, f"{reason}; upgrade the older of the two"))
-            elif taken := self._specs.get((spec.role, spec.kind)):
-                self.failures.append(_clash(name, taken[1], origin))
-            else:
-                self._specs[spec.role, spec.kind] = spec, origin
+            try:
+                self._claim(spec.role, spec.kind, _supported(spec), origin)
+            except ConfigError as error:
+                self.failures.append(_failure(origin, error))
+
+    def _claim(self, role: Role, kind: str, spec: PluginSpec | LateStep, origin: Origin) -> None:
+        if taken := self._specs.get((role, kind)):
+            self.failures.append(_clash(f"{role} {kind!r}", taken[1], origin))
+        else:
+            self._specs[role, kind] = spec, origin
+
+    def _loaded(self, role: Role, kind: str) -> PluginSpec | None:
+        """A step of `setu_steps` loads here. If it cannot, it becomes one of the `failures`."""
+        if not (found := self._specs.get((role, kind))):
+            return None
+        spec, origin = found
+        if not isinstance(spec, PluginSpec):
+            try:
+                spec = _supported(spec())
+                if (spec.role, spec.kind) != (role, kind):
+                    raise ConfigError(f"setu_steps gives {spec.role} {spec.kind!r} as {kind!r}")
+            except (Exception, SystemExit) as error:
+                if self._specs.pop((role, kind), None):
+                    self.failures.append(_failure(origin, error))
+                return None
+            self._specs[role, kind] = spec, origin
+        return spec
 
     def _add_template(self, template: Template, origin: Origin) -> None:
         if owner := next((o for each, o in self.templates if each.name == template.name), None):
@@ -81,16 +108,16 @@ class Registry:
             self.templates.append((template, origin))
 
     def specs(self, role: Role | None = None) -> list[PluginSpec]:
-        found = (spec for spec, _ in self._specs.values() if role in (None, spec.role))
-        return sorted(found, key=lambda spec: (spec.kind, spec.role))
+        found = (self._loaded(*key) for key in list(self._specs) if role in (None, key[0]))
+        return sorted(filter(None, found), key=lambda spec: (spec.kind, spec.role))
 
     def spec(self, role: Role, kind: str) -> PluginSpec:
-        if (role, kind) not in self._specs:
+        if (found := self._loaded(role, kind)) is None:
             kinds = (spec.kind for spec in self.specs(role))
             raise self._unknown(
                 kind, f"there is no {role} of kind {kind!r}; {suggest(kind, kinds)}"
             )
-        return self._specs[role, kind][0]
+        return found
 
     def origin(self, spec: PluginSpec) -> Origin:
         return self._specs[spec.role, spec.kind][1]
@@ -208,6 +235,20 @@ def _factory(spec: PluginSpec, name: str) -> Any:
             raise
         reason = f"{type(error).__name__}: {error}"
         raise ConfigError(f"{name} is broken: cannot load {spec.create} ({reason})") from error
+
+
+def _supported(spec: PluginSpec) -> PluginSpec:
+    if spec.spi != SPI_VERSION:
+        raise ConfigError(
+            f"{spec.role} {spec.kind!r} is for SPI version {spec.spi}, and this Setu has "
+            f"{SPI_VERSION}; upgrade the older of the two"
+        )
+    return spec
+
+
+def _failure(origin: Origin, error: BaseException) -> Failure:
+    kind = "" if isinstance(error, SetuError) else f"{type(error).__name__}: "
+    return Failure(origin, redact(f"{kind}{error}"))
 
 
 def _clash(name: str, owner: Origin, rival: Origin) -> Failure:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import Any, ClassVar, Literal
 
 import pluggy
 
 from setu.spi.config import Config
+from setu.spi.errors import ConfigError
 from setu.spi.sink import Guarantee, Mode
 
 SPI_VERSION = 1
@@ -22,6 +24,24 @@ hookimpl = pluggy.HookimplMarker("setu")
 hookspec = pluggy.HookspecMarker("setu")
 
 
+class _ConfigField:
+    """Takes a class or its "module:name", and gives the class."""
+
+    def __set__(self, spec: PluginSpec, config: type[Config] | str) -> None:
+        vars(spec)["config"] = config
+
+    def __get__(self, spec: PluginSpec | None, owner: type) -> type[Config]:
+        if spec is None:
+            raise AttributeError("config")  # which tells `dataclass` that there is no default
+        given = vars(spec)["config"]
+        try:
+            config: type[Config] = resolve_name(given) if isinstance(given, str) else given
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise ConfigError(f"{spec.kind} is broken: cannot load {given} ({reason})") from error
+        return config
+
+
 @dataclass(frozen=True, kw_only=True)
 class PluginSpec:
     """One kind in one role. A connector that reads and writes declares two specs of one kind."""
@@ -33,7 +53,8 @@ class PluginSpec:
     """The SPI version it was written for, as a literal number."""
     display_name: str
     description: str
-    config: type[Config]
+    config: _ConfigField = _ConfigField()
+    """The class of its options. Given as "module:name", it is imported on first use."""
     create: Callable[[Any], Any] | str
     """Makes the plugin from its config. Given as "module:name", it is imported on first use."""
     category: str = "other"
@@ -130,6 +151,12 @@ class Template:
 @hookspec
 def setu_plugins(registry: Any) -> Sequence[PluginSpec]:
     """Return specs, and do nothing else. Take `registry` only to open other plugins later."""
+    raise NotImplementedError
+
+
+@hookspec
+def setu_steps(registry: Any) -> Mapping[str, Callable[[], OperatorSpec]]:
+    """For steps that are slow to import: by kind, a function that gives the spec on first use."""
     raise NotImplementedError
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-
-from importlib_metadata import Distribution
+from importlib.metadata import Distribution
 
 import setu
 import setu.host
