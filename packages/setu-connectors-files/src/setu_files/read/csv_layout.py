@@ -56,7 +56,7 @@ def find_layout(head: bytes, config: CsvConfig, minimal_quoting: bool) -> Layout
     quote = None if config.quote == "none" else config.quote
     dialects = [
         Dialect(mark, quote, config.escape, trim=config.trim is not False and mark != " ")
-        for mark in delimiter or _DELIMITERS
+        for mark in delimiter or [m for m in _DELIMITERS if m == "," or m.encode() in head]
     ]
     dialect, rows = max(((d, _rows(head, start, d)) for d in dialects), key=lambda x: _score(x[1]))
     if _score(rows)[0] == 0 and not delimiter:

@@ -185,6 +185,7 @@ def _moment(value: str, given: str | None) -> Shape | None:
     ]
     for mark in "" if given else "/.-":
         options += [(f"%d{mark}%m{mark}%Y", (DAY_FIRST,)), (f"%m{mark}%d{mark}%Y", (MONTH_FIRST,))]
+    options = [each for each in options if _has_marks(each[0], value)]
     found = [(f, orders, m) for f, orders in options if (m := _dated(f, value))]
     if not found:
         return None
@@ -206,6 +207,13 @@ def _moment(value: str, given: str | None) -> Shape | None:
     flags = {"clock": match["H"], "zoned": zone, "naive": not zone, "far": not near}
     shape = _shape(pattern, readings, plain=plain, either=either, **flags)
     return replace(shape, date_format=date_format)
+
+
+def _has_marks(date_format: str, value: str) -> bool:
+    """Rules most formats out, which saves compiling their patterns at every start."""
+    marks, lower = re.sub("%.", "", date_format), value.lower()
+    named = "%b" not in date_format or any(month[:3] in lower for month in _MONTHS)
+    return named and all(value.count(mark) >= marks.count(mark) for mark in marks)
 
 
 def _clock(match: re.Match[str]) -> tuple[str, int, bool] | None:
