@@ -130,7 +130,8 @@ def kits(session: nox.Session) -> None:
 
 @nox.session
 def lowest(session: nox.Session) -> None:
-    """Run the tests on the lowest versions that the packages declare."""
+    """Run the tests on the lowest versions that the packages declare, without compiled code."""
+    session.env["SETU_NATIVE"] = "0"
     # Pinned, since a resolver asked for the lowest would pass over a bound that cannot be had.
     pins = set()
     for package in PACKAGES.values():
@@ -149,6 +150,22 @@ def lowest(session: nox.Session) -> None:
     constraints.write_text("\n".join(sorted(pins)))
     install_workspace(session, "tests", constraints=constraints)
     session.run("pytest", *(session.posargs or IN_PARALLEL))
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzz the compiled code under GCC's address and undefined-behaviour sanitizers."""
+    native = PACKAGES["setu-native"].folder
+    with tempfile.TemporaryDirectory(prefix="setu-fuzz-") as folder:
+        # A copy, so that no object file of an ordinary build is reused.
+        source = shutil.copytree(native, f"{folder}/native", ignore=shutil.ignore_patterns("build"))
+        checks = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+        flags = {"CC": "gcc", "CFLAGS": f"{checks} -Wall -Wextra -Werror", "LDFLAGS": checks}
+        session.install(str(PACKAGES["setu-core"].folder), source, "--group=tests", env=flags)
+    runtime = session.run("gcc", "-print-file-name=libasan.so", external=True, silent=True)
+    session.env.update(LD_PRELOAD=str(runtime).strip(), ASAN_OPTIONS="detect_leaks=0")
+    session.env.update(PYTHONMALLOC="malloc", SETU_TEST_FUZZ_ROUNDS="200000")
+    session.run("pytest", "--capture=no", "--timeout=1200", native / "tests")
 
 
 @nox.session
@@ -173,6 +190,7 @@ def wheels(session: nox.Session) -> None:
         session.env["SETU_HOME"] = f"{folder}/home"
         for name in PACKAGES:
             try_alone(session, name, built)
+        try_without_compiler(session, built)
         try_new_pack(session, built)
         try_bundle(session)
 
@@ -191,6 +209,16 @@ def try_alone(session: nox.Session, name: str, built: dict[str, Path]) -> None:
     session.run(python, "-I", script, "use", name, external=True)
     environment(session, name, f"{built[name]}{package.with_extras}", *needed)
     session.run(python, "-I", script, "import", package.module, external=True)
+
+
+def try_without_compiler(session: nox.Session, built: dict[str, Path]) -> None:
+    [sources] = ROOT.glob("dist/setu_native-*.tar.gz")
+    sql = f"{built['setu-connectors-sql']}[postgres]"
+    python = environment(session, "uncompiled", built["setu-core"], sql) / "python"
+    install = "uv", "pip", "install", "--quiet", "--no-deps", "-p", python, sources
+    session.run(*install, env={"CC": "false"})
+    check = "from setu_sql.postgres import native, sink, source; assert not native.is_available()"
+    session.run(python, "-I", "-c", check, external=True)
 
 
 def try_new_pack(session: nox.Session, built: dict[str, Path]) -> None:

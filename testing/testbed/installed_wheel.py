@@ -10,6 +10,8 @@ from contextlib import closing
 from importlib import import_module, metadata, resources
 from pathlib import Path
 
+import pyarrow as pa
+
 import setu
 
 CORE_NEEDS = {"pluggy", "pyarrow", "pydantic"}
@@ -49,6 +51,10 @@ def use_lake(registry: setu.Registry) -> None:
         assert f"[{kind}]" in reason, "without its extra, a format must say how to install it"
 
 
+def use_native(registry: setu.Registry) -> None:
+    assert import_module("setu_native.postgres").encode(pa.record_batch({"a": [True]}))
+
+
 def use_pipelines(registry: setu.Registry) -> None:
     for command in ("plugins list", "schema", "runs list"):
         program = Path(sys.executable).with_name("setu")
@@ -76,6 +82,7 @@ USES: dict[str, Callable[[setu.Registry], None]] = {
     "setu-connectors-lake": use_lake,
     "setu-connectors-sql": use_sql,
     "setu-migrate": use_migrate,
+    "setu-native": use_native,
     "setu-pipelines": use_pipelines,
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -39,8 +39,8 @@ class Select:
     batch_rows: int = 65_536
     batch_bytes: int = 4 << 20
     wire_formats: tuple[str, ...] = ()
-    wire_sql: str = ""
-    """With `wire_formats`: the same statement, without `Dialect.output`."""
+    with_outputs: Callable[[Callable[[ColumnRef], str]], str] | None = None
+    """For a stream's own rows: the same statement, with that in place of `Dialect.output`."""
 
     def batches(self, columns: Iterable[tuple[pa.Field, pa.Array]]) -> Iterator[Fetched]:
         """A block of rows of the driver's own size, cut to this statement's limits."""

@@ -13,6 +13,7 @@ from pgpq import ArrowToPostgresBinaryEncoder
 from pyarrow import csv
 
 from setu_sql.dialect import Session
+from setu_sql.postgres import copy_out, native
 from setu_sql.postgres.types import TEXTS, as_text, split
 from setu_sql.schema import Column, Table, TableName
 from setu_sql.values import slices
@@ -60,7 +61,10 @@ def _as_binary(column: Column, array: pa.Array) -> pa.Array | None:
     return None
 
 
-def _binary(data: pa.RecordBatch) -> Iterator[bytes]:
+def _binary(data: pa.RecordBatch) -> Iterator[bytes | memoryview]:
+    if (content := native.encode(data)) is not None:
+        yield from (copy_out.HEADER, memoryview(content), copy_out.TRAILER)
+        return
     encoder = ArrowToPostgresBinaryEncoder(data.schema)
     yield encoder.write_header()
     yield from map(encoder.write_batch, slices(data, _PIECE_BYTES))

@@ -1,4 +1,4 @@
-"""The rows of a query as Arrow: COPY as CSV, drained from libpq and parsed a buffer at a time."""
+"""The rows of a query: COPY, drained from libpq a buffer at a time, and its CSV as Arrow."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import selectors
 import sys
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -19,7 +19,10 @@ from pyarrow import csv
 
 import setu
 from setu_sql.connection import Connection
+from setu_sql.reads import Select
 
+HEADER, TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+"""Around the rows of a binary COPY."""
 # Every buffer starts with a line to skip, or Arrow would strip a U+FEFF from the first value.
 _FIRST_LINE = b"-\n"
 _PARSE = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
@@ -40,12 +43,24 @@ class CopyData(NamedTuple):
     last_size: int = 0
 
 
+class Gathered(NamedTuple):
+    messages: int
+    last_size: int
+    ended: bool
+
+
+Gather = Callable[[pq.abc.PGconn, bytearray, int, int], Gathered]
+"""`gather`, or its compiled twin."""
+
+
 def batches(
-    connection: Connection, sql: str, schema: pa.Schema, batch_rows: int, batch_bytes: int
+    connection: Connection, select: Select, gather: Gather
 ) -> Generator[pa.RecordBatch, None, None]:
     """Binary columns must be selected as hex."""
-    codec = _codec(connection)
-    with closing(messages(connection, sql, "csv", sys.maxsize, batch_bytes, _FIRST_LINE)) as sent:
+    codec, schema = _codec(connection), select.schema
+    batch_rows, batch_bytes = select.batch_rows, select.batch_bytes
+    sent = messages(connection, select.sql, "csv", gather, sys.maxsize, batch_bytes, _FIRST_LINE)
+    with closing(sent):
         for buffer, *_ in sent:
             if codec != "utf-8":
                 text = buffer.decode(codec, "surrogateescape")
@@ -56,8 +71,30 @@ def batches(
                 yield data.slice(start, step)
 
 
+def binary_rows(
+    connection: Connection, sql: str, gather: Gather, most: int, size: int
+) -> Generator[CopyData, None, None]:
+    """As `messages`, without the format's header and trailer. The trailer's size is given as 0."""
+    header = len(HEADER)
+    with closing(messages(connection, sql, "binary", gather, most, size)) as sent:
+        for content, count, last_size in sent:
+            if count:  # the header comes in one message with the first row
+                del content[:header]
+                header, last_size = 0, min(last_size, len(content))
+            if count and last_size == len(TRAILER) and content.endswith(TRAILER):
+                del content[-len(TRAILER) :]
+                count, last_size = count - 1, 0
+            yield CopyData(content, count, last_size if count else 0)
+
+
 def messages(
-    connection: Connection, sql: str, form: str, most: int, size: int, start: bytes = b""
+    connection: Connection,
+    sql: str,
+    form: str,
+    gather: Gather,
+    most: int,
+    size: int,
+    start: bytes = b"",
 ) -> Generator[CopyData, None, None]:
     """Up to `most` messages or about `size` bytes at a time, each time after `start`.
 
@@ -71,7 +108,7 @@ def messages(
     try:
         with closing(selectors.DefaultSelector()) as socket:
             socket.register(pgconn.socket, selectors.EVENT_READ)
-            yield from _drain(pgconn, socket, most, size, start)
+            yield from _drain(pgconn, socket, gather, most, size + len(start), start)
     finally:
         if pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
             with suppress(psycopg.Error):
@@ -83,7 +120,12 @@ def _codec(connection: Connection) -> str:
 
 
 def _drain(
-    pgconn: pq.abc.PGconn, socket: selectors.BaseSelector, most: int, size: int, start: bytes
+    pgconn: pq.abc.PGconn,
+    socket: selectors.BaseSelector,
+    gather: Gather,
+    most: int,
+    size: int,
+    start: bytes,
 ) -> Iterator[CopyData]:
     """Nothing here blocks inside libpq, which would keep the GIL."""
     while pgconn.flush():
@@ -94,7 +136,29 @@ def _drain(
         pgconn.consume_input()
     expect(pgconn.get_result(), pq.ExecStatus.COPY_OUT)
 
-    next_row, buffer, count, last, dry = pgconn.get_copy_data, bytearray(start), 0, 0, 0
+    buffer, count, last = bytearray(start), 0, 0
+    while True:
+        got = gather(pgconn, buffer, most - count, size)
+        count, last = count + got.messages, got.last_size or last
+        if got.ended:
+            break
+        full = count == most or len(buffer) >= size
+        if full or not (got.messages or socket.select(_QUIET_SECONDS)):
+            yield CopyData(buffer, count, last)
+            buffer, count = bytearray(start), 0
+
+    while pgconn.is_busy():
+        socket.select()
+        pgconn.consume_input()
+    expect(pgconn.get_result(), pq.ExecStatus.COMMAND_OK)
+    pgconn.get_result()
+    if count:
+        yield CopyData(buffer, count, last)
+
+
+def gather(pgconn: pq.abc.PGconn, buffer: bytearray, most: int, size: int) -> Gathered:
+    """Add the messages that have arrived, up to `most` of them or about `size` bytes in all."""
+    next_row, count, last, dry = pgconn.get_copy_data, 0, 0, 0
     while True:
         before = count
         for count in range(before, most):  # noqa: B007
@@ -104,27 +168,14 @@ def _drain(
             buffer += row
             last = length
         else:
-            count = most
-        if length < 0:
-            break
+            return Gathered(most, last, False)
         dry = dry + 1 if count == before else 0
-        full = count == most or len(buffer) >= size + len(start)
-        if full or (dry and not socket.select(_QUIET_SECONDS)):
-            yield CopyData(buffer, count, last)
-            buffer, count = bytearray(start), 0
-        elif dry == 1 and len(buffer) > 1 << 16:
+        if length < 0 or len(buffer) >= size or dry > 2:
+            return Gathered(count, last, length < 0)
+        if dry == 1 and count and len(buffer) > 1 << 16:
             # The server sends 8 kB at a time. Waking for each costs both sides more than the rows.
             time.sleep(GATHER_SECONDS)
-        if not length:
-            pgconn.consume_input()
-
-    while pgconn.is_busy():
-        socket.select()
         pgconn.consume_input()
-    expect(pgconn.get_result(), pq.ExecStatus.COMMAND_OK)
-    pgconn.get_result()
-    if count:
-        yield CopyData(buffer, count, last)
 
 
 def expect(result: pq.abc.PGresult | None, status: pq.ExecStatus) -> None:

@@ -14,7 +14,7 @@ from psycopg import errors
 import setu
 from setu_sql import messages
 from setu_sql.connection import Connection, rows
-from setu_sql.postgres import catalog, constraints, copy_out, snapshot, wire
+from setu_sql.postgres import catalog, constraints, copy_out, native, snapshot, wire
 from setu_sql.postgres.config import PostgresSourceConfig
 from setu_sql.postgres.connection import ADD_EXTENSIONS_TO_PATH, PostgresDialect
 from setu_sql.postgres.pooler import READER
@@ -137,16 +137,16 @@ class PostgresSourceDialect(PostgresDialect):
             raise SnapshotLostError("Postgres: the session that held the snapshot ended") from error
         if select.snapshot:
             snapshot.check_visible(connection, select)
-        stream, limits = select.stream, (select.batch_rows, select.batch_bytes)
+        stream = select.stream
         locked = stream.type in ("table", catalog.PARTITIONED)
         name = self.table(stream.namespace, stream.name)
         lax = self.may_be_undecodable(select.schema)
         if locked and not lax and (own := wire.own_format(connection, name, select)):
             yield from wire.batches(connection, select, own)
         else:
-            with closing(
-                copy_out.batches(connection, select.sql, select.schema, *limits)
-            ) as batches:
+            batches = None if lax else native.batches(connection, select)
+            batches = batches or copy_out.batches(connection, select, native.gatherer())
+            with closing(batches):
                 key = stream.key if select.ordered else ()
                 for fetched in map(Fetched, batches):
                     yield without_undecodable(fetched, key) if lax else fetched

@@ -21,12 +21,11 @@ from psycopg.adapt import Transformer
 import setu
 from setu_sql.connection import Connection, rows
 from setu_sql.dialect import Session
-from setu_sql.postgres import copy_out
+from setu_sql.postgres import copy_out, native
 from setu_sql.postgres.types import ARROW, TEXTS, base_type, column_type, split
 from setu_sql.reads import Fetched, Key, Select
 from setu_sql.schema import Column, TableName
 
-_HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _TAIL_ROWS, _TAIL_BYTES = 32, 1 << 20
 
 # Not `interval`: a server before 17 would take an infinite one for a very long one.
@@ -78,7 +77,7 @@ def load(session: Session, table: TableName, columns: Sequence[Column], wire: se
     content = memoryview(wire.content)
     with session.connection.cursor() as cursor:
         with cursor.copy(sql) as copy:
-            for piece in [content] if as_csv else [_HEADER, content, _TRAILER]:
+            for piece in [content] if as_csv else [copy_out.HEADER, content, copy_out.TRAILER]:
                 copy.write(piece)
         return int(cursor.rowcount)
 
@@ -150,17 +149,13 @@ def own_format(connection: Connection, table: str, select: Select) -> str | None
 
 
 def batches(connection: Connection, select: Select, own: str) -> Generator[Fetched, None, None]:
-    limits, header = (select.batch_rows, select.batch_bytes), len(_HEADER)
-    with closing(copy_out.messages(connection, select.wire_sql, "binary", *limits)) as sent:
+    assert select.with_outputs
+    sql, limits = select.with_outputs(lambda c: c.sql), (select.batch_rows, select.batch_bytes)
+    with closing(copy_out.binary_rows(connection, sql, native.gatherer(), *limits)) as sent:
         for content, count, last_size in sent:
-            if count:  # the header comes in one message with the first row
-                del content[:header]
-                header = 0
-            last = bytes(content[-last_size:])
-            if last == _TRAILER:
-                del content[-len(_TRAILER) :]
-                count, last = count - 1, b""
-            wire, key = setu.Wire(own, content), _key(connection, select, last) if last else None
+            last = len(content) - last_size
+            key = _key(connection, select, content, last) if last_size else None
+            wire = setu.Wire(own, content)
             yield Fetched(wire.batch(count).data, key, wire)
 
 
@@ -168,17 +163,17 @@ def _key_types(select: Select) -> list[str]:
     return [split(base_type(select.schema.field(name)))[0] for name in select.stream.key]
 
 
-def _key(connection: Connection, select: Select, row: bytes) -> Key | None:
-    """None where Python has no such value, as for an infinite date."""
-    values, at = {}, 2
+def _key(connection: Connection, select: Select, content: bytearray, row: int) -> Key | None:
+    """Of the row that starts there. None where Python lacks the value, as for an infinite date."""
+    spans, at = {}, row + 2
     for name in select.schema.names:
-        size = max(struct.unpack_from("!i", row, at)[0], 0)
-        values[name], at = row[at + 4 : at + 4 + size], at + 4 + size
+        size = max(struct.unpack_from("!i", content, at)[0], 0)
+        spans[name] = slice(at + 4, at := at + 4 + size)
     loaders = Transformer(connection)
     oids = [psycopg.adapters.types[name].oid for name in _key_types(select)]
     try:
         return [
-            str(loaders.get_loader(oid, psycopg.pq.Format.BINARY).load(values[name]))
+            str(loaders.get_loader(oid, psycopg.pq.Format.BINARY).load(bytes(content[spans[name]])))
             for name, oid in zip(select.stream.key, oids, strict=True)
         ]
     except psycopg.DataError:

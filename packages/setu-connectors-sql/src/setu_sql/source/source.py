@@ -6,7 +6,7 @@ A table with a key is read in key order, so that the last key of any batch is a 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
@@ -21,7 +21,7 @@ from setu_sql.config import ParallelSourceConfig, RowSecurityConfig, SourceConfi
 from setu_sql.connection import Connection
 from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
-from setu_sql.reads import Fetched, Key, Select
+from setu_sql.reads import ColumnRef, Fetched, Key, Select
 from setu_sql.source import constraints, cursors, statements
 from setu_sql.source.job_snapshot import JobSnapshot
 from setu_sql.source.snapshots import Snapshots
@@ -219,14 +219,14 @@ class SqlSource:
         conditions = self._bounds(stream, keys) + filters
         order = statements.key_order(dialect, stream)
 
-        def sql(outputs: Iterable[str]) -> str:
-            rows = self._subset.narrow(stream)
+        def sql(output: Callable[[ColumnRef], str]) -> str:
+            rows, outputs = self._subset.narrow(stream), map(output, columns)
             return statements.select(dialect, rows, outputs, conditions, order, request.limit)
 
         return Select(
-            sql=sql(map(dialect.output, columns)),
+            sql=sql(dialect.output),
             wire_formats=request.wire_formats,
-            wire_sql=sql(column.sql for column in columns) if request.wire_formats else "",
+            with_outputs=sql,
             schema=pa.schema([column.field for column in columns]),
             stream=stream,
             ordered=bool(order),

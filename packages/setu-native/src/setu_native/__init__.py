@@ -1,0 +1,1 @@
+"""Compiled code for the Postgres connector, which gives the same results without it."""
