@@ -7,8 +7,16 @@ from random import Random
 import pytest
 
 import setu
-from setu_files.read import json_file, json_records
-from setu_files.read.json_brackets import cut_out
+from setu_files.read import json_profile, json_records
+from setu_files.read.json_confirmed import ConfirmedReader
+
+
+@pytest.fixture
+def fast_blocks(small_blocks, monkeypatch):
+    """The blocks that were read without parsing in Python."""
+    blocks, read = [], ConfirmedReader.read
+    monkeypatch.setattr(ConfirmedReader, "read", lambda *a: blocks.append(a[1]) or read(*a))
+    return blocks
 
 
 def test_a_key_that_only_the_last_record_has_is_a_column(read):
@@ -98,7 +106,7 @@ def test_a_record_past_the_limit_is_refused(read, small_blocks, monkeypatch):
 
 
 @pytest.mark.parametrize("layout", ["lines", "array", "indented"])
-def test_nested_values_have_one_text_however_they_are_read(read, small_blocks, monkeypatch, layout):
+def test_nested_values_have_one_text_however_they_are_read(read, fast_blocks, layout):
     random = Random(layout)
     words = ["a b", "[{", '"}],', "\\", '\\"', "é", "/", "\n", "\x01", "", "😀"]
 
@@ -115,15 +123,82 @@ def test_nested_values_have_one_text_however_they_are_read(read, small_blocks, m
     spell = partial(json.dumps, indent=1 if layout == "indented" else None)
     texts = [spell(each, ensure_ascii=n % 7 == 0) for n, each in enumerate(records)]
     text = f"[{', '.join(texts)}]" if layout == "array" else "\n".join(texts)
-    cuts = []
-    monkeypatch.setattr(json_file, "cut_out", lambda text: cuts.append(1) or cut_out(text))
     compact = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
     expected = [(r["s"], compact(r["l"]), r["o"] and compact(r["o"])) for r in records]
     assert read(text, "t.json").rows == expected
-    assert len(cuts) > 10
+    assert len(fast_blocks) > 10
 
 
 def test_bad_json_deep_inside_a_late_record_is_refused(read, small_blocks):
     good = '{"l": [{"a": 1}]}\n' * 200
     with pytest.raises(setu.FatalError, match="line 201"):
         read(good + '{"l": [{"a": 1,}]}\n' + good, "t.jsonl")
+
+
+_STRINGS = ['""', '"null"', '"a b"', '"},\\n{"', '"\\\\u0041"', '"\\u00E9\\/"', '"é\u2028\x7f"']
+_STRINGS += ['"\\ud83d\\uDE00"', '"\\u0022\\u005c\\u000a\\u0000\\u001F"', '"\\\\\\""']
+_POOLS = [
+    _STRINGS,
+    ["true", "false"],
+    ["0", "-0", "7", "1700000000000000001", "-8999999999999999999"],
+    ["1.10", "-0.0", "3", "123456789012345678.000000001"],
+    ["1", str(2**64), str(-(10**30))],
+    ["1e400", "-1.50E-7", "9" * 90],
+    [f'[ {{"k" : {s}, "k":1.0e2}} , [{s}]]' for s in _STRINGS] + ["[]", f"[{'9' * 40}]"],
+    ['{"a": {"b": null}}', "{ }", "1.0", "true", *_STRINGS],
+]
+_RARE = ['"\\ud800"', '["\\udc00\\ud800"]', "NaN", str(2**63), "0.1234567891", '"1"', "[[[[1]]]]"]
+
+
+def _random_file(random):
+    keys = random.sample(["a", "b c", "é", "", "f0", "😀", "a/b", "0"], random.randint(1, 4))
+    keys += ['q"'] * (random.random() < 0.1)
+    pools = [["null", *random.choice(_POOLS)] for _ in keys]
+    space = random.choice(["", " ", " ", "\n\t"])
+
+    def record():
+        values = [random.choice(_RARE if random.random() < 0.002 else pool) for pool in pools]
+        names = (json.dumps(key, ensure_ascii=random.random() < 0.5) for key in keys)
+        first, *rest = (f"{name}:{space}{v}" for name, v in zip(names, values, strict=True))
+        members = [first, *(each for each in rest if random.random() < 0.8)]
+        members += [first] * (random.random() < 0.01)
+        return f"{{{f',{space}'.join(members)}}}"
+
+    gap = random.choice(["\n", "\n", "\r\n", "\n\n", ",", " ,\n"])
+    text = gap.join(record() for _ in range(80))
+    return f"[{text}]" if "," in gap else text
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_confirmed_blocks_give_what_parsing_gives(read, small_blocks, monkeypatch, seed):
+    def outcome():
+        result = read(text, "t.json", **{"types": "*:text"} if seed % 5 == 0 else {})
+        return result.stream.schema, result.types, result.rows, result.rejected, result.warnings
+
+    text = _random_file(Random(seed))
+    fast = outcome()
+    monkeypatch.setattr(json_profile, "_CONFIRMED_COLUMNS", 0)
+    assert fast == outcome()
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        '"v": "\\ud83d\\ude00"',
+        '"v": 1700000000000000001',
+        f'"v": {2**64}',
+        '"v": 1e-7',
+        '"v": [1]|"v": "x"',
+        '"z": 1|"v": 1, "z": 1',
+    ],
+)
+def test_common_files_are_not_parsed_in_python(read, fast_blocks, members):
+    text = "".join(f'{{"id": 1, {each}}}\n' for each in members.split("|") * 100)
+    assert len(read(text, "t.jsonl").rows) == text.count("\n")
+    assert sum(map(len, fast_blocks)) > 0.8 * len(text)
+
+
+def test_a_key_too_long_for_a_pattern_is_read(read, small_blocks):
+    key = "k" * 1_000_000
+    result = read(f'{{"a": 1, "{key}": 2}}\n' + '{"a": 1}\n' * 3, "t.jsonl")
+    assert result.column(key) == [2, None, None, None]

@@ -1,18 +1,16 @@
-"""Finding the objects and arrays inside JSON records by their brackets, with Arrow's kernels."""
+"""Finding where nested JSON records end by their brackets, with Arrow's kernels."""
 
 from __future__ import annotations
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from setu_files.read.json_records import dump, values_in
-
 
 def _marks(characters: bytes) -> bytes:
     return bytes(byte in characters for byte in range(256))
 
 
-_QUOTES, _SPACES, _BRACKETS = _marks(b'"'), _marks(b" \t\r\n"), _marks(b"[]{}")
+_QUOTES, _BRACKETS = _marks(b'"'), _marks(b"[]{}")
 _ONE = pa.scalar(1, pa.uint8())
 
 
@@ -44,28 +42,3 @@ def whole_records(text: str) -> int:
     outermost = edges.filter(pc.equal(depth[: len(edges)], 0))
     ended = len(outermost) // 2 * 2
     return len(data[: outermost[ended - 1].as_py()].decode()) if ended else 0
-
-
-def cut_out(text: str) -> tuple[bytes, pa.Array]:
-    """Valid records with a number in place of each nested value, and those as `dump` gives them."""
-    data = text.encode()
-    array, strings = _bytes(data), _in_strings(data)
-    brackets = pc.greater(_bytes(data.translate(_BRACKETS)), strings)
-    kept = pc.less_equal(_bytes(data.translate(_SPACES)), strings)
-    array, brackets = array.filter(kept), brackets.filter(kept)
-    edges, depth = _levels(array, brackets)
-    ends = (pa.array([n], pa.int32()) for n in (0, len(array)))
-    cuts = pa.concat_arrays([next(ends), edges.filter(pc.equal(depth, 1)), next(ends)])
-    count = len(cuts) - 1
-    pieces = pa.Array.from_buffers(
-        pa.string(), count, [None, cuts.buffers()[1], array.buffers()[1]]
-    )
-    values = pieces.take(pa.arange(1, count, 2))
-    numbers = pa.concat_arrays([pa.arange(0, len(values)).cast(pa.string()), pa.array([""])])
-    outer = pc.binary_join_element_wise(pieces.take(pa.arange(0, count, 2)), numbers, "")
-    if b"\\u" in data or b"\\/" in data:
-        escaped = pc.match_substring_regex(values, r"\\[u/]")
-        plain = [dump(next(values_in(each))[2]) for each in values.filter(escaped).to_pylist()]
-        values = pc.replace_with_mask(values, escaped, pa.array(plain, pa.string()))
-    size = pc.sum(pc.binary_length(outer)).as_py()
-    return outer.buffers()[2].slice(0, size).to_pybytes(), values

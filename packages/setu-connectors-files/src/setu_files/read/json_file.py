@@ -1,7 +1,7 @@
 """JSON files as a table, with the columns that `json_profile` finds.
 
 Blocks of records with nothing new in them are confirmed by a regular expression and then
-read by Arrow; the others are parsed in Python.
+read by msgspec; the others are parsed in Python.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
 import setu
 from setu_files.compression import split_name
@@ -28,7 +27,7 @@ from setu_files.read.content import (
 )
 from setu_files.read.conversion import convert_columns, declare
 from setu_files.read.decisions import Decision
-from setu_files.read.json_brackets import cut_out
+from setu_files.read.json_confirmed import ConfirmedReader, can_read
 from setu_files.read.json_profile import Column, JsonFile, as_record, is_text, profile
 from setu_files.read.json_records import Number, RepeatedKeys, Span, dump, values_in
 from setu_files.read.new_files import file_source
@@ -112,15 +111,16 @@ def _pieces(
 ) -> Iterator[_Part]:
     """From character `at` on. Records that are parsed come at `most` so many at a time, since a
     few short ones may make many cells."""
-    by_arrow = keys and all(
-        field.equals(file.columns[keys[name]].as_field(name), check_metadata=True)
-        and (not field.metadata or file.columns[keys[name]].is_nested)
-        for name, field in fields.items()
-    )
+    wanted = {key: fields[name] for name, key in keys.items()}
+    reader = None
+    if any(span.values is None for span in file.spans) and all(
+        can_read(key, file.columns[key], field) for key, field in wanted.items()
+    ):
+        reader = ConfirmedReader(file.columns, wanted) if wanted else None
     for span, text in _texts(file, at):
-        if span.values is None and by_arrow and span.start >= at:
-            data = _by_arrow(span, text, [fields[n].with_name(key) for n, key in keys.items()])
-            yield span.start, dict(zip(keys, data.columns, strict=True)), len(data), []
+        if span.values is None and reader and span.start >= at:
+            arrays = reader.read(text, span.in_array)
+            yield span.start, dict(zip(keys, arrays, strict=True)), len(arrays[0]), []
             continue
         records = _records(file, span, text, at - span.start)
         while some := list(islice(records, most)):
@@ -170,30 +170,6 @@ def _arrays(
         joined = pc.scatter(values, places, max_index=len(names) * size - 1)
         arrays |= {name: joined.slice(n * size, size) for n, name in enumerate(names)}
     return arrays
-
-
-def _by_arrow(span: Span, text: str, fields: Sequence[pa.Field]) -> pa.RecordBatch:
-    if not any(field.metadata for field in fields):
-        return _flat(span, text.encode(), fields)
-    outer, nested = cut_out(text)
-    data = _flat(span, outer, [pa.field(f.name, pa.int64()) if f.metadata else f for f in fields])
-    pairs = zip(fields, data.columns, strict=True)
-    arrays = [nested.take(array) if field.metadata else array for field, array in pairs]
-    return pa.record_batch(arrays, schema=pa.schema(fields))
-
-
-def _flat(span: Span, records: bytes, fields: Sequence[pa.Field]) -> pa.RecordBatch:
-    # Arrow reads only objects, so a stretch of an array goes in as one object's list.
-    data = b'{"":[%b]}' % records if span.in_array else records
-    schema = pa.schema({"": pa.list_(pa.struct(fields))} if span.in_array else fields)
-    table = pyarrow.json.read_json(
-        pa.BufferReader(data),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-        pyarrow.json.ParseOptions(schema, True, unexpected_field_behavior="ignore"),
-    ).combine_chunks()
-    if span.in_array:
-        return pa.RecordBatch.from_struct_array(table[0].chunk(0).flatten())
-    return table.to_batches()[0]
 
 
 def _array(values: Iterable[Any], column: pa.Field) -> pa.Array:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from itertools import chain, zip_longest
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain, pairwise, zip_longest
 from math import prod
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
 import setu
 from setu_files.read import shapes
@@ -25,14 +26,17 @@ from setu_files.read.json_records import Number, RepeatedKeys, Span, Walker
 from setu_files.sources import JsonConfig
 
 _CONFIRMED_COLUMNS, _FEW_VALUES = 100, 100
-_CONFIRMED_COPIES = 200
+_CONFIRMED_COPIES = 300
 """A pattern has the one for scalars twice over for each level, and takes time to compile."""
 _NESTS = dict, list
 _WS = r"[ \t\r\n]*"
-# Halves of a surrogate pair are left to Python, which can tell when one stands alone.
-_ESCAPE = r'\\["\\/bfnrt]|\\u(?:[0-9a-cefA-CEF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2}'
+_HEX = "[0-9a-fA-F]"
+_UNIT = f"(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]){_HEX}{{2}}"
+_PAIR = rf"[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}"
+_ESCAPE = rf'\\["\\/bfnrt]|\\u(?:{_UNIT}|{_PAIR})'
 _STRING = rf'"(?:[^"\\\x00-\x1f]|{_ESCAPE})*"'
-_SCALAR = rf"{_STRING}|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?|true|false"
+_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?"
+_SCALAR = f"{_STRING}|{_NUMBER}|true|false"
 
 
 @dataclass
@@ -46,10 +50,6 @@ class Column:
     unbounded: bool = False
     levels: list[set[type]] = field(default_factory=list)
     """Whether its values have objects, arrays or both, at each depth."""
-
-    @property
-    def is_nested(self) -> bool:
-        return bool(self.kinds) and self.kinds <= {list, dict, RepeatedKeys}
 
     def add(self, values: Sequence[Any]) -> None:
         kinds = set(map(type, values)) - {type(None)}
@@ -80,14 +80,17 @@ class Column:
         )
 
     def _number(self) -> str:
-        return "-?(?:0|[1-9][0-9]{0,17})" + (rf"(?:\.[0-9]{{1,{self.scale}}})?" * bool(self.scale))
+        if self.unbounded or self.kinds != {Number}:
+            return _NUMBER
+        whole = f"0|[1-9][0-9]{{0,{self.whole - 1 if self.big else 17}}}"
+        whole += "|[1-8][0-9]{18}" * (self.whole > 18)
+        return f"-?(?:{whole})" + rf"(?:\.[0-9]{{1,{self.scale}}})?" * bool(self.scale)
 
     def pattern(self) -> str:
-        """Matches a value that tells nothing new, and that Arrow reads exactly."""
-        if self.is_nested:
-            return _nested_pattern(self.levels)
+        """Matches a value that tells nothing new."""
         known = {str: _STRING, bool: "true|false", Number: self._number()}
-        return "|".join(["null", *(known[kind] for kind in known if self.kinds == {kind})])
+        scalars = (known[kind] for kind in known if kind in self.kinds)
+        return "|".join([_nested_pattern(self.levels), *scalars])
 
     def as_field(self, name: str) -> pa.Field:
         if self.kinds <= {str}:
@@ -115,33 +118,56 @@ class JsonFile:
     lone_lists: Sequence[str] = ()
     blank: bool = False
 
-    def confirm(self, text: str, in_array: bool) -> int:
-        flat = [column for column in self.columns.values() if not column.is_nested]
-        if not 0 < len(self.columns) <= _CONFIRMED_COLUMNS or any(
-            len(column.kinds) > 1 or column.kinds - {str, bool, Number} for column in flat
-        ):
+    neighbours: dict[tuple[str, str], None] = field(default_factory=dict)
+    """The keys that were seen one after the other."""
+
+    def whole_records(self, text: str, in_array: bool) -> int:
+        """How much of the text may be whole records that `confirm` can judge."""
+        columns = self.columns.values()
+        copies = sum(prod(2 * len(kinds) for kinds in each.levels) for each in columns)
+        if not 0 < len(columns) <= _CONFIRMED_COLUMNS or copies > _CONFIRMED_COPIES:
             return 0
-        copies = (prod(2 * len(kinds) for kinds in each.levels) for each in self.columns.values())
-        if sum(copies) > _CONFIRMED_COLUMNS + _CONFIRMED_COPIES:
-            return 0
-        end = 1 + (text.rfind("},") if in_array else text.rfind("}", 0, text.rfind("\n") + 1))
         lines = not in_array and text.startswith("{", text.find("\n") + 1)
-        if len(flat) < len(self.columns) and not lines:
-            end = whole_records(text)
+        if not lines and any(column.levels for column in columns):
+            return whole_records(text)
+        return 1 + (text.rfind("},") if in_array else text.rfind("}", 0, text.rfind("\n") + 1))
+
+    def confirm(self, blocks: Sequence[str], in_array: bool) -> list[bool]:
+        """Whether each block is valid records with nothing new in them, and with no key twice."""
         first, *rest = (
-            f"{_WS}(?:{_spellings(key)}){_WS}:{_WS}(?:{column.pattern()}){_WS}"
-            for key, column in self.columns.items()
+            f"{_WS}(?:{_spellings(key)}){_WS}:{_WS}(?:{self.columns[key].pattern()}){_WS}"
+            for key in self._written_order()
         )
         record = rf"\{{{first}{''.join(f'(?:,{member})?' for member in rest)}\}}"
         pattern = f"^(?:{record}(?:{_WS}{',' * in_array}{_WS}|$))+$"
-        return end if pc.match_substring_regex(pa.scalar(text[:end]), pattern).as_py() else 0
+
+        def match(some: Sequence[str]) -> Any:
+            try:
+                return pc.match_substring_regex(pa.array(some, pa.string()), pattern).to_pylist()
+            except pa.ArrowInvalid:  # very long keys make the pattern too large
+                return [False] * len(some)
+
+        half = (len(blocks) + 1) // 2
+        with ThreadPoolExecutor(1) as pool:
+            later = pool.map(match, [blocks[half:]] if blocks[half:] else [])
+            return list(chain(match(blocks[:half]), *later))
+
+    def _written_order(self) -> list[str]:
+        """A writer that leaves out some keys still has one order for them, as a rule."""
+        sorter = TopologicalSorter[str](dict.fromkeys(self.columns, ()))
+        for before, key in self.neighbours:
+            sorter.add(key, before)
+        try:
+            return [key for key in sorter.static_order() if key in self.columns]
+        except CycleError:
+            return list(self.columns)
 
 
 def profile(content: Content, config: JsonConfig) -> JsonFile:
     file = JsonFile(content, content.encoding(config.encoding))
     path = re.sub(r"^\$\.?|\[\*?\]$", "", config.records or "")
     with content.text(file.encoding) as text:
-        walker = Walker(content, text, file.confirm)
+        walker = Walker(content, text, file)
         file.blank = walker.at_end()
         for span in walker.spans(path.split(".") if path else ()):
             rows, size = file.parsed
@@ -157,6 +183,9 @@ def profile(content: Content, config: JsonConfig) -> JsonFile:
                 for key, value in record.items():
                     gathered.setdefault(key, []).append(value)
             content.check_width(len(file.columns.keys() | gathered.keys()))
+            if len(gathered) <= _CONFIRMED_COLUMNS and len(file.columns) <= _CONFIRMED_COLUMNS:
+                orders = dict.fromkeys(map(tuple, records))
+                file.neighbours |= dict.fromkeys(chain.from_iterable(map(pairwise, orders)))
             try:
                 for key, values in gathered.items():
                     if is_text(key):

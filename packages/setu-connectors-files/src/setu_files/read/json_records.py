@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from typing import Any, Protocol, TextIO
 
 import setu
 from setu_files.read.content import MAX_DEPTH, MAX_ROW_BYTES, Content
 
 FIRST_CHARS, BLOCK_CHARS = 64 << 10, 1 << 20
+_MOST_BLOCKS = 4
+"""Confirmed at once: that shares the cost of compiling a pattern, and the work between threads."""
 _SPACE = re.compile(r"[ \t\r\n\x1e\ufeff]*")
 _GAP = re.compile(r"[ \t\r\n\x1e\ufeff,]*")
+_COMMA = re.compile(f"{_SPACE.pattern},{_SPACE.pattern}")
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH} levels; flatten them"
 _quote = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -82,15 +85,20 @@ class Span:
     values: list[Any] | None
 
 
-class Walker:
-    """`confirm` is given upcoming text, and whether it is in an array. It says how much of that is
-    whole records which need no parsing."""
+class Known(Protocol):
+    """Tells which upcoming records need no parsing."""
 
-    def __init__(self, content: Content, file: TextIO, confirm: Callable[[str, bool], int]) -> None:
-        self._content, self._file, self._confirm = content, file, confirm
+    def whole_records(self, text: str, in_array: bool) -> int: ...
+
+    def confirm(self, blocks: Sequence[str], in_array: bool) -> list[bool]: ...
+
+
+class Walker:
+    def __init__(self, content: Content, file: TextIO, known: Known) -> None:
+        self._content, self._file, self._known = content, file, known
         self._text, self._at, self._ended = "", 0, False
         self._offset, self._line, self._counted = 0, 1, 0
-        self._size = FIRST_CHARS
+        self._size, self._blocks = FIRST_CHARS, 1
 
     def spans(self, path: Sequence[str]) -> Iterator[Span]:
         while first := self._peek():
@@ -99,7 +107,7 @@ class Walker:
             elif first == "[":
                 yield from self._array()
             elif first == "{":
-                yield self._span(in_array=False)
+                yield from self._spans(in_array=False)
             else:
                 raise self.error(
                     f"expected an object or an array, found {first!r}; mend the file or, "
@@ -179,14 +187,31 @@ class Walker:
         start = self._text.rfind("\n", 0, at)
         return str(at - start if start >= 0 or self._line > 1 else self._offset + at + 1)
 
-    def _span(self, in_array: bool) -> Span:
+    def _spans(self, in_array: bool) -> list[Span]:
         """The next records, up to the end of the last of them."""
         size, self._size = self._size, BLOCK_CHARS
-        self._fill(size)
+        return self._confirmed(size, in_array) or [self._parsed(size, in_array)]
+
+    def _confirmed(self, size: int, in_array: bool) -> list[Span]:
+        self._fill(size * self._blocks)
+        blocks, at = dict[int, str](), self._at
+        for _ in range(self._blocks):
+            if not (length := self._known.whole_records(self._text[at : at + size], in_array)):
+                break
+            blocks[at] = self._text[at : at + length]
+            if not (gap := (_COMMA if in_array else _SPACE).match(self._text, at + length)):
+                break
+            at = gap.end()
+        verdicts = self._known.confirm(list(blocks.values()), in_array) if blocks else []
+        spans = []
+        for at, block in list(blocks.items())[: [*verdicts, False].index(False)]:
+            spans.append(Span(self._offset + at, len(block), self._line_at(at), in_array, None))
+            self._at = at + len(block)
+        self._blocks = min(2 * len(spans), _MOST_BLOCKS) if len(spans) == self._blocks else 1
+        return spans
+
+    def _parsed(self, size: int, in_array: bool) -> Span:
         start, line = self._offset + self._at, self._line_at(self._at)
-        if known := self._confirm(self._text[self._at : self._at + size], in_array):
-            self._at += known
-            return Span(start, known, line, in_array, None)
         values = []
         while True:
             values.append(self._value())
@@ -202,7 +227,7 @@ class Walker:
             return
         while True:
             self._peek()
-            yield self._span(in_array=True)
+            yield from self._spans(in_array=True)
             if self._take(",", "]") == "]":
                 return
 
