@@ -52,6 +52,11 @@ _BUILT_IN: dict[str, click.Command] = {
     name: LazyCommand(name, f"setu_pipelines.cli.{module}:{name}", line)
     for name, module, line in _COMMANDS
 }
+# The main commands that a small install lacks.
+_ADDED_BY = {
+    "migrate": "setu-migrate",
+    **dict.fromkeys(("serve", "worker", "agent", "health", "schedules", "jobs"), "setu-server"),
+}
 # What other tools call things.
 _KNOWN_AS = {
     **dict.fromkeys(("sync", "replicate", "load", "export", "import"), "copy"),
@@ -85,8 +90,10 @@ class _Setu(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if not ctx.resilient_parsing and self.get_command(ctx, args[0]) is None:
-            from setu import redact, suggest  # noqa: PLC0415 (start-up time)
+            from setu import install_command, redact, suggest  # noqa: PLC0415 (start-up time)
 
+            if name := _ADDED_BY.get(args[0]):
+                ctx.fail(f"{args[0]} needs {name}; install it with: {install_command(name)}")
             hint = suggest(_KNOWN_AS.get(args[0], args[0]), self.list_commands(ctx))
             hint = hint if hint.startswith("did you") else "`setu --help` lists them"
             ctx.fail(f"no command {redact(args[0])!r}; {hint}")

@@ -14,15 +14,19 @@ _DISTRIBUTIONS = {
     "setu-connectors-sql[mysql]": "mysql mariadb",
     "setu-connectors-sql": "sqlite .db .sqlite duckdb .duckdb oracle sqlserver mssql clickhouse "
     "snowflake",
-    "setu-connectors-files": "csv json parquet s3 .csv .tsv .json .jsonl .ndjson .parquet .xlsx",
+    "setu-connectors-files": "csv json parquet excel s3 - / .csv .tsv .psv .json .jsonl .ndjson "
+    ".parquet .pq .xlsx .xlsm .xls .ods",
+    "setu-connectors-files[gcs]": "gs",
+    "setu-connectors-files[azure]": "az",
     "setu-connectors-lake[delta]": "delta",
     "setu-connectors-lake[iceberg]": "iceberg",
     "setu-connectors-nosql[mongodb]": "mongodb",
-    "setu-connectors-rest": "rest http https",
+    "setu-connectors-rest": "rest http https .yaml .yml",
     "setu-connectors-singer": "singer",
     "setu-operators": "aggregate cast compute dedupe expression filter flatten jsonextract limit "
-    "lookup mask regex select split validate",
+    "lookup mask regex select split unnest validate",
 }
+_SHOWN = {"/": "a folder", "-": "standard input or output"}
 
 
 def with_install_hint(error: setu.ConfigError) -> list[str]:
@@ -31,11 +35,14 @@ def with_install_hint(error: setu.ConfigError) -> list[str]:
     if isinstance(error, setu.host.UnknownKindError):
         if error.wanted == "python":
             return ["its rows came from a call of setu.copy, so only such a call can bring them"]
+        wanted = error.wanted or "/"  # a folder has no scheme, suffix or last name
         for requirement, names in _DISTRIBUTIONS.items():
             name, _, extra = requirement.rstrip("]").partition("[")
-            if error.wanted in names.split() and not list(Distribution.discover(name=name)):
+            if wanted in names.split() and not list(Distribution.discover(name=name)):
                 command = setu.install_command(name, extra or None)
-                problems[0] = f"{error.wanted} needs {name}; install it with: {command}"
+                problems[0] = (
+                    f"{_SHOWN.get(wanted, wanted)} needs {name}; install it with: {command}"
+                )
     return problems
 
 

@@ -11,7 +11,7 @@ import setu
 from setu_pipelines.documents.definition import Where
 from setu_pipelines.documents.masks import TableMasks
 from setu_pipelines.documents.model import Document, StreamSettings
-from setu_pipelines.documents.plugin_errors import option_problems
+from setu_pipelines.documents.plugin_errors import option_problems, with_install_hint
 from setu_pipelines.documents.resolver import Resolver
 
 SEALED = "sealed:"
@@ -82,8 +82,8 @@ def table_masks(
             return TableMasks(resolver.context.registry, source, document.mask)
     except setu.ConfigError as error:
         texts = (
-            re.sub(r"^mask option columns\.(.*?)(\.method)?:", r"\1:", str(each))
-            for each in error.args
+            re.sub(r"^mask option columns\.(.*?)(\.method)?:", r"\1:", each)
+            for each in with_install_hint(error)
         )
         resolver.problems += ((("mask",), text) for text in texts)
     return None
