@@ -1,8 +1,6 @@
 """Change capture from Postgres to DuckDB, Delta and Iceberg: into a large table, and the lag."""
 
 import argparse
-import json
-import os
 import signal
 import subprocess
 import sys
@@ -13,18 +11,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from statistics import median, quantiles
 from typing import Any
 
 import psycopg
 
-from benchmarks import lineitem
-from benchmarks.stores import psql
-from benchmarks.tools import HERE, SETU
+from benchmarks import lineitem, results
+from benchmarks.results import Result
+from benchmarks.stores import load_postgres
+from benchmarks.timing import SETU, environment, timed
 from soak.replicas import Replica, replica
 from testbed import postgres
 
-KINDS = "duckdb", "delta", "iceberg"
+KINDS = {"duckdb": "DuckDB", "delta": "Delta Lake", "iceberg": "Iceberg"}
 _ORDERS_AT_SCALE_1 = 1_500_000
 _LINEITEM = (
     "SELECT count(*) AS n, sum(l_quantity * (l_orderkey % 1009 + l_linenumber)) AS q FROM {}"
@@ -62,18 +60,10 @@ class Capture:
     def command(self) -> list[str]:
         return [SETU, "copy", self.source, *self.target.arguments, "--cdc"]
 
-    @property
-    def environment(self) -> dict[str, str]:
-        return {"PATH": os.defpath, "LANG": "C.UTF-8", "SETU_HOME": str(self.folder / "home")}
-
-    def timed(self) -> dict[str, Any]:
+    def timed(self, step: str = "", rows: int = 0) -> Result:
         """One run, which ends when the target has caught up."""
-        watch = [sys.executable, "-IS", str(HERE / "stopwatch.py"), *self.command]
-        done = subprocess.run(watch, env=self.environment, capture_output=True, text=True)
-        seconds, megabytes, status = map(float, done.stdout.split())
-        if status:
-            sys.exit(f"the copy to {self.kind} failed:\n{done.stderr[-2000:]}")
-        return {"to": self.kind, "seconds": seconds, "megabytes": megabytes}
+        seconds, megabytes = timed(self.command, self.folder)
+        return Result(step, self.kind, rows, [seconds], [megabytes])
 
     def query(self, sql: str, table: str) -> tuple[Any, ...]:
         return self.target.query(sql.format(self.target.table(table)))[0]
@@ -98,16 +88,14 @@ def _row(url: str, sql: str, values: dict[str, int] | None = None) -> Any:
         return cursor.fetchone() if cursor.description else None
 
 
-def large(source: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
+def large(source: str, options: argparse.Namespace) -> Iterator[Result]:
     """The table is loaded once, and each destination follows it through a slot of its own."""
-    load = f"\\copy lineitem FROM '{lineitem.csv_file(options.scale)}' (FORMAT csv, HEADER, FREEZE)"
-    steps = "BEGIN", lineitem.CREATE, load, "COMMIT", lineitem.ADD_KEY, "ANALYZE", "CHECKPOINT"
-    subprocess.run(psql(source, *steps), check=True)
-    last = int(_ORDERS_AT_SCALE_1 * options.scale)
+    load_postgres(source, options.scale)
+    last, rows = int(_ORDERS_AT_SCALE_1 * options.scale), lineitem.rows(options.scale)
     with ExitStack() as stack:
         captures = [stack.enter_context(_capture(kind, source)) for kind in options.to]
-        for step in "first load", "no changes":
-            yield from ({"step": step} | each.timed() for each in captures)
+        for step in "First load", "No changes":
+            yield from (each.timed(step, rows) for each in captures)
         rounds = [(spread, count) for spread in options.spreads for count in options.changes]
         for line, (spread, count) in enumerate(rounds, 100):
             apart = max(1, last // count) if spread == "scattered" else 1
@@ -115,14 +103,13 @@ def large(source: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
             [made] = _row(source, _CHANGES, values)
             last -= count if spread == "newest" else 1
             step = f"{made:,} changes, {spread}"
-            yield from ({"step": step} | each.timed() for each in captures)
+            yield from (each.timed(step, rows) for each in captures)
         expected = _row(source, _LINEITEM.format("lineitem"))
         for each in captures:
             each.check(_LINEITEM, "lineitem", expected)
-    print(f"The table had {expected[0]:,} rows at the end.")
 
 
-def lag(capture: Capture, rate: int, seconds: int) -> dict[str, Any]:
+def lag(capture: Capture, rate: int, seconds: int) -> Result:
     """Lag is the age of the newest transaction that a query of the target can see."""
     source, pgbench = capture.source, str(postgres.bin_folder() / "pgbench")
     subprocess.run([pgbench, "-i", "--scale=4", source], check=True, capture_output=True)
@@ -132,7 +119,7 @@ def lag(capture: Capture, rate: int, seconds: int) -> dict[str, Any]:
     subprocess.run([*load, "--transactions=1"], check=True, capture_output=True)
     newest, lags = "SELECT max(mtime) AS at FROM {}", []
     with subprocess.Popen(
-        [*capture.command, "--follow"], env=capture.environment, stdout=2
+        [*capture.command, "--follow"], env=environment(capture.folder), stdout=2
     ) as setu:
         try:
             deadline = time.monotonic() + 300
@@ -157,13 +144,17 @@ def lag(capture: Capture, rate: int, seconds: int) -> dict[str, Any]:
     capture.timed()
     for sql, table in (_ACCOUNTS, "pgbench_accounts"), (_HISTORY, "pgbench_history"):
         capture.check(sql, table, made := _row(source, sql.format(table)))
-    return {
-        "to": capture.kind,
-        "transactions_a_second": made[0] / seconds,
-        "median_lag": median(lags),
-        "p99_lag": quantiles(lags, n=100, method="inclusive")[-1],
-        "worst_lag": max(lags),
-    }
+    return Result(f"lag-{capture.kind}", capture.kind, round(made[0] / seconds), lags)
+
+
+def _tables(saved: list[Result]) -> str:
+    lags = {KINDS[each.tool]: each for each in saved if each.job.startswith("lag")}
+    runs: dict[str, dict[str, str]] = {}
+    for each in (each for each in saved if not each.job.startswith("lag")):
+        step = f"{each.job} ({each.rows:,} rows)"
+        runs.setdefault(step, {})[each.tool] = f"{each.median:.2f} s, {each.peak:.0f} MB"
+    rows = [[step, *(cells.get(kind, "") for kind in KINDS)] for step, cells in runs.items()]
+    return f"{results.markdown(['Run', *KINDS.values()], rows)}\n{results.lags(lags)}"
 
 
 def main() -> None:
@@ -176,29 +167,18 @@ def main() -> None:
     add("--spreads", nargs="+", choices=spreads, default=spreads, help="which rows they change")
     add("--rate", type=int, default=1000, help="pgbench's transactions a second")
     add("--seconds", type=int, default=60, help="how long pgbench runs")
-    add("--output", type=Path, default=Path("build/benchmark-analytics.json"))
+    add("--output", type=Path, default=results.FOLDER)
     options = parser.parse_args()
-    results: list[dict[str, Any]] = []
-
-    def note(result: dict[str, Any], line: str) -> None:
-        print(line.format(**result), flush=True)
-        results.append(result)
-        saved = {"version": 1, "cores": os.cpu_count(), "scale": options.scale, "results": results}
-        options.output.parent.mkdir(parents=True, exist_ok=True)
-        options.output.write_text(json.dumps(saved, indent=2))
-
     with postgres.serve(durable=True) as server:
         if "large" in options.parts:
             with postgres.database(server.url) as source:
-                for result in large(source, options):
-                    note(result, "{step}, to {to}: {seconds:.2f} s, {megabytes:.0f} MB")
+                # Saved only after the check of the tables, which comes last.
+                results.save("analytics", list(large(source, options)), options.output)
         for kind in options.to if "lag" in options.parts else ():
             with postgres.database(server.url) as source, _capture(kind, source) as capture:
-                note(
-                    lag(capture, options.rate, options.seconds),
-                    "{transactions_a_second:.0f} transactions a second, to {to}: median lag"
-                    " {median_lag:.2f} s, 99th percentile {p99_lag:.2f} s, worst {worst_lag:.2f} s",
-                )
+                measured = lag(capture, options.rate, options.seconds)
+                results.save("analytics", [measured], options.output)
+    print(_tables(results.load("analytics", options.output)))
 
 
 if __name__ == "__main__":

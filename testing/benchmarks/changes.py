@@ -1,7 +1,6 @@
 """Change capture from Postgres: draining a backlog, and lag under a steady load."""
 
 import argparse
-import json
 import os
 import signal
 import subprocess
@@ -12,12 +11,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median, quantiles
 from typing import Any
 
 import psycopg
 
-from benchmarks.tools import HERE, SETU
+from benchmarks import results
+from benchmarks.results import Result
+from benchmarks.timing import SETU, environment, timed
 from testbed import postgres
 
 _TABLES = "pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history"
@@ -36,22 +36,11 @@ _CHANGES_EACH = 100
 class Pair:
     source: str
     target: str
-    environment: dict[str, str]
+    home: Path
 
     @property
     def capture(self) -> list[str]:
         return [SETU, "copy", self.source, self.target, "--cdc"]
-
-    def timed(self, command: list[str]) -> tuple[float, float]:
-        """Seconds and peak megabytes."""
-        watch = [sys.executable, "-IS", str(HERE / "stopwatch.py"), *command]
-        done = subprocess.run(
-            watch, env=self.environment, capture_output=True, text=True, check=True
-        )
-        seconds, megabytes, status = map(float, done.stdout.split())
-        if status:
-            sys.exit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
-        return seconds, megabytes
 
     def check(self, *tables: str) -> None:
         for query in map(_FINGERPRINT.format, tables):
@@ -76,14 +65,14 @@ def _pair(server: str) -> Iterator[Pair]:
         postgres.database(server) as target,
         tempfile.TemporaryDirectory(prefix="setu-bench-") as home,
     ):
-        yield Pair(source, target, {"PATH": os.defpath, "LANG": "C.UTF-8", "SETU_HOME": home})
+        yield Pair(source, target, Path(home))
 
 
-def drain(pair: Pair, changes: int) -> dict[str, float]:
+def drain(pair: Pair, changes: int, setu: Result, floor: Result) -> None:
     """pg_recvlogical reads a copy of Setu's slot, through the same plugin and publication."""
     columns = "id bigint PRIMARY KEY, customer int, amount numeric(12,2), at timestamptz, note text"
     _row(pair.source, f"CREATE TABLE orders ({columns})")
-    pair.timed(pair.capture)
+    timed(pair.capture, pair.home)
     [name] = _row(pair.source, "SELECT pubname FROM pg_publication")
     _row(pair.source, f"SELECT pg_copy_logical_replication_slot('{name}', 'floor')")
     with psycopg.connect(pair.source, autocommit=True, cursor_factory=psycopg.ClientCursor) as load:
@@ -94,24 +83,26 @@ def drain(pair: Pair, changes: int) -> dict[str, float]:
     [end] = _row(pair.source, "SELECT pg_current_wal_lsn()::text")
     reading = [_program("pg_recvlogical"), f"--dbname={pair.source}", "--slot=floor", "--start"]
     reading += ["--option=proto_version=1", f"--option=publication_names={name}", "--no-loop"]
-    floor, _ = pair.timed([*reading, f"--endpos={end}", f"--file={os.devnull}"])
-    seconds, megabytes = pair.timed(pair.capture)
+    reading += [f"--endpos={end}", f"--file={os.devnull}"]
+    for result, command in (floor, reading), (setu, pair.capture):
+        seconds, megabytes = timed(command, pair.home)
+        result.seconds.append(seconds)
+        result.megabytes.append(megabytes)
     pair.check("orders")
-    return {"setu_seconds": seconds, "pg_recvlogical_seconds": floor, "megabytes": megabytes}
 
 
-def follow(pair: Pair, rate: int, seconds: int) -> dict[str, float]:
+def follow(pair: Pair, rate: int, seconds: int) -> Result:
     """Lag is the age of the newest transaction that a query of the target can see."""
     pgbench, newest = _program("pgbench"), "SELECT max(mtime) FROM pgbench_history"
     subprocess.run([pgbench, "-i", "--scale=4", pair.source], check=True, capture_output=True)
     _row(pair.source, "ALTER TABLE pgbench_history ADD id bigserial PRIMARY KEY")
-    pair.timed(pair.capture)
+    timed(pair.capture, pair.home)
     _row(pair.target, "CREATE INDEX ON pgbench_history (mtime)")
     load = [pgbench, "--no-vacuum", "--protocol=prepared", "--client=4", pair.source]
     subprocess.run([*load, "--transactions=1"], check=True, capture_output=True)
     age, lags = f"SELECT extract(epoch FROM localtimestamp - ({newest}))::float8", []
     with (
-        subprocess.Popen([*pair.capture, "--follow"], env=pair.environment, stdout=2) as setu,
+        subprocess.Popen([*pair.capture, "--follow"], env=environment(pair.home), stdout=2) as setu,
         psycopg.connect(pair.target, autocommit=True) as reader,
     ):
 
@@ -140,12 +131,7 @@ def follow(pair: Pair, rate: int, seconds: int) -> dict[str, float]:
         sys.exit("pgbench failed")
     pair.check(*_TABLES)
     [count] = _row(pair.source, "SELECT count(*) FROM pgbench_history")
-    return {
-        "transactions_a_second": count / seconds,
-        "median_lag": median(lags),
-        "p99_lag": quantiles(lags, n=100, method="inclusive")[-1],
-        "worst_lag": max(lags),
-    }
+    return Result("lag", "setu", round(count / seconds), lags)
 
 
 def main() -> None:
@@ -155,28 +141,20 @@ def main() -> None:
     add("--rounds", type=int, default=3, help="how many backlogs")
     add("--rate", type=int, default=1000, help="pgbench's transactions a second")
     add("--seconds", type=int, default=60, help="how long pgbench runs")
-    add("--output", type=Path, default=Path("build/benchmark-changes.json"))
+    add("--output", type=Path, default=results.FOLDER)
     options = parser.parse_args()
-    changes, rounds = options.changes // _CHANGES_EACH * _CHANGES_EACH, []
+    changes = options.changes // _CHANGES_EACH * _CHANGES_EACH
+    backlog = [Result("backlog", tool, changes) for tool in ("setu", "floor")]
     with postgres.serve(durable=True) as server:
         for _ in range(options.rounds):
             with _pair(server.url) as pair:
-                rounds.append(drain(pair, changes))
-        ours, floor, megabytes = (median(each[name] for each in rounds) for name in rounds[0])
-        print(
-            f"{changes:,} changes: Setu applies them in {ours:.2f} s and {megabytes:.0f} MB, "
-            f"pg_recvlogical reads them in {floor:.2f} s; ratio {ours / floor:.2f}",
-            flush=True,
-        )
+                drain(pair, changes, *backlog)
+            results.save("changes", backlog, options.output)
         with _pair(server.url) as pair:
             lag = follow(pair, options.rate, options.seconds)
-    print(
-        "{transactions_a_second:.0f} transactions a second: median lag {median_lag:.2f} s, "
-        "99th percentile {p99_lag:.2f} s, worst {worst_lag:.2f} s".format(**lag)
-    )
-    saved = {"version": 1, "cores": os.cpu_count(), "changes": changes}
-    options.output.parent.mkdir(parents=True, exist_ok=True)
-    options.output.write_text(json.dumps(saved | {"drain": rounds, "follow": lag}, indent=2))
+    saved = results.save("changes", [lag], options.output)
+    print(results.tables(saved, {"backlog": "A backlog of changes"}))
+    print(results.lags({"Postgres": lag}))
 
 
 if __name__ == "__main__":

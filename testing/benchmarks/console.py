@@ -18,6 +18,7 @@ from typing import Any
 import httpx
 from playwright.sync_api import Page
 
+from benchmarks import results
 from setu_pipelines import Workspace, build, run_pipeline
 from setu_pipelines.host import saved_definition
 from setu_pipelines.store import tables, timestamp
@@ -78,6 +79,7 @@ def timed(name: str, work: Callable[[], Any], rounds: int, most: float) -> bool:
         work()
         seconds.append(time.perf_counter() - began)
     print(f"| `{name}` | {median(seconds) * 1000:.0f} | {max(seconds) * 1000:.0f} |", flush=True)
+    results.save("console", [results.Result(name, "setu", RUNS, seconds)])
     return median(seconds) < most
 
 

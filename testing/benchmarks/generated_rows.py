@@ -54,7 +54,7 @@ if __name__ == "__main__":
     tool, url, rows = sys.argv[1], sys.argv[2], int(sys.argv[3])
     if tool == "setu":
         import_module("setu").copy(orders(rows), url)
-    elif tool == "generator":
+    elif tool == "floor":
         sum(1 for _ in orders(rows))
     else:
         with_dlt(url, rows, tool.removeprefix("dlt-"))

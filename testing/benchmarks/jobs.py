@@ -1,40 +1,13 @@
-"""The table of jobs."""
+"""The table of the jobs that copy lineitem."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from benchmarks import tools, verifying
-from benchmarks.lineitem import COLUMNS, Expected
-from benchmarks.stores import Source, Target
+from benchmarks import lineitem, tools, verifying
+from benchmarks.fingerprints import Expected
+from benchmarks.rounds import Job, Tool, writes_nothing
+from benchmarks.stores import IN_MONGODB, IN_MYSQL, IN_POSTGRES, Source, Target, in_csv
 
-EVERY_ROW = Expected()
-
-
-@dataclass(frozen=True)
-class Tool:
-    """`expected` is None for a command that writes nothing. Only `command` is timed.
-
-    `judge` says what is wrong with its output, if anything.
-    """
-
-    name: str
-    command: Callable[[tools.Trial], list[str]]
-    expected: Expected | None = EVERY_ROW
-    prepare: Callable[[tools.Trial], None] = lambda trial: None
-    judge: Callable[[tools.Trial], str] = lambda trial: ""
-
-
-@dataclass(frozen=True)
-class Job:
-    """`size` multiplies the scale."""
-
-    name: str
-    source: Source
-    target: Target
-    tools: tuple[Tool, ...]
-    size: float = 1
-
-
+_EVERY_ROW = Expected()
 _KEPT = "l_quantity < 50"
 _COMPUTED = {"l_net": "l_extendedprice * (1 - l_discount)"}
 _STEPS: list[dict[str, object]] = [
@@ -45,41 +18,62 @@ _STEPS: list[dict[str, object]] = [
 ]
 
 SETU = Tool("setu", tools.setu)
+PURE = Tool("setu-pure", lambda trial: ["env", "SETU_NATIVE=0", *tools.setu(trial)])
 ONE_COMMIT = Tool("setu-one-commit", lambda trial: tools.setu(trial, "--commit-seconds", "86400"))
 # A step that changes nothing, so that the rows go through Arrow as they do with any other.
-DECODED = Tool("setu-decoded", lambda trial: tools.setu(trial, "--select", ",".join(COLUMNS)))
-STEPS = Tool("setu-steps", lambda trial: tools.setu_run(trial, _STEPS), Expected(_KEPT, _COMPUTED))
+DECODED = Tool(
+    "setu-decoded", lambda trial: tools.setu(trial, "--select", ",".join(lineitem.COLUMNS))
+)
+STEPS = Tool(
+    "setu-steps", lambda trial: tools.setu_run(trial, _STEPS), Expected(_KEPT, _COMPUTED).difference
+)
 VERIFY = Tool("setu-verify", verifying.verify, prepare=verifying.copy)
-FAULTS = Tool("setu-verify-faults", verifying.find, None, verifying.plant, verifying.misjudged)
+FAULTS = Tool("setu-verify-faults", verifying.find, verifying.misjudged, verifying.plant)
 FAULTS_STREAMED = replace(
     FAULTS,
     name="setu-verify-faults-streamed",
     command=lambda trial: verifying.find(trial, "--where", "l_orderkey > 0"),
 )
 FLOOR = Tool("floor", tools.floor)
-READ_FLOOR = Tool("floor", tools.floor, expected=None)
+READ_FLOOR = Tool("floor", tools.floor, writes_nothing)
 DLT = Tool("dlt", tools.dlt)
 DUCKDB = Tool("duckdb", tools.duckdb, prepare=tools.before_duckdb)
 SLING = Tool("sling", tools.sling)
+PEERS = DUCKDB, DLT, SLING
+VARIANTS = PURE, ONE_COMMIT, DECODED, STEPS
 
+
+def _job(name: str, title: str, source: Source, target: Target, *others: Tool) -> Job:
+    return Job(name, title, source, target, (SETU, *others), _EVERY_ROW.difference, lineitem.rows)
+
+
+def _ten_times(job: Job) -> Job:
+    """Without the peers that would take minutes a turn."""
+    quick = tuple(tool for tool in job.tools if tool.name in ("setu", "floor", "duckdb"))
+    return replace(job, name=f"{job.name}-x10", tools=quick, size=10)
+
+
+HEADLINE = (
+    _job("pg-pg", "Postgres to Postgres", IN_POSTGRES, "postgres", FLOOR, *PEERS, *VARIANTS),
+    _job("csv-pg", "CSV to Postgres", in_csv, "postgres", FLOOR, *PEERS),
+    _job(
+        "pg-parquet", "Postgres to Parquet", IN_POSTGRES, "parquet", READ_FLOOR, DUCKDB, DLT, PURE
+    ),
+)
+ANALYTICS = (
+    _job("pg-duckdb", "Postgres to DuckDB", IN_POSTGRES, "duckdb", DUCKDB, DLT),
+    _job("pg-delta", "Postgres to Delta Lake", IN_POSTGRES, "delta", DUCKDB, DLT),
+    _job("pg-iceberg", "Postgres to Iceberg", IN_POSTGRES, "iceberg", DUCKDB, DLT),
+)
 JOBS = (
-    Job("pg-pg", "postgres", "postgres", (SETU, FLOOR, DLT, SLING, ONE_COMMIT, DECODED, STEPS)),
-    Job("csv-pg", "csv", "postgres", (SETU, FLOOR, DLT, SLING)),
-    Job("pg-parquet", "postgres", "parquet", (SETU, READ_FLOOR, DLT)),
-    Job("pg-duckdb", "postgres", "duckdb", (SETU, DLT, DUCKDB)),
-    Job("pg-delta", "postgres", "delta", (SETU, DLT, DUCKDB)),
-    Job("pg-iceberg", "postgres", "iceberg", (SETU, DLT, DUCKDB)),
-    Job("upsert", "postgres", "filled postgres", (SETU, DLT, SLING)),
-    Job("verify", "postgres", "postgres", (SETU, VERIFY, FAULTS, FAULTS_STREAMED)),
-    Job("verify-csv", "csv", "postgres", (SETU, VERIFY)),
-    Job("mysql-pg", "mysql", "postgres", (SETU, DLT, SLING)),
+    *HEADLINE,
+    *ANALYTICS,
+    _job("upsert", "Upsert over the same keys", IN_POSTGRES, "filled postgres", FLOOR, *PEERS),
+    _job("verify", "Verify, in Postgres", IN_POSTGRES, "postgres", VERIFY, FAULTS, FAULTS_STREAMED),
+    _job("verify-csv", "Verify, CSV to Postgres", in_csv, "postgres", VERIFY),
+    _job("mysql-pg", "MySQL to Postgres", IN_MYSQL, "postgres", *PEERS),
     # Smaller, because the peers use INSERT and would take minutes a turn.
-    Job("pg-mysql", "postgres", "mysql", (SETU, DLT, SLING), size=0.25),
-    Job("mongodb-pg", "mongodb", "postgres", (SETU, DLT, SLING)),
-    Job("pg-pg-x10", "postgres", "postgres", (SETU,), size=10),
-    Job("csv-pg-x10", "csv", "postgres", (SETU,), size=10),
-    Job("pg-parquet-x10", "postgres", "parquet", (SETU,), size=10),
-    Job("pg-duckdb-x10", "postgres", "duckdb", (SETU,), size=10),
-    Job("pg-delta-x10", "postgres", "delta", (SETU,), size=10),
-    Job("pg-iceberg-x10", "postgres", "iceberg", (SETU,), size=10),
+    replace(_job("pg-mysql", "Postgres to MySQL", IN_POSTGRES, "mysql", *PEERS), size=0.25),
+    _job("mongodb-pg", "MongoDB to Postgres", IN_MONGODB, "postgres", DLT, SLING),
+    *map(_ten_times, HEADLINE + ANALYTICS),
 )

@@ -1,8 +1,7 @@
-"""The TPC-H lineitem table: generating it, and telling whether a copy holds its values."""
+"""The TPC-H lineitem table, and generating it."""
 
 import subprocess
 import sys
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -33,18 +32,6 @@ KEY = ("l_orderkey", "l_linenumber")
 CREATE = f"CREATE TABLE lineitem ({', '.join(f'{n} {t} NOT NULL' for n, t in COLUMNS.items())})"
 ADD_KEY = f"ALTER TABLE lineitem ADD PRIMARY KEY ({', '.join(KEY)})"
 
-# Values are compared in wide types, so that each tool may choose its own column types.
-_WIDE = {"varchar": "varchar", "date": "timestamp"}
-_WIDE_NUMBER = "decimal(18,6)"
-
-
-@dataclass(frozen=True, eq=False)
-class Expected:
-    """The rows that a copy should hold, and its added numeric columns, as SQL."""
-
-    where: str = "true"
-    computed: dict[str, str] = field(default_factory=dict)
-
 
 def schema() -> pa.Schema:
     return duckdb.connect().sql(f"{CREATE}; FROM lineitem").to_arrow_table().schema
@@ -63,19 +50,6 @@ def csv_file(scale: float, table: str = "lineitem") -> Path:
 
 
 @cache
-def expected_fingerprint(scale: float, expected: Expected) -> tuple[int, int]:
-    added = [f"{sql} AS {name}" for name, sql in expected.computed.items()]
-    source = duckdb.connect().read_csv(str(csv_file(scale)), header=True, dtype=COLUMNS)
-    rows = source.filter(expected.where).select(", ".join(["*", *added]))
-    return fingerprint(rows, expected)
-
-
-def fingerprint(rows: duckdb.DuckDBPyRelation, expected: Expected) -> tuple[int, int]:
-    """The number of rows, and a hash of every value that ignores their order."""
-    columns = COLUMNS | dict.fromkeys(expected.computed, "decimal")
-    values = ", ".join(
-        f"{name}::{_WIDE.get(kind.partition('(')[0], _WIDE_NUMBER)}"
-        for name, kind in columns.items()
-    )
-    [(count, digest)] = rows.aggregate(f"count(*), sum(hash({values}))").fetchall()
-    return count, digest
+def rows(scale: float, table: str = "lineitem") -> int:
+    with csv_file(scale, table).open("rb") as file:
+        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b"")) - 1

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from benchmarks import results
 from setu_pipelines import Workspace
 from setu_pipelines.host import parse_definition, save_pipeline
 from setu_pipelines.store import timestamp
@@ -73,6 +74,7 @@ def main() -> None:
             stack.enter_context(background(workspace, slots=0))
             delays = [worst_delay(workspace, arguments.schedules) for _ in range(arguments.minutes)]
         print(f"| {store} | {arguments.schedules:,} | {', '.join(f'{d:.2f}' for d in delays)} |")
+        results.save("scheduling", [results.Result(store, "setu", arguments.schedules, delays)])
         late |= max(delays) >= LIMIT_SECONDS
     raise SystemExit(f"a tick was over {LIMIT_SECONDS:g} s late" if late else 0)
 

@@ -62,19 +62,15 @@ def load_postgres(url: str, scale: float) -> None:
     subprocess.run(psql(url, *steps), check=True)
 
 
-def load_mysql(url: str, scale: float) -> int:
-    """Returns the number of rows."""
+def load_mysql(url: str, scale: float) -> None:
     with mysql.connect(url) as connection, connection.cursor() as cursor:
         for statement in "SET sql_log_bin = 0, foreign_key_checks = 0", *_CREATE, *_PRIMARY:
             cursor.execute(statement)
-        rows = sum(
+        for name in TABLES:
             cursor.execute(
                 f"LOAD DATA LOCAL INFILE %s INTO TABLE {name}"
                 " FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' IGNORE 1 LINES",
                 [str(lineitem.csv_file(scale, name))],
             )
-            for name in TABLES
-        )
         for statement in *_INDEXES, *_FOREIGN, f"ANALYZE TABLE {', '.join(TABLES)}":
             cursor.execute(statement)
-    return rows

@@ -5,7 +5,9 @@ import shlex
 import subprocess
 
 from benchmarks import lineitem, tools
+from benchmarks.rounds import Trial
 from benchmarks.stores import psql
+from benchmarks.timing import SETU, timed
 
 # lineitem has no time of day and no NULL, so two columns are added for those faults.
 _WIDENED = """
@@ -26,17 +28,16 @@ _CHANGES = {
 }
 
 
-def copy(trial: tools.Trial) -> None:
-    environment = tools.environment(trial, "")
-    subprocess.run(tools.setu(trial), env=environment, capture_output=True, check=True)
+def copy(trial: Trial) -> None:
+    timed(tools.setu(trial), trial.folder)
     subprocess.run(psql(trial.target, "VACUUM ANALYZE", "CHECKPOINT"), check=True)
 
 
-def verify(trial: tools.Trial) -> list[str]:
-    return [tools.SETU, "verify", *tools.setu(trial)[2:]]
+def verify(trial: Trial) -> list[str]:
+    return [SETU, "verify", *tools.setu(trial)[2:]]
 
 
-def plant(trial: tools.Trial) -> None:
+def plant(trial: Trial) -> None:
     copy(trial)
     statements = [
         *(_WIDENED.format(name, ", ".join(lineitem.KEY)) for name in ("original", "planted")),
@@ -51,13 +52,13 @@ def plant(trial: tools.Trial) -> None:
     subprocess.run(psql(trial.target, *statements), check=True)
 
 
-def find(trial: tools.Trial, *flags: str) -> list[str]:
-    command = [tools.SETU, "verify", trial.target, trial.target, "--json", *flags]
+def find(trial: Trial, *flags: str) -> list[str]:
+    command = [SETU, "verify", trial.target, trial.target, "--json", *flags]
     command += ["--stream", "original", "--to", "planted", "--settle-seconds", "0"]
     return ["sh", "-c", f"{shlex.join(command)} > found.json; test $? = 1"]
 
 
-def misjudged(trial: tools.Trial) -> str:
+def misjudged(trial: Trial) -> str:
     def order(at: float) -> str:
         query = f"COPY (SELECT l_orderkey FROM original WHERE {_ROW.format(at)}) TO STDOUT"
         return subprocess.check_output(psql(trial.target, query), text=True).strip()

@@ -1,4 +1,4 @@
-"""DuckDB with its extensions, run by `lakes.duckdb_python`. It downloads nothing.
+"""DuckDB with its extensions, in an environment of its own. It downloads nothing.
 
 With arguments, it loads the extensions that the first names, and runs the others. With none, it
 answers each line of input, a statement in JSON, with an error or null, and leaves the rows in
@@ -41,6 +41,6 @@ def serve() -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        connect(sys.argv[1].split(",")).execute("; ".join(sys.argv[2:]))
+        connect(filter(None, sys.argv[1].split(","))).execute("; ".join(sys.argv[2:]))
     else:
         serve()

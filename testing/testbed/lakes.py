@@ -18,14 +18,14 @@ from testbed.environments import python_with
 from testbed.s3 import Bucket
 
 SCRIPT = Path(__file__).with_name("duckdb_session.py")
-_VERSION = "1.5.5"
+VERSION = "1.5.5"
 _EXTENSIONS = "avro", "delta", "httpfs", "iceberg", "postgres-scanner"
 
 
 def duckdb_python() -> Path:
     """An interpreter with the DuckDB for which PyPI has the extensions."""
-    extensions = (f"duckdb-extension-{name}=={_VERSION}" for name in _EXTENSIONS)
-    return python_with("duckdb-reader", f"duckdb=={_VERSION}", *extensions, "pyarrow", "pytz")
+    extensions = (f"duckdb-extension-{name}=={VERSION}" for name in _EXTENSIONS)
+    return python_with("duckdb-reader", f"duckdb=={VERSION}", *extensions, "pyarrow", "pytz")
 
 
 class QueryError(Exception):
