@@ -83,6 +83,14 @@ def test_text_cannot_move_between_columns():
     assert [columns.values(row) for row in columns.rows(data, True).to_pylist()] == rows
 
 
+def test_a_mark_is_found_at_either_end_of_a_long_slice():
+    data = pa.record_batch({"a": ["\x1f", *["plain" * 100] * 300, "\x1f"], "b": ["b"] * 302})
+    columns = Columns(data.schema, data.schema, [], ())
+    for part in data[1:], data[:-1], data[-1:]:
+        rows = columns.rows(part, True).to_pylist()
+        assert [columns.values(row) for row in rows] == part.to_pylist()
+
+
 @pytest.mark.parametrize("keep", [False, True])
 def test_rows_past_the_memory_limit_are_compared_on_disk(monkeypatch, keep):
     monkeypatch.setattr(unmatched, "MEMORY", 2000)

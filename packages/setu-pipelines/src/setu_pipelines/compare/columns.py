@@ -19,6 +19,7 @@ Normalizer = Callable[[pa.Array], pa.Array]
 
 _ESCAPE, _KEY_END, _NULL, _NEXT = "\x1c", "\x1d", "\x1e", "\x1f"
 _MARKS = {mark: f"{_ESCAPE}{n}" for n, mark in enumerate((_ESCAPE, _KEY_END, _NULL, _NEXT))}
+_PIECE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -139,10 +140,19 @@ def origins(plan: setu.host.StreamPlan, columns: Columns) -> dict[str, str]:
 
 
 def _escaped(text: pa.Array) -> pa.Array:
-    if pc.any(pc.match_substring_regex(text, r"[\x1c-\x1f]")).as_py():
+    if _may_have_marks(text):
         for mark, escape in _MARKS.items():
             text = pc.replace_substring(text, mark, escape)
     return text
+
+
+def _may_have_marks(text: pa.Array) -> bool:
+    """Searching all the bytes at once is many times quicker than searching each value."""
+    _, offsets, content = text.buffers()
+    ends = pa.Array.from_buffers(pa.int32(), len(text) + 1, [None, offsets], offset=text.offset)
+    starts = range(ends[0].as_py(), end := ends[-1].as_py(), _PIECE_BYTES)
+    pieces = (content[start : min(start + _PIECE_BYTES, end)].to_pybytes() for start in starts)
+    return any(mark.encode() in piece for piece in pieces for mark in _MARKS)
 
 
 def _unescaped(cell: str) -> str:
