@@ -77,3 +77,18 @@ static inline uint64_t get64(const uint8_t *at) {
     memcpy(&value, at, sizeof value);
     return __builtin_bswap64(value);
 }
+
+static inline uint8_t *put16(uint8_t *out, uint16_t value) {
+    value = __builtin_bswap16(value);
+    return (uint8_t *)memcpy(out, &value, sizeof value) + sizeof value;
+}
+
+static inline uint8_t *put32(uint8_t *out, uint32_t value) {
+    value = __builtin_bswap32(value);
+    return (uint8_t *)memcpy(out, &value, sizeof value) + sizeof value;
+}
+
+static inline uint8_t *put64(uint8_t *out, uint64_t value) {
+    value = __builtin_bswap64(value);
+    return (uint8_t *)memcpy(out, &value, sizeof value) + sizeof value;
+}

@@ -2,21 +2,6 @@
 
 #include "numeric.h"
 
-static inline uint8_t *put16(uint8_t *out, uint16_t value) {
-    value = __builtin_bswap16(value);
-    return (uint8_t *)memcpy(out, &value, sizeof value) + sizeof value;
-}
-
-static inline uint8_t *put32(uint8_t *out, uint32_t value) {
-    value = __builtin_bswap32(value);
-    return (uint8_t *)memcpy(out, &value, sizeof value) + sizeof value;
-}
-
-static inline uint8_t *put64(uint8_t *out, uint64_t value) {
-    value = __builtin_bswap64(value);
-    return (uint8_t *)memcpy(out, &value, sizeof value) + sizeof value;
-}
-
 static inline bool bit(const uint8_t *bits, size_t row) { return bits[row / 8] >> row % 8 & 1; }
 
 /* Division of 128 bits is slow, and most values have fewer. */

@@ -3,6 +3,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include "csv.h"
 #include "decode.h"
 #include "encode.h"
 #include "gather.h"
@@ -195,6 +196,36 @@ static PyObject *py_encode(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return result;
 }
 
+static PyObject *csv_table(Py_buffer *content, struct table *table, PyObject *allocate) {
+    size_t length = (size_t)content->len;
+    Py_buffer view = {0};
+    PyObject *result = NULL;
+    uint8_t *start =
+        allocated(&view, allocate, csv_binary_bytes(content->buf, length, table->width));
+    if (start) {
+        PyThreadState *thread = PyEval_SaveThread();
+        uint8_t *end = csv_to_binary(content->buf, length, table->columns, table->width, start);
+        PyEval_RestoreThread(thread);
+        result =
+            end ? Py_BuildValue("On", view.obj, (Py_ssize_t)(end - start)) : Py_NewRef(Py_None);
+    }
+    PyBuffer_Release(&view);
+    return result;
+}
+
+static PyObject *py_from_csv(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_buffer content;
+    PyObject *kinds, *allocate, *result = NULL;
+    if (!PyArg_ParseTuple(arguments, "y*O!O", &content, &PyList_Type, &kinds, &allocate))
+        return NULL;
+    struct table table = {0};
+    if (open_table(&table, kinds))
+        result = csv_table(&content, &table, allocate);
+    close_table(&table);
+    PyBuffer_Release(&content);
+    return result;
+}
+
 static bool resize(PyObject *buffer, struct gathered *got, size_t capacity) {
     if (PyByteArray_Resize(buffer, (Py_ssize_t)capacity))
         return false;
@@ -235,6 +266,7 @@ static PyObject *py_gather(PyObject *Py_UNUSED(module), PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"decode", py_decode, METH_VARARGS, NULL},
     {"encode", py_encode, METH_VARARGS, NULL},
+    {"from_csv", py_from_csv, METH_VARARGS, NULL},
     {"gather", py_gather, METH_VARARGS, NULL},
     {0},
 };

@@ -114,6 +114,40 @@ def test_any_buffers_are_refused_or_encoded_as_rows_that_decode():
     assert encoded > ROUNDS // 5
 
 
+SPELLINGS = {
+    Kind.BOOL: [b"true", b"FALSE"],
+    Kind.BITS64: [b"1", b"-9223372036854775808"],
+    Kind.DECIMAL: [b"1", b"1.1", b"-12345.12345", b"9" * 38 + b"." + b"9" * 38],
+    Kind.DATE: [b"2024-02-29", b"0001-12-31"],
+    Kind.TIMESTAMP_TEXT: [b"2024-02-29", b"9999-12-31T23:59:59.999999", b"2000-01-01 00:00"],
+    Kind.TIMESTAMPTZ_TEXT: [b"0001-01-01 00:00+23:59", b"2024-01-01T00:00:00.1Z"],
+    Kind.BYTES: [b"a", b'""', b'"a,""b"""'],
+}
+
+
+def test_damaged_csv_is_declined_or_gives_a_row_for_each_line():
+    rng, converted = random.Random(0), 0
+    for _ in range(ROUNDS):
+        kinds = [(kind, 0, 0) for kind in rng.choices(list(SPELLINGS), k=rng.randint(1, 4))]
+        lines = (
+            b",".join(rng.choice([b"", *SPELLINGS[kind]]) for kind, _, _ in kinds)
+            for _ in range(rng.randrange(4))
+        )
+        content = sound = b"".join(line + rng.choice([b"\n", b"\r\n"]) for line in lines)
+        for _ in range(rng.randrange(3)):
+            at, put = rng.randrange(len(content) + 1), rng.choice(b'\n\r",-+:.09TZ \0\xff')
+            content = content[:at] + bytes([put]) + content[rng.choice([at, at + 1, -1]) :]
+        if (found := _postgres.from_csv(copied(content), kinds, exactly)) is None:
+            assert content != sound
+            continue
+        converted += 1
+        (buffer, size), any_values = found, [(Kind.BYTES, 0, 0)] * len(kinds)
+        assert size <= len(buffer)
+        decoded = _postgres.decode(buffer[:size], any_values, 99, 1 << 20, exactly)
+        assert decoded[:2] == (content.count(b"\n"), size)
+    assert ROUNDS // 5 < converted < ROUNDS * 4 // 5
+
+
 @pytest.mark.parametrize("content", [b"\0\1\0\0\0\2ab", b"\0\2", b"\0\1\0\0\0\4ab", b"\0"])
 def test_rows_of_another_shape_are_refused(content):
     decoder = postgres.Decoder(["int4"], pa.schema({"a": pa.int32()}))

@@ -32,3 +32,11 @@ def encode(
     kinds: list[tuple[int, int, int]], arrays: list[tuple[int, Any, Any, Any]], rows: int, /
 ) -> bytearray:
     """Each array is its first row, validity, offsets and data."""
+
+def from_csv(
+    content: bytes | bytearray,
+    kinds: list[tuple[int, int, int]],
+    allocate: Callable[[int], Any],
+    /,
+) -> tuple[Any, int] | None:
+    """A buffer, and how much of it the rows fill. `content` must not change meanwhile."""

@@ -44,6 +44,19 @@ _DECODED = {(name, arrow): kind for name, (arrow, kind) in _TYPED.items()}
 _DECODED |= {(name, pa.string()): kind for name, kind in _AS_TEXT.items()}
 _DECODED["oid", pa.int64()] = Kind.OID
 _ENCODED = dict(_TYPED.values()) | {pa.string(): Kind.BYTES}
+_FROM_CSV = {
+    "bool": Kind.BOOL,
+    "int8": Kind.BITS64,
+    "numeric": Kind.DECIMAL,
+    "date": Kind.DATE,
+    "timestamp": Kind.TIMESTAMP_TEXT,
+    "timestamptz": Kind.TIMESTAMPTZ_TEXT,
+    "text": Kind.BYTES,
+}
+
+
+def from_csv(name: str) -> Routine | None:
+    return (_FROM_CSV[name], 0, 0) if name in _FROM_CSV else None
 
 
 def decoding(name: str, arrow: pa.DataType) -> Routine | None:

@@ -1,4 +1,4 @@
-"""Binary COPY: its messages out of libpq, its rows into Arrow, and Arrow into its rows.
+"""Binary COPY: its messages out of libpq, its rows into Arrow, and Arrow or CSV into its rows.
 
 Importing this fails where the extension could not be compiled.
 """
@@ -85,3 +85,15 @@ def encode(data: pa.RecordBatch) -> bytearray | None:
         return _postgres.encode(routines, arrays, data.num_rows)
     except OverflowError:
         return None
+
+
+def from_csv(content: bytes | bytearray, names: Sequence[str]) -> memoryview | None:
+    """The rows of `setu.Wire`'s CSV, for columns of these types in `pg_type`.
+
+    None if a type has no routine, or a value is not spelt in the plainest way.
+    """
+    routines = [routine for routine in map(kinds.from_csv, names) if routine]
+    if len(routines) != len(names):
+        return None
+    found = _postgres.from_csv(content, routines, pa.allocate_buffer)
+    return memoryview(found[0]).cast("B")[: found[1]] if found else None

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from weakref import WeakKeyDictionary
 
 import psycopg
 import pyarrow as pa
 from psycopg import pq
 
 import setu
-from setu_sql.connection import Connection
+from setu_sql.connection import Connection, rows
 from setu_sql.postgres import copy_out
 from setu_sql.postgres.types import base_type, split
 from setu_sql.reads import ColumnRef, Select
@@ -26,6 +28,9 @@ except ImportError:
 
 _TYPES = psycopg.adapters.types
 _NAMES = {each.oid: each.name for each in _TYPES}
+CSV_BYTES = range(64 << 10, 8 << 20)
+"""Less is not worth converting, and more is one huge value, which should not be held twice."""
+_NEARBY = WeakKeyDictionary[Connection, bool]()
 
 
 def is_available() -> bool:
@@ -38,11 +43,11 @@ def gatherer() -> copy_out.Gather:
 
 
 def _gather(pgconn: pq.abc.PGconn, buffer: bytearray, most: int, size: int) -> copy_out.Gathered:
-    socket = pgconn.socket  # which raises if the connection is closed
+    descriptor = pgconn.socket  # which raises if the connection is closed
     library, address = sys.modules[type(pgconn).__module__].__file__, pgconn.pgconn_ptr
     assert library
     assert address
-    count, last, ended = compiled.gather(library, address, socket, buffer, most, size)
+    count, last, ended = compiled.gather(library, address, descriptor, buffer, most, size)
     if ended < -1:
         raise psycopg.OperationalError(pgconn.error_message.decode(errors="replace").strip())
     return copy_out.Gathered(count, last, bool(ended))
@@ -51,6 +56,31 @@ def _gather(pgconn: pq.abc.PGconn, buffer: bytearray, most: int, size: int) -> c
 def encode(data: pa.RecordBatch) -> bytearray | None:
     """Its rows for binary COPY, or None if that is left to `pgpq`."""
     return compiled.encode(data) if is_available() else None
+
+
+def from_csv(
+    connection: Connection, content: bytes | bytearray, types: Sequence[str]
+) -> memoryview | None:
+    """The rows for binary COPY, or None if they are better sent as they are.
+
+    Binary saves the server a fifth of its work, but is often half as large again. So it is kept
+    off the network.
+    """
+    if not (is_available() and len(content) in CSV_BYTES):
+        return None
+    if connection not in _NEARBY:
+        _NEARBY[connection] = _is_on_this_machine(connection)
+    names = [_TYPES[split(type)[0]].name for type in types]
+    return compiled.from_csv(content, names) if _NEARBY[connection] else None
+
+
+def _is_on_this_machine(connection: Connection) -> bool:
+    """A tunnel has a local address too, but the server then sees a port that is not ours."""
+    [(port,)] = rows(connection, "SELECT pg_catalog.inet_client_port()")
+    with socket.socket(fileno=socket.dup(connection.fileno())) as ours:
+        if ours.family not in (socket.AF_INET, socket.AF_INET6):
+            return port is None
+        return bool(ours.getsockname()[:2] == (ours.getpeername()[0], port))
 
 
 def batches(connection: Connection, select: Select) -> Generator[pa.RecordBatch, None, None] | None:

@@ -71,10 +71,12 @@ def _reads_csv(kind: pa.DataType) -> bool:
 
 def load(session: Session, table: TableName, columns: Sequence[Column], wire: setu.Wire) -> int:
     names, as_csv = session.dialect.names(c.name for c in columns), wire.format == "csv"
+    content, types = memoryview(wire.content), [column.type for column in columns]
+    if as_csv and (binary := native.from_csv(session.connection, wire.content, types)):
+        content, as_csv = binary, False
     sql = (
         f"COPY {session.table(table)} ({names}) FROM STDIN (FORMAT {'csv' if as_csv else 'binary'})"
     )
-    content = memoryview(wire.content)
     with session.connection.cursor() as cursor:
         with cursor.copy(sql) as copy:
             for piece in [content] if as_csv else [copy_out.HEADER, content, copy_out.TRAILER]:
