@@ -3,6 +3,7 @@
 import datetime as dt
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import psycopg
 import pyarrow as pa
@@ -186,6 +187,7 @@ def test_a_trigger_that_changes_appended_rows_raises_no_alarm(to_sqlite):
         "CREATE TRIGGER loud AFTER INSERT ON t"
         " BEGIN UPDATE t SET v = upper(v) WHERE rowid = new.rowid; END",
     )
+    to_sqlite.sink = partial(to_sqlite.sink, triggers="trust")
     copy = Copy(to_sqlite, mode="append", cursor="seq")
     for count in 5, 9, 12:
         copy.run(Feed("t", [rows(range(count))], ()), full_refresh=count == 12)

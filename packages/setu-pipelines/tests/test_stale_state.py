@@ -259,10 +259,10 @@ def test_a_target_truncated_during_its_load_does_not_end_well(cli, pair, sql, mo
     assert sql(target, IDS) == [(300, 300, 1)]
 
 
-def load_in_commits(source, target, observe=lambda event: None):
+def load_in_commits(source, target, observe=lambda event: None, **sink):
     registry = setu.Registry.discover()
     options = setu.Options(mode="append", commit_seconds=0, batch_rows=100)
-    with registry.source(source) as reading, registry.sink(target) as writing:
+    with registry.source(source) as reading, registry.sink(target, **sink) as writing:
         setu.copy(reading, writing, options, setu.Host(observe=observe))
 
 
@@ -290,7 +290,7 @@ def test_rows_that_a_trigger_sends_elsewhere_are_not_lost(pair, sql):
         " AS 'BEGIN INSERT INTO elsewhere SELECT NEW.*; RETURN NULL; END'",
         "CREATE TRIGGER divert BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION divert()",
     )
-    load_in_commits(source, target)
+    load_in_commits(source, target, triggers="trust")
     assert sql(target, "SELECT count(*) FROM elsewhere") == [(300,)]
 
 

@@ -118,6 +118,24 @@ class SinkConfig(setu.Config):
     )
 
 
+class TriggerConfig(setu.Config):
+    """The options of a sink whose dialect fills `Table.has_triggers`."""
+
+    triggers: Literal["check", "assume", "trust"] = Field(
+        "check",
+        description="With check, a run stops if a table's trigger or rule changes or drops its "
+        "rows. assume checks every table, for a user who cannot see triggers; trust checks none.",
+    )
+    trigger_columns: tuple[str, ...] = Field(
+        (), description="The columns that triggers are meant to set, such as updated_at."
+    )
+
+    @field_validator("trigger_columns", mode="before")
+    @classmethod
+    def _split(cls, given: Any) -> Any:
+        return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+
+
 class SchemaSinkConfig(SinkConfig):
     """The options of every SQL sink whose database has schemas."""
 

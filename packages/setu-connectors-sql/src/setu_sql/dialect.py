@@ -101,6 +101,8 @@ class Dialect:
         """`config` is a `SourceConfig` or a `SinkConfig`. Nothing may connect yet."""
         self.config = config
         self._connections = OpenConnections(self.cancel)
+        self.created: set[TableName] = set()
+        """The targets that its sink has made."""
 
     # Connecting
 

@@ -95,6 +95,11 @@ class Table:
     """Setu created it, and so may widen its columns."""
     keeps_rows: bool | None = None
     """No trigger, rule or policy can divert or hide a row that is written. None if unknown."""
+    has_triggers: bool | None = False
+    """A trigger or rule may change or drop what is written, so the sink reads that back.
+
+    None if the database hides its triggers from this user.
+    """
     is_view: bool = False
     has_children: bool = False
     """Other tables inherit from it, and their rows are not its own."""

@@ -72,7 +72,20 @@ _RESULT_TYPES = {
 }
 
 _THIS = "table_schema = coalesce(%s, DATABASE()) AND table_name = %s"
-_TABLE = f"SELECT table_type, table_comment FROM information_schema.tables WHERE {_THIS}"
+_SEES_TRIGGERS = """
+privilege_type = 'TRIGGER' AND REPLACE(grantee, '''', '') = CONVERT(CURRENT_USER() USING utf8)
+"""
+_TABLE = f"""
+SELECT table_type, table_comment, CASE WHEN EXISTS (
+    SELECT 1 FROM information_schema.triggers
+    WHERE event_object_schema = coalesce(%s, DATABASE()) AND event_object_table = %s
+) THEN 1 WHEN EXISTS (SELECT 1 FROM information_schema.user_privileges WHERE {_SEES_TRIGGERS})
+OR EXISTS (
+    SELECT 1 FROM information_schema.schema_privileges p
+    WHERE coalesce(%s, DATABASE()) LIKE p.table_schema AND {_SEES_TRIGGERS}
+) THEN 0 END
+FROM information_schema.tables WHERE {_THIS}
+"""
 _ENGINE = f"""
 SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine)
 WHERE {_THIS} AND savepoints <> 'YES'
@@ -195,10 +208,10 @@ def view_query(connection: Connection, namespace: str | None, name: str) -> str 
 
 
 def describe_table(session: Session, name: TableName) -> Table | None:
-    found = session.run(_TABLE, *name)
+    found = session.run(_TABLE, *name, name.namespace, *name)
     if not found:
         return None
-    [(kind, comment)] = found
+    [(kind, comment, triggers)] = found
     mark, own = MARK.search(comment), name.name.startswith("_setu_")
     columns = _target_columns(session, name, managed=mark is not None)
     keys, known = defaultdict(list), {None, *(column.name for column in columns)}
@@ -215,6 +228,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         identity=mark[1] if mark else "unmarked",
         managed=mark is not None,
         keeps_rows=kind in _TABLE_TYPES,  # a trigger can refuse a row here, but not drop it
+        has_triggers=None if triggers is None and not own else bool(triggers),
         is_view=kind not in _TABLE_TYPES,
         indexes=tuple(Index(key, unique, n == "PRIMARY") for (n, unique), key in plain.items()),
         has_opaque_keys=any(unique for _, unique in keys.keys() - plain.keys()),

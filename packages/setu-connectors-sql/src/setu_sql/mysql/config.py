@@ -11,6 +11,7 @@ from setu_sql.config import (
     ParallelSourceConfig,
     SchemaSinkConfig,
     SubsetConfig,
+    TriggerConfig,
     url_validator,
 )
 
@@ -33,5 +34,5 @@ class MysqlSourceConfig(SubsetConfig, ParallelSourceConfig, MysqlConfig):
     )
 
 
-class MysqlSinkConfig(SchemaSinkConfig, MysqlConfig):
+class MysqlSinkConfig(TriggerConfig, SchemaSinkConfig, MysqlConfig):
     pass

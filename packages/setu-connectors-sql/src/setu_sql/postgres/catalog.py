@@ -193,7 +193,11 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
         AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid)))),
     EXISTS (
         SELECT FROM pg_index WHERE indrelid = c.oid
-        AND (indisexclusion OR indisunique AND NOT (indpred IS NULL AND indexprs IS NULL)))
+        AND (indisexclusion OR indisunique AND NOT (indpred IS NULL AND indexprs IS NULL))),
+    c.relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled <> 'D')
+    OR EXISTS (
+        SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid = ANY(
+            c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))))
 FROM json_to_recordset($1) w(place int, namespace name, name name), LATERAL (
     SELECT c.oid, relkind, relhasrules FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE nspname = w.namespace AND relname = w.name LIMIT 1) c
@@ -297,7 +301,7 @@ def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table 
 
 def _table(name: TableName, row: Sequence[Any]) -> Table:
     oid, is_table, comment, columns, indexes, constraints, foreign, keys, *rest = row
-    denied, has_children, keeps, opaque = rest
+    denied, has_children, keeps, opaque, triggers = rest
     mark = _MARK.search(comment or "")
     named = {index: tuple(key) for index, key, *_ in indexes or ()}
     linked = dict.fromkeys((parent, TableName(*other)) for parent, *other in foreign or ())
@@ -307,6 +311,7 @@ def _table(name: TableName, row: Sequence[Any]) -> Table:
         identity=mark[1] if mark else str(oid),
         managed=mark is not None,
         keeps_rows=keeps,
+        has_triggers=triggers,
         is_view=not is_table,
         has_children=has_children,
         indexes=tuple(Index(named[index], *flags) for index, _, *flags in indexes or ()),

@@ -13,6 +13,7 @@ from setu_sql.config import (
     RowSecurityConfig,
     SchemaSinkConfig,
     SubsetConfig,
+    TriggerConfig,
 )
 from setu_sql.urls import is_libpq_parameter
 
@@ -38,5 +39,5 @@ class PostgresSourceConfig(SubsetConfig, RowSecurityConfig, ParallelSourceConfig
     pass
 
 
-class PostgresSinkConfig(SchemaSinkConfig, PostgresConfig):
+class PostgresSinkConfig(TriggerConfig, SchemaSinkConfig, PostgresConfig):
     pass

@@ -289,7 +289,7 @@ class PostgresSinkDialect(PostgresDialect):
         return super().insert(table, names, f"OVERRIDING SYSTEM VALUE {source}")
 
     def merge(self, join: Join, values: Mapping[str, str], where: str) -> str | None:
-        if self.version < 15:
+        if self.version < 15 or (join.target and join.target.has_triggers):  # it takes no rules
             return None
         update = f"WHEN MATCHED AND {where} THEN UPDATE SET {assignments(values)}" if values else ""
         return (

@@ -58,7 +58,7 @@ class KeyedStatements:
     """Whether a row that is as it is stored is left alone."""
 
     def upsert(self, deletes: bool, merges: bool = True) -> Iterator[str]:
-        dialect, join = self.dialect, self._join()
+        dialect, join = self.dialect, self.join()
         if deletes:
             yield self.delete()
             join = self._without_deletes(join)
@@ -73,30 +73,42 @@ class KeyedStatements:
         yield self._insert(join, "1 = 1", {})
 
     def delete(self) -> str:
-        return self.dialect.delete(self._join(), "1 = 1", f"s.{self._is_delete}")
+        return self.dialect.delete(self.join(), "1 = 1", f"s.{self.is_delete}")
 
     def changes(self, after: int, others: Sequence[int], history: History | None) -> str:
         """A query for some rows: `ROW`, and the place in `CHANGES` of what it would do."""
         row = self._quote(ROW)
         chosen = " OR ".join([f"{row} > {after:d}", *(f"{row} = {n:d}" for n in others)])
-        join = replace(self, incoming=f"(SELECT * FROM {self.incoming} c WHERE {chosen})")._join()
-        current = self._unestimated(f"t.{history.valid_to} IS NULL") if history else "1 = 1"
+        join = replace(self, incoming=f"(SELECT * FROM {self.incoming} c WHERE {chosen})").join()
+        current = self.current(history)
         absent, differs = f"t.{join.key[0]} IS NULL", self._differs(self.columns)
         return (
             f"SELECT {self._hint}s.{row},"
-            f" CASE WHEN s.{self._is_delete} THEN CASE WHEN {absent} THEN 0 ELSE 3"
+            f" CASE WHEN s.{self.is_delete} THEN CASE WHEN {absent} THEN 0 ELSE 3"
             f" END WHEN {absent} THEN 1 WHEN {self._wins} AND {differs} THEN 2 ELSE 0 END"
             f" FROM {join.source} s LEFT JOIN {self.table} t ON {join.on} AND {current}"
         )
 
+    def outdated(self, history: History | None, names: Sequence[str]) -> str:
+        """A query for these columns of each row that loses to the stored row by its cursor."""
+        join, chosen = self.join(), ", ".join(f"s.{self._quote(name)}" for name in names)
+        return (
+            f"SELECT {chosen} FROM {join.source} s JOIN {self.table} t ON {join.on}"
+            f" AND {self.current(history)} WHERE CASE WHEN {self._wins} THEN 0 ELSE 1 END = 1"
+        )
+
+    def current(self, history: History | None) -> str:
+        """A condition: `t` is no closed version."""
+        return self._unestimated(f"t.{history.valid_to} IS NULL") if history else "1 = 1"
+
     def add_versions(self, history: History, deletes: bool) -> Iterator[str]:
-        return self._add_versions(self._join(), history, deletes, self.repeats)
+        return self._add_versions(self.join(), history, deletes, self.repeats)
 
     def add_timeline(self, history: History, deletes: bool) -> Iterator[str]:
         """For incoming rows that are a `timeline`. None starts before the current version does."""
         dialect, start, end = self.dialect, history.valid_from, history.valid_to
         since, until, first = map(self._quote, (SINCE, UNTIL, FIRST))
-        every = replace(self._join(), source=self.incoming)
+        every = replace(self.join(), source=self.incoming)
         indexed: Literal["source", "neither"] = "source" if self.indexed else "neither"
         yield dialect.update(
             replace(every, table=self.incoming, source=self.table, indexed=indexed),
@@ -112,7 +124,7 @@ class KeyedStatements:
             self.into,
             ", ".join([*every.columns, start, end]),
             f"SELECT {', '.join([*every.columns, since, until])} FROM {self.incoming}"
-            f" WHERE {first} = 0 AND NOT {self._is_delete}",
+            f" WHERE {first} = 0 AND NOT {self.is_delete}",
         )
 
     def remove_others(
@@ -133,7 +145,7 @@ class KeyedStatements:
             f" UNION ALL SELECT {keys}, 1{no_time} FROM {self.incoming}) u"
             f" GROUP BY {keys} HAVING MAX({stays}) = 0)"
         )
-        join = replace(self._join(), source=others)
+        join = replace(self.join(), source=others)
         if history is None:
             yield dialect.delete(join, "1 = 1", "1 = 1")
             return
@@ -167,11 +179,11 @@ class KeyedStatements:
             yield dialect.update(reopened, {end: "NULL"}, self._unestimated(f"t.{end} = {now}"))
         changed = self._differs(list(filter(self._may_differ, self.columns)))
         if deletes:
-            changed = f"(s.{self._is_delete} OR {changed})"
+            changed = f"(s.{self.is_delete} OR {changed})"
         yield dialect.update(join, {end: now}, f"{current} AND {self._wins} AND {changed}")
         yield self._insert(self._without_deletes(join) if deletes else join, current, {start: now})
 
-    def _join(self) -> Join:
+    def join(self) -> Join:
         key = self._names(self.key)
         source = self.incoming
         if not self.distinct:
@@ -189,7 +201,7 @@ class KeyedStatements:
         return join if self.indexed else replace(join, indexed="neither")
 
     def _without_deletes(self, join: Join) -> Join:
-        return replace(join, source=f"(SELECT * FROM {join.source} d WHERE NOT {self._is_delete})")
+        return replace(join, source=f"(SELECT * FROM {join.source} d WHERE NOT {self.is_delete})")
 
     def _insert(self, join: Join, counts: str, constants: dict[str, str]) -> str:
         """Insert the keys that have no row that `counts`."""
@@ -214,7 +226,7 @@ class KeyedStatements:
         return f"(t.{name} IS NULL OR {new} >= {old})"
 
     @property
-    def _is_delete(self) -> str:
+    def is_delete(self) -> str:
         return f"{self._quote(OPERATION)} = {setu.Operation.DELETE.value}"
 
     def _differs(self, columns: Sequence[Column]) -> str:

@@ -37,6 +37,7 @@ from setu_sql.sink.samples.finder import SampleFinder
 from setu_sql.sink.samples.sampler import Change
 from setu_sql.sink.samples.tracking import Entries, ReadEntries, SampleTracker, is_sampled
 from setu_sql.sink.timeline import TICKS, timeline
+from setu_sql.sink.triggers import trigger_check
 from setu_sql.values import failing
 
 _FEW, _SAMPLED = 100, 300
@@ -74,6 +75,7 @@ class Loader:
         self._matched = match(target.stream.schema.names, self.table)[0]
         self._columns = [column for column in self._matched.values() if not column.computed]
         self._key = key_columns(layout, self.table)
+        self._triggers = trigger_check(session, self.table, self._columns)
         self._direct = layout.loads_directly(self.table)
         self._stages_keys = layout.tracks_keys or (
             layout.stages_keys(self.table)
@@ -101,7 +103,7 @@ class Loader:
             self._tracker = SampleTracker(finder, layout, load, appends=self._direct)
         self._wires: deque[setu.Wire] = deque(maxlen=2)
         self._highest: dict[str, int] = {}
-        if dialect.temporary_commits and not self._direct:
+        if dialect.temporary_commits and (self._triggers or not self._direct):
             self._incoming.make()
             if self._children:
                 self._children.parents.make()
@@ -181,7 +183,7 @@ class Loader:
 
     def wire_formats(self) -> Sequence[str]:
         schema = self.layout.target.stream.schema
-        looks = self._stages_keys or self._orphans.keys
+        looks = self._stages_keys or self._orphans.keys or self._triggers
         if not self._direct or looks or len(self._columns) < len(schema):
             return ()
         return self._dialect.wire_formats(schema, self._in_order)
@@ -221,6 +223,8 @@ class Loader:
         versions, emptying = self._history(now), [f"DELETE FROM {self._quoted}"]
         for statement in versions.close_all(self._quoted) if versions else emptying:
             self._session.run(statement)
+        if self._triggers:
+            self._triggers.deleted(f"{versions.valid_to} IS NULL" if versions else "1 = 1")
 
     def _history(self, now: datetime) -> History | None:
         scd2 = self.layout.target.mode == "scd2"
@@ -258,7 +262,11 @@ class Loader:
         if self._direct:
             if self._dialect.records_keys:
                 rows = self._row_errors.without_repeats(rows, reasons)
-            self._row_errors.write(rows, self._insert, reasons, self._insert_each, inserts=True)
+            errors, triggers = self._row_errors, self._triggers
+            if triggers and triggers.checks_insert(rows.num_rows, errors.can_stage):
+                errors.write(rows, self._insert_checked, reasons, inserts=True)
+            else:
+                errors.write(rows, self._insert, reasons, self._insert_each, inserts=True)
             return reasons
         self._incoming.make()
         versions = self._history(now)
@@ -267,7 +275,7 @@ class Loader:
             for row, reason in self._cascades.refusals(self._incoming.quoted, self._key).items():
                 reasons[row].append(reason)
             rows = without(rows, list(reasons))
-        each = None if timing else partial(self._apply_each, versions)
+        each = None if timing or self._triggers else partial(self._apply_each, versions)
         for turn in self._collisions.turns(rows, reasons, versions):
             self._row_errors.write(turn, partial(self._apply, versions), reasons, each)
         return reasons
@@ -275,6 +283,12 @@ class Loader:
     def _insert(self, rows: pa.RecordBatch) -> None:
         self._load(self.table.name, self._columns, rows)
         self._record(rows, None)
+
+    def _insert_checked(self, rows: pa.RecordBatch) -> None:
+        assert self._triggers
+        self._incoming.fill(rows)
+        with self._triggers.inserting(self._incoming.quoted):
+            self._insert(rows)
 
     def _insert_each(self, rows: pa.RecordBatch, reasons: values.Reasons) -> None:
         into = self._session.table(self.table.name)
@@ -299,8 +313,11 @@ class Loader:
         keyed = replace(keyed, distinct=distinct)
         changes, deletes = self._changes(keyed, versions, rows), _has_deletes(rows)
         add = keyed.add_timeline if timed else keyed.add_versions
+        losers = self._triggers.losers(keyed, versions) if self._triggers else ()
         for sql in add(versions, deletes) if versions else keyed.upsert(deletes):
             self._session.run(sql)
+        if self._triggers:
+            self._triggers.applied(keyed, versions, losers, timed=timed, deletes=deletes)
         self._record(rows, changes)
 
     def _apply_each(

@@ -124,6 +124,8 @@ class SqlSink:
             transaction = checkpoints.transaction(session, tokens_of(target))
             fence = cache(lambda: stack.enter_context(transaction))
             table, staging = migrate(session, layout, found, staging, fence)
+            if found is None:
+                dialect.created.add(table.name)
             name = plan_name(dialect, layout.name)
             filled = (name, table.identity) in self._filled
             has_rows = filled or bool(found and with_rows(session, [table]))

@@ -205,6 +205,7 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         name: each for name in collated if (each := _collation(session.connection, stored, name))
     }
     keys = foreign_keys.of_table(session, stored)
+    triggers = is_table and bool(session.run(_TRIGGERS, stored))
     return Table(
         name=TableName(None, stored),
         columns=tuple(
@@ -223,7 +224,8 @@ def describe_table(session: Session, name: TableName) -> Table | None:
         ),
         identity=mark[1] if mark else "unmarked",
         managed=mark is not None,
-        keeps_rows=is_table and not (_RESOLVES.search(sql) or session.run(_TRIGGERS, stored)),
+        keeps_rows=is_table and not (triggers or _RESOLVES.search(sql)),
+        has_triggers=triggers,
         is_view=not is_table,
         indexes=tuple(indexes),
         has_opaque_keys=opaque,

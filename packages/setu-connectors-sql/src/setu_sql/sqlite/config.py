@@ -11,6 +11,7 @@ from setu_sql.config import (
     SinkConfig,
     SourceConfig,
     SubsetConfig,
+    TriggerConfig,
     path_validator,
 )
 
@@ -24,7 +25,7 @@ class SqliteSourceConfig(SubsetConfig, SourceConfig, SqliteConfig):
     pass
 
 
-class SqliteSinkConfig(SinkConfig, SqliteConfig):
+class SqliteSinkConfig(TriggerConfig, SinkConfig, SqliteConfig):
     foreign_keys: Literal["check", "ignore"] = Field(
         "check",
         description="Whether Setu holds the rows to the tables' foreign keys, which SQLite itself "

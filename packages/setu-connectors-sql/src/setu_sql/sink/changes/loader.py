@@ -75,6 +75,12 @@ class HoldingLoader(Loader):
         """For applying `rows`, a table or subquery of versions."""
         return replace(self._keyed(self.versions.size), incoming=rows, distinct=True)
 
+    def check_triggers(self) -> None:
+        """Once the net change has been applied."""
+        if self._triggers and self.versions.size:
+            self._tune_joins()
+            self._triggers.applied(self.statements(self.versions.net))
+
     def cascades_from(self, rows: str) -> str | None:
         """Why not to delete these rows, in a database whose foreign keys are not listed."""
         unchecked = not self._dialect.lists_foreign_keys and self._cascades

@@ -90,6 +90,8 @@ class ChangeWriter(SqlWriter):
                 self._watch(loader)
                 loader.versions.take_net()
             reasons = Settlement(self._session, loaders).run()
+            for loader in loaders:
+                loader.check_triggers()
         starts, self._starts = self._starts, [0]
         for loader in loaders:
             loader.versions.forget()

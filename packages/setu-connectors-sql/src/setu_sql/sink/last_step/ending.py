@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -18,6 +20,7 @@ from setu_sql.sink.migration import existing, key_columns
 from setu_sql.sink.samples import differences
 from setu_sql.sink.samples.model import Sample
 from setu_sql.sink.samples.tracking import is_sampled
+from setu_sql.sink.triggers import trigger_check
 
 PARENT = "setu_p"
 """A parent's alias. It has its own copy of a temporary table, which MySQL reads only once."""
@@ -41,6 +44,7 @@ class Ending:
         self.matched = match([field.name for field in layout.fields], table)[0]
         self.written = [column for column in self.matched.values() if not column.computed]
         self.key = key_columns(layout, table) if layout.is_keyed else []
+        self.triggers = trigger_check(session, table, self.written)
         self.brings_rows = layout.stages_rows and not request.discard
         self.replaces = self.target.replace and not request.discard
         whole = layout.is_keyed and self.target.delete_missing and not self.target.replace
@@ -141,12 +145,44 @@ class Ending:
     def put(self, merges: bool) -> list[str]:
         """Bring the staged rows into the target. With `merges`, MERGE may do it."""
         dialect, names = self._dialect, ", ".join(self._quoted(self.written))
-        if not self.key or (self.replaces and not self.in_place):
+        if self._only_inserts:
             return [dialect.insert(self.name, names, f"SELECT {names} FROM {self.staged_rows}")]
+        return list(self._keyed().upsert(deletes=False, merges=merges))
+
+    @contextmanager
+    def checking_put(self) -> Iterator[None]:
+        """Around the statements of `put`, for a table with triggers."""
+        assert self.triggers
+        if self._only_inserts:
+            if self.replaces:
+                self.triggers.deleted()
+            with self.triggers.inserting(self.staged_rows):
+                yield
+            return
+        keyed = self._keyed()
+        if keyed.cursor:  # a trigger may set it, so the rows that lose by it are noted first
+            losers, key = self.scratch("losers", self.key), [column.name for column in self.key]
+            names = self._dialect.names(key)
+            self.session.run(self._dialect.insert(losers.quoted, names, keyed.outdated(None, key)))
+            others = f"({names}) NOT IN (SELECT {names} FROM {losers.quoted})"
+            keyed = replace(keyed, incoming=f"(SELECT * FROM {self.staged_rows} WHERE {others})")
+        yield
+        self.triggers.applied(keyed, deletes=False)
+
+    def check_removed(self) -> None:
+        """After the statement of `remove`."""
+        if self.triggers:
+            self.triggers.deleted(self.leaves(self.name) if self.replaces else self._to_remove())
+
+    @property
+    def _only_inserts(self) -> bool:
+        return not self.key or (self.replaces and not self.in_place)
+
+    def _keyed(self) -> KeyedStatements:
         cursor = None if self.replaces else self.matched.get(self.target.cursor or "")
         indexed = self.table.is_indexed([column.name for column in self.key])
-        keyed = KeyedStatements(
-            dialect=dialect,
+        return KeyedStatements(
+            dialect=self._dialect,
             table=self.rows,
             into=self.name,
             incoming=self.staged_rows,
@@ -157,7 +193,6 @@ class Ending:
             distinct=True,
             indexed=indexed,
         )
-        return list(keyed.upsert(deletes=False, merges=merges))
 
     def reset_others(self) -> list[str]:
         """Give the columns that the stream lacks the values that they would have in new rows."""

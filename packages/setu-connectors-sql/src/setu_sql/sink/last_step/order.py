@@ -59,11 +59,16 @@ def _change(group: Group) -> None:
         if any(each.key and not each.replaces for each in new):
             session.tune_joins(all(_is_indexed(each) for each in new if each.key))
         merges = not any(map(group.in_cycle, layer))
-        _run(group, layer, (sql for each in new for sql in each.put(merges)))
+        with ExitStack() as checks:
+            for each in (each for each in new if each.triggers):
+                checks.enter_context(each.checking_put())
+            _run(group, layer, (sql for each in new for sql in each.put(merges)))
     for layer in reversed(layers):
         if removing := [each for each in layer if each.removes_keys or each.in_place]:
             session.tune_joins(False)
             _run(group, layer, (each.remove() for each in removing))
+            for each in removing:
+                each.check_removed()
     for each in group.endings:
         if each.key and not each.replaces and (each.brings_rows or each.layout.tracks_keys):
             session.tune_joins(_is_indexed(each))  # for the samples, which are read by key
