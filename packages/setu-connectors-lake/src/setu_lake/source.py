@@ -62,6 +62,8 @@ class LakeSource:
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         name, position = request.stream.name, request.position
+        if position and position.version != 1:
+            raise setu.FatalError("the position was saved by a newer Setu; upgrade to use it")
         id, version, first, done = position.value if position else (None, None, 0, 0)
         table = self._load(name, version)
         if table is None or id not in (None, table.id):

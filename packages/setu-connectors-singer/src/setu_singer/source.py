@@ -32,6 +32,8 @@ class SingerSource:
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         entry = self._catalog.entries[request.stream.name]
+        if request.position and request.position.version != 1:
+            raise setu.FatalError("the tap's state was saved by a newer Setu; upgrade to use it")
         state = request.position.value["state"] if request.position else None
         whole = entry.method == "FULL_TABLE" or not _has_values(json.loads(state or "{}"))
         if request.position and whole and not entry.key:
