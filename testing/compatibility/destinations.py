@@ -9,7 +9,9 @@ import subprocess
 from contextlib import closing
 from urllib.parse import urlsplit
 
+import duckdb
 import psycopg
+import pyarrow.parquet as pq
 from bson import json_util
 
 from compatibility.folders import sql
@@ -53,6 +55,37 @@ class Files(Sqlite):
     def ids(self, name):
         with open(self.location(name), encoding="utf-8") as file:
             return sorted(json.loads(line)["id"] for line in file)
+
+
+class Duckdb(Sqlite):
+    def endpoint(self):
+        return f"duckdb:///{self.folder}/out.duckdb"
+
+    def rows(self, query):
+        with duckdb.connect(self.folder / "out.duckdb") as connection:
+            return connection.execute(query).fetchall()
+
+
+class Delta(Sqlite):
+    def endpoint(self):
+        return {"kind": "delta", "path": f"{self.folder}/out/"}
+
+    def ids(self, name):
+        from deltalake import DeltaTable  # noqa: PLC0415 (start-up time)
+
+        files = DeltaTable(self.folder / "out" / name).file_uris()
+        return sorted(pq.read_table(files)["id"].to_pylist())
+
+
+class Iceberg(Sqlite):
+    def endpoint(self):
+        return {"kind": "iceberg", "path": f"{self.folder}/out/"}
+
+    def ids(self, name):
+        from pyiceberg.catalog.sql import SqlCatalog  # noqa: PLC0415 (start-up time)
+
+        with SqlCatalog("default", uri=f"sqlite:///{self.folder}/out/catalog.db") as catalog:
+            return sorted(catalog.load_table(f"default.{name}").scan().to_arrow()["id"].to_pylist())
 
 
 class Postgres(Sqlite):
@@ -176,6 +209,5 @@ def _renamed(value, old, new):
     return value.replace(old, new) if isinstance(value, str) else value
 
 
-DESTINATIONS = {
-    kind.__name__.lower(): kind for kind in (Sqlite, Files, Postgres, Mysql, Mongodb, Clickhouse)
-}
+_KINDS = Sqlite, Files, Postgres, Mysql, Mongodb, Clickhouse, Duckdb, Delta, Iceberg
+DESTINATIONS = {kind.__name__.lower(): kind for kind in _KINDS}

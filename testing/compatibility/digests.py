@@ -1,7 +1,7 @@
 """The digests that key stored state, written out apart from Setu's own code.
 
-They cover paths, so a fixture holds `@name@` in their place. If Setu comes to work one out in
-another way, it no longer finds the fixture's state, and neither would it find a user's.
+A fixture holds `@name@` in place of one that covers a database's name, or in 0.1.0 a path. If Setu
+comes to work one out in another way, it no longer finds the fixture's state, nor a user's.
 """
 
 import json

@@ -1,16 +1,40 @@
-"""Between a folder that Setu worked in and a fixture, which is text and names no machine."""
+"""Between the folder that Setu worked in and a fixture, which is text where it can be."""
 
+import fcntl
+import gzip
+import os
 import re
+import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*/"))
-_BINARY = ".arrow", ".parquet", ".xlsx"
+WORKSHOP = Path("/tmp/setu-fixture")
+"""Where fixtures are written and opened, on every machine.
+
+State holds digests of paths, and Iceberg's manifests hold the paths themselves, so it cannot be
+moved without being rewritten. Only the fixtures of 0.1.0 open in any folder.
+"""
 
 
-def freeze(folder, fixture, places, skip=()):
-    """`places` gives a name to each text that depends on the machine. All must occur."""
+@contextmanager
+def workshop():
+    """`WORKSHOP`, empty, for one process at a time."""
+    lock = os.open(WORKSHOP.with_suffix(".lock"), os.O_RDONLY | os.O_CREAT, 0o644)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.rmtree(WORKSHOP, ignore_errors=True)
+        WORKSHOP.mkdir(0o700)
+        yield WORKSHOP
+    finally:
+        shutil.rmtree(WORKSHOP, ignore_errors=True)
+        os.close(lock)
+
+
+def freeze(folder, fixture, places=None, skip=()):
+    """`places` gives a name to each text that depends on a database's name. All must occur."""
+    places = places or {}
     unused = set(places)
 
     def general(text):
@@ -24,10 +48,12 @@ def freeze(folder, fixture, places, skip=()):
         name = str(file.relative_to(folder))
         if name in skip or name.endswith(("-wal", "-shm", "lock")):
             continue
-        if file.suffix in _BINARY:
-            _write(fixture / general(name), file.read_bytes())
-        elif file.suffix == ".db":
+        if file.suffix == ".db":
             _write(fixture / f"{name}.sql", general(_dump(file)).encode())
+        elif file.suffix == ".duckdb":  # mostly empty blocks
+            _write(fixture / f"{name}.gz", gzip.compress(file.read_bytes(), mtime=0))
+        elif _is_binary(file):
+            _write(fixture / general(name), file.read_bytes())
         else:
             _write(fixture / general(name), general(file.read_bytes().decode()).encode())
     assert not unused, f"Setu no longer stores {unused} as digests.py works them out"
@@ -42,7 +68,9 @@ def thaw(fixture, folder, places=None, edit=None):
 
     for file in _files(fixture):
         path = folder / local(str(file.relative_to(fixture)))
-        if file.suffix in _BINARY:
+        if file.name.endswith(".duckdb.gz"):
+            _write(path.with_suffix(""), gzip.decompress(file.read_bytes()))
+        elif _is_binary(file):
             _write(path, file.read_bytes())
         elif file.name.endswith(".db.sql"):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -65,6 +93,13 @@ def _dump(file):
 
     with closing(sqlite3.connect(file)) as connection:
         return re.sub(r"X'(7B22\w+)'", readable, "\n".join(connection.iterdump())) + "\n"
+
+
+def _is_binary(file):
+    try:
+        return "\0" in file.read_bytes().decode()
+    except UnicodeDecodeError:
+        return True
 
 
 def _files(folder):

@@ -18,6 +18,7 @@ from testbed import mongodb, mysql
 
 REGISTRY = setu.Registry.discover()
 IDS = list(range(1, 11))
+WHOLE = setu.Window("id", None, None)
 EVENTS = """
 CREATE TABLE events (id INTEGER PRIMARY KEY, version INTEGER, note TEXT, ratio REAL,
     price DECIMAL(9, 2), seen TIMESTAMP, raw BLOB, absent TEXT)
@@ -168,14 +169,16 @@ FILE_SOURCES = {
     "parquet": "items.parquet",
     "excel": "items.xlsx",
     "blob": "blob",
+    "delta": "delta/",
+    "iceberg": "iceberg/",
 }
 LOGS = "postgres", "mysql", "mongodb"
 SOURCES = *FILE_SOURCES, "rest", "sqlite", *LOGS
 
 
 def file_endpoint(kind, folder):
-    path = str(folder / FILE_SOURCES[kind])
-    return {"kind": "blob", "path": path} if kind == "blob" else path
+    name = FILE_SOURCES[kind]
+    return f"{folder}/{name}" if "." in name else {"kind": kind, "path": f"{folder}/{name}"}
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import setu
 from compatibility import scenes
-from compatibility.folders import sql, thaw
+from compatibility.folders import RELEASES, sql, thaw
 from setu_pipelines import Workspace
 from setu_pipelines.cli import main
 from setu_pipelines.store import unseal
@@ -25,12 +25,12 @@ from setu_server.worker.execution import execute
 
 
 @pytest.fixture
-def opened(release, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("SETU_HOME", str(tmp_path / "home"))
+def opened(release, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("SETU_HOME", str(folder / "home"))
     for name in "SETU_MASK_KEY", "SETU_SECRET_KEY":
         monkeypatch.delenv(name, raising=False)
-    return lambda *edit: thaw(release / "home", tmp_path, scenes.home_places(tmp_path), edit)
+    return lambda *edit: thaw(release / "home", folder, scenes.home_places(folder), edit)
 
 
 def run(line, code=0):
@@ -54,7 +54,9 @@ def test_history_and_rejects_are_listed_and_a_reject_is_replayed(opened):
     assert run("rejects list --json")["rejects"] == []
 
 
+@pytest.mark.parametrize("release", RELEASES[:1], ids=["0.1.0"])
 def test_its_replays_and_backfills_are_told_from_its_ordinary_runs(opened):
+    """Later releases store each run's kind."""
     opened()
     recipes = {"replay-1": "key", "backfill-a-1": None, "queued-1": None, "queued": None}
     columns = "run_id, status, source, destination, started_at, streams, recipe"
@@ -66,13 +68,13 @@ def test_its_replays_and_backfills_are_told_from_its_ordinary_runs(opened):
     assert [kinds[each] for each in recipes] == ["replay", "backfill", "backfill", "run"]
 
 
-def test_the_document_runs_on_from_its_watermark_with_the_same_masks(opened, tmp_path):
+def test_the_document_runs_on_from_its_watermark_with_the_same_masks(opened, folder):
     opened()
     sql("in.db", "INSERT INTO orders VALUES (4, 40, 'a@example.com'), (5, -1, NULL)")
     assert run("run orders.yaml --json")["rows_read"] == 2
     hashed = hmac.digest(b"an example mask key", b"a@example.com", "sha256").hex()
     assert sql("out.db", "SELECT id, email FROM orders") == [(1, hashed), (3, None), (4, hashed)]
-    old, new = map(json.loads, (tmp_path / "rejects.jsonl").read_text().splitlines())
+    old, new = map(json.loads, (folder / "rejects.jsonl").read_text().splitlines())
     assert (old["row"]["id"], new["row"]["id"], list(new)) == ("2", "5", list(old))
 
 
@@ -105,11 +107,19 @@ def test_tokens_and_sealed_secrets_still_open(opened):
         assert options == {"url": "postgresql://app:example@db.invalid/shop"}
 
 
-def test_an_agent_gives_the_same_answers_and_refuses_a_newer_task(opened, tmp_path):
+@pytest.mark.fixture_of("home/sealed.yaml")
+def test_a_step_s_sealed_secret_still_opens(opened):
     opened()
-    with Workspace(environ={"SHOP": f"sqlite:///{tmp_path}/in.db"}) as workspace:
+    run("run sealed.yaml")
+    hashed = hmac.digest(b"a sealed key", b"a@example.com", "sha256").hex()
+    assert sql("sealed.db", "SELECT email FROM orders WHERE id = 1") == [(hashed,)]
+
+
+def test_an_agent_gives_the_same_answers_and_refuses_a_newer_task(opened, folder):
+    opened()
+    with Workspace(environ={"SHOP": f"sqlite:///{folder}/in.db"}) as workspace:
         grant, cancel = TaskRunner(workspace, ["SHOP"]), threading.Event()
-        for each in json.loads((tmp_path / "agent.json").read_text()):
+        for each in json.loads((folder / "agent.json").read_text()):
             assert wire.decode(grant.perform(each["task"], cancel)) == wire.decode(each["answer"])
         with pytest.raises(setu.ConfigError, match="upgrade the older"):
             grant.perform(each["task"] | {"format": 99}, cancel)

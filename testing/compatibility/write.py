@@ -1,22 +1,25 @@
 """Write this release's fixtures into a new folder: `python -m compatibility.write`."""
 
 import json
+import logging
 import os
+import shutil
 import sys
-import tempfile
 import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 from unittest.mock import patch
 
+import psycopg
 import pyarrow as pa
 
 import setu
-from compatibility import scenes
+from compatibility import jobs, scenes
 from compatibility.destinations import DESTINATIONS
-from compatibility.folders import freeze, sql
+from compatibility.folders import WORKSHOP, freeze, sql, workshop
 from setu_pipelines import Workspace, build, find_definition, run_pipeline, verify_pipeline
+from setu_pipelines.api.pipelines import sealed_option
 from setu_pipelines.host import save_pipeline
 from setu_server.access.agent_tokens import add_agent
 from setu_server.access.credentials import save_encrypted_connection
@@ -27,6 +30,7 @@ from setu_server.store.jobs import Job
 from setu_server.worker.agent import remote
 from setu_server.worker.agent.tasks import TaskRunner
 from setu_server.worker.queue import enqueue
+from setu_server.worker.staging.encryption import BatchCipher
 
 DOCUMENT = """\
 version: 1
@@ -46,16 +50,18 @@ streams:
       - mask: {columns: {email: hash}}
 schedule: {cron: "0 3 * * *", timezone: Europe/Berlin}
 """
+SEALED_DOCUMENT = """\
+source: sqlite:///in.db
+destination: sqlite:///sealed.db
+streams:
+  orders:
+    steps:
+      - mask: {columns: {email: hash}, key: "SEALED"}
+"""
 ORDERS = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY, amount INTEGER, email TEXT);
 INSERT INTO orders VALUES (1, 10, 'a@example.com'), (2, -5, 'b@example.com'), (3, 30, NULL);
 """
-
-
-@contextmanager
-def workshop():
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder).resolve()
 
 
 def write_destination(fixture, kind, url):
@@ -69,7 +75,8 @@ def write_destination(fixture, kind, url):
         for to in "tail", "swapped", "begun":
             scenes.copy_events(destination, to, stop_at=2)
         destination.dump()
-        freeze(folder, fixture, scenes.destination_places(destination))
+        named = url and destination.database in destination.location("tail")
+        freeze(folder, fixture, scenes.destination_places(destination) if named else None)
 
 
 def write_ledger(fixture):
@@ -77,7 +84,7 @@ def write_ledger(fixture):
         sql(folder / "in.db", scenes.EVENTS.replace(" PRIMARY KEY", ""))
         scenes.add_events(folder, {1: 1, 2: 2, 3: 2})
         scenes.copy_keyless(folder)
-        freeze(folder, fixture, {})
+        freeze(folder, fixture)
 
 
 def write_file_runs(fixture):
@@ -85,14 +92,14 @@ def write_file_runs(fixture):
         scenes.make_files(folder)
         scenes.copy_files(folder, "whole", stop_at=2)
         scenes.copy_files(folder, "arrived")
-        freeze(folder, fixture, scenes.file_places(folder), skip=["in/a.csv", "in/b.csv"])
+        freeze(folder, fixture, skip=["in/a.csv", "in/b.csv"])
 
 
 def write_capture(fixture):
     with workshop() as folder:
         scenes.capture(folder, [])
         scenes.capture(folder, [2, 3])
-        freeze(folder, fixture, {})
+        freeze(folder, fixture)
 
 
 def write_positions(fixture, new_database):
@@ -113,7 +120,34 @@ def write_positions(fixture, new_database):
                     positions[f"{kind} log"] = vars(source.plugin.start_changes(changes))
         (folder / "positions.json").write_text(json.dumps(positions, indent=1) + "\n")
         ledgers = [str(each.relative_to(folder)) for each in folder.glob("**/.setu/**/*")]
-        freeze(folder, fixture, {}, skip=["origin.db", "items.db", *ledgers])
+        freeze(folder, fixture, skip=["origin.db", "items.db", *ledgers])
+
+
+def write_open_transaction(fixture, url):
+    """What a cursor keeps of a transaction that was open while it read."""
+    with workshop() as folder, scenes.source_of("postgres", folder, url) as source:
+        with psycopg.connect(url) as other:
+            other.execute("INSERT INTO items VALUES (0)")
+            horizon = source.plugin.horizon(source.streams()[0], scenes.WHOLE, None)
+        assert horizon.memo
+        (folder / "memo.json").write_text(json.dumps(horizon.memo) + "\n")
+        freeze(folder, fixture)
+
+
+def write_staged_batch(fixture):
+    packed = BatchCipher(jobs.JOB_KEY).pack(jobs.STAGED)
+    cells = {name: value.hex() for name, value in packed.data.to_pylist()[0].items()}
+    with workshop() as folder:
+        batch = {"cells": cells, "position": vars(packed.position)}
+        (folder / "batch.json").write_text(json.dumps(batch, indent=1) + "\n")
+        freeze(folder, fixture)
+
+
+def write_job(fixture, begin):
+    with workshop() as folder, patch.dict(os.environ, SETU_HOME=str(folder / "home")):
+        begin(folder)
+        shutil.rmtree(folder / "home", ignore_errors=True)
+        freeze(folder, fixture, skip=["tap"])
 
 
 def write_home(fixture):
@@ -130,16 +164,22 @@ def write_home(fixture):
             sync(workspace)
             pipeline = build(workspace, find_definition(workspace, "orders"))
             run_pipeline(workspace, pipeline)
+            waiting = {file: file.read_bytes() for file in folder.glob("home/journal/*.json")}
+            assert waiting
             add_token(database, "reader", "viewer", actor)
             add_agent(database, "branch", actor)
             save_encrypted_connection(
                 workspace, "shop", {"url": "postgresql://app:example@db.invalid/shop"}
             )
+            sealed = sealed_option(workspace, "mask", "key", "a sealed key")
+            (folder / "sealed.yaml").write_text(SEALED_DOCUMENT.replace("SEALED", sealed))
             enqueue(workspace, "orders", actor, params={"LEAST": "1"})
             (folder / "agent.json").write_text(json.dumps(exchanges(folder), indent=1) + "\n")
         with Workspace() as workspace:
             verify_pipeline(workspace, pipeline)
-        freeze(folder, fixture, scenes.home_places(folder))
+        for file, content in waiting.items():  # as if Setu had died while moving it to the store
+            file.write_bytes(content)
+        freeze(folder, fixture)
 
 
 def exchanges(folder):
@@ -166,8 +206,12 @@ def main():
     release = Path(__file__).parent / version("setu-core")
     if release.exists():
         sys.exit(f"{release} is written already; raise the version first")
+    if WORKSHOP.resolve() != WORKSHOP:
+        sys.exit(f"{WORKSHOP.parent} is a link on this system; write the fixtures on Linux")
+    logging.disable(logging.WARNING)  # the drivers', while their servers start
     for name in "SETU_STATE_URL", "SETU_MASK_KEY", "SETU_SECRET_KEY":
         os.environ.pop(name, None)
+    os.environ["LOGNAME"] = "someone"  # it is recorded as the author
     with ExitStack() as stack:
         servers = {}
 
@@ -184,6 +228,10 @@ def main():
         write_file_runs(release / "file-runs")
         write_capture(release / "capture")
         write_positions(release / "positions", new_database)
+        write_open_transaction(release / "open-transaction", new_database("postgres"))
+        write_staged_batch(release / "staged-batch")
+        for name, begin in jobs.BEGUN.items():
+            write_job(release / name, begin)
         write_home(release / "home")
 
 

@@ -1,0 +1,10 @@
+BEGIN TRANSACTION;
+CREATE TABLE orders (id INTEGER PRIMARY KEY, user_id INTEGER REFERENCES users CHECK (user_id > 0));
+INSERT INTO "orders" VALUES(1,1);
+INSERT INTO "orders" VALUES(2,1);
+INSERT INTO "orders" VALUES(3,2);
+CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT NOT NULL DEFAULT 'new');
+INSERT INTO "users" VALUES(1,'Ann');
+INSERT INTO "users" VALUES(2,'Bo');
+CREATE INDEX orders_user ON orders (user_id);
+COMMIT;

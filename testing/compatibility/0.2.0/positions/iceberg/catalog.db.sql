@@ -1,0 +1,20 @@
+BEGIN TRANSACTION;
+CREATE TABLE iceberg_namespace_properties (
+	catalog_name VARCHAR(255) NOT NULL, 
+	namespace VARCHAR(255) NOT NULL, 
+	property_key VARCHAR(255) NOT NULL, 
+	property_value VARCHAR(1000) NOT NULL, 
+	PRIMARY KEY (catalog_name, namespace, property_key)
+);
+INSERT INTO "iceberg_namespace_properties" VALUES('default','default','exists','true');
+CREATE TABLE iceberg_tables (
+	catalog_name VARCHAR(255) NOT NULL, 
+	table_namespace VARCHAR(255) NOT NULL, 
+	table_name VARCHAR(255) NOT NULL, 
+	metadata_location VARCHAR(1000), 
+	previous_metadata_location VARCHAR(1000), 
+	iceberg_type VARCHAR(5), 
+	PRIMARY KEY (catalog_name, table_namespace, table_name)
+);
+INSERT INTO "iceberg_tables" VALUES('default','default','items','/tmp/setu-fixture/iceberg/items/metadata/00001-cd66ec0f-183d-44c9-99ce-38401c2d288e.metadata.json','/tmp/setu-fixture/iceberg/items/metadata/00000-2657f524-5bad-4501-a468-8326778761a5.metadata.json','TABLE');
+COMMIT;

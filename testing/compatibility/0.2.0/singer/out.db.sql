@@ -1,0 +1,16 @@
+BEGIN TRANSACTION;
+CREATE TABLE "_setu_checkpoints" ("scope" TEXT NOT NULL, "entry" TEXT NOT NULL, "content" BLOB, PRIMARY KEY ("scope", "entry") /* Made by Setu (v1, id ac581c329866ad76) */);
+INSERT INTO "_setu_checkpoints" VALUES('e88820d018cc9c9b592aeabd','watermark',CAST('{"format":2,"items":[["singer tap ca8ee45c32298f41",null,""]]}' AS BLOB));
+INSERT INTO "_setu_checkpoints" VALUES('55ade852afa7d092949af37e','provenance',CAST('{"format":2,"system":"5e4a61e12ae96e4cbe2c12da","instance":"12ae32cb1ec02d01eda3581b","location":"add531bb81b0eb3d6d404e41","steps":"ecabfa2287f10db3ba59ec02","masks":"4f53cda18c2baa0c0354bb5f","secrets":"4f53cda18c2baa0c0354bb5f","key":"9ca13fc9f1a3342fd4d484c2","landing_table":false,"has_rows":true,"accepted":false}' AS BLOB));
+INSERT INTO "_setu_checkpoints" VALUES('55ade852afa7d092949af37e','columns',CAST('{"format":2,"names":["id"]}' AS BLOB));
+INSERT INTO "_setu_checkpoints" VALUES('55ade852afa7d092949af37e','_setu/samples',X'5B312C5B5B226964222C22494E5445474552222C2276616C7565225D5D2C747275652C6E756C6C2C5B5B226964222C22494E5445474552225D5D2C5B5B223437363836383938222C22323032362D31322D33315431323A32323A34392E3537323035322B30303A3030222C5B5B5B335D2C2236353037623766376531643934396639222C747275652C66616C73652C66616C73652C315D2C5B5B325D2C2263613666306332643239383231396437222C747275652C66616C73652C66616C73652C315D2C5B5B315D2C2266626338623439373830306334613566222C747275652C66616C73652C66616C73652C315D5D5D5D2C5B5D2C6E756C6C2C6E756C6C2C5B5D5D');
+INSERT INTO "_setu_checkpoints" VALUES('55ade852afa7d092949af37e','run',CAST('{"format":2,"id":"20261231-122249-beb636","load":"7c8d0feadfae","started_at":"2026-12-31T12:22:49.572052+00:00","signature":{"mode":"upsert","key":["id"],"cursor":null,"steps":"4f53cda18c2baa0c0354bb5f","--full-refresh":false,"mask key":"4f53cda18c2baa0c0354bb5f","query":null,"source file":null},"group":"7c8d0feadfae","status":"closed","identity":"","staged":false,"window":{},"totals":{"read":3,"bytes":24,"written":3},"source":{"system":"5e4a61e12ae96e4cbe2c12da","instance":"12ae32cb1ec02d01eda3581b","location":"add531bb81b0eb3d6d404e41","generation":null},"finished_at":"2026-12-31T12:22:49.641030+00:00","lost_rows":false,"staged_columns":[],"mirrors":false,"cdc":false,"deferred":false,"parts":1}' AS BLOB));
+INSERT INTO "_setu_checkpoints" VALUES('55ade852afa7d092949af37e','watermark',CAST('{"format":2,"column":"","low":null,"high":null,"columns":[],"identity":"b917fae595a80158","memo":[{"state":"{\"after\":3}","version":7},1],"baseline":null}' AS BLOB));
+CREATE TABLE "_setu_scopes" ("scope" TEXT NOT NULL, "version" INTEGER, "token" INTEGER, "saved_ms" INTEGER, PRIMARY KEY ("scope") /* Made by Setu (v1, id bd303e624856d0c9) */);
+INSERT INTO "_setu_scopes" VALUES('55ade852afa7d092949af37e',1,1,1798719769649);
+INSERT INTO "_setu_scopes" VALUES('e88820d018cc9c9b592aeabd',1,1,1798719769564);
+CREATE TABLE "items" ("id" INTEGER NOT NULL, PRIMARY KEY ("id") /* Made by Setu (v1, id b917fae595a80158) */);
+INSERT INTO "items" VALUES(1);
+INSERT INTO "items" VALUES(2);
+INSERT INTO "items" VALUES(3);
+COMMIT;
