@@ -15,7 +15,7 @@ from pydantic import Field
 import setu
 from setu_operators.columns import is_unbounded_decimal, strip_trailing_zeros
 from setu_operators.rejects import Rejects
-from setu_operators.sql import bindings, engine, pushdown, sandbox, syntax
+from setu_operators.sql import arithmetic, bindings, engine, pushdown, sandbox, syntax
 from setu_operators.sql.checks import check_plan, check_text
 from setu_operators.sql.rewriter import MIN_DIGITS, Rewriter
 from setu_operators.sql.syntax import Node
@@ -47,6 +47,7 @@ class Expression:
     sandboxed: bool = False
     terms: Sequence[setu.Comparison | None] = ()
     """The terms that AND joins, if it is a condition. One that is no plain comparison is None."""
+    formula: arithmetic.Formula | None = None
 
     @property
     def columns(self) -> list[str]:
@@ -75,6 +76,8 @@ class Expression:
         if self.sql is None:
             return next(iter(arrays.values()))
         batch = pa.record_batch(arrays or {"_": pa.repeat(True, data.num_rows)})
+        if self.formula:
+            return self.formula(batch).cast(self.field.type)
         try:
             values = self._project(self.sql, batch)
         except engine.EvaluationError:
@@ -156,4 +159,5 @@ def _compile(text: str, columns: bytes) -> Expression:
         )
     sandboxed = sandbox.is_needed(tree)
     terms = [] if sandboxed else pushdown.terms(tree, inputs)
-    return Expression(text, tree, inputs, field, sql, causes, sandboxed, terms)
+    formula = arithmetic.formula(tree, inputs, field.type)
+    return Expression(text, tree, inputs, field, sql, causes, sandboxed, terms, formula)
