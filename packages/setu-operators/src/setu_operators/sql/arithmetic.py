@@ -19,7 +19,8 @@ _KERNELS = {"+": pc.add, "-": pc.subtract, "*": pc.multiply}
 
 def formula(tree: Node, inputs: Mapping[str, pa.Field], result: pa.DataType) -> Formula | None:
     """None unless the types alone show that every digit fits, so that no row can fail."""
-    if not pa.types.is_decimal128(result) or (found := _term(tree, inputs)) is None:
+    found = _term(tree, inputs) if inputs and pa.types.is_decimal128(result) else None
+    if found is None:
         return None
     empty = pa.record_batch({name: pa.nulls(0, field.type) for name, field in inputs.items()})
     try:
