@@ -5,9 +5,15 @@ import gc
 import os
 
 
+def _start_collecting() -> None:
+    gc.freeze()
+    gc.set_threshold(100_000)
+    gc.enable()
+
+
 def run() -> None:
     # Imports make many objects and no garbage, and the last collection frees nothing of use.
-    gc.set_threshold(50_000)
+    gc.disable()
     atexit.register(gc.freeze)
     # Arrow imports numpy if it is installed, which would start a thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -16,6 +22,7 @@ def run() -> None:
 
     from setu_pipelines.cli import main  # noqa: PLC0415 (start-up time: after the settings above)
 
+    main.callback = _start_collecting  # called once the named command is imported
     main(prog_name="setu")
 
 

@@ -275,7 +275,14 @@ def _reader(date_format: str) -> re.Pattern[str]:
     return re.compile(f"{date}(?:(?P<gap>T|,? ){_CLOCK}(?P<zone>{_ZONE})?)?", re.ASCII)
 
 
+@cache
+def _marks(date_format: str) -> str:
+    return re.sub("%.", "", date_format)
+
+
 def _dated(date_format: str, value: str) -> re.Match[str] | None:
+    if not set(_marks(date_format)).issubset(value):  # spares compiling the pattern
+        return None
     match = _reader(date_format).fullmatch(value)
     return match if match and _day(match["y"], match["m"], match["d"]) else None
 
