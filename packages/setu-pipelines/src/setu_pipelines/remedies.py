@@ -30,7 +30,7 @@ _VALUE = (
     r"(?:append|overwrite|upsert|merge|scd2|snake|tables)\b|'[^'\n]*'"
     r"|\d[\d.]*\b%?|[A-Z]{4,}\b(?!=)|[^\s,;()]+[=:][^\s,;()]+"
 )
-_ADVICE = re.compile(
+_ADVICE = (  # compiled on first use, as most runs give no advice
     r"`[^`\n]*`|\n  +[^\n]*"  # a whole command, and another program's log, stay as they are
     rf"|(?<![^\s(])--(?P<flag>(?P<bare>{'|'.join(_IMPLIED)})|{'|'.join(_PLACES)})(?![\w=-])"
     rf"(?(bare)|(?: (?P<value>{_VALUE}))?)"
@@ -49,7 +49,7 @@ class Remedy:
 def remedies_in(message: str | None) -> list[Remedy]:
     """The settings that its next steps name. Those in its causes are what the user has set."""
     steps = "\n".join(_next_step(line) for line in (message or "").split("\n"))
-    found = (_remedy(each) for each in _ADVICE.finditer(steps) if each["flag"])
+    found = (_remedy(each) for each in re.finditer(_ADVICE, steps) if each["flag"])
     return list(dict.fromkeys(found))
 
 
@@ -59,7 +59,7 @@ def _next_step(line: str) -> str:
 
 def reworded(message: str, spell: Callable[[Remedy], str | None]) -> str:
     """The message with each setting as `spell` gives it; None leaves the flag."""
-    return _ADVICE.sub(lambda each: (each["flag"] and spell(_remedy(each))) or each[0], message)
+    return re.sub(_ADVICE, lambda each: (each["flag"] and spell(_remedy(each))) or each[0], message)
 
 
 def with_document_keys(message: str, flags: Collection[str] = ()) -> str:

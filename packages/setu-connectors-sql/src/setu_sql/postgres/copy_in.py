@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
-from pgpq import ArrowToPostgresBinaryEncoder
 from pyarrow import csv
 
 from setu_sql.dialect import Session
@@ -65,6 +64,8 @@ def _binary(data: pa.RecordBatch) -> Iterator[bytes | memoryview]:
     if (content := native.encode(data)) is not None:
         yield from (copy_out.HEADER, memoryview(content), copy_out.TRAILER)
         return
+    from pgpq import ArrowToPostgresBinaryEncoder  # noqa: PLC0415 (start-up time)
+
     encoder = ArrowToPostgresBinaryEncoder(data.schema)
     yield encoder.write_header()
     yield from map(encoder.write_batch, slices(data, _PIECE_BYTES))

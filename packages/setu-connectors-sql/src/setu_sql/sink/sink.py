@@ -14,7 +14,6 @@ from setu_sql.config import SchemaSinkConfig, SinkConfig
 from setu_sql.dialect import Dialect, Session
 from setu_sql.pool import Pool
 from setu_sql.schema import Table, TableName
-from setu_sql.sink.changes.writer import ChangeWriter
 from setu_sql.sink.checkpoints import CheckpointTables, tokens_of
 from setu_sql.sink.last_step.finalize import finalize
 from setu_sql.sink.layout import TargetLayout, staging_name
@@ -149,6 +148,8 @@ class SqlSink:
         self._open_for_writing()
         targets = [(self._layout(t), self._migrated.pop(t.scope, None)) for t in request.targets]
         if request.settles:
+            from setu_sql.sink.changes.writer import ChangeWriter  # noqa: PLC0415 (start-up time)
+
             return ChangeWriter(self._pool, self._checkpoints, targets, request.cascades)
         return SqlWriter(self._pool, self._checkpoints, targets)
 

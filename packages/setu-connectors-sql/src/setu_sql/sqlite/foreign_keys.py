@@ -27,7 +27,7 @@ _COMMENT = r"--[^\n]*|/\*.*?\*/"
 _GAP = rf"(?:\s|{_COMMENT})*+"
 _NAME = rf"(?:{_QUOTED}|[\w$]+){_GAP}"
 _LIST = rf"\((?:{_QUOTED}|{_COMMENT}|[^)])*+\){_GAP}"
-_CLAUSE = re.compile(
+_CLAUSE = (  # compiled on first use, as that is slow
     rf"(?is)(?P<kept>{_QUOTED}|{_COMMENT})|"
     rf"(?:(?:,{_GAP})?(?:\bCONSTRAINT\b{_GAP}{_NAME})?\bFOREIGN{_GAP}KEY{_GAP}{_LIST})?"
     rf"\bREFERENCES\b{_GAP}{_NAME}(?:{_LIST})?"
@@ -51,4 +51,4 @@ def of_table(session: Session, table: str) -> list[ForeignKey]:
 
 def without(body: str) -> str:
     """A table's definition less its keys, by which staging would hold up other programs."""
-    return _CLAUSE.sub(lambda found: found["kept"] or " ", body)
+    return re.sub(_CLAUSE, lambda found: found["kept"] or " ", body)

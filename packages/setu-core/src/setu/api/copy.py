@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
-from setu.cdc.capture import Capture
-from setu.cdc.job import CaptureRun
 from setu.execute.counters import Counters
 from setu.execute.job import JobRun
 from setu.execute.new_files import load_new_files
@@ -26,6 +24,8 @@ from setu.report import Event, Notice, Started, Stats
 from setu.spi.errors import SetuError, TransientError
 from setu.spi.source import DropSource
 
+_Capture = Callable[[Sequence[Start]], object]
+
 _REFUSAL = (
     "this worker's source, destination, steps or mask key are not those of the run, so it leaves "
     "its part to the run; give all workers the same connections and SETU_MASK_KEY"
@@ -41,9 +41,7 @@ def copy_configured(
     options, began = options or Options(), time.monotonic()
     with _session(source, sink, options, host or Host()) as session:
         run = JobRun(session)
-        capture = Capture(session, session.job.copies) if options.cdc else None
-        if capture:
-            capture.check()
+        capture = _checked_capture(run) if options.cdc else None
         starts = run.claim(session.job.copies)
         if not options.dry_run:
             try:
@@ -53,13 +51,22 @@ def copy_configured(
     return run.stats
 
 
-def _execute(run: JobRun, starts: Sequence[Start], checked: Capture | None) -> None:
+def _checked_capture(run: JobRun) -> _Capture:
+    from setu.cdc.capture import Capture  # noqa: PLC0415 (start-up time)
+    from setu.cdc.job import CaptureRun  # noqa: PLC0415 (start-up time)
+
+    capture = Capture(run.session, run.session.job.copies)
+    capture.check()
+    return lambda starts: CaptureRun(run).run([start.plan for start in starts], capture)
+
+
+def _execute(run: JobRun, starts: Sequence[Start], capture: _Capture | None) -> None:
     session, options, stats = run.session, run.session.options, run.stats
     try:
         stats.status = "running"
         session.emit(Started(stats))
-        if checked:
-            CaptureRun(run).run([start.plan for start in starts], checked)
+        if capture:
+            capture(starts)
         if drop := session.source.capability(DropSource):
             return load_new_files(run, drop, starts[0])
         worked = options.cdc or run.copy_all(starts)
