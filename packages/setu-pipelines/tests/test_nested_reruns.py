@@ -109,3 +109,53 @@ def test_a_new_key_needs_new_child_tables(copy, sql):
     sql("out.db", "DROP TABLE t__l")
     copy(rows, key="code", mode="overwrite")
     assert sql("out.db", "SELECT _parent_code, value FROM t__l") == [(5, 1)]
+
+
+MOVED = {"id": 1, "to": {"city": "Goa"}, "items": []}
+
+
+@pytest.mark.parametrize("mode", ["upsert", "merge"])
+def test_nesting_a_flat_table_waits_for_a_full_refresh(copy, sql, mode):
+    copy([ORDER], nested=None)
+    with pytest.raises(setu.ConfigError, match="holds to, items whole.*full_refresh=True"):
+        copy([MOVED], mode=mode)
+    copy([ORDER], mode=mode, full_refresh=True)
+    copy([MOVED], mode=mode)
+    assert sql("out.db", 'SELECT "to", items, to__city FROM t') == [(None, None, "Goa")]
+
+
+def test_flattening_waits_until_nothing_would_be_stale(copy, sql):
+    copy([ORDER])
+    for how in {}, {"mode": "overwrite"}:
+        with pytest.raises(setu.ConfigError, match="stale.*drop t__items, t__items__tags"):
+            copy([MOVED], nested=None, **how)
+    sql("out.db", "DROP TABLE t__items", "DROP TABLE t__items__tags")
+    with pytest.raises(setu.ConfigError, match="its columns stale.*full_refresh=True"):
+        copy([MOVED], nested=None)
+    copy([ORDER], nested=None, full_refresh=True)
+    copy([MOVED], nested=None)
+    assert sql("out.db", 'SELECT "to", to__city FROM t') == [('{"city":"Goa"}', None)]
+    with pytest.raises(setu.ConfigError, match="whole"):
+        copy([ORDER])
+
+
+def test_child_tables_do_not_outlive_a_dropped_parent_unseen(copy, sql):
+    copy([ORDER])
+    sql("out.db", "DROP TABLE t")
+    with pytest.raises(setu.ConfigError, match="child tables stale"):
+        copy([MOVED], nested=None)
+
+
+def test_a_list_may_be_left_out_only_where_its_parents_stay(copy, sql):
+    copy([ORDER])
+    copy([{"id": 1, "note": "x"}], nested=None)
+    with pytest.raises(setu.ConfigError, match="copy those lists too, or drop t__items"):
+        copy([ORDER | {"id": 2}], mode="merge", select=["id", "to"])
+    assert sql("out.db", "SELECT id, to__city, note FROM t") == [(1, "Pune", "x")]
+
+
+def test_a_folder_of_nested_files_is_not_half_replaced(copy):
+    how = {"destination": "lake/", "mode": "overwrite"}
+    copy([ORDER], **how)
+    with pytest.raises(setu.ConfigError, match="child tables stale"):
+        copy([MOVED], nested=None, **how)

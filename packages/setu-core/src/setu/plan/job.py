@@ -8,7 +8,7 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from setu.options import Host, Options
-from setu.plan.children import shared_tables, with_earlier_shape
+from setu.plan.children import check_nesting, shared_tables, with_earlier_shape
 from setu.plan.dropped_columns import add_dropped_columns
 from setu.plan.gained_keys import without_gained_keys
 from setu.plan.model import CopyPlan, JobPlan, capture_scope
@@ -64,6 +64,7 @@ def plan_job(
     job = replace(job, copies=tuple(with_earlier_shape(job, plan) for plan in job.copies))
     if problems := list(shared_tables(job.copies)):
         raise ConfigError(*problems)
+    job = check_nesting(job)
     return replace(job, copies=tuple(add_dropped_columns(job, job.copies)))
 
 

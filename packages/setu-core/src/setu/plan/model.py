@@ -200,6 +200,8 @@ class JobPlan:
     address: Address
     """Where a change capture keeps its state."""
     source_system: SystemId | None
+    flattened: frozenset[str] = frozenset()
+    """The scopes whose targets were nested, and are to be so no more."""
 
     def states(self) -> dict[str, State]:
         return self.store.load([plan.scope for plan in self.copies])
