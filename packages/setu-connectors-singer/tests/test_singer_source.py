@@ -11,7 +11,7 @@ import setu
 from setu_singer import messages, process
 from setu_singer.columns import to_batch, to_schema
 from setu_singer.plugin import SingerConfig
-from setu_singer.settings import account
+from setu_singer.settings import account, login
 
 PROPERTIES = {"id": {"type": "integer"}, "word": {"type": ["string", "null"]}}
 
@@ -158,7 +158,7 @@ def test_another_account_never_reads_from_this_one_s_state(tap):
     tap.set(catalog=catalog(), script=[record(1), state(1)])
     tap.copy()
     settings = json.loads(tap.config.read_text())
-    tap.config.write_text(json.dumps(settings | {"api_token": "rotated"}))
+    tap.config.write_text(json.dumps(settings | {"token_expires_at": "later"}))
     tap.copy()
     tap.config.write_text(json.dumps(settings | {"account": "other"}))
     with pytest.raises(setu.ConfigError, match="--watermark keep"):
@@ -168,6 +168,57 @@ def test_another_account_never_reads_from_this_one_s_state(tap):
         setu.set_watermark(source, sink, setu.Options(), None, "keep")
     tap.copy()
     assert states(tap) == [None, 1, 1]
+
+
+def log_in(tap, token):
+    tap.config.write_text(json.dumps(json.loads(tap.config.read_text()) | {"api_token": token}))
+
+
+def test_another_token_has_an_upsert_read_everything_and_say_why(tap):
+    tap.set(catalog=catalog(), script=[record(9), state(9)])
+    tap.copy()
+    log_in(tap, "the second account's")
+    tap.set(catalog=catalog(), script=[record(1), state(1)], resumed=[state(9)])
+    tap.copy()
+    assert tap.rows() == [(1, "a"), (9, "a")]
+    assert [each for each in tap.notices if "login or settings changed" in each]
+    assert not any(b"second account" in each.read_bytes() for each in tap.folder.glob("out.db*"))
+
+
+def test_another_token_stops_an_append_until_its_state_is_kept(tap):
+    tap.set(catalog=catalog(key=()), script=[record(1), state(1)], resumed=[state(1)])
+    tap.copy()
+    log_in(tap, "rotated")
+    with pytest.raises(setu.ConfigError, match="login or settings changed.*--watermark keep"):
+        tap.copy()
+    source, sink = tap.ends()
+    with source, sink:
+        setu.set_watermark(source, sink, setu.Options(), None, "keep")
+    tap.copy()
+    assert (states(tap), tap.rows()) == ([None, 1], [(1, "a")])
+
+
+def test_a_named_account_keeps_its_state_under_any_token(tap):
+    tap.set(catalog=catalog(), script=[record(1), state(1)])
+    for token, name in ("old", "ours"), ("new", "ours"), ("new", "theirs"):
+        log_in(tap, token)
+        tap.options["account"] = name
+        tap.copy()
+    assert states(tap) == [None, 1, None]
+
+
+@pytest.mark.parametrize(
+    ("secret", "beside", "chooses"),
+    [
+        ("password", "user", False),
+        ("password", "host", True),
+        ("client_secret", "client_id", False),
+        ("refresh_token", "client_id", True),
+    ],
+)
+def test_a_secret_may_choose_an_account_unless_its_owner_is_named(secret, beside, chooses):
+    configs = (SingerConfig(tap="t", settings={secret: value, beside: "x"}) for value in "ab")
+    assert (len(set(map(login, configs))) == 2) == chooses
 
 
 @pytest.mark.parametrize(

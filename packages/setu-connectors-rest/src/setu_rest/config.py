@@ -192,6 +192,11 @@ class RateLimit(Part):
 class RestConfig(Part):
     url: HttpUrl = Field(description="The base URL, or a YAML file that holds these options.")
     auth: Auth | None = Field(default=None, description="How to log in.")
+    account: str | None = Field(
+        default=None,
+        description="Any name for the account that is read. While it stays, a new login, "
+        "header or parameter keeps the watermarks.",
+    )
     headers: Headers = Field(
         default={}, description="Sent with every request to the API's own host."
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import reprlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -93,7 +92,7 @@ def describe(records: Sequence[Record], resource: Resource) -> pa.Schema:
         setu.column(name, _TYPES[kind], logical="json" if kind == "json" else None)
         for name, kind in resource.columns.items()
     )
-    data = convert(records, declared)[0]
+    data = convert(records, declared).data
     order = dict.fromkeys([*(key for record in records for key in record), *declared.names])
     fields = []
     for name in (name for name in order if name in data.schema.names):
@@ -119,39 +118,13 @@ def _as_time(text: pa.Array) -> pa.DataType:
     return next((kind for kind in kinds if not setu.fit(text, kind)[1]), pa.string())
 
 
-def convert(
-    records: Sequence[Record], schema: pa.Schema
-) -> tuple[pa.RecordBatch, list[setu.Rejected]]:
+def convert(records: Sequence[Record], schema: pa.Schema) -> setu.Batch:
     if len({key for record in records for key in record}.union(schema.names)) > _MAX_COLUMNS:
         raise setu.FatalError(
             f"the records have more than {_MAX_COLUMNS:,} different fields; if those are ids, "
             "end records in .* to make each a row"
         )
-    try:
-        return setu.from_rows(records, schema), []
-    except (UnicodeError, RecursionError):
-        kept, rejected = [], []
-    for record in records:
-        try:
-            setu.dump_json(record).encode()
-            kept.append(record)
-        except UnicodeError:
-            rejected.append(rejection(record, "its text has half of a surrogate pair"))
-        except RecursionError:
-            rejected.append(rejection(record, "it is nested too deeply"))
-    return setu.from_rows(kept, schema), rejected
-
-
-def rejection(record: Record, reason: str) -> setu.Rejected:
-    def spell(value: Any) -> str:
-        try:
-            text = value if isinstance(value, str) else setu.dump_json(value)
-        except RecursionError:
-            text = reprlib.repr(value)
-        return text.encode(errors="backslashreplace").decode()
-
-    row = {spell(name): None if value is None else spell(value) for name, value in record.items()}
-    return setu.Rejected(row, (reason,), raw=True)
+    return setu.from_records(records, schema)
 
 
 def slices(data: pa.RecordBatch, request: setu.ReadRequest) -> Iterator[pa.RecordBatch]:

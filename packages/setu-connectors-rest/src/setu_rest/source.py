@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from itertools import chain, islice
 from typing import Any
@@ -17,7 +17,7 @@ import pyarrow as pa
 import setu
 from setu_rest import records
 from setu_rest.client import Client, with_params
-from setu_rest.config import PLACEHOLDER, CursorParam, RestConfig
+from setu_rest.config import PLACEHOLDER, CursorParam, OAuth2, RestConfig
 from setu_rest.option_types import reveal
 from setu_rest.paging import PagePosition, Pages, digest
 from setu_rest.records import Record
@@ -83,11 +83,11 @@ class RestSource:
             pages = chain(self._walk(name, place, fields, request.throttle))
         for page in pages:
             if page.records or page.rejected:
-                data, rejected = records.convert(page.records, request.stream.schema)
-                *first, last = records.slices(data, request)
+                whole = records.convert(page.records, request.stream.schema)
+                *first, last = records.slices(whole.data, request)
                 yield from map(setu.Batch, first)
                 position = setu.Position([definition, page.after], _VERSION)
-                yield setu.Batch(last, position, (*page.rejected, *rejected))
+                yield setu.Batch(last, position, (*page.rejected, *whole.rejected))
 
     def identify(self) -> setu.SystemId:
         """An API has no id to ask for, so this is its URL in one spelling.
@@ -126,6 +126,7 @@ class RestSource:
             )
         notes = (f"--cursor {cursor.column} asks only for what is new",) if cursor else ()
         stream = setu.Stream(name, schema, key=tuple(resource.key), type="resource", notes=notes)
+        stream = replace(stream, settings=self._settings(name))
         return self._streams.setdefault(name, stream) if first else stream
 
     def _walk(
@@ -149,7 +150,7 @@ class RestSource:
                 parent = [parents.here, index, digest(key)]
                 if unusable := [n for n, value in key.items() if not _fits_a_url(value)]:
                     reason = f"a record of {resource.parent} has no usable {unusable[0]}"
-                    rejected = [records.rejection(key, reason)] if mark else []
+                    rejected = [setu.reject_record(key, reason)] if mark else []
                     yield _Page([], [mark, *parent], [None, *parent], rejected)
                 else:
                     for here, found, after in self._pages(name, key, fields, throttle).read(mark):
@@ -193,13 +194,33 @@ class RestSource:
         return Pages(self._client, name, resource, url, body, fields, throttle, retries)
 
     def _definition(self, name: str) -> str:
-        """What a position depends on. Secrets print masked, so they may be rotated."""
+        """What a position depends on. Secrets print masked: `_settings` has those."""
         each = self._resources[name]
         paging = each.paging and each.paging.model_dump(
             exclude={"max_pages"}, exclude_defaults=True
         )
         own = each.path, each.params, each.body, each.records, self._config.params
         return digest([own, paging, each.parent and self._definition(each.parent)])
+
+    def _settings(self, name: str) -> str:
+        """All that may choose an account or rows, unless the user names the account."""
+        config, salt = self._config, self.identify().name
+        if config.account is not None:
+            return setu.settings_digest(config.account, salt)
+        auth: Any = config.auth
+        if isinstance(auth, OAuth2):  # the client's id says whose the secret is
+            auth = auth.token_url, auth.client_id, auth.params
+        headers = {n.lower(): v for n, v in config.headers.items() if n.lower() != "user-agent"}
+        requests = []
+        stream: str | None = name
+        while stream:
+            each = self._resources[stream]
+            fields = {**config.params, **each.params, **(each.body or {})}
+            if each.cursor:  # where a first run begins
+                fields.pop(each.cursor.param, None)
+            requests.append((each.path, fields))
+            stream = each.parent
+        return setu.settings_digest([[*setu.secrets_of(config.url)], auth, headers, requests], salt)
 
     def _pace(self) -> None:
         """The rate limit, before a run begins and takes it over."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-import reprlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -68,30 +68,16 @@ def to_batch(records: Sequence[Record], schema: pa.Schema) -> setu.Batch:
     """A value that breaks the schema widens its column, and an undeclared one adds a column."""
     if len(set(schema.names).union(*records)) > _MAX_COLUMNS:
         raise setu.FatalError(f"the records have more than {_MAX_COLUMNS:,} different fields")
-    try:
-        return setu.Batch(_convert(records, schema))
-    except (UnicodeError, RecursionError):
-        kept, rejected = [], []
-    for record in records:
-        try:
-            setu.dump_json(record).encode()
-            kept.append(record)
-        except (UnicodeError, RecursionError) as error:
-            deep = isinstance(error, RecursionError)
-            reason = "it is nested too deeply" if deep else "its text has half of a surrogate pair"
-            row = {ascii(name)[1:-1]: reprlib.repr(value) for name, value in record.items()}
-            rejected.append(setu.Rejected(row, (reason,), raw=True))
-    return setu.Batch(_convert(kept, schema), rejected=tuple(rejected))
-
-
-def _convert(records: Sequence[Record], schema: pa.Schema) -> pa.RecordBatch:
-    data = setu.from_rows(records, schema)
+    batch = setu.from_records(records, schema)
+    data = batch.data
+    if batch.rejected:
+        records = [each for each in records if not setu.from_records([each], schema).rejected]
     for index, field in enumerate(schema):
         if setu.logical_type(field) == "decimal":  # each keeps the digits that it was sent with
             texts = [_digits(record.get(field.name)) for record in records]
             if all(text is None or _NUMBER.fullmatch(text) for text in texts):
                 data = data.set_column(index, field, pa.array(texts, pa.string()))
-    return data
+    return replace(batch, data=data)
 
 
 def _digits(value: Any) -> str | None:

@@ -18,6 +18,11 @@ class SingerConfig(setu.Config):
     settings: setu.Secret | None = Field(
         default=None, description="The tap's config as JSON, in place of a file."
     )
+    account: str | None = Field(
+        default=None,
+        description="Any name for the account that is read. While it stays, a new token or "
+        "password keeps the tap's state.",
+    )
     catalog: setu.Location | None = Field(
         default=None, description="A catalog file, in place of what the tap discovers."
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +19,13 @@ _CHANGES_BY_ITSELF = re.compile(
     r"|(api|app|application|access|account|consumer|developer|licen[cs]e|private|ssh|ssl)[-_]?key"
 )
 """Not any `key`: a `project_key` or a `keyspace` chooses what is read, as an `author` does."""
+_MOMENT = re.compile(r"(?i)expir|end_?date")
+_BELONGS_TO = {
+    "password": ("user", "username"),
+    "client_secret": ("client_id",),
+    "access_token": ("refresh_token",),
+}
+"""Secrets that choose no account beside a setting that says whose they are."""
 
 
 def read_json(what: str, path: str) -> Any:
@@ -69,3 +77,16 @@ def account(config: SingerConfig) -> str:
 
     facts = Path(config.config or "").name, lasting(load_settings(config))
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def login(config: SingerConfig) -> str:
+    """A digest of what `account` leaves out, though it may be all that two accounts differ in."""
+
+    def choosing(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        owned = {name for name, owners in _BELONGS_TO.items() if any(map(value.get, owners))}
+        return {k: choosing(v) for k, v in value.items() if not (k in owned or _MOMENT.search(k))}
+
+    chosen = choosing(load_settings(config)) if config.account is None else config.account
+    return setu.settings_digest(chosen, os.path.basename(config.program))

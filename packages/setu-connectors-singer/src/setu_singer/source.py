@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 
 import setu
@@ -13,7 +14,7 @@ from setu_singer.catalog import Catalog
 from setu_singer.messages import StreamReader
 from setu_singer.plugin import SingerConfig
 from setu_singer.process import MAX_LINE_BYTES, TapProcess
-from setu_singer.settings import account, parse_json, read_json
+from setu_singer.settings import account, login, parse_json, read_json
 
 
 class SingerSource:
@@ -28,7 +29,7 @@ class SingerSource:
         return setu.SystemId(f"{os.path.basename(self._config.program)} {account(self._config)}")
 
     def discover(self) -> Sequence[setu.Stream]:
-        return self._catalog.streams
+        return [replace(stream, settings=self._login) for stream in self._catalog.streams]
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         entry = self._catalog.entries[request.stream.name]
@@ -57,6 +58,11 @@ class SingerSource:
 
     def close(self) -> None:
         self.interrupt()
+
+    @cached_property
+    def _login(self) -> str:
+        """Taken once, since a tap may write a new token into its config."""
+        return login(self._config)
 
     @cached_property
     def _catalog(self) -> Catalog:

@@ -27,7 +27,7 @@ from setu.record.columns import (
 from setu.record.display import show_values, type_name
 from setu.record.fit import fit, fit_batch, kept_rows
 from setu.record.model import Batch, Operation, Position, Refusal, Rejected, Stream, Wire
-from setu.record.rows import dump_json, from_rows
+from setu.record.rows import dump_json, from_records, from_rows, reject_record
 from setu.record.text import text_rows, to_json, to_text
 from setu.record.widen import widen, widen_schema
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step
@@ -45,7 +45,17 @@ from setu.spi.changes import (
     SnapshotMark,
     SnapshotMarker,
 )
-from setu.spi.config import MASK, Config, Connection, Location, Secret, Url, redact, secrets_of
+from setu.spi.config import (
+    MASK,
+    Config,
+    Connection,
+    Location,
+    Secret,
+    Url,
+    redact,
+    secrets_of,
+    settings_digest,
+)
 from setu.spi.connector import Identifiable, Interruptible, SystemId
 from setu.spi.errors import (
     AlreadyRunningError,
@@ -248,6 +258,7 @@ __all__ = [
     "escape_url",
     "fit",
     "fit_batch",
+    "from_records",
     "from_rows",
     "hookimpl",
     "install_command",
@@ -265,10 +276,12 @@ __all__ = [
     "read",
     "read_state",
     "redact",
+    "reject_record",
     "remove_changes",
     "secrets_of",
     "select",
     "set_watermark",
+    "settings_digest",
     "show_values",
     "suggest",
     "text_fallback",

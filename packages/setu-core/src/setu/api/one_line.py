@@ -52,6 +52,7 @@ def copy(
     `source` is a URL, a path, a frame, an iterable of records, or a function that takes the
     watermark of `cursor`. `sink` is a URL or a path. The keywords are the flags of `setu copy`:
     `stream`, `to`, `mode`, `key`, `cursor`, `where`, `select`, `limit`, `max_rejects` and so on.
+    `same_source=True` says that a function is the one that left the watermark, whatever changed.
     If rows are set aside, the others land and `RejectedRowsError` is raised.
 
     Between a `Registry`'s source and sink, with `options` and `host` and no keywords, it keeps no

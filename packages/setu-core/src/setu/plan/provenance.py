@@ -17,6 +17,7 @@ from setu.transform.chain import Stage
 
 PROVENANCE = "provenance"
 _REFRESH = "add --full-refresh to copy everything again"
+_OTHER_SETTINGS = "the source's login or settings changed, and it may have other rows"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Provenance:
     """The target had rows when this was stored."""
     accepted: bool = False
     """The user has vouched for the target as it is, until the next run begins."""
+    settings: str | None = None
 
 
 def provenance(job: JobPlan, plan: CopyPlan, state: State, has_rows: bool) -> Provenance:
@@ -55,6 +57,7 @@ def provenance(job: JobPlan, plan: CopyPlan, state: State, has_rows: bool) -> Pr
         key=digest(key) if target.mode in KEYED_MODES else None,
         landing_table=is_landing_table(plan, State() if plan.full_refresh else state),
         has_rows=has_rows,
+        settings=stream.settings,
     )
 
 
@@ -70,6 +73,7 @@ def source_version(job: JobPlan, plan: CopyPlan) -> dict[str, str | None]:
     """What a run keeps of its source, for `check_unfinished`."""
     now = provenance(job, plan, State(), False)
     parts = {"system": now.system, "instance": now.instance, "location": now.location}
+    parts["settings"] = now.settings
     # A change capture follows what happens to a table by itself.
     return parts | {"generation": None if job.options.cdc else plan.stream.generation}
 
@@ -187,12 +191,14 @@ def check_incremental(
             return "the steps changed"
         if mode == "append" and plan.existing.has_rows:
             raise ConfigError(f"the steps changed since {name} was written; {_REFRESH}{accept}")
+    doubt = None
     if earlier and not job.options.cdc and _may_be_clone(vars(earlier), vars(now)):
         doubt = "the source has a new URL, and has restarted or is a clone"
-        if mode == "upsert":
-            return doubt
+    elif earlier and _differ(earlier.settings, now.settings):
+        doubt = _OTHER_SETTINGS
+    if doubt and mode != "upsert":
         raise ConfigError(f"{doubt}; {another}")
-    return None
+    return doubt
 
 
 def _differ(earlier: str | None, now: str | None) -> bool:
@@ -235,6 +241,8 @@ def check_unfinished(job: JobPlan, plan: CopyPlan, state: State, run: Run) -> st
     watched = job.sink.capability(TargetPlanner) and not is_landing_table(plan, state)
     if _differ(run.source.get("system"), now["system"]) or _may_be_clone(run.source, now):
         reason = f"the source is not the server that run {run.id} read"
+    elif _differ(run.source.get("settings"), now["settings"]):
+        reason = _OTHER_SETTINGS
     elif _differ(run.source.get("generation"), now["generation"]):
         reason = f"the source table was emptied, altered or rewritten since run {run.id} read it"
     elif written and not landed and set(run.staged_columns) - set(plan.target.stream.schema.names):

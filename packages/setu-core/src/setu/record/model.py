@@ -52,6 +52,11 @@ class Stream:
     shape: tuple[tuple[str, str], ...] | None = None
     """For a step that takes nested values apart: what it has found, as pairs of its input column
     and a text of its own. The step takes their union, so the runner keeps and adds them unread."""
+    settings: str | None = field(default=None, compare=False)
+    """A `settings_digest` of what may choose other rows under this name, such as an API's token.
+
+    After it changes, a watermark or position is not trusted: it may be another account's.
+    """
 
     @property
     def qualified_name(self) -> str:

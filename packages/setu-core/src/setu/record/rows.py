@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import json
+import reprlib
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from itertools import chain, repeat
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 
 from setu.record.columns import Logical, column, logical_type
 from setu.record.fit import fit
+from setu.record.model import Batch, Rejected
 from setu.record.text import to_text
 
 _PLAIN = {bool, int, float, str, bytes, Decimal, dt.date, dt.time, dt.datetime, dt.timedelta}
@@ -33,6 +35,37 @@ def from_rows(rows: Sequence[Mapping[str, Any]], schema: pa.Schema | None = None
     get: Any = dict.get if set(map(type, rows)) == {dict} else lambda row, name: row.get(name)
     pairs = [_column(n, list(map(get, rows, repeat(n))), declared.get(n)) for n in names]
     return pa.RecordBatch.from_arrays([a for _, a in pairs], schema=pa.schema(f for f, _ in pairs))
+
+
+def from_records(records: Sequence[Mapping[str, Any]], schema: pa.Schema) -> Batch:
+    """As `from_rows`, for parsed JSON: a record that no column can hold is rejected alone."""
+    try:
+        return Batch(from_rows(records, schema))
+    except (UnicodeError, RecursionError):
+        kept, rejected = [], []
+    for record in records:
+        try:
+            dump_json(record).encode()
+            kept.append(record)
+        except UnicodeError:
+            rejected.append(reject_record(record, "its text has half of a surrogate pair"))
+        except RecursionError:
+            rejected.append(reject_record(record, "it is nested too deeply"))
+    return Batch(from_rows(kept, schema), rejected=tuple(rejected))
+
+
+def reject_record(record: Mapping[str, Any], reason: str) -> Rejected:
+    """With its names and values as text that can be stored."""
+
+    def spell(value: Any) -> str:
+        try:
+            text = value if isinstance(value, str) else dump_json(value)
+        except RecursionError:
+            text = reprlib.repr(value)
+        return text.encode(errors="backslashreplace").decode()
+
+    row = {spell(name): None if value is None else spell(value) for name, value in record.items()}
+    return Rejected(row, (reason,), raw=True)
 
 
 def dump_json(value: Any) -> str:

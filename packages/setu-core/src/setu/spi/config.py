@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any
@@ -77,6 +79,18 @@ def secrets_of(value: Any) -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from secrets_of(item)
+
+
+def settings_digest(settings: Any, salt: str) -> str:
+    """For `Stream.settings`. They may hold secrets, so it is slow to compute and very short."""
+
+    def spell(value: Any) -> Any:
+        if isinstance(value, SecretStr):
+            return value.get_secret_value()
+        return dict(value) if isinstance(value, BaseModel) else str(value)
+
+    text = json.dumps(settings, sort_keys=True, default=spell).encode()
+    return hashlib.scrypt(text, salt=f"setu {salt}".encode(), n=4096, r=8, p=1, dklen=4).hex()
 
 
 def _pieces(url: str) -> Iterator[str]:

@@ -25,7 +25,6 @@ from setu_pipelines.documents.validation import require_valid
 from setu_pipelines.python import keywords as keys
 from setu_pipelines.python.batches import Batches
 from setu_pipelines.python.frames import is_frame
-from setu_pipelines.python.labels import function_label
 from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.read import Rows
 from setu_pipelines.python.results import Result, result_of, rows_rejected
@@ -42,11 +41,13 @@ from setu_pipelines.runs.request import RunRequest
 from setu_pipelines.workspace import Workspace
 
 _NOT_FOR_DATA = "stream", "query", "source_options", "subset", "new_files", "cdc", "follow"
+_NO_FUNCTION = "same_source= is for a function that takes the watermark"
 _FOR_DATA = {
     r"the source is not the server or database": "the source is not the function",
     r"the source table was emptied, altered or rewritten since (run \S+) read it": (
         r"the rows are not those of the unfinished \1"
     ),
+    r"(the source is not the function.*?); ": r"\1; if it is, give same_source=True once, or ",
     r", or (choose others with --stream|keep [^`]*`setu state [^`]*`)": "",
 }
 """What the runner's messages say of a database, as it holds for Python data."""
@@ -62,6 +63,8 @@ def copy(source: Any, destination: Any, keywords: Mapping[str, Any]) -> setu.Sta
     with Workspace(registry=registry) as workspace, in_python_words(workspace):
         call = _Call(workspace, registry, destination, keywords)
         is_data = not (keys.is_location(source) or isinstance(source, setu.ConfiguredSource))
+        if keywords.get("same_source") and not is_data:
+            raise setu.ConfigError(_NO_FUNCTION)
         try:
             stats = call.copy_data(source) if is_data else call.run(call.pipeline(source))
         except _Cancelled:
@@ -106,6 +109,8 @@ class _Call:
         observe = given.pop("observe", None)
 
         def observers(event: setu.Event) -> None:
+            if isinstance(event, setu.Notice):
+                event = replace(event, message=self._in_own_words(event.message))
             tell(workspace, event)
             if observe:
                 observe(event)
@@ -113,6 +118,7 @@ class _Call:
         self._request = RunRequest(**given, observe=observers)
         self._cancel: threading.Event = self._request.cancel
         self._caller = CallerThread(self._cancel)
+        self._changed: str | None = None
         self._passes: list[Batches] = []
         self._members: MemberTypes | None = None
 
@@ -137,10 +143,12 @@ class _Call:
         name = keywords.get("to") or _name_of(data)
         is_function = callable(data) and not (is_frame(data) or isinstance(data, Iterable))
         incremental = is_function and _takes_watermark(data, bool(keywords.get("cursor")))
+        if keywords.get("same_source") and not incremental:
+            raise setu.ConfigError(_NO_FUNCTION)
         source = RowsSource(str(name or "rows"), Spool())
         if incremental:
-            label = None if keywords.get("name") else function_label(data)
-            source = FunctionSource(source.name, partial(self._fetch, data), label)
+            known, same = None if keywords.get("name") else data, bool(keywords.get("same_source"))
+            source = FunctionSource(source.name, partial(self._fetch, data), known, same)
         with ExitStack() as stack:
             stack.callback(lambda: source.spool.close())
             pipeline = self.pipeline(_configured(source))
@@ -176,6 +184,7 @@ class _Call:
         try:
             return self._copy_data(data)
         except setu.ConfigError as error:
+            error.args = tuple(self._in_own_words(str(each)) for each in error.args)
             for pattern, text in _FOR_DATA.items():
                 error.args = tuple(re.sub(pattern, text, str(each)) for each in error.args)
             raise
@@ -223,7 +232,17 @@ class _Call:
         unknown = _configured(RowsSource(source.name, source.spool))
         [found] = setu.host.expected_rows(unknown, sink, bare, host)
         source.begin(found.memo, afresh=self._request.full_refresh)
+        self._changed = source.changed
         return replace(pipeline, options=options)
+
+    def _in_own_words(self, message: str) -> str:
+        if not self._changed:
+            return message
+        message = message.replace(
+            "other rows; ", "other rows; if not, give same_source=True once, or "
+        )
+        changed = f"what the function reads changed ({self._changed})"
+        return message.replace("the source's login or settings changed", changed)
 
     def _fetch(self, function: Callable[[Any], Any], since: Any, spool: Spool) -> None:
         def fetch() -> None:

@@ -20,7 +20,7 @@ _TOP = Document.model_fields.keys() - _NO_FLAGS - _NAMED_OTHERWISE
 OF_A_RUN = "run_id", "restart", "full_refresh", "dry_run", "follow", "cancel", "observe"
 OF_COPY = {
     *(_TOP | StreamSettings.model_fields.keys()),
-    *("stream", "cdc", "source_options", "destination_options", *OF_A_RUN),
+    *("stream", "cdc", "source_options", "destination_options", "same_source", *OF_A_RUN),
 }
 _MODE = rf"\b(?:{'|'.join(get_args(setu.Mode))})\b"
 _MORE_MODES = re.compile(rf'(?<=")(?:(?:, | or ){_MODE})+')

@@ -17,7 +17,9 @@ from uuid import UUID
 import setu
 
 _DEPTH = 3
-_ROTATES = re.compile(r"(?i)token|secret|passw|credential|(api|access|private)_?key|expir")
+SECRET = re.compile(
+    r"(?i)token|secret|passw|credential|(api|access|private)[_-]?key|expir|auth(?!or(?!iz))"
+)
 _NAMES_A_THING = re.compile(r"(?i)(^|_)(id|number|account|tenant|shard|partition|year)$")
 
 
@@ -44,14 +46,14 @@ def _label(value: Any, depth: int) -> str | None:
     if inspect.ismethod(value):
         return f"{_label(value.__self__, depth)}.{value.__name__}"
     if isinstance(value, FunctionType):
-        return value.__qualname__ + _labels(_bound(value), depth - 1)
+        return value.__qualname__ + _labels(bound(value), depth - 1)
     if not (own := _attributes(value)):
         return None
     return type(value).__qualname__ + _labels(own, depth - 1)
 
 
 def _labels(named: Iterable[tuple[object, Any]], depth: int) -> str:
-    found = ((name, _label(each, depth)) for name, each in named if not _ROTATES.search(str(name)))
+    found = ((name, _label(each, depth)) for name, each in named if not SECRET.search(str(name)))
     return f"({', '.join(f'{name}={label}' for name, label in found if label)})"
 
 
@@ -66,7 +68,8 @@ def _attributes(value: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def _bound(function: FunctionType) -> Iterator[tuple[object, Any]]:
+def bound(function: FunctionType) -> Iterator[tuple[object, Any]]:
+    """Its defaults, and the variables of its closure that it does not set."""
     code = function.__code__
     yield from zip(
         code.co_varnames[: code.co_argcount][::-1],

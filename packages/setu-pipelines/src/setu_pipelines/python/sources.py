@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -12,6 +13,8 @@ import pyarrow.compute as pc
 
 import setu
 from setu_pipelines.documents.keys import PYTHON
+from setu_pipelines.python.inputs import Inputs
+from setu_pipelines.python.labels import function_label
 from setu_pipelines.python.members import MemberTypes
 from setu_pipelines.python.spool import Spool
 
@@ -44,6 +47,7 @@ class RowsSource:
     def __init__(self, name: str, spool: Spool) -> None:
         self.name, self.spool = name, spool
         self.generation: str | None = None
+        self.settings: str | None = None
         self.members: MemberTypes | None = None
         """Given if nested values are to be taken apart."""
 
@@ -62,6 +66,7 @@ class RowsSource:
             estimated_rows=self.spool.rows,
             inferred=frozenset(field.name for field in schema if field.type == pa.null()),
             generation=self.generation,
+            settings=self.settings,
         )
         return [stream]
 
@@ -90,16 +95,25 @@ class FunctionSource(RowsSource):
     the function is asked for everything first.
     """
 
-    def __init__(self, name: str, fetch: Fetch, label: str | None = None) -> None:
-        """A run stops if the watermark was left by a function with another `label`."""
+    def __init__(self, name: str, fetch: Fetch, function: Any = None, same: bool = False) -> None:
+        """A watermark left by another `function` is not used, unless that is called the `same`."""
         super().__init__(name, Spool())
-        self._fetch, self._label = fetch, label
+        self._fetch, self._function, self._same = fetch, function, same
+        self._label = None if function is None or same else function_label(function)
+        self._inputs = None if function is None else Inputs(function)
+        self.changed: str | None = None
+        """The variable of the function that differs from the last run's."""
         self._asked: list[Any] = []
         """The watermark that the spool's rows were fetched for, if they have been."""
 
     def begin(self, memo: Any, afresh: bool = False) -> None:
         if memo and memo["version"] > _MEMO_VERSION:
             raise setu.ConfigError("the watermark was saved by a newer Setu; upgrade to use it")
+        known = memo or {}
+        if self._inputs and not self._same:
+            self.changed = self._inputs.differing(known.get("inputs", {}))
+        # The runner only asks whether it is the same as before.
+        self.settings = secrets.token_hex(4) if self.changed else known.get("settings", "first")
         if afresh or not memo:
             self._hold(None)
         if memo and not self.spool.rows:
@@ -122,7 +136,9 @@ class FunctionSource(RowsSource):
                 "now gives values of another kind; mend them, or add --full-refresh"
             )
         columns = base64.b64encode(schema.serialize()).decode()
-        memo = {"version": _MEMO_VERSION, "columns": columns}
+        memo = {"version": _MEMO_VERSION, "columns": columns, "settings": self.settings}
+        if self._inputs:
+            memo["inputs"] = self._inputs.to_store(Inputs(self._function))
         return setu.Horizon(None, self._settled(before), self.spool.rows, memo, exact=True)
 
     def _settled(self, cursor: pa.Field) -> pa.Scalar | None:
