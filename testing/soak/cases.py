@@ -94,6 +94,7 @@ class Soak(ExitStack):
         command += ["--key", "id"] if mode.keyed else []
         command += ["--cursor", random.choice(["version", "changed_at"])] if mode.cursor else []
         command += ["--parallel", random.choice("123")]
+        command += ["--source-option", "part_rows=400"] * (case.source in SERVED and case.seed % 2)
         first, second = modes.two_states(random)
         if case.mode == "append":  # a target that has the source's key would refuse a second row
             second = [row._replace(id=-1 - row.id) for row in second]

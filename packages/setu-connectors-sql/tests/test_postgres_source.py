@@ -4,6 +4,7 @@ import datetime as dt
 import operator
 import random
 import secrets
+from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
 
@@ -250,6 +251,50 @@ def test_parts_and_positions_give_each_row_once_with_any_key(db, source, type, v
         found += column(source, replace(whole, position=first.position))
     assert len(parts) == 4
     assert sorted(found) == list(range(1, 2001))
+
+    db.execute("ANALYZE t")
+    relayed = request(source, batch_rows=100, readers=3)
+    [part] = source.plugin.plan_parts(relayed)
+    batches = [batch for batch in source.plugin.read(replace(relayed, position=part)) if len(batch)]
+    assert [n for batch in batches for n in batch.data["id"].to_pylist()] == found
+    assert column(source, replace(relayed, position=batches[6].position)) == found[700:]
+
+
+@pytest.fixture
+def relayed(db, source):
+    db.execute("""
+        CREATE TABLE t (id int PRIMARY KEY);
+        INSERT INTO t SELECT generate_series(1, 5000); ANALYZE t
+    """)
+    with closing(source.plugin.read(request(source, readers=2))) as batches:
+        yield (batch.data["id"].to_pylist() for batch in batches if len(batch)), batches
+
+
+def test_several_readers_see_one_snapshot_and_let_go_of_it(db, relayed):
+    found = []
+    for ids in relayed[0]:
+        found.append(ids)
+        db.execute(f"UPDATE t SET id = -id WHERE id = {5001 - len(found)}")
+    assert len(found) > 1
+    assert [n for ids in found for n in ids] == list(range(1, 5001))
+    db.execute("SET lock_timeout = '5s'; TRUNCATE t")
+
+
+def test_several_readers_let_go_when_their_read_is_closed(db, relayed):
+    ids, batches = relayed
+    next(ids)
+    with pytest.raises(psycopg.errors.LockNotAvailable):
+        db.execute("LOCK t NOWAIT; SELECT")
+    batches.close()
+    db.execute("SET lock_timeout = '5s'; TRUNCATE t")
+
+
+def test_a_reader_that_is_cut_off_fails_the_read_with_no_gap_before_it(db, relayed):
+    found = next(relayed[0])
+    postgres.end_sessions(db)
+    with pytest.raises(setu.TransientError):
+        any(map(found.extend, relayed[0]))
+    assert found == list(range(1, len(found) + 1))
 
 
 def test_parts_share_one_snapshot_and_let_go_of_it(db, source):

@@ -1,4 +1,4 @@
-"""Two ways to cut a table into key ranges, and the check of a key that is not enforced."""
+"""Ways to cut a table into key ranges, and the check of a key that is not enforced."""
 
 from __future__ import annotations
 
@@ -57,6 +57,15 @@ def by_row_number(
     select = Select(sql=sql, schema=pa.schema(c.field for c in key), stream=stream)
     found = (row for got in dialect.fetch(connection, select) for row in setu.text_rows(got.data))
     return [list(row.values()) for row in found]
+
+
+def key_at(dialect: Dialect, stream: setu.Stream, conditions: list[str], place: int) -> Select:
+    """The key of one row, counted from 1 in key order."""
+    key = [statements.column(dialect, stream, name) for name in stream.key]
+    order = statements.key_order(dialect, stream)
+    sql = statements.select(dialect, stream, map(dialect.output, key), conditions, order, 1)
+    schema = pa.schema(c.field for c in key)
+    return Select(sql=f"{sql} OFFSET {place - 1}", schema=schema, stream=stream, ordered=True)
 
 
 def with_checked_key(dialect: Dialect, connection: Connection, stream: setu.Stream) -> setu.Stream:

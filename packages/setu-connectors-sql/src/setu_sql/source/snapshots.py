@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import setu
@@ -45,13 +45,7 @@ class Snapshots:
                 # A resumed run goes through its parts in order, and is done with the earlier ones.
                 unread = set(range(0 if name in self._planned else part, parts))
                 self._planned.discard(name)
-                connection = dialect.connect()
-                try:
-                    snapshot = dialect.export_snapshot(connection, stream)
-                except BaseException:
-                    connection.close()
-                    raise
-                self._held[name] = _Held(connection, snapshot, unread)
+                self._held[name] = _Held(*self._export(stream), unread)
             held = self._held[name]
             held.unread.add(part)
         done = held.unread
@@ -63,6 +57,21 @@ class Snapshots:
                 held.unread -= done
                 if not held.unread and self._held.get(name) is held:
                     self._release(name)
+
+    @contextmanager
+    def own(self, stream: setu.Stream) -> Iterator[str]:
+        """The snapshot for one read of several statements."""
+        connection, name = self._export(stream)
+        with closing(connection):
+            yield name
+
+    def _export(self, stream: setu.Stream) -> tuple[Connection, str]:
+        connection = self._dialect.connect()
+        try:
+            return connection, self._dialect.export_snapshot(connection, stream)
+        except BaseException:
+            connection.close()
+            raise
 
     def _release(self, name: str) -> None:
         if held := self._held.pop(name, None):

@@ -22,7 +22,7 @@ from setu_sql.connection import Connection
 from setu_sql.dialect import Dialect
 from setu_sql.pool import Pool
 from setu_sql.reads import ColumnRef, Fetched, Key, Select
-from setu_sql.source import constraints, cursors, statements
+from setu_sql.source import constraints, cursors, partitions, relay, statements
 from setu_sql.source.job_snapshot import JobSnapshot
 from setu_sql.source.snapshots import Snapshots
 from setu_sql.source.subset.subset import Subset
@@ -152,13 +152,22 @@ class SqlSource:
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         stream, cuts = request.stream, list[Key]()
         self._snapshots.reset(stream)
-        # The few rows above a watermark are best found once, by the cursor's index.
-        few = request.limit is not None or (request.window and request.window.low is not None)
-        if stream.key and self._part_rows and not (few or self._subset.covers(stream)):
+        if self._part_rows and self._can_cut(request) and not self._relays(request):
             with self._pool.borrow() as connection:
                 cuts += self._dialect.boundaries(connection, stream, self._part_rows)
         ends = zip([None, *cuts], [*cuts, None], strict=True)
         return [KeyRange(*pair, part, len(cuts) + 1).position for part, pair in enumerate(ends)]
+
+    def _can_cut(self, request: setu.ReadRequest) -> bool:
+        # The few rows above a watermark are best found once, by the cursor's index.
+        few = request.limit is not None or (request.window and request.window.low is not None)
+        return bool(request.stream.key) and not (few or self._subset.covers(request.stream))
+
+    def _relays(self, request: setu.ReadRequest) -> bool:
+        """Whether the stream is one part, which several connections read in turn."""
+        large = self._part_rows and (request.stream.estimated_rows or 0) >= 2 * self._part_rows
+        shares = self._dialect.exports_snapshots and request.readers > 1 and not request.where
+        return bool(large and shares and self._can_cut(request))
 
     @contextmanager
     def hold_snapshot(self, streams: Sequence[setu.Stream]) -> Iterator[setu.HeldSnapshot | None]:
@@ -174,7 +183,8 @@ class SqlSource:
 
     def read(self, request: setu.ReadRequest) -> Iterator[setu.Batch]:
         stream, keys = request.stream, KeyRange.at(request.position)
-        with closing(self._fetch(request, keys)) as batches:
+        fetch = self._relay if keys.parts == 1 and self._relays(request) else self._fetch
+        with closing(fetch(request, keys)) as batches:
             for fetched in batches:
                 last = _last_key(fetched, stream.key)
                 position = replace(keys, after=last).position if last else None
@@ -191,6 +201,27 @@ class SqlSource:
                 yield from job.fetch(select)
             else:
                 yield from self._in_turns(job, request, keys)
+
+    def _relay(self, request: setu.ReadRequest, keys: KeyRange) -> Generator[Fetched, None, None]:
+        stream, dialect, job = request.stream, self._dialect, self._job
+        assert self._part_rows
+
+        def fetch(after: Key | None, upto: Key | None) -> Generator[Fetched, None, None]:
+            select = self._select(request, KeyRange(after, upto))
+            if job and job.serves(stream, request.readers):
+                yield from job.fetch(select)
+            else:
+                with self._pool.borrow() as connection:
+                    yield from dialect.fetch(connection, replace(select, snapshot=own))
+
+        def key_beyond(after: Key | None, rows: int) -> Key | None:
+            select = partitions.key_at(dialect, stream, self._bounds(stream, KeyRange(after)), rows)
+            with self._pool.borrow() as connection:
+                found = [_last_key(got, stream.key) for got in dialect.fetch(connection, select)]
+            return next(filter(None, found), None)
+
+        with dialect.errors(), self._snapshots.own(stream) as own:
+            yield from relay.read(fetch, key_beyond, keys.after, request.readers, self._part_rows)
 
     def _in_turns(
         self, job: JobSnapshot, request: setu.ReadRequest, keys: KeyRange

@@ -62,10 +62,17 @@ class CopyProgress:
         """Whether its rows reach the target only in the last step."""
         return self.run.deferred or self.plan.target.replace or self.plan.existing.holds_rows_back
 
+    @property
+    def parts_are_independent(self) -> bool:
+        target = self.plan.target
+        return self.plan.existing.max_writers == "any" and (target.unique or not target.stream.key)
+
     def request(self) -> ReadRequest:
-        request = self.plan.request(self.session.batch_rows)
-        window = self.ledger.window if self.ledger else None
-        return replace(request, window=window, throttle=self.session.pace_requests)
+        session, window = self.session, self.ledger.window if self.ledger else None
+        alone = session.parallel == 1 or len(session.job.copies) == 1
+        readers = session.options.parallel if alone and not self.parts_are_independent else 1
+        request = self.plan.request(session.batch_rows)
+        return replace(request, window=window, throttle=session.pace_requests, readers=readers)
 
     def stopped(self) -> bool:
         return self.stop.is_set() or self.session.stopped()

@@ -247,15 +247,9 @@ class StreamRun:
         parts = [Part([start.value, start.version]) for start in starts] or [Part()]
         return {f"part/{index}": encode(part) for index, part in enumerate(parts)}
 
-    @property
-    def _parts_are_independent(self) -> bool:
-        target = self.copy.plan.target
-        any_writers = self.copy.plan.existing.max_writers == "any"
-        return any_writers and (target.unique or not target.stream.key)
-
     def _delegate_parts(self) -> None:
         copy, session, delegate = self.copy, self._session, self._session.host.delegate
-        shareable = session.store.in_destination and self._parts_are_independent
+        shareable = session.store.in_destination and copy.parts_are_independent
         shareable &= copy.plan.target.stream.shape is None  # only this process claims child tables
         if not (delegate and shareable and len(copy.state.parts) > 1) or session.needs_one_snapshot:
             return
@@ -290,7 +284,7 @@ class StreamRun:
                 copy.stop.set()
                 raise
 
-        count = min(len(todo), session.parallel if self._parts_are_independent else 1)
+        count = min(len(todo), session.parallel if copy.parts_are_independent else 1)
         raise_gravest([session.writer_threads.submit(work) for _ in range(count)])
 
     def _replan(self, stream: Stream) -> None:

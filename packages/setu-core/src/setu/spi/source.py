@@ -56,6 +56,8 @@ class ReadRequest:
     wire_formats: tuple[str, ...] = ()
     others: bool = False
     """Beside `columns`, any that `stream` does not list are wanted too."""
+    readers: int = 1
+    """Connections that the read may use at once. Above 1, parts would be read one after another."""
 
 
 @runtime_checkable

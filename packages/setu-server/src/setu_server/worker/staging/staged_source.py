@@ -89,7 +89,8 @@ class StagedReader:
 
     def plan_parts(self, request: setu.ReadRequest) -> Sequence[setu.Position]:
         self._forget(request.stream)
-        starts = [*self._origin.plan_parts(request)]
+        # Parts are what is staged ahead and kept for a retry, however many writers there are.
+        starts = [*self._origin.plan_parts(replace(request, readers=1))]
         self._unstaged[request.stream.qualified_name] = starts if self._ahead else []
         return starts
 
