@@ -64,7 +64,7 @@ def seconds(saved: Saved, jobs: Sequence[Job]) -> Figure | None:
         return None
     heights = [(len(tools) + 2.6) * LINE for *_, tools in sizes]
     figure = Figure(figsize=(WIDTH, sum(heights)), layout="constrained")
-    rows = figure.subfigures(len(sizes), squeeze=False, height_ratios=heights)
+    rows = figure.subfigures(len(sizes), squeeze=False, height_ratios=heights, hspace=0.1)
     for [row], (suffix, present, tools) in zip(rows, sizes, strict=True):
         row.suptitle(f"Seconds for {present[0].rows:,} rows", x=0.005, ha="left", weight="bold")
         reach = 1.25 * max(each.median for each in present)
