@@ -57,6 +57,14 @@ def test_columns_conditions_and_limits_are_pushed_down_only_from_the_front(world
     assert hints == [(None, where, None), (None, (), None), (("id",), (), 2)]
 
 
+def test_a_filter_halves_the_batches_since_its_rows_are_a_copy(world, steps):
+    sizes = []
+    for chain in [steps.select("id")], [steps.keep(lambda row: row["id"] > 3)]:
+        world.copy(steps=chain, mode="overwrite")
+        sizes.append(world.source.requests[-1].batch_bytes)
+    assert sizes == [4 << 20, 2 << 20]
+
+
 def test_a_limit_stops_the_read_and_ignores_what_lies_past_it(world, steps):
     check = steps.keep(lambda row: row["id"] not in (1, 7), reject=True)
     stats = world.copy(steps=[check, steps.limit(5)])

@@ -119,6 +119,8 @@ class CopyPlan:
             where=where,
             limit=None if self.options.cursor else limit,
             batch_rows=batch_rows,
+            # The rows that pass a filter are a copy, which is held beside the batch until written.
+            batch_bytes=ReadRequest.batch_bytes // (2 if self.chain.filters else 1),
         )
 
     def signature(self) -> dict[str, Any]:
