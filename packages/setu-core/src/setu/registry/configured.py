@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from setu.record.model import Stream
 from setu.registry.calls import Calls
@@ -65,10 +65,15 @@ class _Endpoint(Generic[_Spec, _Plugin]):
 
     def capability(self, protocol: type[_Capability]) -> _Capability | None:
         """The plugin as `protocol`, if it has that capability. The only way to ask."""
-        offered = protocol not in self.lacks
-        return self.plugin if offered and isinstance(self.plugin, protocol) else None
+        if protocol not in self._has:  # `isinstance` is slow with a protocol
+            self._has[protocol] = protocol not in self.lacks and isinstance(self.plugin, protocol)
+        return cast(_Capability, self.plugin) if self._has[protocol] else None
 
-    @property
+    @cached_property
+    def _has(self) -> dict[type, bool]:
+        return {}
+
+    @cached_property
     def identity(self) -> str:
         """The kind and location, without secrets."""
         return f"{self.spec.kind} {redact(str(self._place))}"

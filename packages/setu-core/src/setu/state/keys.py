@@ -19,10 +19,11 @@ from setu.spi.sink import Checkpoint, Transactional
 from setu.state.records import WATERMARK, State, encode
 
 _TRIES = 100
+_JSON = json.JSONEncoder(sort_keys=True, default=str)
 
 
 def digest(value: Any) -> str:
-    return sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
+    return sha256(_JSON.encode(value).encode()).hexdigest()[:24]
 
 
 class Address(NamedTuple):

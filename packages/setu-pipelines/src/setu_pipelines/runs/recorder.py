@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import setu
@@ -158,7 +158,8 @@ class Recorder:
     def _stream(self, stats: setu.StreamStats, plan: setu.host.StreamPlan) -> dict[str, Any]:
         state = self._states.get(stats.stream) if self._request.kind == "run" else None
         lineage = {name: vars(each) for name, each in plan.lineage.items()}
-        return asdict(stats) | {
+        return vars(stats) | {
+            "stages": list(map(vars, stats.stages)),
             "state_key": plan.state_key,
             "target_key": plan.target_key,
             "key": list(plan.target.key),

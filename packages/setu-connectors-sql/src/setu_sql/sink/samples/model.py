@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import setu
@@ -177,7 +177,11 @@ class SampleSet:
         return replace(self, commits=(merged, *(c for c in self.commits if c.run != run)))
 
     def encode(self) -> bytes:
-        return json.dumps([FORMAT, *astuple(self)], separators=(",", ":")).encode()
+        return json.dumps([FORMAT, *_values(self)], separators=(",", ":"), default=_values).encode()
+
+
+def _values(record: object) -> list[object]:
+    return list(vars(record).values())
 
 
 def decode(content: bytes | None) -> SampleSet | None:
