@@ -297,6 +297,33 @@ def test_a_reader_that_is_cut_off_fails_the_read_with_no_gap_before_it(db, relay
     assert found == list(range(1, len(found) + 1))
 
 
+@pytest.mark.parametrize(
+    ("rows", "columns", "parts"), [(900, 1, 1), (1600, 1, 4), (900, 16, 1), (900, 64, 8)]
+)
+def test_parts_come_in_pairs_and_wide_rows_make_more(db, source, rows, columns, parts):
+    values = ", ".join(f"n AS c{place}" for place in range(columns))
+    db.execute(f"CREATE TABLE t AS SELECT {values} FROM generate_series(1, {rows}) n")
+    db.execute("ALTER TABLE t ADD PRIMARY KEY (c0)")
+    assert len(source.plugin.plan_parts(request(source))) == parts
+
+
+@pytest.mark.parametrize(
+    ("change", "is_whole"),
+    [
+        ("INSERT INTO t VALUES (2)", True),
+        ("TRUNCATE t; INSERT INTO t VALUES (2)", False),
+        ("DROP TABLE t; CREATE TABLE t AS SELECT 2 AS id", False),
+    ],
+)
+def test_a_table_rewritten_after_the_snapshot_is_read_from_a_new_one(db, source, change, is_whole):
+    db.execute("CREATE TABLE first AS SELECT 1 AS id; CREATE TABLE t AS SELECT 1 AS id")
+    first, second = request(source, "first"), request(source)
+    with source.plugin.hold_snapshot([first.stream, second.stream]) as held:
+        assert column(source, first) == [1]
+        db.execute(change)
+        assert (column(source, second), held.is_whole) == ([1 if is_whole else 2], is_whole)
+
+
 def test_parts_share_one_snapshot_and_let_go_of_it(db, source):
     db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 2000)")
     whole, found = request(source), []

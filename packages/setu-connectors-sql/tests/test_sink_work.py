@@ -8,6 +8,7 @@ import pytest
 
 import setu
 from setu_sql.dialect import Session
+from setu_sql.schema import TableName
 
 
 @pytest.fixture
@@ -143,3 +144,21 @@ def test_mysql_reads_each_row_of_a_history_only_a_few_times(to_mysql, indexed):
             writer.commit(None)
     assert to_mysql.sql("SELECT count(*) FROM t") == [(2 * count,)]
     assert int(done) < 100 * count
+
+
+@pytest.mark.slow
+def test_describing_a_postgres_table_reads_no_rows_about_other_tables(postgres_url):
+    scanned = """SELECT sum(seq_tup_read) FROM pg_stat_xact_sys_tables
+        WHERE relname IN ('pg_type', 'pg_index', 'pg_constraint')"""
+    with setu.Registry.discover().sink({"kind": "postgres", "url": postgres_url}) as sink:
+        dialect, name = sink.plugin.dialect, TableName("public", "t")
+        with closing(dialect.connect()) as connection:
+            session = Session(dialect, connection)
+            session.run("CREATE TABLE t (id int PRIMARY KEY, parent int REFERENCES t)")
+            for n in range(70):
+                session.run(f"CREATE TABLE t{n} (a int PRIMARY KEY, b int UNIQUE, c int UNIQUE)")
+                dialect.describe_table(session, name)
+            session.begin()
+            before = session.run(scanned)
+            assert len(dialect.describe_table(session, name).foreign_keys) == 1
+            assert session.run(scanned) == before

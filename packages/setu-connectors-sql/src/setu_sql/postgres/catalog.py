@@ -119,6 +119,7 @@ _MARK = re.compile(r"Made by Setu \(v1, id (\d+)(?:, first load (\w+))?\)")
 _ACTIONS = {"a": "NO ACTION", "r": "RESTRICT", "c": "CASCADE", "n": "SET NULL", "d": "SET DEFAULT"}
 _LOOSE = re.compile(r"(.*\.)?citext|numeric|bpchar|real|double precision|interval.*|jsonb")
 
+_REPLAN_FROM = 64
 _DESCRIBE = """
 SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_class'), (
     SELECT json_agg(json_build_array(
@@ -141,7 +142,8 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
     FROM pg_attribute, LATERAL (
         WITH RECURSIVE beneath(id, modifier, depth) AS (
             SELECT atttypid, atttypmod, 0 UNION ALL SELECT typbasetype, typtypmod, depth + 1
-            FROM beneath JOIN pg_type ON oid = id AND typtype = 'd')
+            FROM beneath, LATERAL (SELECT * FROM pg_type WHERE oid = id LIMIT 1) t
+            WHERE typtype = 'd')
         SELECT * FROM beneath ORDER BY depth DESC LIMIT 1) base
     WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
 ), (
@@ -155,7 +157,8 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
         SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY(conkey)))
     FROM pg_constraint WHERE conrelid = c.oid
 ), (
-    SELECT json_agg(json_build_array(conrelid = c.oid, nspname, o.relname)) FROM pg_constraint
+    SELECT json_agg(json_build_array(conrelid = c.oid, nspname, o.relname))
+    FROM unnest(c.dependents) id, LATERAL (SELECT * FROM pg_constraint WHERE oid = id LIMIT 1) k
     JOIN pg_class o ON o.oid = CASE conrelid WHEN c.oid THEN confrelid ELSE conrelid END
     JOIN pg_namespace n ON n.oid = o.relnamespace
     WHERE contype = 'f' AND (conrelid = c.oid OR confrelid = c.oid AND conparentid = 0)
@@ -171,13 +174,13 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
         has_table_privilege(ct.oid, 'SELECT') AND has_schema_privilege(cn.oid, 'USAGE')
         AND has_table_privilege(pt.oid, 'SELECT') AND has_schema_privilege(pn.oid, 'USAGE')
         AND NOT (row_security_active(ct.oid) OR row_security_active(pt.oid))) ORDER BY k.oid)
-    FROM pg_constraint k
+    FROM unnest(c.dependents) id, LATERAL (SELECT * FROM pg_constraint WHERE oid = id LIMIT 1) k
     JOIN pg_class ct ON ct.oid = k.conrelid JOIN pg_namespace cn ON cn.oid = ct.relnamespace
     JOIN pg_class pt ON pt.oid = k.confrelid JOIN pg_namespace pn ON pn.oid = pt.relnamespace
     -- A key is repeated for each partition of the other table.
     WHERE k.contype = 'f' AND c.oid IN (k.conrelid, k.confrelid) AND NOT EXISTS (
         SELECT FROM pg_constraint whole
-        WHERE whole.oid = k.conparentid AND c.oid IN (whole.conrelid, whole.confrelid))
+        WHERE whole.oid = k.conparentid AND c.oid IN (whole.conrelid, whole.confrelid) OFFSET 0)
 ), ARRAY(
     SELECT privilege FROM unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) privilege
     WHERE NOT has_table_privilege(c.oid, privilege)
@@ -190,22 +193,26 @@ SELECT w.place, c.oid, c.relkind IN ('r', 'p', 'f'), obj_description(c.oid, 'pg_
     c.relkind IN ('r', 'p') AND NOT (c.relhasrules OR row_security_active(c.oid))
     AND has_any_column_privilege(c.oid, 'SELECT') AND NOT EXISTS (
         SELECT FROM pg_trigger WHERE tgtype & 4 = 4 AND NOT tgisinternal
-        AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid)))),
-    EXISTS (
-        SELECT FROM pg_index WHERE indrelid = c.oid
+        AND tgrelid = ANY(c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)))),
+    0 < (
+        SELECT count(*) FROM pg_index WHERE indrelid = c.oid
         AND (indisexclusion OR indisunique AND NOT (indpred IS NULL AND indexprs IS NULL))),
     c.relhasrules AND EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_enabled <> 'D')
     OR EXISTS (
         SELECT FROM pg_trigger WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgrelid = ANY(
             c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))))
 FROM json_to_recordset($1) w(place int, namespace name, name name), LATERAL (
-    SELECT c.oid, relkind, relhasrules FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    -- No index leads from a table to the foreign keys that refer to it, but for this one.
+    SELECT c.oid, relkind, relhasrules, ARRAY(
+        SELECT DISTINCT objid FROM pg_depend WHERE refclassid = c.tableoid AND refobjid = c.oid
+    ) dependents
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
     WHERE nspname = w.namespace AND relname = w.name LIMIT 1) c
 """
 # Planning it takes ten times as long as running it, so each session prepares it. It runs under the
 # user's search path, where another schema's function of the same name must not be chosen.
 _QUALIFIED_DESCRIBE = re.sub(
-    r"\b((pg|json|has)_\w+|(unnest|array_agg|format_type|quote_ident|obj_desc\w+|row_sec\w+)\()",
+    r"\b((pg|json|has)_\w+|(unnest|count|array_agg|format_type|quote_ident|obj_desc\w+|row_sec\w+)\()",
     r"pg_catalog.\1",
     _DESCRIBE,
 ).replace("'pg_catalog.pg_class'", "'pg_class'")
@@ -284,17 +291,19 @@ def fields(connection: Connection, columns: Sequence[tuple[str, int, int]]) -> l
     ]
 
 
-def prepare_describe(connection: Connection) -> None:
-    if not connection.local_settings:
-        connection.execute(f"PREPARE setu_describe(json) AS {_QUALIFIED_DESCRIBE}")
-
-
 def describe_tables(session: Session, names: Sequence[TableName]) -> list[Table | None]:
     wanted = [{"place": place, **name._asdict()} for place, name in enumerate(names)]
     argument = session.dialect.literal(json.dumps(wanted, ensure_ascii=False))
-    sql = f"EXECUTE setu_describe({argument})"
-    if session.connection.local_settings:
+    connection, sql = session.connection, f"EXECUTE setu_describe({argument})"
+    if connection.local_settings:
         sql = _QUALIFIED_DESCRIBE.replace("$1", argument)
+    elif not connection.descriptions:
+        connection.execute(f"PREPARE setu_describe(json) AS {_QUALIFIED_DESCRIBE}")
+    elif connection.descriptions >= _REPLAN_FROM and connection.descriptions.bit_count() == 1:
+        connection.execute(
+            "DISCARD PLANS"
+        )  # a catalog that was small enough to scan may have grown
+    connection.descriptions += 1
     found = {place: row for place, *row in session.run(sql)}
     return [_table(name, found[n]) if n in found else None for n, name in enumerate(names)]
 

@@ -28,6 +28,8 @@ _OWN_BEGIN = re.compile(r"\s*BEGIN\b([^;]*);?", re.I)
 class PostgresConnection(psycopg.Connection[Any]):
     local_settings = ""
     """Behind a pooler, the SET LOCAL statements that start each transaction."""
+    descriptions = 0
+    """How often it has described tables, with a statement that it prepares at first."""
 
     def is_pooled(self) -> bool:
         """A pooler greets its clients with process ids of its own, whatever its mode."""

@@ -12,7 +12,6 @@ import pyarrow as pa
 from psycopg import errors
 
 import setu
-from setu_sql.connection import Connection
 from setu_sql.dialect import Session
 from setu_sql.locks import Locks
 from setu_sql.postgres import catalog, copy_in, foreign_keys, row_errors, types, user_types, wire
@@ -120,10 +119,6 @@ class PostgresSinkDialect(PostgresDialect):
     def settings(self) -> dict[str, str]:
         return super().settings() | {"jit": "off"}
 
-    def configure(self, connection: Connection) -> None:
-        super().configure(connection)
-        catalog.prepare_describe(connection)
-
     def describe_table(self, session: Session, name: TableName) -> Table | None:
         return self.describe_tables(session, [name])[0]
 
@@ -179,7 +174,10 @@ class PostgresSinkDialect(PostgresDialect):
     ) -> None:
         """Statements that are sent together are one transaction."""
         mark = _mark(session, name, str(secrets.randbits(48)), first_load)
-        session.run(f"CREATE TABLE {session.table(name)} ({body}); {mark}")
+        # The commit of a first load's first checkpoint takes this one to the disk too.
+        unhurried = bool(first_load) and session.connection.is_idle
+        setting = "SET LOCAL synchronous_commit = off; " * unhurried
+        session.run(f"{setting}CREATE TABLE {session.table(name)} ({body}); {mark}")
 
     def create_like(self, session: Session, table: Table, name: TableName, indexes: bool) -> None:
         kept = ["CONSTRAINTS", "DEFAULTS", "GENERATED", "IDENTITY", *["INDEXES"] * indexes]
@@ -213,33 +211,35 @@ class PostgresSinkDialect(PostgresDialect):
             ) from error
 
     def add_primary_key(self, session: Session, table: Table, key: Sequence[str]) -> None:
-        if key:
-            _build_key(session, table.name, key)
-        session.run(_mark(session, table.name, table.identity, None))
+        mark = _mark(session, table.name, table.identity, None)
+        session.run(f"{_add_key(session, table.name, key)}; {mark}" if key else mark)
 
     def swap_tables(self, session: Session, table: Table, staging: Table) -> bool:
         old, new, quote = session.table(table.name), session.table(staging.name), self.quote
         if not session.run(_NOTHING_HANGS_ON, old, new)[0][0]:
             return False
         if table.primary_key and not staging.primary_key:
-            _build_key(session, staging.name, table.primary_key)
+            session.run(_add_key(session, staging.name, table.primary_key))
         # Waiting for a long reader would hold up every later one. Refilling waits for none.
-        session.run("SAVEPOINT setu_swap; SET LOCAL lock_timeout = '500ms'")
+        briefly = "SAVEPOINT setu_swap; SET LOCAL lock_timeout = '500ms'"
         try:
-            session.run(f"LOCK TABLE {old}; SET LOCAL lock_timeout TO DEFAULT")
+            session.run(f"{briefly}; LOCK TABLE {old}; SET LOCAL lock_timeout TO DEFAULT")
         except errors.LockNotAvailable:
             session.run("ROLLBACK TO SAVEPOINT setu_swap")
             return False
         if not session.run(_NOTHING_HANGS_ON, old, new)[0][0]:
             return False
         [(new_key, old_key, comment)] = session.run(_KEYS_AND_COMMENT, old, new)
-        session.run(f"DROP TABLE {old}; COMMENT ON TABLE {new} IS {self.literal(comment)}")
+        steps = [f"DROP TABLE {old}", f"COMMENT ON TABLE {new} IS {self.literal(comment)}"]
         if staging.name.namespace != table.name.namespace:
-            session.run(f"ALTER TABLE {new} SET SCHEMA {quote(table.name.namespace or '')}")
+            steps.append(f"ALTER TABLE {new} SET SCHEMA {quote(table.name.namespace or '')}")
             new = self.table(table.name.namespace, staging.name.name)
-        session.run(f"ALTER TABLE {new} RENAME TO {quote(table.name.name)}")
+        steps.append(f"ALTER TABLE {new} RENAME TO {quote(table.name.name)}")
         if new_key and old_key:
-            session.run(f"ALTER TABLE {old} RENAME CONSTRAINT {quote(new_key)} TO {quote(old_key)}")
+            steps.append(
+                f"ALTER TABLE {old} RENAME CONSTRAINT {quote(new_key)} TO {quote(old_key)}"
+            )
+        session.run("; ".join(steps))
         return True
 
     def after_load(self, session: Session, table: Table, columns: Sequence[Column]) -> None:
@@ -362,10 +362,8 @@ def _lock(purpose: str, key: str) -> int:
     return int(hashlib.sha256(f"setu {purpose} {key}".encode()).hexdigest()[:15], 16)
 
 
-def _build_key(session: Session, table: TableName, key: Sequence[str]) -> None:
-    session.run(
-        f"ALTER TABLE {session.table(table)} ADD PRIMARY KEY ({session.dialect.names(key)})"
-    )
+def _add_key(session: Session, table: TableName, key: Sequence[str]) -> str:
+    return f"ALTER TABLE {session.table(table)} ADD PRIMARY KEY ({session.dialect.names(key)})"
 
 
 def _mark(session: Session, table: TableName, identity: str, first_load: str | None) -> str:

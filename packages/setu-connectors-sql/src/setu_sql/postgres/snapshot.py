@@ -20,6 +20,11 @@ WHERE pid = pg_catalog.pg_backend_pid() AND locktype = 'relation' AND CASE
     ELSE relkind IN ('r', 'm') AND relfilenode NOT IN (0, pg_catalog.pg_relation_filenode(c.oid))
 END
 """
+# The same for one table, at a cost that does not grow with the server's locks.
+_TABLE_REWRITTEN = """
+SELECT t::text FROM (SELECT {}::regclass) given(t) WHERE pg_catalog.pg_relation_filenode(t)
+    <> coalesce((SELECT nullif(relfilenode, 0) FROM pg_catalog.pg_class WHERE oid = t), 0)
+"""
 
 
 class PostgresSnapshot:
@@ -46,8 +51,12 @@ class PostgresSnapshot:
         self._pool.close()
 
 
-def check_visible(connection: Connection, select: Select) -> None:
-    """To a snapshot from before it, a table that was truncated or rewritten looks empty."""
-    connection.execute(f"SELECT FROM ({select.sql}) s LIMIT 0")
-    for (name,) in rows(connection, _REWRITTEN):
+def check_visible(connection: Connection, select: Select, table: str | None) -> None:
+    """To a snapshot from before it, a table that was truncated or rewritten looks empty.
+
+    `table` is its name as a literal, if the read has locked one table and needs no other.
+    """
+    if table is None:
+        connection.execute(f"SELECT FROM ({select.sql}) s LIMIT 0")
+    for (name,) in rows(connection, _TABLE_REWRITTEN.format(table) if table else _REWRITTEN):
         raise SnapshotLostError(f"Postgres: {name} was rewritten after the snapshot was taken")

@@ -30,6 +30,11 @@ _MOST_ROWS_IN_A_PAGE = 291
 _PLAIN_TEXT = re.compile(r"text|character varying(\(\d+\))?")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
+# The server takes 1 kB for each value of a binary COPY. glibc hands a wide row's memory back to the
+# system, and faults it in again for the next row, unless the process has once freed a larger block.
+_MANY_COLUMNS = 48
+_KEEP_MEMORY = "SELECT FROM pg_catalog.repeat(pg_catalog.repeat(' ', 4096), {})"
+
 _PAGES = """
 SELECT sum(pg_catalog.pg_relation_size(oid))::int8 / 8192 FROM pg_catalog.pg_class
 WHERE oid = %s::regclass OR oid IN (SELECT relid FROM pg_catalog.pg_partition_tree(%s::regclass))
@@ -135,11 +140,13 @@ class PostgresSourceDialect(PostgresDialect):
             if select.snapshot is None:
                 raise
             raise SnapshotLostError("Postgres: the session that held the snapshot ended") from error
-        if select.snapshot:
-            snapshot.check_visible(connection, select)
         stream = select.stream
         locked = stream.type in ("table", catalog.PARTITIONED)
         name = self.table(stream.namespace, stream.name)
+        if select.snapshot:  # a subset or a policy may read other tables
+            alone = stream.type == "table" and not select.filtered
+            alone &= self.config.row_security == "stop"
+            snapshot.check_visible(connection, select, self.literal(name) if alone else None)
         lax = self.may_be_undecodable(select.schema)
         if locked and not lax and (own := wire.own_format(connection, name, select)):
             yield from wire.batches(connection, select, own)
@@ -172,6 +179,8 @@ class PostgresSourceDialect(PostgresDialect):
                     "SET LOCAL enable_sort = off",
                     "SET LOCAL max_parallel_workers_per_gather = 0",
                 ]
+        if len(select.schema) > _MANY_COLUMNS:
+            steps.append(_KEEP_MEMORY.format(len(select.schema)))
         if self.may_be_undecodable(select.schema):
             steps.append(f"SET LOCAL client_encoding = '{self._lax_encoding}'")
         return steps
@@ -182,7 +191,8 @@ class PostgresSourceDialect(PostgresDialect):
 
     def boundaries(self, connection: Connection, stream: setu.Stream, size: int) -> list[Key]:
         """From a sample of pages, which needs no statistics and costs the same on any table."""
-        if self.may_be_undecodable(map(stream.schema.field, stream.key)):
+        tiny = 0 < (stream.estimated_rows or 0) < size // 100
+        if tiny or self.may_be_undecodable(map(stream.schema.field, stream.key)):
             return []
         name = self.table(stream.namespace, stream.name)
         pages = rows(connection, _PAGES, name, name)[0][0]
@@ -195,7 +205,9 @@ class PostgresSourceDialect(PostgresDialect):
                 SELECT row_number() OVER (ORDER BY {key}), count(*) OVER (), {key}
                 FROM {self.from_table(stream)} TABLESAMPLE SYSTEM ({100 * share})
             ) sample(n, total, {", ".join(aliases)}),
-            LATERAL (SELECT least(floor(total / {share * size})::int8, {MAX_PARTS})) p(parts)
+            LATERAL (SELECT least(total / {max(1, round(share * size))}, {MAX_PARTS})) f(fit),
+            -- Of an odd number, the last would be copied alone.
+            LATERAL (SELECT CASE WHEN fit > 1 THEN fit + fit % 2 ELSE fit END) p(parts)
             WHERE n < total AND n * parts / total > (n - 1) * parts / total ORDER BY n
         """
         return [list(row) for row in rows(connection, cuts)]

@@ -28,6 +28,8 @@ from setu_sql.source.snapshots import Snapshots
 from setu_sql.source.subset.subset import Subset
 
 _FIRST_TURN_ROWS = 4096
+_USUAL_COLUMNS = 16
+"""A wider row counts as several towards the size of a part."""
 
 
 @dataclass(frozen=True)
@@ -153,8 +155,10 @@ class SqlSource:
         stream, cuts = request.stream, list[Key]()
         self._snapshots.reset(stream)
         if self._part_rows and self._can_cut(request) and not self._relays(request):
+            columns = max(_USUAL_COLUMNS, len(stream.schema))
+            size = max(1, self._part_rows * _USUAL_COLUMNS // columns)
             with self._pool.borrow() as connection:
-                cuts += self._dialect.boundaries(connection, stream, self._part_rows)
+                cuts += self._dialect.boundaries(connection, stream, size)
         ends = zip([None, *cuts], [*cuts, None], strict=True)
         return [KeyRange(*pair, part, len(cuts) + 1).position for part, pair in enumerate(ends)]
 

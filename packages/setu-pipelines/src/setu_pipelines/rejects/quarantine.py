@@ -34,6 +34,7 @@ class StoredQuarantine:
         self._pipeline, self._request = attempt.pipeline, attempt.request
         self._source, self._sink = attempt.source, attempt.sink
         self._stats = setu.Stats("", "planned", [], [])
+        self._places: dict[str, int] = {}
         self._outbox: str | None = None
         self._send_at = 0.0
         self._unsent = False
@@ -130,7 +131,7 @@ class StoredQuarantine:
 
     def _observe(self, event: setu.Event) -> None:
         if isinstance(event, setu.Started):
-            self._stats = event.stats
+            self._stats, self._places = event.stats, {}
             self._carry_over()
         elif isinstance(event, setu.Notice) and event.replaces:
             self._started_over.add(event.stream)
@@ -193,7 +194,10 @@ class StoredQuarantine:
                 self._request.observe(setu.Notice(message))
 
     def _plan(self, stream: str) -> setu.host.StreamPlan:
-        return next(plan for plan in self._stats.plans if plan.source.qualified_name == stream)
+        if stream not in self._places:  # a run may gain streams
+            plans = list(enumerate(self._stats.plans))
+            self._places = {plan.source.qualified_name: place for place, plan in reversed(plans)}
+        return self._stats.plans[self._places[stream]]
 
     def _key(self, plan: setu.host.StreamPlan) -> str:
         if self._request.replay_of:
