@@ -34,10 +34,11 @@ class Expected:
     where: str = "true"
     computed: dict[str, str] = field(default_factory=dict)
 
-    def difference(self, trial: Trial) -> str:
+    def difference(self, trial: Trial, copy: str = "lineitem") -> str:
+        """`copy` is the FROM item of a target in Postgres."""
         if trial.kind.endswith("postgres"):  # hashed where they are, which is several times faster
             rows, digest = _of_source(IN_POSTGRES(trial.stores, trial.scale), self)
-            copied_rows, copied_digest = self.in_postgres(trial.target, "lineitem")
+            copied_rows, copied_digest = self.in_postgres(trial.target, copy)
         else:
             rows, digest = _of_file(trial.scale, self)
             copied_rows, copied_digest = self.in_duckdb(_read_back(trial))
@@ -65,6 +66,15 @@ class Expected:
         values = (f"{n}::{_IN_DUCKDB.get(kind, 'decimal(18,6)')}" for n, kind in self.kinds.items())
         [(count, digest)] = rows.aggregate(f"count(*), sum(hash({', '.join(values)}))").fetchall()
         return count, digest
+
+
+def difference_unquoted(trial: Trial) -> str:
+    """For a copy whose decimals are text in double quotes."""
+    columns = (
+        f"btrim({name}::text, '\"') AS {name}" if kind.startswith("decimal") else name
+        for name, kind in lineitem.COLUMNS.items()
+    )
+    return Expected().difference(trial, f"(SELECT {', '.join(columns)} FROM lineitem) AS copy")
 
 
 @cache

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from benchmarks import lineitem, tools, verifying
-from benchmarks.fingerprints import Expected
+from benchmarks.fingerprints import Expected, difference_unquoted
 from benchmarks.rounds import Job, Tool, writes_nothing
 from benchmarks.stores import IN_MONGODB, IN_MYSQL, IN_POSTGRES, Source, Target, in_csv
 
@@ -39,6 +39,7 @@ READ_FLOOR = Tool("floor", tools.floor, writes_nothing)
 DLT = Tool("dlt", tools.dlt)
 DUCKDB = Tool("duckdb", tools.duckdb, prepare=tools.before_duckdb)
 SLING = Tool("sling", tools.sling)
+SLING_FROM_MONGODB = Tool("sling", tools.sling, difference_unquoted)
 PEERS = DUCKDB, DLT, SLING
 VARIANTS = PURE, ONE_COMMIT, DECODED, STEPS
 
@@ -74,6 +75,6 @@ JOBS = (
     _job("mysql-pg", "MySQL to Postgres", IN_MYSQL, "postgres", *PEERS),
     # Smaller, because the peers use INSERT and would take minutes a turn.
     replace(_job("pg-mysql", "Postgres to MySQL", IN_POSTGRES, "mysql", *PEERS), size=0.25),
-    _job("mongodb-pg", "MongoDB to Postgres", IN_MONGODB, "postgres", DLT, SLING),
+    _job("mongodb-pg", "MongoDB to Postgres", IN_MONGODB, "postgres", DLT, SLING_FROM_MONGODB),
     *map(_ten_times, HEADLINE + ANALYTICS),
 )
