@@ -23,6 +23,7 @@ import pytest
 
 import setu
 from setu_conformance.memory import Feed, Rejects
+from setu_files.write import parquet
 
 REGISTRY = setu.Registry.discover()
 
@@ -394,3 +395,30 @@ def test_formulas_and_empty_text_read_back_as_they_were(tmp_path, name, options)
     with REGISTRY.source(str(tmp_path / name), **options) as source:
         [batch] = source.plugin.read(setu.ReadRequest(stream=source.streams()[0]))
     assert batch.data.to_pydict() == columns
+
+
+@pytest.mark.parametrize("on_disk", [True, False])
+@pytest.mark.parametrize("sizes", [[500], [500, 1], [1, 500], [1, 500, 500, 1]], ids=str)
+def test_only_a_huge_value_goes_without_statistics(tmp_path, monkeypatch, on_disk, sizes):
+    monkeypatch.setattr(parquet, "_HUGE_VALUE", 100)
+    batches = [pa.record_batch({"n": [n], "v": ["x" * size]}) for n, size in enumerate(sizes)]
+    schema, format, ends = (
+        batches[0].schema.with_metadata({"a": "b"}),
+        parquet.Parquet("zstd", 1),
+        [],
+    )
+    with (tmp_path / "o").open("w+b") if on_disk else io.BytesIO() as file:
+        encoder = format.encoder(file, schema)
+        for _ in range(2):
+            for batch in batches:
+                encoder.write(batch)
+            encoder.flush()
+            ends.append(file.tell())
+        format.seal(file, ends, len(batches) * 2)
+        file.seek(0)
+        found = pq.ParquetFile(io.BytesIO(file.read()), page_checksum_verification=True)
+    assert found.read().equals(pa.Table.from_batches(batches * 2, schema), check_metadata=False)
+    assert found.schema_arrow.metadata == {b"a": b"b"}
+    groups = map(found.metadata.row_group, range(found.num_row_groups))
+    stats = [[group.column(n).is_stats_set for n in (0, 1)] for group in groups]
+    assert stats == [[True, size == 1] for size in sizes * 2]

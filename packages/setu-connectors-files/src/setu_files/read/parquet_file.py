@@ -165,14 +165,20 @@ def _batches(
             if end <= max(at, row):
                 continue
             # The stored size hides what a dictionary repeats, so a few rows are measured too.
-            sample = next(file.iter_batches(16, [index], columns, use_threads=False))
-            width = max(group.total_byte_size // group.num_rows, sample.nbytes // len(sample), 1)
+            width = max(group.total_byte_size // group.num_rows, 1)
+            if width < _PIECE_BYTES:
+                sample = _width(next(file.iter_batches(16, [index], columns, use_threads=False)))
+                width = max(width, sample)
             size = max(1, min(_PIECE_ROWS, _PIECE_BYTES // width))
             for data in file.iter_batches(size, [index], columns, use_threads=False):
                 content.check_size(unpacked := unpacked + sum(map(_text_bytes, data.columns)))
                 if row + len(data) > at:
                     yield max(row, at), data.slice(max(at - row, 0))
                 row += len(data)
+
+
+def _width(rows: pa.RecordBatch) -> int:
+    return int(rows.nbytes // len(rows))
 
 
 def _plain(field: pa.Field) -> pa.Field:

@@ -6,7 +6,9 @@ offsets. Sealing adds one footer that lists them all; readers never look at the 
 
 from __future__ import annotations
 
+import io
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +27,7 @@ KEY = b"setu:key"
 _MAGIC = b"PAR1"
 _GROUP_ROWS, _GROUP_BYTES = 1 << 20, 16 << 20
 _SMALL_GROUP_ROWS, _SMALL_GROUP_BYTES = 4096, 256 << 10
+_HUGE_VALUE = 4 << 20
 
 
 def create(config: ParquetSinkConfig) -> setu.Sink:
@@ -62,13 +65,9 @@ class Parquet(Format):
     def seal(self, file: BinaryIO, ends: Sequence[int], rows: int) -> bool:
         if len(ends) == 1:
             return True
-        whole = _footer(file, ends[0])
-        for end in ends[1:]:
-            whole.append_row_groups(_footer(file, end))
-        footer = pa.BufferOutputStream()
-        whole.write_metadata_file(footer)
+        footer = _joined(_footer(file, end) for end in ends)
         file.seek(ends[-1])
-        file.write(footer.getvalue()[len(_MAGIC) :])
+        file.write(footer)
         # A slow source leaves many tiny row groups, which are cheap to encode again as one.
         return rows // len(ends) >= _SMALL_GROUP_ROWS or ends[-1] // len(ends) >= _SMALL_GROUP_BYTES
 
@@ -123,6 +122,8 @@ class _Encoder:
         self._held: list[pa.RecordBatch] = []
         self._rows = self._bytes = 0
         self._writer: pq.ParquetWriter | None = None
+        self._footers: list[pq.FileMetaData] = []
+        """Those written since the last flush."""
 
     def write(self, data: pa.RecordBatch) -> None:
         self._held.append(data)
@@ -130,34 +131,57 @@ class _Encoder:
         self._bytes += data.nbytes
         if self._rows >= _GROUP_ROWS or self._bytes >= self._format.group_bytes:
             self._write_group()
-            self._stream.flush()
 
     def flush(self) -> None:
-        self._write_group().close()
-        self._stream.flush()
-        self._writer = None
+        if self._held or not self._footers:
+            self._write_group()
+        self._end()
+        if len(self._footers) > 1:
+            self._out.write(_joined(iter(self._footers)))
+        self._footers.clear()
 
-    def _write_group(self) -> pq.ParquetWriter:
+    def _write_group(self) -> None:
         table = pa.Table.from_batches(self._held, self._schema)
         self._held, self._rows, self._bytes = [], 0, 0
-        writer = self._writer = self._writer or self._begin(table)
+        if huge := _with_huge_values(table):
+            self._write_apart(table, huge)
+            return
+        self._writer = self._writer or self._begin(table)
         if table.num_rows:
+            self._writer.write_table(table, table.num_rows)
+        self._stream.flush()
+
+    def _write_apart(self, table: pa.Table, huge: Sequence[str]) -> None:
+        """Statistics would copy a huge value six times, only to be left out for their size, and a
+        Python file once more. So this group has a writer of its own."""
+        self._end()
+        pa.default_memory_pool().release_unused()
+        out, others = self._out, table.drop_columns(huge)
+        if not (isinstance(out, io.BufferedWriter | io.BufferedRandom) and out.seekable()):
+            self._writer = self._begin(others)
+            self._writer.write_table(table, table.num_rows)
+            self._end()
+            return
+        out.write(b"" if out.tell() else _MAGIC)
+        out.flush()
+        with pa.OSFile(os.devnull, "w") as stream, self._new_writer(stream, others) as writer:
+            os.dup2(out.fileno(), stream.fileno(), inheritable=False)  # now that it has begun at 0
+            assert stream.tell() == out.tell()
             writer.write_table(table, table.num_rows)
-        return writer
+        out.seek(0, os.SEEK_END)
+
+    def _end(self) -> None:
+        if self._writer:
+            self._writer.close()
+            self._stream.flush()
+            self._writer = None
 
     def _begin(self, sample: pa.Table) -> pq.ParquetWriter:
         output, start = _MutableOutput(self._out), self._out.tell()
         output.mute = start > 0
         # Buffered, because each call into Python waits for the reading thread to yield the GIL.
         self._stream = pa.BufferedOutputStream(pa.PythonFile(output, "w"), 8 << 20)
-        writer = pq.ParquetWriter(
-            self._stream,
-            self._schema,
-            compression=self._format.codec,
-            use_dictionary=_repetitive(sample),
-            store_decimal_as_integer=True,
-            write_page_checksum=True,
-        )
+        writer = self._new_writer(self._stream, sample)
         # Arrow insists on starting at 0, so walk its position up to ours without writing.
         filler = pa.allocate_buffer(min(start, 64 << 20))
         while (gap := start - self._stream.tell()) > 0:
@@ -165,6 +189,19 @@ class _Encoder:
         self._stream.flush()
         output.mute = False
         return writer
+
+    def _new_writer(self, stream: pa.NativeFile, sample: pa.Table) -> pq.ParquetWriter:
+        """A column that `sample` lacks gets neither statistics nor a dictionary."""
+        return pq.ParquetWriter(
+            stream,
+            self._schema,
+            compression=self._format.codec,
+            use_dictionary=_repetitive(sample),
+            write_statistics=sample.num_columns == len(self._schema) or sample.column_names,
+            metadata_collector=self._footers,
+            store_decimal_as_integer=True,
+            write_page_checksum=True,
+        )
 
 
 def _repetitive(table: pa.Table) -> list[str]:
@@ -175,6 +212,26 @@ def _repetitive(table: pa.Table) -> list[str]:
             if pa.types.is_dictionary(column.type) or len(pc.unique(column)) * 3 <= len(column):
                 names.append(name)
     return names
+
+
+def _with_huge_values(table: pa.Table) -> list[str]:
+    return [
+        name
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if column.type in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
+        and column.nbytes > _HUGE_VALUE
+        and (pc.max(pc.binary_length(column)).as_py() or 0) > _HUGE_VALUE
+    ]
+
+
+def _joined(footers: Iterator[pq.FileMetaData]) -> bytes:
+    """One footer that lists the row groups of all."""
+    whole = next(footers)
+    for footer in footers:
+        whole.append_row_groups(footer)
+    written = pa.BufferOutputStream()
+    whole.write_metadata_file(written)
+    return bytes(written.getvalue()[len(_MAGIC) :])
 
 
 def _footer(file: BinaryIO, end: int) -> pq.FileMetaData:

@@ -67,6 +67,8 @@ def batches(
                 buffer = bytearray(text, "utf-8", "surrogateescape")
             data = parse(buffer, schema)
             step = max(1, min(batch_rows, data.num_rows * 2 * batch_bytes // len(buffer)))
+            with suppress(BufferError):  # a huge value is then held only once
+                buffer.clear()
             for start in range(0, data.num_rows or 1, step):
                 yield data.slice(start, step)
 
