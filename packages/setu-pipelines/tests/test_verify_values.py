@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import setu
+from setu_pipelines.compare import long_values
 from setu_pipelines.compare.columns import Columns, key_of
 from setu_pipelines.verify import unmatched
 
@@ -113,3 +114,26 @@ def test_rows_past_the_memory_limit_are_compared_on_disk(monkeypatch, keep):
     for row, n in rows:
         expected[row] += n
     assert found == expected
+
+
+@pytest.mark.parametrize("size", [7, 8, 9, 3 << 19])
+def test_huge_values_are_abridged_and_still_differ_in_their_last_byte(monkeypatch, size):
+    monkeypatch.setattr(long_values, "LONGEST", 18)
+    values = [b"a", None, b"\1" * size, b"\1" * (size - 1) + b"\2", b""]
+    texts = [None if value is None else f"\\x{value.hex()}" for value in values]
+    ours, theirs = (pa.record_batch({"v": each})[1:] for each in (values, texts))
+    columns = Columns(ours.schema, theirs.schema, (), ())
+    rows = columns.rows(ours, True).to_pylist()
+    assert rows == columns.rows(theirs, False).to_pylist()
+    assert len(set(rows)) == 4
+    assert max(map(len, rows)) < 200
+    assert (rows[1] == texts[2]) == (size <= 8)
+
+
+def test_a_huge_key_stays_whole(monkeypatch):
+    monkeypatch.setattr(long_values, "LONGEST", 18)
+    data = pa.record_batch({"k": ["é" * 100], "v": ["é" * 100]})
+    columns = Columns(data.schema, data.schema, ["k"], ())
+    values = columns.values(columns.rows(data, True)[0].as_py())
+    assert values["k"] == "é" * 100
+    assert values["v"].startswith("é" * 9 + "... (SHA-256")

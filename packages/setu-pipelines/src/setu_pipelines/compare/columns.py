@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 import setu
 import setu.host
-from setu_pipelines.compare import nested, scalars
+from setu_pipelines.compare import long_values, nested, scalars
 
 Normalizer = Callable[[pa.Array], pa.Array]
 
@@ -78,7 +78,9 @@ class Columns:
                 continue
             array = data[own]
             array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-            text = (pair.normalize_source if ours else pair.normalize_target)(array)
+            normalize = pair.normalize_source if ours else pair.normalize_target
+            # A repair deletes by key, so it needs the key whole.
+            text = normalize(array) if name in self.key else long_values.texts(array, normalize)
             if self._blank_is_null:
                 text = pc.if_else(pc.equal(text, ""), None, text)
             safe = setu.is_number(array.type) or pa.types.is_temporal(array.type)
