@@ -199,3 +199,15 @@ def test_a_checkpoint_or_rows_that_are_put_back_are_noticed(ch, sql_registry):
         ch.command("EXCHANGE TABLES _setu_checkpoints AND saved_setu_checkpoints")
         with pytest.raises(setu.TransientError, match="put back"):
             commit(batch((INSERT, 8, 0, "c")), position=b"4")
+
+
+def test_a_key_that_outgrows_its_column_is_refused_with_a_remedy_that_works(ch, sql_registry):
+    key = "id Int16, seq Int64"
+    ch.command(f"CREATE TABLE t ({key}, v Nullable(String)) ENGINE MergeTree ORDER BY (id, seq)")
+    target = new_target()
+    with (
+        applying(sql_registry, ch.url_of_database, target) as (sink, _),
+        closing(sink.open(setu.WriteRequest(targets=(target,)))) as writer,
+    ):
+        [refusal] = writer.write(batch((INSERT, 70_000, 1, "a"))).refused
+    assert "a key column cannot be widened here; drop the table" in refusal.reasons[0]

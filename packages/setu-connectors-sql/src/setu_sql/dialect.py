@@ -329,6 +329,8 @@ class Dialect:
     """Whether `prepare` takes the text fallback of a column from the same kind of database."""
     text_fallbacks_of: tuple[str, ...] = ()
     """The other kinds of database for which it does so too."""
+    widens_keys = True
+    """False if a column that is not `updatable` can never change its type."""
 
     def column_type(self, field: pa.Field) -> str:
         """The type of a new column. Raises ValueError, with the reason, if there is none."""

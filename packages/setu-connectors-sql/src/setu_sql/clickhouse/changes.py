@@ -6,9 +6,8 @@ journal then exchanges the two, so a reader never misses a row that is being rep
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -19,41 +18,25 @@ import setu
 from setu_sql.clickhouse import catalog, samples
 from setu_sql.clickhouse.catalog import table_sql
 from setu_sql.clickhouse.connection import ANY_PARTITIONS, Client
-from setu_sql.clickhouse.journal import Journal, Step, work_name
+from setu_sql.clickhouse.journal import Step, work_name
 from setu_sql.clickhouse.net_change import KIND, ORDER, SINCE, Kind, NetChange
-from setu_sql.clickhouse.writer import claim_of
-from setu_sql.dialect import Dialect, Session
-from setu_sql.schema import Table, TableName, match
+from setu_sql.clickhouse.writer import TableWriter, claim_of
+from setu_sql.dialect import Session
+from setu_sql.schema import TableName
 from setu_sql.sink import values
-from setu_sql.sink.layout import VALID_FROM, TargetLayout
+from setu_sql.sink.layout import VALID_FROM
 from setu_sql.sink.samples.finder import SampleFinder
-from setu_sql.sink.samples.model import SampleSet
-from setu_sql.sink.samples.sampler import Sampler
 from setu_sql.values import failing
 
 
-class ClickhouseChangeWriter:
-    """`empty` is for the samples of the table's rows."""
-
-    def __init__(
-        self,
-        connected: Callable[[], AbstractContextManager[Client]],
-        journal: Journal,
-        dialect: Dialect,
-        layout: TargetLayout,
-        table: Table,
-        empty: SampleSet | None,
-    ) -> None:
-        self._connected, self._journal, self._dialect = connected, journal, dialect
-        self._layout, self._table, self._empty = layout, table, empty
-        self._columns = match(layout.target.stream.schema.names, table)[0]
-        self._sampler = empty and Sampler(layout, empty, self._columns)
+class ClickhouseChangeWriter(TableWriter):
+    def _start(self) -> None:
         self._net: NetChange | None = None
-        self._next_row, self._slot = 1, secrets.token_hex(6)
+        self._next_row = 1
         self._stored: dict[str, Mapping[str, bytes]] = {}
         """By scope, the checkpoint as this writer found it or last left it."""
-        if layout.target.token is not None:
-            self._stored[layout.target.scope] = journal.entries(layout.target.scope)
+        if (target := self._layout.target).token is not None:
+            self._stored[target.scope] = self._journal.entries(target.scope)
 
     def write(self, batch: setu.Batch) -> setu.Written:
         operations, times = batch.operations, batch.log_times

@@ -308,6 +308,7 @@ class ClickhouseSinkDialect(ClickhouseDialect):
 
     max_columns = 10_000
     column_type = staticmethod(types.column_type)
+    widens_keys = False
     wider_type = staticmethod(types.wider_type)
     prepare = staticmethod(types.prepare)
 

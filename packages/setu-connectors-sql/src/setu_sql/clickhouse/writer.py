@@ -32,7 +32,7 @@ def claim_of(target: setu.Target, checkpoint: setu.Checkpoint | None) -> setu.Ch
     return checkpoint
 
 
-class ClickhouseWriter:
+class TableWriter:
     """`table` is where the rows go: the target, or its staging. `empty` is for their samples."""
 
     def __init__(
@@ -47,10 +47,18 @@ class ClickhouseWriter:
         self._connected, self._journal, self._dialect = connected, journal, dialect
         self._layout, self._table = layout, table
         self._columns = match(layout.target.stream.schema.names, table)[0]
-        self._work: tuple[TableName, str] | None = None
         self._slot = secrets.token_hex(6)
-        self._next_row = time.time_ns()
         self._empty, self._sampler = empty, empty and Sampler(layout, empty, self._columns)
+        self._start()
+
+    def _start(self) -> None:
+        raise NotImplementedError
+
+
+class ClickhouseWriter(TableWriter):
+    def _start(self) -> None:
+        self._work: tuple[TableName, str] | None = None
+        self._next_row = time.time_ns()
 
     def write(self, batch: setu.Batch) -> setu.Written:
         token = self._layout.target.token

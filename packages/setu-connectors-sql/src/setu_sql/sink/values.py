@@ -41,7 +41,7 @@ def prepare(
             for index, value in zip(misfits, shown, strict=True):
                 reasons[index].append(
                     f"{field.name}: {_show(value, field)} does not fit "
-                    f"{column.type or 'the column'}; {_remedy(field, value, column)}"
+                    f"{column.type or 'the column'}; {_remedy(dialect, field, value, column)}"
                 )
             if array.null_count and not column.nullable:
                 refuse(array.is_null(), f"{field.name}: is NULL, and the column is NOT NULL")
@@ -77,7 +77,7 @@ def moments(dialect: Dialect, times: pa.Array, column: Column) -> pa.Array:
     )
 
 
-def _remedy(field: pa.Field, value: str, column: Column) -> str:
+def _remedy(dialect: Dialect, field: pa.Field, value: str, column: Column) -> str:
     """No wider column helps with a time that lacks its zone, or a value that the type lacks."""
     zoned = any(word in column.type.lower() for word in ("with time zone", "timestamptz"))
     if zoned and pa.types.is_timestamp(field.type) and not field.type.tz:
@@ -85,6 +85,8 @@ def _remedy(field: pa.Field, value: str, column: Column) -> str:
     lacking = pa.types.is_floating(field.type) and value.lstrip("-") in ("NaN", "Infinity")
     if lacking or setu.logical_type(field) == "json":
         return "add a step that casts it to text, for a column of text"
+    if not (column.updatable or dialect.widens_keys):
+        return "a key column cannot be widened here; drop the table, so that it is made anew"
     return "widen the column or add a cast step"
 
 
