@@ -30,8 +30,8 @@ run()
 """
 
 
-def block(language):
-    return re.search(rf"^```{language}\n(.*?)^```", PAGE, re.M | re.S)[1]
+def block(heading, language):
+    return re.search(rf"^## {heading}\n.*?^```{language}\n(.*?)^```", PAGE, re.M | re.S)[1]
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def new_container(folder, postgres_url, monkeypatch):
 
 
 def test_checkpoints_and_rejects_outlive_each_container(shop, new_container, cli, sql):
-    line = block("console").rpartition("IMAGE \\\n    setu ")[2]
+    line = block("Containers", "sh").rpartition("IMAGE \\\n    setu ")[2]
     line += " --batch-rows 1 --commit-seconds 0"
 
     def run(line, code=0):
@@ -101,7 +101,7 @@ def test_the_airflow_task_fails_on_a_reject_and_repeats_no_run(shop, sql, cli, m
         get_current_context=lambda: {"run_id": "scheduled__2025-06-01T10:00:00+00:00"},
     )
     monkeypatch.setitem(sys.modules, "airflow.sdk", sdk)
-    exec(block("python"), {})
+    exec(block("Airflow", "python"), {})
     [task] = tasks
     for _ in range(2):
         with pytest.raises(setu.RejectedRowsError):
@@ -114,7 +114,7 @@ def test_the_airflow_task_fails_on_a_reject_and_repeats_no_run(shop, sql, cli, m
 @pytest.mark.slow
 def test_the_cron_script_prints_only_when_the_run_was_not_right(shop, cli):
     Path("env").write_text(f"export PATH={Path(sys.executable).parent}:{os.defpath}")
-    script = ["sh", "-c", block("sh").replace("/opt/etl/", "./")]
+    script = ["sh", "-c", block("Cron", "sh").replace("/opt/etl/", "./")]
     done = subprocess.run(script, capture_output=True, text=True)
     assert (done.returncode, "1 row set aside" in done.stdout) == (3, True)
     cli("rejects discard orders")
