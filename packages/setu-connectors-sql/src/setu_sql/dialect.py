@@ -407,6 +407,10 @@ class Dialect:
         """Override it where one query can describe them all."""
         return [self.describe_table(session, name) for name in names]
 
+    def lacks_tables(self, session: Session, names: Sequence[TableName]) -> bool:
+        """True if it is certain, at less cost than describing them, that none of these exists."""
+        return False
+
     def find_tables(self, session: Session, name: str) -> list[TableName]:
         """The tables of one name, in any schema."""
         return [TableName(*row) for row in session.run(self.tables_sql.format(self.literal(name)))]

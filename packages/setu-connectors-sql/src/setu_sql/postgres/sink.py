@@ -122,6 +122,10 @@ class PostgresSinkDialect(PostgresDialect):
     def describe_table(self, session: Session, name: TableName) -> Table | None:
         return self.describe_tables(session, [name])[0]
 
+    def lacks_tables(self, session: Session, names: Sequence[TableName]) -> bool:
+        bare = ", ".join(self.literal(name.name) for name in names)
+        return not session.run(f"SELECT 1 FROM pg_catalog.pg_class WHERE relname IN ({bare})")
+
     def locks(self) -> Locks:
         return AdvisoryLocks(self.connect, partial(_lock, "claim"))
 

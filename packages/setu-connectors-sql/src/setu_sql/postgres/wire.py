@@ -10,8 +10,8 @@ import csv
 import io
 import json
 import struct
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 import psycopg
@@ -96,14 +96,15 @@ def last_rows(
             continue
         type = split(column.plain_type)[0] if column.labels is None else "text"
         whole, values = type in ("smallint", "integer", "bigint"), list[object]()
+        load: Callable[[Any], Any] | None = None
+        if type in _KEYS or type in ("boolean", "inet"):
+            oid, binary = psycopg.adapters.types[type].oid, psycopg.pq.Format.BINARY
+            load = str if as_csv else loaders.get_loader(oid, binary).load
         for value in (row[place] if len(row) == len(columns) else None for row in found):
-            known = None
-            if value and (type in _KEYS or type in ("boolean", "inet")):
-                with suppress(psycopg.DataError, ValueError):
-                    oid, binary = psycopg.adapters.types[type].oid, psycopg.pq.Format.BINARY
-                    known = value if as_csv else loaders.get_loader(oid, binary).load(value)
-                    known = int(known) if whole else str(known)
-            values.append(known)
+            try:
+                values.append((int if whole else str)(load(value)) if value and load else None)
+            except (psycopg.DataError, ValueError):
+                values.append(None)
         arrays[column.name] = pa.array(values, pa.int64() if whole else pa.string())
     return pa.RecordBatch.from_pydict(arrays)
 

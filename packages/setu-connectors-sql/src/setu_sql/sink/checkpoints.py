@@ -247,8 +247,10 @@ class CheckpointTables:
             raise setu.FatalError(f"a newer Setu wrote {self._scopes}; upgrade this one")
 
     def _exist(self, session: Session) -> bool:
-        describe = self._dialect.describe_table
-        self._created = self._created or describe(session, self._entries) is not None
+        dialect, name = self._dialect, self._entries
+        may_exist = not (self._created or dialect.lacks_tables(session, [name]))
+        if may_exist and dialect.describe_table(session, name):
+            self._created = True
         return self._created
 
     def _create(self, session: Session) -> None:

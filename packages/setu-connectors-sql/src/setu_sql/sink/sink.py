@@ -48,6 +48,8 @@ class SqlSink:
         """The schemas and user-defined types seen to exist since the last plan."""
         self._filled: set[tuple[str, str | None]] = set()
         """The name and identity of each target that had rows in the last plan."""
+        self._absent: set[str] = set()
+        """The targets that the last plan did not find, and that have not been made since."""
         self._migrated: dict[str, tuple[Table, Table | None]] = {}
         """By scope, a target and its staging, for the writer that is opened next."""
 
@@ -80,6 +82,7 @@ class SqlSink:
                 plans = plan_targets(self._dialect, session, layouts)
                 problems = [] if self._local else checkpoints.problems(session)
         self._filled = {(plan.name, plan.identity) for plan in plans if plan.has_rows}
+        self._absent = {plan.name for plan in plans if plan.identity is None}
         if self._local:
             return [replace(plan, guarantee="at-least-once") for plan in plans]
         return [replace(plan, problems=(*plan.problems, *problems)) for plan in plans]
@@ -112,8 +115,11 @@ class SqlSink:
         self._open_for_writing()
         dialect, checkpoints, scope = self._dialect, self._checkpoints, target.scope
         layout = self._layout(target)
+        name, both = plan_name(dialect, layout.name), [layout.name, layout.staging]
         with self._pool.session() as session, ExitStack() as stack:
-            found, staging = dialect.describe_tables(session, [layout.name, layout.staging])
+            new = name in self._absent and dialect.lacks_tables(session, both)
+            found, staging = (None, None) if new else dialect.describe_tables(session, both)
+            self._absent.discard(name)
             if target.token is not None and not (target.resume or target.changes):
                 stored = checkpoints.own_entries(session, scope)
                 verified = found is not None and scope in checkpoints.verified
@@ -125,7 +131,6 @@ class SqlSink:
             table, staging = migrate(session, layout, found, staging, fence)
             if found is None:
                 dialect.created.add(table.name)
-            name = plan_name(dialect, layout.name)
             filled = (name, table.identity) in self._filled
             has_rows = filled or bool(found and with_rows(session, [table]))
         if is_worth_indexing(layout, table) and (indexes := lacking_indexes(layout, table)):

@@ -17,7 +17,8 @@ from setu_pipelines.runs.request import Observer, RunRequest
 from setu_pipelines.store.home import Store
 from setu_pipelines.store.journal import OvertakenError, Run, timestamp
 
-_SAVE_EVERY = 1.0
+_SAVE_EVERY, _STREAMS = 1.0, 100
+"""Seconds between saves, for each so many streams, since a save writes them all."""
 
 
 class Recorder:
@@ -94,9 +95,10 @@ class Recorder:
             if changed and stream.status != "failed":
                 self._unsaved, self._rejected[stream.stream] = True, replace(stream)
         now, turned = time.monotonic(), self._outage.observe(event)
-        moved = isinstance(event, setu.Progress) and now >= self._shown_at + _SAVE_EVERY
+        every = _SAVE_EVERY * max(1, len(self._stats.streams) // _STREAMS if self._stats else 0)
+        moved = isinstance(event, setu.Progress) and now >= self._shown_at + every
         if self._unsaved and now >= self._due:
-            self._unsaved, self._due = False, now + _SAVE_EVERY
+            self._unsaved, self._due = False, now + every
         elif not (self._stats and (moved or turned)):
             return
         self._shown_at = now
