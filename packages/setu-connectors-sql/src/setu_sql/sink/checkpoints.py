@@ -40,7 +40,7 @@ class CheckpointTables:
         self._held: set[str] = set()
         self._mutex = threading.RLock()
         self._loaded: dict[str, dict[str, bytes]] = {}
-        """The sink's own entries as `load` found them, until the scope is next fenced."""
+        """The sink's own entries as `load` found them, until a commit that may change them."""
         self._deferred: dict[str, Entries] = {}
         self.verified: set[str] = set()
         """The scopes whose samples this run has found to hold, or has written itself."""
@@ -162,19 +162,22 @@ class CheckpointTables:
     def transaction(self, session: Session, tokens: Mapping[str, int]) -> Iterator[None]:
         """A transaction that only the holder of these scopes' latest tokens can begin."""
         session.begin(tokens)
-        self.fence(session, tokens)
+        self._hold(session, tokens)
         yield
         session.connection.commit()
 
     def fence(self, session: Session, tokens: Mapping[str, int]) -> None:
         """Fail unless each token is the latest, and keep it so until this transaction ends."""
+        self._hold(session, tokens)
+        for scope in tokens:
+            self._loaded.pop(scope, None)
+
+    def _hold(self, session: Session, tokens: Mapping[str, int]) -> None:
         for scopes in chunks(list(tokens)):
             each = (f"({self._in('scope', [s])} AND token = {tokens[s]:d})" for s in scopes)
             sql = f"UPDATE {self._scopes_sql} SET saved_ms = {_now()} WHERE {' OR '.join(each)}"
             if session.change(sql) < len(scopes):
                 raise setu.FencedError
-        for scope in tokens:
-            self._loaded.pop(scope, None)
 
     def check(self, session: Session, tokens: Mapping[str, int]) -> None:
         """As `fence`, but it takes no lock, and so holds only for the moment."""
@@ -183,6 +186,8 @@ class CheckpointTables:
 
     def put(self, session: Session, entries: Mapping[str, Entries]) -> None:
         """By scope, inside a transaction that has fenced those scopes."""
+        for scope in entries:
+            self._loaded.pop(scope, None)
         entries = {s: self._deferred.pop(s, {}) | each for s, each in entries.items()}
         for scopes in chunks([scope for scope in entries if entries[scope]]):
             each = (
