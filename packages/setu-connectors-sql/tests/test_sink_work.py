@@ -9,6 +9,7 @@ import pytest
 import setu
 from setu_sql.dialect import Session
 from setu_sql.schema import TableName
+from setu_sql.sink.sink import SqlSink
 
 
 @pytest.fixture
@@ -162,3 +163,15 @@ def test_describing_a_postgres_table_reads_no_rows_about_other_tables(postgres_u
             before = session.run(scanned)
             assert len(dialect.describe_table(session, name).foreign_keys) == 1
             assert session.run(scanned) == before
+
+
+def test_a_table_made_after_the_plan_is_written_to(to_postgres, monkeypatch):
+    claim = SqlSink.claim
+
+    def claiming(sink, scopes):
+        to_postgres.sql("CREATE TABLE IF NOT EXISTS t (id bigint, own int DEFAULT 7)")
+        return claim(sink, scopes)
+
+    monkeypatch.setattr(SqlSink, "claim", claiming)
+    to_postgres.copy({"id": [1, 2]})
+    assert to_postgres.rows() == [(1, 7), (2, 7)]
