@@ -18,7 +18,9 @@ from setu_sql.sink.keyed import ROW, UNTIL, History, KeyedStatements
 from setu_sql.writes import Join
 
 _INTEGER = re.compile(r"(?i)(tiny|small|medium|big)?int(eger)?\b[^[]*")
-_COMPARABLE = re.compile(r"(?i)(text|varchar|character|date|datetime|timestamp|uuid)\b[^[]*")
+_COMPARABLE = re.compile(
+    r"(?i)((text|varchar|character|date|datetime|timestamp|uuid)\b|(numeric|decimal)\()[^[]*"
+)
 _MOST_ANCHORS, _FIRST_ROWS = 16, 100_000
 _TRUST = "set the destination's option triggers=trust"
 
@@ -144,17 +146,21 @@ class TriggerCheck:
 
     def _copies(self, source: str) -> tuple[int, str]:
         """The number of rows in `source`, and a query for how many of the table's equal one."""
-        dialect = self._dialect
         sent, near = self._near(source)
-        pairs = [(dialect.quote(c.name), c) for c in self._columns]
-        digests = "".join(f", {dialect.digest(*pair)} AS d{n}" for n, pair in enumerate(pairs))
-        groups = ", ".join(f"d{n}" for n in range(len(pairs)))
+        values = "".join(f", {self._exact(c)} AS d{n}" for n, c in enumerate(self._columns))
+        groups = ", ".join(f"d{n}" for n in range(len(self._columns)))
         return sent, (
             "SELECT SUM(copies) FROM (SELECT SUM(is_stored) AS copies, MIN(is_stored) AS unsent"
-            f" FROM (SELECT 0 AS is_stored{digests} FROM {source} s"
-            f" UNION ALL SELECT 1{digests} FROM {self._rows} WHERE {near}) u"
+            f" FROM (SELECT 0 AS is_stored{values} FROM {source} s"
+            f" UNION ALL SELECT 1{values} FROM {self._rows} WHERE {near}) u"
             f"{f' GROUP BY {groups}' if groups else ''}) g WHERE unsent = 0"
         )
+
+    def _exact(self, column: Column) -> str:
+        """What to group by. A digest is slow, but serves for any type."""
+        plain = any(each.fullmatch(column.plain_type) for each in (_INTEGER, _COMPARABLE))
+        form = self._dialect.ordered if plain else self._dialect.digest
+        return form(self._dialect.quote(column.name), column)
 
     def _near(self, source: str) -> tuple[int, str]:
         """The number of rows in `source`, and a cheap condition that their copies pass."""
