@@ -40,11 +40,12 @@ def copy_tap(folder, last=3):
 
 def copy_function(folder, rows=({"id": 1, "note": "a"}, {"id": 2, "note": "b"})):
     """Gives the watermarks that the function was called with."""
-    asked, rows = [], list(rows)  # a function is known by what it is bound to, but not by lists
+    asked, file = [], folder / "rows.json"  # a function that is bound to other rows is another
+    file.write_text(json.dumps(rows))
 
     def fetch(since):
         asked.append(since)
-        return rows
+        return json.loads(file.read_text())
 
     setu.copy(fetch, f"sqlite:///{folder}/out.db", to="items", key="id", cursor="id")
     return asked
