@@ -17,6 +17,8 @@ def run() -> None:
     atexit.register(gc.freeze)
     # Arrow imports numpy if it is installed, which would start a thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator keeps freed pages for each thread: 90 MB more, and no faster.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # pydantic would read every installed distribution's metadata to look for its own plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
