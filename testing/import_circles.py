@@ -26,6 +26,7 @@ def imports_of(package: str) -> Imports:
     for stub in folder.rglob("*.pyi"):
         parent = ".".join(stub.parent.relative_to(folder.parent).parts)
         module = parent if stub.stem == "__init__" else f"{parent}.{stub.stem}"
+        imports.setdefault(module, set())  # a compiled module has only its stub
         for node in ast.walk(ast.parse(stub.read_bytes())):
             if isinstance(node, ast.ImportFrom):
                 base = resolve_name("." * node.level + (node.module or ""), parent)
