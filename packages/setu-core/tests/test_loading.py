@@ -246,3 +246,14 @@ def test_an_absent_distribution_is_sought_beside_the_core(install, tmp_path, cam
     install("setu-core", came_from=here)
     expected = f"pip install {command}".replace("HERE", str(tmp_path))
     assert setu.install_command("setu-more", "x") == expected
+
+
+@pytest.mark.parametrize("bundle", ["setu-slim", "setu-all"])
+def test_a_part_comes_from_the_commit_that_pip_cloned_for_the_whole(install, tmp_path, bundle):
+    git = {"url": "https://host/setu.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+    install(bundle, came_from=git)
+    install("setu-core", came_from={"url": (tmp_path / "gone/setu-core").as_uri(), "dir_info": {}})
+    for name in "setu-core", "setu-more":
+        assert setu.install_command(name, "x") == (
+            f'pip install "{name}[x] @ git+https://host/setu.git@abc#subdirectory=packages/{name}"'
+        )

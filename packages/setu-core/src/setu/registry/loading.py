@@ -97,8 +97,7 @@ def install_command(distribution: str, extra: str | None = None) -> str:
     """How to install a distribution from where it came or, if absent, from beside the core."""
     extras = f"[{extra}]" if extra else ""
     own = next(iter(Distribution.discover(name=distribution)), None)
-    found = own or next(iter(Distribution.discover(name="setu-core")), None)
-    direct = json.loads((found and found.read_text("direct_url.json")) or "{}")
+    direct = _came_from(distribution if own else "setu-core")
     if own and not direct:  # it came from an index, under this name
         return f'pip install "{distribution}{extras}"'
     if vcs := direct.get("vcs_info"):
@@ -116,4 +115,14 @@ def install_command(distribution: str, extra: str | None = None) -> str:
             return f'pip install {editable}"{path}{extras}"'
     elif own:
         return f'pip install "{distribution}{extras} @ {direct["url"]}"'
+    for direct in map(_came_from, ("setu-slim", "setu-all")):  # what pip made that clone for
+        if vcs := direct.get("vcs_info"):
+            url = f"{vcs['vcs']}+{direct['url']}@{vcs['commit_id']}"
+            url += f"#subdirectory=packages/{distribution}"
+            return f'pip install "{distribution}{extras} @ {url}"'
     return f'pip install "./packages/{distribution}{extras}" (in a checkout of its source)'
+
+
+def _came_from(distribution: str) -> Any:
+    found = next(iter(Distribution.discover(name=distribution)), None)
+    return json.loads((found and found.read_text("direct_url.json")) or "{}")

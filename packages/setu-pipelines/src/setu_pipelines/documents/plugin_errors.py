@@ -9,13 +9,14 @@ import setu
 import setu.host
 from setu_pipelines.documents.definition import Where
 
+# The first that is missing is named. The lake needs the files, which pip would seek on PyPI.
 _DISTRIBUTIONS = {
     "setu-connectors-sql[postgres]": "postgres postgresql",
     "setu-connectors-sql[mysql]": "mysql mariadb",
     "setu-connectors-sql": "sqlite .db .sqlite duckdb .duckdb oracle sqlserver mssql clickhouse "
     "snowflake",
     "setu-connectors-files": "csv json parquet excel s3 - / .csv .tsv .psv .json .jsonl .ndjson "
-    ".parquet .pq .xlsx .xlsm .xls .ods",
+    ".parquet .pq .xlsx .xlsm .xls .ods delta iceberg",
     "setu-connectors-files[gcs]": "gs",
     "setu-connectors-files[azure]": "az",
     "setu-connectors-lake[delta]": "delta",
@@ -27,6 +28,8 @@ _DISTRIBUTIONS = {
     "lookup mask regex select split unnest validate",
 }
 _SHOWN = {"/": "a folder", "-": "standard input or output"}
+# With no connector for its scheme, an API's URL is judged by its suffix.
+_TAKEN_FOR_A_FILE = re.compile(r"json option path: files cannot be at (\w+)://")
 
 
 def with_install_hint(error: setu.ConfigError) -> list[str]:
@@ -36,13 +39,16 @@ def with_install_hint(error: setu.ConfigError) -> list[str]:
         if error.wanted == "python":
             return ["its rows came from a call of setu.copy, so only such a call can bring them"]
         wanted = error.wanted or "/"  # a folder has no scheme, suffix or last name
-        for requirement, names in _DISTRIBUTIONS.items():
-            name, _, extra = requirement.rstrip("]").partition("[")
-            if wanted in names.split() and not list(Distribution.discover(name=name)):
-                command = setu.install_command(name, extra or None)
-                problems[0] = (
-                    f"{_SHOWN.get(wanted, wanted)} needs {name}; install it with: {command}"
-                )
+    elif url := _TAKEN_FOR_A_FILE.match(str(error)):
+        wanted = url[1].lower()
+    else:
+        return problems
+    for requirement, names in _DISTRIBUTIONS.items():
+        name, _, extra = requirement.rstrip("]").partition("[")
+        if wanted in names.split() and not list(Distribution.discover(name=name)):
+            command = setu.install_command(name, extra or None)
+            problems[0] = f"{_SHOWN.get(wanted, wanted)} needs {name}; install it with: {command}"
+            break
     return problems
 
 
