@@ -4,6 +4,8 @@ import datetime as dt
 import operator
 import random
 import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
@@ -287,6 +289,18 @@ def test_several_readers_let_go_when_their_read_is_closed(db, relayed):
         db.execute("LOCK t NOWAIT; SELECT")
     batches.close()
     db.execute("SET lock_timeout = '5s'; TRUNCATE t")
+
+
+@pytest.mark.slow
+def test_several_readers_give_way_to_an_alter_that_waits_for_them(db, url, relayed):
+    next(relayed[0])
+    with psycopg.connect(url, autocommit=True) as other, ThreadPoolExecutor() as pool:
+        altered = pool.submit(other.execute, "ALTER TABLE t ADD note text")
+        while not db.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount:
+            time.sleep(0.01)
+        with pytest.raises(setu.TransientError, match="lock timeout"):
+            list(relayed[0])
+        altered.result()
 
 
 def test_a_reader_that_is_cut_off_fails_the_read_with_no_gap_before_it(db, relayed):

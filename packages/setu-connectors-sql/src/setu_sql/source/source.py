@@ -220,6 +220,8 @@ class SqlSource:
 
         def key_beyond(after: Key | None, rows: int) -> Key | None:
             select = partitions.key_at(dialect, stream, self._bounds(stream, KeyRange(after)), rows)
+            # A read that joins the snapshot gives way to DDL that waits for the snapshot's holder.
+            select = replace(select, snapshot=own)
             with self._pool.borrow() as connection:
                 found = [_last_key(got, stream.key) for got in dialect.fetch(connection, select)]
             return next(filter(None, found), None)
