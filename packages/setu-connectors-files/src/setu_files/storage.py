@@ -291,3 +291,12 @@ class Storage:
         """The content, decompressed as the suffix says. Errors are translated."""
         with self.open_raw(path) as raw, decompressed(raw, path) as file:
             yield file
+
+
+def sync(path: str | os.PathLike[str]) -> None:
+    """Make a local file, or the names in a folder, durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

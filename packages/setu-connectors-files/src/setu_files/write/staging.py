@@ -19,7 +19,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 import setu
-from setu_files.storage import Storage
+from setu_files.storage import Storage, sync
 
 FOLDER = ".setu"
 BLOCK = 1 << 20
@@ -90,19 +90,19 @@ class DiskStaging:
             aside = self.local(f"{name}.new")
             try:
                 aside.write_bytes(content)
-                _sync(aside)
+                sync(aside)
                 aside.replace(aside.with_suffix(""))
             finally:
                 aside.unlink(missing_ok=True)
-            _sync(aside.parent)
+            sync(aside.parent)
         return True
 
     def names(self) -> list[str]:
         return os.listdir(self.path) if os.path.isdir(self.path) else []
 
     def persist(self, name: str) -> None:
-        _sync(path := self.local(name))
-        _sync(path.parent)
+        sync(path := self.local(name))
+        sync(path.parent)
 
     def persist_range(self, name: str, start: int, end: int) -> None:
         self.persist(name)
@@ -130,7 +130,7 @@ class DiskStaging:
         if target.exists():
             shutil.copymode(target, source)
         source.replace(target)
-        _sync(target.parent)
+        sync(target.parent)
 
     def remove(self, path: str) -> None:
         """Remove a file or folder, given by its whole path, if it is there."""
@@ -230,11 +230,3 @@ class BucketStaging:
 
 
 Staging = DiskStaging | BucketStaging
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

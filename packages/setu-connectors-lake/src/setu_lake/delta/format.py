@@ -13,7 +13,7 @@ from deltalake import CommitProperties, DeltaTable, Schema
 from deltalake.exceptions import TableNotFoundError
 
 import setu
-from setu_files.storage import Storage, translate_errors
+from setu_files.storage import Storage, sync, translate_errors
 from setu_lake.config import LakeConfig, LakeSinkConfig
 from setu_lake.delta import partitions
 from setu_lake.delta.library import storage_options, translated
@@ -22,7 +22,6 @@ from setu_lake.delta.table import KEEP_LOG, DeltaVersion
 from setu_lake.format import ConflictError
 from setu_lake.sink import LakeSink
 from setu_lake.source import LakeSource
-from setu_lake.write.store import sync
 
 _LOG = "_delta_log"
 _PROPERTIES = {"delta.checkpointInterval": "10"}

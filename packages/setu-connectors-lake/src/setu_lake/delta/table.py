@@ -17,7 +17,7 @@ from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Sc
 from deltalake.transaction import AddAction, RemoveAction, Transaction
 
 import setu
-from setu_files.storage import Storage
+from setu_files.storage import Storage, sync
 from setu_lake.columns.forms import leaves
 from setu_lake.delta import features, partitions
 from setu_lake.delta.library import storage_options, translated
@@ -25,7 +25,6 @@ from setu_lake.delta.schema import Json, to_arrow, to_json
 from setu_lake.delta.statistics import LAST_CHARACTER, statistics
 from setu_lake.format import Change, ConflictError, DataFile
 from setu_lake.parquet import conform, read_batches
-from setu_lake.write.store import sync
 
 KEEP_LOG = PostCommitHookProperties(cleanup_expired_logs=False)
 _RETENTIONS = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"

@@ -17,7 +17,7 @@ from typing import Any
 from pyiceberg.io import FileIO, InputFile, OutputFile
 
 import setu
-from setu_files.storage import Storage, translate_errors
+from setu_files.storage import Storage, sync, translate_errors
 
 _SPELLINGS = (
     (r"^file:(//)?", ""),
@@ -142,8 +142,4 @@ def _write_durably(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     for each in (path, path.parent, *(folder.parent for folder in new)):
-        descriptor = os.open(each, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(each)

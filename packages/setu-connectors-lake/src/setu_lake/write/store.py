@@ -20,7 +20,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 import setu
-from setu_files.storage import Storage, translate_errors
+from setu_files.storage import Storage, sync, translate_errors
 from setu_files.write.store import FileStore
 from setu_lake.format import FILE_PREFIX, Change, ConflictError, DataFile, Format, NewFile, Table
 from setu_lake.write.data_files import Piece
@@ -219,11 +219,3 @@ def _is_valid(edit: Edit, table: Table) -> bool:
 def _file_name() -> str:
     """Names sort as the files were written."""
     return f"{FILE_PREFIX}{time.time_ns():016x}-{secrets.token_hex(4)}.parquet"
-
-
-def sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
