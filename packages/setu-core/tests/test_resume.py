@@ -179,7 +179,7 @@ def test_state_can_be_read_and_purged(world):
 
 def test_a_checkpoint_from_a_newer_release_is_refused(world):
     crash(world)
-    [entries] = world.sink.entries.values()
+    [entries] = filter(None, world.sink.entries.values())
     entries["run"] = entries["run"].replace(b'"format":2', b'"format":3')
     with pytest.raises(setu.FatalError, match="newer Setu"):
         world.copy()

@@ -36,7 +36,6 @@ EXEC sp_addextendedproperty N'Made by Setu', N'v1', 'SCHEMA', N'dbo', 'TABLE', N
 CREATE INDEX [_setu_…] ON [dbo].[t] ([id], [valid_to])
 COMMIT TRANSACTION
 BEGIN TRANSACTION
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 CREATE TABLE [#_setu_incoming_…] ([id] int, [v] nvarchar(max) COLLATE Latin1_General_100_BIN2, [_setu_row] bigint, [_setu_operation] bigint)
 SAVE TRANSACTION setu_rows
 INSERT INTO [#_setu_incoming_…] ([id], [v], [_setu_row], [_setu_operation]) VALUES (0, N'a', 0, NULL), (1, N'it''s', 1, NULL)
@@ -44,8 +43,6 @@ SELECT s.[_setu_row], CASE WHEN s.[_setu_operation] = 2 THEN CASE WHEN t.[id] IS
 UPDATE t SET [valid_to] = N'… +00:00' FROM [dbo].[t] t JOIN [#_setu_incoming_…] s ON t.[id] = s.[id] WHERE t.[valid_to] IS NULL AND 1 = 1 AND NOT EXISTS (SELECT CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2) INTERSECT SELECT CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2))
 IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v], [valid_from]') > 0) SET IDENTITY_INSERT [dbo].[t] ON; INSERT INTO [dbo].[t] ([id], [v], [valid_from]) SELECT s.[id], s.[v], N'… +00:00' FROM [#_setu_incoming_…] s LEFT JOIN [dbo].[t] t ON t.[id] = s.[id] AND t.[valid_to] IS NULL WHERE t.[id] IS NULL; IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v], [valid_from]') > 0) SET IDENTITY_INSERT [dbo].[t] OFF
 INSERT INTO [dbo].[_setu_…] ([id]) VALUES (0), (1)
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 SELECT * FROM (SELECT [dbo].[t].[id] AS k0, ROW_NUMBER() OVER (ORDER BY [dbo].[t].[id] DESC) AS n FROM [dbo].[t] WHERE [valid_to] IS NULL AND NOT EXISTS (SELECT 1 FROM [dbo].[_setu_…] s WHERE s.[id] = [dbo].[t].[id])) r WHERE n <= 4
 UPDATE [dbo].[t] SET [valid_to] = N'… +00:00' WHERE [valid_to] IS NULL AND NOT EXISTS (SELECT 1 FROM [dbo].[_setu_…] s WHERE s.[id] = [dbo].[t].[id])
@@ -72,6 +69,7 @@ SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced
 SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -107,8 +105,6 @@ COMMIT TRANSACTION
 BEGIN TRANSACTION
 SAVE TRANSACTION setu_rows
 IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] ON; INSERT INTO [dbo].[t] ([id], [v]) VALUES (0, N'a'), (1, N'it''s'); IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] OFF
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 DELETE FROM [dbo].[_setu_checkpoints] WHERE ((scope IN (N'…')) AND (entry IN …
 INSERT INTO [dbo].[_setu_checkpoints] ([scope], [entry], [content]) VALUES …
@@ -130,6 +126,7 @@ SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced
 SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -166,15 +163,12 @@ SELECT DISTINCT OBJECT_SCHEMA_NAME(referenced_object_id), OBJECT_NAME(referenced
 SELECT name FROM sys.indexes WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND ignore_dup_key = 1
 COMMIT TRANSACTION
 BEGIN TRANSACTION
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 CREATE TABLE [#_setu_incoming_…] ([id] smallint, [v] nvarchar(max) COLLATE Latin1_General_100_BIN2, [_setu_row] bigint, [_setu_operation] bigint)
 SAVE TRANSACTION setu_rows
 INSERT INTO [#_setu_incoming_…] ([id], [v], [_setu_row], [_setu_operation]) VALUES (0, N'a', 0, NULL), (1, N'it''s', 1, NULL)
 SELECT s.[_setu_row], CASE WHEN s.[_setu_operation] = 2 THEN CASE WHEN t.[id] IS NULL THEN 0 ELSE 3 END WHEN t.[id] IS NULL THEN 1 WHEN 1 = 1 AND NOT EXISTS (SELECT t.[id], CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2) INTERSECT SELECT s.[id], CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2)) THEN 2 ELSE 0 END FROM (SELECT * FROM [#_setu_incoming_…] c WHERE [_setu_row] > -299) s LEFT JOIN [dbo].[t] t ON t.[id] = s.[id] AND 1 = 1
 UPDATE t SET [v] = s.[v] FROM [dbo].[t] t JOIN [#_setu_incoming_…] s ON t.[id] = s.[id] WHERE 1 = 1 AND NOT EXISTS (SELECT CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2) INTERSECT SELECT CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2))
 IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] ON; INSERT INTO [dbo].[t] ([id], [v]) SELECT s.[id], s.[v] FROM [#_setu_incoming_…] s LEFT JOIN [dbo].[t] t ON t.[id] = s.[id] AND 1 = 1 WHERE t.[id] IS NULL; IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] OFF
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 DELETE FROM [dbo].[_setu_checkpoints] WHERE ((scope IN (N'…')) AND (entry IN …
 INSERT INTO [dbo].[_setu_checkpoints] ([scope], [entry], [content]) VALUES …
@@ -200,6 +194,7 @@ SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE'), HAS_
 SELECT SCHEMA_ID(N'dbo')
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -243,7 +238,6 @@ CREATE TABLE [dbo].[_setu_…] ([id] smallint)
 EXEC sp_addextendedproperty N'Made by Setu', N'v1', 'SCHEMA', N'dbo', 'TABLE', N'_setu_…'
 COMMIT TRANSACTION
 BEGIN TRANSACTION
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 CREATE TABLE [#_setu_incoming_…] ([id] smallint, [v] nvarchar(max) COLLATE Latin1_General_100_BIN2, [_setu_row] bigint, [_setu_operation] bigint)
 SAVE TRANSACTION setu_rows
 INSERT INTO [#_setu_incoming_…] ([id], [v], [_setu_row], [_setu_operation]) VALUES (0, N'a', 0, NULL), (1, N'it''s', 1, NULL)
@@ -251,8 +245,6 @@ SELECT s.[_setu_row], CASE WHEN s.[_setu_operation] = 2 THEN CASE WHEN t.[id] IS
 UPDATE t SET [v] = s.[v] FROM [dbo].[t] t JOIN [#_setu_incoming_…] s ON t.[id] = s.[id] WHERE 1 = 1 AND NOT EXISTS (SELECT CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(t.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2) INTERSECT SELECT CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2, DATALENGTH(CAST(s.[v] AS nvarchar(max)) COLLATE Latin1_General_100_BIN2))
 IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] ON; INSERT INTO [dbo].[t] ([id], [v]) SELECT s.[id], s.[v] FROM [#_setu_incoming_…] s LEFT JOIN [dbo].[t] t ON t.[id] = s.[id] AND 1 = 1 WHERE t.[id] IS NULL; IF EXISTS (SELECT 1 FROM sys.identity_columns WHERE object_id = OBJECT_ID(N'[dbo].[t]') AND CHARINDEX(QUOTENAME(name) COLLATE Latin1_General_100_BIN2, N'[id], [v]') > 0) SET IDENTITY_INSERT [dbo].[t] OFF
 INSERT INTO [dbo].[_setu_…] ([id]) VALUES (0), (1)
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 SELECT * FROM (SELECT [dbo].[t].[id] AS k0, ROW_NUMBER() OVER (ORDER BY [dbo].[t].[id] DESC) AS n FROM [dbo].[t] WHERE NOT EXISTS (SELECT 1 FROM [dbo].[_setu_…] s WHERE s.[id] = [dbo].[t].[id])) r WHERE n <= 4
 DELETE FROM [dbo].[t] WHERE NOT EXISTS (SELECT 1 FROM [dbo].[_setu_…] s WHERE s.[id] = [dbo].[t].[id])
@@ -282,6 +274,7 @@ SELECT HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'CREATE TABLE'), HAS_
 SELECT SCHEMA_ID(N'dbo')
 SELECT CASE WHEN EXISTS (SELECT 1 FROM [dbo].[t]) THEN 1 ELSE 0 END
 SELECT CONCAT(service_broker_guid, N'/', name), CONCAT(SERVERPROPERTY('ServerName'), N''), COALESCE(SCHEMA_NAME(), N'') FROM sys.databases WHERE name = DB_NAME()
+SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
 SELECT e.scope, entry, content, version FROM [dbo].[_setu_checkpoints] e JOIN [dbo].[_setu_scopes] s ON s.scope = e.scope WHERE (e.scope IN (N'…'))
@@ -324,8 +317,6 @@ COMMIT TRANSACTION
 BEGIN TRANSACTION
 SAVE TRANSACTION setu_rows
 INSERT INTO [dbo].[_setu_…] ([id], [v]) VALUES (0, N'a'), (1, N'it''s')
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
-SELECT entry, content FROM [dbo].[_setu_checkpoints] WHERE (scope IN (N'…')) AND (entry IN …
 UPDATE [dbo].[_setu_scopes] SET saved_ms = … WHERE ((scope IN (N'…')) AND token = 1)
 SELECT o.object_id, RTRIM(o.type), CONVERT(nvarchar(23), o.create_date, 126), (SELECT COUNT(*) FROM sys.extended_properties p WHERE p.class = 1 AND p.major_id = o.object_id AND p.name = N'Made by Setu') FROM sys.objects o WHERE o.object_id = OBJECT_ID(N'[dbo].[t]')
 SELECT i.name, i.is_unique, i.is_primary_key, COL_NAME(i.object_id, k.column_id) FROM sys.indexes i JOIN sys.index_columns k ON k.object_id = i.object_id AND k.index_id = i.index_id WHERE i.object_id = 7 AND i.is_disabled = 0 AND i.has_filter = 0 AND k.key_ordinal > 0 ORDER BY k.key_ordinal
