@@ -18,7 +18,7 @@ import psycopg
 from benchmarks import lineitem, results
 from benchmarks.results import Result
 from benchmarks.stores import load_postgres
-from benchmarks.timing import SETU, environment, timed
+from benchmarks.timing import environment, program, timed
 from soak.replicas import Replica, replica
 from testbed import postgres
 
@@ -58,7 +58,7 @@ class Capture:
 
     @property
     def command(self) -> list[str]:
-        return [SETU, "copy", self.source, *self.target.arguments, "--cdc"]
+        return [program(), "copy", self.source, *self.target.arguments, "--cdc"]
 
     def timed(self, step: str = "", rows: int = 0) -> Result:
         """One run, which ends when the target has caught up."""

@@ -17,7 +17,7 @@ import psycopg
 
 from benchmarks import results
 from benchmarks.results import Result
-from benchmarks.timing import SETU, environment, timed
+from benchmarks.timing import environment, program, timed
 from testbed import postgres
 
 _TABLES = "pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history"
@@ -40,7 +40,7 @@ class Pair:
 
     @property
     def capture(self) -> list[str]:
-        return [SETU, "copy", self.source, self.target, "--cdc"]
+        return [program(), "copy", self.source, self.target, "--cdc"]
 
     def check(self, *tables: str) -> None:
         for query in map(_FINGERPRINT.format, tables):

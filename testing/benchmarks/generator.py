@@ -6,7 +6,7 @@ from benchmarks import rounds, tools
 from benchmarks.generated_rows import EXPECTED, orders
 from benchmarks.rounds import Job, Tool, Trial
 from benchmarks.stores import query
-from benchmarks.timing import HERE
+from benchmarks.timing import HERE, program
 
 _rows = rounds.scaled(1_000_000)
 
@@ -16,7 +16,7 @@ def _tool(name: str, check: rounds.Check | None = None) -> Tool:
         script, arguments = "generated_rows.py", (name, trial.target, str(_rows(trial.scale)))
         if name.startswith("dlt"):
             return tools.peer_script(script, *arguments)
-        return [sys.executable, "-P", str(HERE / script), *arguments]
+        return [program("python"), "-P", str(HERE / script), *arguments]
 
     return Tool(name, command, check)
 

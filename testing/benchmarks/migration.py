@@ -11,7 +11,7 @@ from benchmarks import lineitem, results, rounds, tools, tpch
 from benchmarks.results import Result
 from benchmarks.rounds import Job, Tool, Trial
 from benchmarks.stores import database, query
-from benchmarks.timing import SETU
+from benchmarks.timing import program
 
 _DUMP = "`pg_dump \\| psql`"
 _NAMES = {
@@ -30,7 +30,11 @@ FROM pg_constraint WHERE conrelid::regclass::text IN {tuple(tpch.TABLES)}
 
 
 def _migrate(source: str, target: str) -> list[str]:
-    return ["sh", "-c", f"{shlex.join([SETU, 'migrate', source, target, '--json'])} > report.json"]
+    return [
+        "sh",
+        "-c",
+        f"{shlex.join([program(), 'migrate', source, target, '--json'])} > report.json",
+    ]
 
 
 def _from_mysql(trial: Trial) -> list[str]:

@@ -13,10 +13,10 @@ from random import Random
 import duckdb
 import psycopg
 
-from benchmarks import results
+from benchmarks import results, timing
 from benchmarks.results import Result
 from benchmarks.stores import Source, Stores, Target
-from benchmarks.timing import SETU, timed
+from benchmarks.timing import timed
 from testbed.lakes import QueryError
 
 FULL_SCALE = 0.2
@@ -114,7 +114,7 @@ def _baseline(job: Job, program: str) -> Tool:
     [setu] = (tool for tool in job.tools if tool.name == "setu")
     return Tool(
         "baseline",
-        lambda trial: [part.replace(SETU, program) for part in setu.command(trial)],
+        lambda trial: [part.replace(timing.program(), program) for part in setu.command(trial)],
         excluded=setu.excluded,
     )
 

@@ -11,7 +11,7 @@ import psycopg
 from benchmarks import orders, rounds, tools
 from benchmarks.rounds import Job, Tool, Trial
 from benchmarks.stores import database, query
-from benchmarks.timing import SETU, timed
+from benchmarks.timing import program, timed
 
 _KINDS = ("n + {}", "(n * {} / 100.0)::numeric(12,2)", "left(md5((n + {})::text), 9)")
 _WIDE = ", ".join(f"{_KINDS[place % 3].format(place)} AS c{place}" for place in range(200))
@@ -25,7 +25,7 @@ _TEN_ROWS = [(n, f"name {n}", n * 7) for n in range(10)]
 
 
 def _copy(trial: Trial) -> list[str]:
-    return [SETU, "copy", trial.source, trial.target]
+    return [program(), "copy", trial.source, trial.target]
 
 
 COPY = Tool("setu", _copy)
@@ -121,7 +121,10 @@ def _ten_rows_differ(trial: Trial) -> str:
     return "" if same else "values differ"
 
 
-_IMPORTS = [sys.executable, "-c", "import pyarrow; from pydantic import BaseModel"]
+def _imports(trial: Trial) -> list[str]:
+    return [program("python"), "-c", "import pyarrow; from pydantic import BaseModel"]
+
+
 JOBS = (
     _tables("small-tables", "500 tables of 100 rows", "md5(n::text) AS note", 50_000, each=100),
     _tables("wide", "201 columns", _WIDE, 50_000),
@@ -145,7 +148,7 @@ JOBS = (
             Tool("duckdb", lambda trial: _duckdb_to_parquet(trial, "s.documents")),
             Tool(
                 "setu-verify",
-                lambda trial: [SETU, "verify", trial.source, trial.target],
+                lambda trial: [program(), "verify", trial.source, trial.target],
                 prepare=lambda trial: timed(_copy(trial), trial.folder),
             ),
         ),
@@ -159,7 +162,7 @@ JOBS = (
         "sqlite",
         (
             Tool("setu", _copy, prepare=_write_ten_rows),
-            Tool("floor", lambda trial: _IMPORTS, rounds.writes_nothing),
+            Tool("floor", _imports, rounds.writes_nothing),
         ),
         _ten_rows_differ,
         lambda scale: len(_TEN_ROWS),

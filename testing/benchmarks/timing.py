@@ -1,15 +1,37 @@
-"""Time one whole process, in an environment that holds nothing of the developer's own."""
+"""Install a tool, and time one whole process of it with nothing of the developer's own."""
 
 import os
 import socket
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
+from testbed.programs import cache_folder
 from testbed.server import HOST
 
 HERE = Path(__file__).parent
-SETU = str(Path(sys.executable).with_name("setu"))
+_EXTRAS = "postgres", "mysql", "duckdb", "files", "delta", "iceberg", "steps", "migrate"
+
+
+@cache
+def install(name: str, *arguments: str | Path) -> Path:
+    """A virtual environment with these installed, kept between runs."""
+    folder = cache_folder() / name
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
+    pip = [*uv, "pip", "install", "--compile-bytecode", "-p", folder]
+    subprocess.run([*pip, *arguments], check=True)
+    return folder
+
+
+def program(name: str = "setu", extra: str | None = None) -> str:
+    """From this checkout, installed as a user would and, like each peer, with no other tool."""
+    root = HERE.parents[1]
+    anew = [f"--reinstall-package={folder.name}" for folder in sorted(root.glob("packages/*"))]
+    extras = ",".join(filter(None, [*_EXTRAS, extra]))
+    folder = install(f"setu-{extra or 'usual'}", f"{root}/slim[{extras}]", *anew)
+    return str(folder / "bin" / name)
 
 
 def environment(folder: Path) -> dict[str, str]:

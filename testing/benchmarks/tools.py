@@ -2,9 +2,6 @@
 
 import json
 import shlex
-import subprocess
-import sys
-from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,10 +10,9 @@ import deltalake
 from benchmarks import lineitem
 from benchmarks.rounds import Trial
 from benchmarks.stores import LAKES, psql
-from benchmarks.timing import HERE, SETU
+from benchmarks.timing import HERE, install, program
 from testbed import lakes, postgres
 from testbed.environments import python_with
-from testbed.programs import cache_folder
 
 _MERGE = f"""
 MERGE INTO lineitem t USING staged s ON {" AND ".join(f"t.{n} = s.{n}" for n in lineitem.KEY)}
@@ -47,7 +43,8 @@ def setu(trial: Trial, *flags: str) -> list[str]:
     stream = [] if _from_file(trial) else ["--stream", "lineitem"]
     mode = ["--mode", "upsert"] if _upserts(trial) else []
     kind = [f"--destination-option=kind={trial.kind}"] if trial.kind in LAKES else []
-    return [SETU, "copy", trial.source, trial.target, *kind, *stream, *mode, *flags]
+    extra = "mongodb" if trial.source.startswith("mongodb") else None  # which brings numpy
+    return [program(extra=extra), "copy", trial.source, trial.target, *kind, *stream, *mode, *flags]
 
 
 def setu_run(trial: Trial, steps: list[dict[str, object]]) -> list[str]:
@@ -55,7 +52,7 @@ def setu_run(trial: Trial, steps: list[dict[str, object]]) -> list[str]:
     ends = {"source": trial.source, "destination": trial.target}
     streams = {"public.lineitem": {"steps": steps}}
     document.write_text(json.dumps({"name": "benchmark", **ends, "streams": streams}))
-    return [SETU, "run", str(document)]
+    return [program(), "run", str(document)]
 
 
 def floor(trial: Trial) -> list[str]:
@@ -93,8 +90,8 @@ def duckdb_running(trial: Trial, *statements: str) -> list[str]:
             attach.append(f"ATTACH '{url}' AS {name} (TYPE {system}{access})")
     wanted = (f"duckdb-extension-{name}=={lakes.VERSION}" for name in _DUCKDB_EXTENSIONS)
     python = python_with("duckdb-peer", f"duckdb=={lakes.VERSION}", *wanted)
-    program = str(python), "-I", str(lakes.SCRIPT), ",".join(dict.fromkeys(extensions))
-    return [*program, "SET preserve_insertion_order = false", *attach, *statements]
+    session = str(python), "-I", str(lakes.SCRIPT), ",".join(dict.fromkeys(extensions))
+    return [*session, "SET preserve_insertion_order = false", *attach, *statements]
 
 
 def on_target(sql: str, system: str = "postgres") -> str:
@@ -134,8 +131,8 @@ def before_duckdb(trial: Trial) -> None:
 
 
 def sling(trial: Trial) -> list[str]:
-    [program] = _peers().glob("lib/*/site-packages/sling_*/bin/sling-*")
-    program.chmod(0o755)
+    [binary] = _peers().glob("lib/*/site-packages/sling_*/bin/sling-*")
+    binary.chmod(0o755)
     if _from_file(trial):
         source = ["--src-stream", f"file://{trial.source}"]
     else:
@@ -148,7 +145,7 @@ def sling(trial: Trial) -> list[str]:
         if _upserts(trial)
         else ["full-refresh"]
     )
-    return [str(program), "run", *source, *target, "--mode", *mode]
+    return [str(binary), "run", *source, *target, "--mode", *mode]
 
 
 def _sling_url(url: str) -> str:
@@ -160,12 +157,5 @@ def _table(url: str) -> str:
     return f"{'public' if url.startswith('postgresql') else database}.lineitem"
 
 
-@cache
 def _peers() -> Path:
-    """A virtual environment of the peers' own, kept between runs."""
-    folder = cache_folder() / "peers"
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
-    install = [*uv, "pip", "install", "--compile-bytecode"]
-    subprocess.run([*install, "-p", folder, "-r", HERE / "peers.txt"], check=True)
-    return folder
+    return install("peers", "-r", HERE / "peers.txt")

@@ -7,7 +7,7 @@ import subprocess
 from benchmarks import lineitem, tools
 from benchmarks.rounds import Trial
 from benchmarks.stores import psql
-from benchmarks.timing import SETU, timed
+from benchmarks.timing import program, timed
 
 # lineitem has no time of day and no NULL, so two columns are added for those faults.
 _WIDENED = """
@@ -34,7 +34,7 @@ def copy(trial: Trial) -> None:
 
 
 def verify(trial: Trial) -> list[str]:
-    return [SETU, "verify", *tools.setu(trial)[2:]]
+    return [program(), "verify", *tools.setu(trial)[2:]]
 
 
 def plant(trial: Trial) -> None:
@@ -53,7 +53,7 @@ def plant(trial: Trial) -> None:
 
 
 def find(trial: Trial, *flags: str) -> list[str]:
-    command = [SETU, "verify", trial.target, trial.target, "--json", *flags]
+    command = [program(), "verify", trial.target, trial.target, "--json", *flags]
     command += ["--stream", "original", "--to", "planted", "--settle-seconds", "0"]
     return ["sh", "-c", f"{shlex.join(command)} > found.json; test $? = 1"]
 
