@@ -1,5 +1,5 @@
 BEGIN TRANSACTION;
-CREATE TABLE "orders" ("id" INTEGER NOT NULL, "amount" INTEGER, "email" TEXT, "doubled" INTEGER, PRIMARY KEY ("id") /* Made by Setu (v1, id f15f270594a1a9ed) */);
+CREATE TABLE "orders" ("id" INTEGER NOT NULL, "amount" INTEGER, "email" TEXT, "doubled" INTEGER, PRIMARY KEY ("id") /* Made by Setu (v1, id f67a30e9294619ce) */);
 INSERT INTO "orders" VALUES(1,10,'102bf66ca6e3ad6c24e1389529c479c3b957173d73b2be2f4c0958195c396145',20);
 INSERT INTO "orders" VALUES(3,30,NULL,60);
 COMMIT;

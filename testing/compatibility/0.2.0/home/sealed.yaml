@@ -3,4 +3,4 @@ destination: sqlite:///sealed.db
 streams:
   orders:
     steps:
-      - mask: {columns: {email: hash}, key: "sealed:gAAAAABrNkkjVHBoq-HjdeiQNZW7rgHlF6iDrjCSZImArqKpkimUPgcTwlpZ-HULi2NaHFLjDsjyhxrCAlQCdBGgqgG0eUC_F3_kG1QttQzxpck-ub04EMzLYpaDAOuTexE9LgLJieWWts0iLaWMar0gOnU9w_TFeA=="}
+      - mask: {columns: {email: hash}, key: "sealed:gAAAAABrNmi_4DFuHLY-PQQbwGHcPJyOzKXQIb7P2q640-oLQNmq0eixzcOr-nkGupBXp5ifsS6G2xewkY5KC7Gg-bb1zk9S6S0SqDIu9uS3loOnJdlfQgmDRhMrQNt38_i64BGZvGsmfMJEV0tZ0QMamTFrNo4iug=="}

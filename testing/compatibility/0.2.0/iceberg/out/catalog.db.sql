@@ -16,7 +16,7 @@ CREATE TABLE iceberg_tables (
 	iceberg_type VARCHAR(5), 
 	PRIMARY KEY (catalog_name, table_namespace, table_name)
 );
-INSERT INTO "iceberg_tables" VALUES('default','default','tail','/tmp/setu-fixture/out/tail/metadata/00001-1e1548dc-ad97-4fb3-9794-899fea4dc56c.metadata.json','/tmp/setu-fixture/out/tail/metadata/00000-73ec20fd-8d10-47c6-8845-5abf6257747b.metadata.json','TABLE');
-INSERT INTO "iceberg_tables" VALUES('default','default','swapped','/tmp/setu-fixture/out/swapped/metadata/00001-bd5c9a9f-0b97-46b5-99e5-ce8d01102abd.metadata.json','/tmp/setu-fixture/out/swapped/metadata/00000-c5a8c828-da95-467c-ada2-98d571594ab1.metadata.json','TABLE');
-INSERT INTO "iceberg_tables" VALUES('default','default','begun','/tmp/setu-fixture/out/begun/metadata/00000-e2507415-8a19-4d66-98d4-7d6750a2da0a.metadata.json',NULL,'TABLE');
+INSERT INTO "iceberg_tables" VALUES('default','default','tail','/tmp/setu-fixture/out/tail/metadata/00001-faaef3ff-d4f2-49f9-91fd-8199bd17bc3a.metadata.json','/tmp/setu-fixture/out/tail/metadata/00000-4aca531b-b282-47b8-9287-b9ec4b3e53f6.metadata.json','TABLE');
+INSERT INTO "iceberg_tables" VALUES('default','default','swapped','/tmp/setu-fixture/out/swapped/metadata/00001-29565e8d-25a8-4a32-ac6c-cfe7c41b27e3.metadata.json','/tmp/setu-fixture/out/swapped/metadata/00000-031ef6b8-d923-433e-b9af-4688e09f7ba3.metadata.json','TABLE');
+INSERT INTO "iceberg_tables" VALUES('default','default','begun','/tmp/setu-fixture/out/begun/metadata/00000-1c7d5a74-4c67-470a-89ed-33318b15ae42.metadata.json',NULL,'TABLE');
 COMMIT;

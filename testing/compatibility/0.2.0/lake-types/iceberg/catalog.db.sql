@@ -16,5 +16,5 @@ CREATE TABLE iceberg_tables (
 	iceberg_type VARCHAR(5), 
 	PRIMARY KEY (catalog_name, table_namespace, table_name)
 );
-INSERT INTO "iceberg_tables" VALUES('default','default','unusual','/tmp/setu-fixture/iceberg/unusual/metadata/00001-2dc2d89b-6d31-4399-ac04-57bd10946f1c.metadata.json','/tmp/setu-fixture/iceberg/unusual/metadata/00000-59d425f5-403f-4215-ba9c-25241735a893.metadata.json','TABLE');
+INSERT INTO "iceberg_tables" VALUES('default','default','unusual','/tmp/setu-fixture/iceberg/unusual/metadata/00001-3a5ea30e-cc50-4360-9981-2817f78a57c1.metadata.json','/tmp/setu-fixture/iceberg/unusual/metadata/00000-ec6e5c6f-b6bc-4dc9-b4ef-7228f50f3072.metadata.json','TABLE');
 COMMIT;

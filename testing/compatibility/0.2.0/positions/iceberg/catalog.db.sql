@@ -16,5 +16,5 @@ CREATE TABLE iceberg_tables (
 	iceberg_type VARCHAR(5), 
 	PRIMARY KEY (catalog_name, table_namespace, table_name)
 );
-INSERT INTO "iceberg_tables" VALUES('default','default','items','/tmp/setu-fixture/iceberg/items/metadata/00001-cd66ec0f-183d-44c9-99ce-38401c2d288e.metadata.json','/tmp/setu-fixture/iceberg/items/metadata/00000-2657f524-5bad-4501-a468-8326778761a5.metadata.json','TABLE');
+INSERT INTO "iceberg_tables" VALUES('default','default','items','/tmp/setu-fixture/iceberg/items/metadata/00001-968dbb7a-b43a-44d1-9365-d7ded553b220.metadata.json','/tmp/setu-fixture/iceberg/items/metadata/00000-3ce393bd-7cdf-42d6-a815-e29552a488d7.metadata.json','TABLE');
 COMMIT;
