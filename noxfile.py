@@ -274,9 +274,8 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Time Setu beside its peers and the floor. See `nox -s bench -- --help`."""
-    session.env.update(PYTHONPATH=str(TESTING), UV_COMPILE_BYTECODE="1")
+    session.env["PYTHONPATH"] = str(TESTING)
     install_workspace(session, "bench", "tests")
-    session.run("python", "-m", "compileall", "-q", *ROOT.glob("packages/*/src"), silent=True)
     others = [
         "shapes",
         "changes",
