@@ -20,7 +20,7 @@ def install(name: str, *arguments: str | Path) -> Path:
     folder = cache_folder() / name
     uv = [sys.executable, "-m", "uv", "--quiet"]
     subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
-    pip = [*uv, "pip", "install", "--compile-bytecode", "-p", folder]
+    pip = [*uv, "pip", "install", "--compile-bytecode", "-p", str(folder)]
     subprocess.run([*pip, *arguments], check=True)
     return folder
 
