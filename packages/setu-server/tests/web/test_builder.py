@@ -304,6 +304,7 @@ def test_a_pipeline_is_built_on_a_phone_with_the_keyboard_alone(page, home):
     enter(page.get_by_role("button", name=re.compile("^Limit")))
     enter(page.get_by_label("Rows *"), "1")
     expect(page.locator(".graph")).to_contain_text("limit1 row")
+    expect(page.locator(".q-dialog")).to_have_count(0)  # while one closes, Ctrl+S is its own
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.keyboard.press("Control+s")
     assert data_of(saved(page, "keys")) == {
