@@ -1,5 +1,7 @@
 """Runs go on from what earlier releases left in a destination."""
 
+from datetime import timedelta
+
 import pytest
 
 import setu
@@ -30,7 +32,9 @@ def opened(release, folder, request):
 
 
 @pytest.mark.parametrize(("release", "name"), cases(DESTINATIONS))
-def test_interrupted_runs_resume_with_each_row_once(release, opened, folder, name):
+def test_interrupted_runs_resume_with_each_row_once(release, opened, folder, name, monkeypatch):
+    # An overwrite that was interrupted long ago would start afresh, and use none of its state.
+    monkeypatch.setattr("setu.plan.resume._SHORT_PAUSE", timedelta.max)
     destination = opened(name)
     short_ledger = release.name == "0.1.0"  # it has only the rows that tie with the watermark
     for to, left in ("begun", 6), ("swapped", 6), ("tail", 3 if short_ledger else 4):
