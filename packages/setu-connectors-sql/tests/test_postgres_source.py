@@ -4,6 +4,7 @@ import datetime as dt
 import operator
 import random
 import secrets
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,6 +17,7 @@ import pytest
 
 import setu
 from setu_sql.postgres import types
+from setu_sql.source import relay
 from testbed import postgres
 from testbed.server import PASSWORD
 
@@ -301,6 +303,21 @@ def test_several_readers_give_way_to_an_alter_that_waits_for_them(db, url, relay
         with pytest.raises(setu.TransientError, match="lock timeout"):
             list(relayed[0])
         altered.result()
+
+
+@pytest.mark.parametrize(("parallel", "expected"), [(1, []), (3, [3])])
+def test_a_copy_to_a_single_writer_has_parallel_readers(
+    db, source, tmp_path, monkeypatch, parallel, expected
+):
+    db.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 2000)")
+    db.execute("ANALYZE t")
+    read, readers = relay.read, []
+    monkeypatch.setattr(relay, "read", lambda *given: readers.append(given[3]) or read(*given))
+    with REGISTRY.sink(f"sqlite:///{tmp_path}/out.db") as sink:
+        setu.copy(source, sink, setu.Options(parallel=parallel))
+    with closing(sqlite3.connect(tmp_path / "out.db")) as copy:
+        assert [n for (n,) in copy.execute("SELECT id FROM t ORDER BY id")] == [*range(1, 2001)]
+    assert readers == expected
 
 
 def test_a_reader_that_is_cut_off_fails_the_read_with_no_gap_before_it(db, relayed):
