@@ -15,10 +15,11 @@ ROWS = {"id": [1, 2, 3], "v": ["A", None, "c"]}
 TABLES = pytest.mark.parametrize("table", [KEYED, KEYLESS], ids=["keyed", "keyless"])
 
 
-def postgres_trigger(to, when, body, name="f"):
+def postgres_trigger(to, when, body, name="f", *, deferred=False):
+    kind, timing = ("CONSTRAINT", "INITIALLY DEFERRED") if deferred else ("", "")
     to.sql(
         f"CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; END$$",
-        f"CREATE TRIGGER {name} {when} ON t FOR EACH ROW EXECUTE FUNCTION {name}()",
+        f"CREATE {kind} TRIGGER {name} {when} ON t {timing} FOR EACH ROW EXECUTE FUNCTION {name}()",
     )
 
 
@@ -156,6 +157,34 @@ def test_rows_staged_for_a_foreign_key_are_checked(to_sqlite):
     with pytest.raises(setu.FatalError, match="trigger_columns=v$"):
         to_sqlite.copy({"id": [3], "v": ["c"], "stamp": [3], "up": [1]}, **options)
     assert to_sqlite.rows(columns="id, v") == [(1, "NEWER"), (2, "B")]
+
+
+@TABLES
+def test_a_trigger_that_waits_for_the_commit_is_checked_before_it(to_postgres, table):
+    to_postgres.sql(table)
+    change = "UPDATE t SET v = upper(v) WHERE id = NEW.id; RETURN NULL"
+    postgres_trigger(to_postgres, "AFTER INSERT", change, '"50% off"', deferred=True)
+    for mode in "append", "overwrite", "upsert":
+        with pytest.raises(setu.FatalError, match=r"trigger or rule on \S*t .*changed"):
+            to_postgres.copy(ROWS, mode=mode, restart=True)
+        assert to_postgres.rows() == []
+
+
+def test_a_deferred_trigger_acts_once_and_may_need_the_rows_of_a_later_batch(to_postgres):
+    to_postgres.sql(KEYED, "CREATE TABLE log (id bigint)")
+    note = "INSERT INTO log SELECT count(*) FROM t; RETURN NULL"
+    balance = "IF (SELECT sum(stamp) FROM t) <> 0 THEN RAISE 'unbalanced'; END IF; RETURN NULL"
+    postgres_trigger(to_postgres, "AFTER INSERT", note, "note", deferred=True)
+    postgres_trigger(to_postgres, "AFTER INSERT", balance, "balance", deferred=True)
+    data = pa.record_batch({"id": [1, 2], "stamp": [5, -5]})
+    with to_postgres.writer({"t": data.schema}) as (sink, _, targets):
+        writer = sink.open(setu.WriteRequest(targets=targets))
+        with closing(writer):
+            for row in 0, 1:
+                writer.write(setu.Batch(data.slice(row, 1), stream="t"))
+            writer.commit(None)
+    assert to_postgres.rows(columns="id, stamp") == [(1, 5), (2, -5)]
+    assert to_postgres.rows("log") == [(2,), (2,)]
 
 
 def test_a_rule_that_drops_rows_stops_the_run(to_postgres):

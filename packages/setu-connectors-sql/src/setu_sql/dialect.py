@@ -522,6 +522,11 @@ class Dialect:
         """Around many deletes from a parent, if each would otherwise scan this child."""
         yield
 
+    @contextmanager
+    def deferred_triggers_fired(self, session: Session, table: Table) -> Iterator[None]:
+        """Inside it, a query sees the table as the triggers that wait for the commit leave it."""
+        yield
+
     # Writing: transactions. One ends with the connection's own `commit` or `rollback`.
 
     single_writer = False

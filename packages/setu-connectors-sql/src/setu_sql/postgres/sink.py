@@ -14,7 +14,16 @@ from psycopg import errors
 import setu
 from setu_sql.dialect import Session
 from setu_sql.locks import Locks
-from setu_sql.postgres import catalog, copy_in, foreign_keys, row_errors, types, user_types, wire
+from setu_sql.postgres import (
+    catalog,
+    copy_in,
+    deferred_triggers,
+    foreign_keys,
+    row_errors,
+    types,
+    user_types,
+    wire,
+)
 from setu_sql.postgres.connection import PostgresDialect
 from setu_sql.postgres.pooler import AdvisoryLocks
 from setu_sql.quoting import assignments
@@ -108,6 +117,7 @@ class PostgresSinkDialect(PostgresDialect):
     without_foreign_keys = staticmethod(foreign_keys.without)
     together = staticmethod(foreign_keys.together)
     temporary_index = staticmethod(foreign_keys.temporary_index)
+    deferred_triggers_fired = staticmethod(deferred_triggers.fired)
     load = staticmethod(copy_in.load)
     data_error = staticmethod(copy_in.data_error)
     try_each_row = staticmethod(row_errors.try_each_row)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import setu
 from setu_sql.config import TriggerConfig
@@ -129,7 +130,7 @@ class TriggerCheck:
             f"NOT ({deleted}) AND {stored} AND {self._dialect.differs([c])}" for c in columns
         )
         counts = ", ".join(f"COUNT(CASE WHEN {each} THEN 1 END)" for each in faults)
-        [(kept, dropped, *changed)] = self._session.run(
+        kept, dropped, *changed = self._read_back(
             f"SELECT {counts} FROM {join.source} s"
             f" LEFT JOIN {join.table} t ON {join.on} AND {current} WHERE {where}"
         )
@@ -185,7 +186,11 @@ class TriggerCheck:
         return sent, " AND ".join(near) or "1 = 1"
 
     def _number(self, query: str) -> int:
-        return int(self._session.run(query)[0][0] or 0)
+        return int(self._read_back(query)[0] or 0)
+
+    def _read_back(self, query: str) -> Sequence[Any]:
+        with self._dialect.deferred_triggers_fired(self._session, self._table):
+            return tuple(self._session.run(query)[0])
 
     def _kept(self, rows: int) -> None:
         if rows:

@@ -18,16 +18,15 @@ MAX_PARTS = 32
 
 def by_value(dialect: Dialect, connection: Connection, stream: setu.Stream, size: int) -> list[Key]:
     """Evenly spread over the values of the key's first column, if that is an exact number."""
-    key = [statements.column(dialect, stream, name) for name in stream.key]
-    parts, kind = min((stream.estimated_rows or 0) // size, MAX_PARTS), key[0].field.type
-    exact = pa.types.is_integer(kind) or pa.types.is_decimal(kind)
-    if parts < 2 or not (exact or setu.logical_type(key[0].field) == "decimal"):
+    field = statements.column(dialect, stream, stream.key[0]).field
+    parts = min((stream.estimated_rows or 0) // size, MAX_PARTS)
+    exact = pa.types.is_integer(field.type) or pa.types.is_decimal(field.type)
+    if parts < 2 or not (exact or setu.logical_type(field) == "decimal"):
         return []
-    schema, order = pa.schema(c.field for c in key), statements.key_order(dialect, stream)
+    order = statements.key_order(dialect, stream)
 
     def first(conditions: list[str], order: list[str]) -> list[Key]:
-        sql = statements.select(dialect, stream, map(dialect.output, key), conditions, order, 1)
-        batches = dialect.fetch(connection, Select(sql=sql, schema=schema, stream=stream))
+        batches = dialect.fetch(connection, _first_key(dialect, stream, conditions, order))
         return [list(row.values()) for got in batches for row in setu.text_rows(got.data)]
 
     ends = [int(Decimal(row[0])) for row in first([], order) + first([], [f"{order[0]} DESC"])]
@@ -61,11 +60,16 @@ def by_row_number(
 
 def key_at(dialect: Dialect, stream: setu.Stream, conditions: list[str], place: int) -> Select:
     """The key of one row, counted from 1 in key order."""
+    first = _first_key(dialect, stream, conditions, statements.key_order(dialect, stream))
+    return replace(first, sql=f"{first.sql} OFFSET {place - 1}", ordered=True)
+
+
+def _first_key(
+    dialect: Dialect, stream: setu.Stream, conditions: list[str], order: list[str]
+) -> Select:
     key = [statements.column(dialect, stream, name) for name in stream.key]
-    order = statements.key_order(dialect, stream)
     sql = statements.select(dialect, stream, map(dialect.output, key), conditions, order, 1)
-    schema = pa.schema(c.field for c in key)
-    return Select(sql=f"{sql} OFFSET {place - 1}", schema=schema, stream=stream, ordered=True)
+    return Select(sql=sql, schema=pa.schema(c.field for c in key), stream=stream)
 
 
 def with_checked_key(dialect: Dialect, connection: Connection, stream: setu.Stream) -> setu.Stream:
