@@ -10,9 +10,10 @@ from typing import Any
 
 import yaml
 
+import setu
+
 _MAX_BYTES, _MAX_VALUES = 1 << 20, 50_000
 _REFERENCE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}")
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
 def load(path: str) -> dict[str, Any]:
@@ -62,19 +63,12 @@ def _value(node: yaml.Node, path: str, counter: count[int]) -> Any:
 
 
 def _scalar(node: yaml.ScalarNode, where: str) -> Any:
-    """A number only if it prints back the same: 007, 1.10 and dates are sent as typed."""
-    text = node.value
-    if not node.style:
-        if text in _WORDS:
-            return _WORDS[text]
-        if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", text):
-            return int(text)
-        if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and repr(float(text)) == text:
-            return float(text)
+    if not node.style and not isinstance(value := setu.parse_scalar(node.value), str):
+        return value
 
     def put(match: re.Match[str]) -> str:
         if not match[1] and match[2] not in os.environ:
             raise ValueError(f"{where}: the environment variable {match[2]} is not set")
         return match[0][1:] if match[1] else os.environ[match[2]]
 
-    return _REFERENCE.sub(put, text)
+    return _REFERENCE.sub(put, node.value)

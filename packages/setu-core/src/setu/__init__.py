@@ -28,7 +28,7 @@ from setu.record.display import show_values, type_name
 from setu.record.fit import fit, fit_batch, kept_rows
 from setu.record.model import Batch, Operation, Position, Refusal, Rejected, Stream, Wire
 from setu.record.rows import dump_json, from_records, from_rows, reject_record
-from setu.record.text import text_rows, to_json, to_text
+from setu.record.text import text_bytes, text_rows, to_json, to_text
 from setu.record.widen import widen, widen_schema
 from setu.registry.configured import ConfiguredSink, ConfiguredSource, Step
 from setu.registry.loading import install_command
@@ -52,6 +52,7 @@ from setu.spi.config import (
     Location,
     Secret,
     Url,
+    parse_scalar,
     redact,
     secrets_of,
     settings_digest,
@@ -271,6 +272,7 @@ __all__ = [
     "logical_type",
     "member_types",
     "native_type",
+    "parse_scalar",
     "preview",
     "purge_state",
     "read",
@@ -284,6 +286,7 @@ __all__ = [
     "settings_digest",
     "show_values",
     "suggest",
+    "text_bytes",
     "text_fallback",
     "text_length",
     "text_rows",

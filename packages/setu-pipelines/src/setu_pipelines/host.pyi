@@ -42,7 +42,6 @@ from .documents.model import NAME as NAME
 from .documents.model import Names as Names
 from .documents.model import parse_duration as parse_duration
 from .documents.parser import MAX_DEPTH as MAX_DEPTH
-from .documents.parser import parse_scalar as parse_scalar
 from .documents.resolver import CONNECTION_NAME as CONNECTION_NAME
 from .documents.resolver import LITERAL_SECRET_ERROR as LITERAL_SECRET_ERROR
 from .documents.resolver import Side as Side

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import setu
 from setu_files.compression import split_name
 from setu_files.sinks import FORMULA, CsvSinkConfig
-from setu_files.write.format import ExistingFile, Format, Merge, Record, match_case, text_bytes
+from setu_files.write.format import ExistingFile, Format, Merge, Record, match_case
 from setu_files.write.pipe import text_sink
 
 _SEPARATORS = ",;\t|"
@@ -164,7 +164,7 @@ class Csv(Format):
             text = self._guarded(text)
         # With no delimiter on a line, a reader might take another separator for one.
         special = '"\r\n' + self.delimiter + (_SEPARATORS if width == 1 else "")
-        content = text_bytes(text).to_pybytes()
+        content = setu.text_bytes(text).to_pybytes()
         quote = pc.equal(pc.binary_length(text), 0)
         if b" " in content or b"\t" in content:  # a row of bare spaces would pass for a blank one
             quote = pc.or_(quote, pc.ascii_is_space(text))
@@ -185,7 +185,7 @@ class _Encoder:
     def write(self, data: pa.RecordBatch) -> None:
         *first, last = data.columns
         last = pc.binary_join_element_wise(last, "\n", "")
-        self.out.write(text_bytes(pc.binary_join_element_wise(*first, last, self.delimiter)))
+        self.out.write(setu.text_bytes(pc.binary_join_element_wise(*first, last, self.delimiter)))
 
     def flush(self) -> None:
         pass

@@ -23,7 +23,7 @@ from openpyxl.utils.escape import unescape
 import setu
 from setu_files.sinks import FileSinkConfig
 from setu_files.write import excel_cells as cells
-from setu_files.write.format import ExistingFile, Format, Merge, Opener, Record, text_bytes
+from setu_files.write.format import ExistingFile, Format, Merge, Opener, Record
 from setu_files.write.sink import FileSink
 from setu_files.write.staging import BLOCK
 
@@ -163,7 +163,7 @@ class _Encoder:
     out: BinaryIO
 
     def write(self, data: pa.RecordBatch) -> None:
-        self.out.write(text_bytes(data.column(0)))
+        self.out.write(setu.text_bytes(data.column(0)))
 
     def flush(self) -> None:
         pass

@@ -172,10 +172,3 @@ def refuse_rows(
             found.setdefault(index, []).append(reason)
     refused = [setu.Refusal(index, tuple(found[index])) for index in sorted(found)]
     return data.take(setu.kept_rows(data.num_rows, refused)) if refused else data, refused
-
-
-def text_bytes(text: pa.Array) -> pa.Buffer:
-    """The values of a string array, end to end, without copying them."""
-    _, offsets, values = text.buffers()
-    ends = memoryview(offsets).cast("B").cast("i")
-    return (values or pa.py_buffer(b""))[ends[text.offset] : ends[text.offset + len(text)]]

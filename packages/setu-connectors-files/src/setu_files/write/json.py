@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import setu
 from setu_files.compression import split_name
 from setu_files.sinks import JsonSinkConfig
-from setu_files.write.format import ExistingFile, Format, Merge, Record, refuse_rows, text_bytes
+from setu_files.write.format import ExistingFile, Format, Merge, Record, refuse_rows
 from setu_files.write.pipe import text_sink
 from setu_files.write.staging import BLOCK, copy_bytes
 
@@ -138,7 +138,7 @@ class _Encoder:
 
     def write(self, data: pa.RecordBatch) -> None:
         text = pc.binary_join_element_wise(self.before, data.column(0), self.after, "")
-        self.out.write(text_bytes(text)[self.skip :])
+        self.out.write(setu.text_bytes(text)[self.skip :])
         self.skip = 0
 
     def flush(self) -> None:

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pymysql
 
+import setu
 from setu_sql.dialect import Session
 from setu_sql.mysql import protocol
 from setu_sql.schema import Column, Table, TableName
@@ -111,7 +112,7 @@ def _joined(values: list[pa.Array], before: str, between: str, after: str) -> pa
     rows = pc.binary_join_element_wise(
         before, pc.binary_join_element_wise(*values, between), after, ""
     )
-    return _content(rows)
+    return setu.text_bytes(rows)
 
 
 def _field(array: pa.Array) -> pa.Array:
@@ -132,27 +133,18 @@ def _text(array: pa.Array, escapes: dict[bytes, str]) -> pa.Array:
         return _hex(array)
     if array.type != pa.string():
         return array.cast(pa.string())
-    content = _content(array).to_pybytes()
+    content = setu.text_bytes(array).to_pybytes()
     for character, escape in escapes.items():
         if character in content:
             array = pc.replace_substring(array, character, escape)
     return array
 
 
-def _offsets(array: pa.Array) -> pa.Array:
-    buffers = [None, array.buffers()[1]]
-    return pa.Array.from_buffers(pa.int32(), len(array) + 1, buffers, offset=array.offset)
-
-
-def _content(array: pa.Array) -> pa.Buffer:
-    offsets, data = _offsets(array), array.buffers()[2]
-    return (data or pa.py_buffer(b""))[offsets[0].as_py() : offsets[-1].as_py()]
-
-
 def _hex(array: pa.Array) -> pa.Array:
-    offsets = _offsets(array)
+    buffers = [None, array.buffers()[1]]
+    offsets = pa.Array.from_buffers(pa.int32(), len(array) + 1, buffers, offset=array.offset)
     doubled = pc.multiply_checked(pc.subtract(offsets, offsets[0]), pa.scalar(2, pa.int32()))
-    digits = pa.py_buffer(binascii.hexlify(_content(array)))
+    digits = pa.py_buffer(binascii.hexlify(setu.text_bytes(array)))
     text = pa.Array.from_buffers(pa.string(), len(array), [None, doubled.buffers()[1], digits])
     return pc.if_else(array.is_valid(), text, None)
 

@@ -92,6 +92,13 @@ def text_rows(data: pa.RecordBatch) -> list[dict[str, str | None]]:
     return list(pa.RecordBatch.from_arrays(texts, names=data.schema.names).to_pylist())
 
 
+def text_bytes(array: pa.Array) -> pa.Buffer:
+    """The values of a `string` or `binary` array, end to end, without copying them."""
+    _, offsets, values = array.buffers()
+    ends = memoryview(offsets).cast("B").cast("i")
+    return (values or pa.py_buffer(b""))[ends[array.offset] : ends[array.offset + len(array)]]
+
+
 def map_values(
     array: pa.Array, convert: Callable[[Any], Any], type: pa.DataType | None = None
 ) -> pa.Array:

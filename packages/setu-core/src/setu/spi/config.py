@@ -63,6 +63,18 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
     return hide(text, spans)
 
 
+def parse_scalar(text: str) -> Any:
+    """An unquoted setting is a number only if it prints back the same: 1.10 and 007 are text."""
+    words = {"": None, "~": None, "null": None, "true": True, "false": False}
+    if text in words:
+        return words[text]
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", text):
+        return int(text)
+    if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and repr(float(text)) == text:
+        return float(text)
+    return text
+
+
 def secrets_of(value: Any) -> Iterator[str]:
     """Every secret in a config, however deep."""
     if isinstance(value, SecretUrl):

@@ -150,10 +150,8 @@ def _escaped(text: pa.Array) -> pa.Array:
 
 def _may_have_marks(text: pa.Array) -> bool:
     """Searching all the bytes at once is many times quicker than searching each value."""
-    _, offsets, content = text.buffers()
-    ends = pa.Array.from_buffers(pa.int32(), len(text) + 1, [None, offsets], offset=text.offset)
-    starts = range(ends[0].as_py(), end := ends[-1].as_py(), _PIECE_BYTES)
-    pieces = (content[start : min(start + _PIECE_BYTES, end)].to_pybytes() for start in starts)
+    content = memoryview(setu.text_bytes(text))
+    pieces = (bytes(content[at : at + _PIECE_BYTES]) for at in range(0, len(content), _PIECE_BYTES))
     return any(mark.encode() in piece for piece in pieces for mark in _MARKS)
 
 

@@ -31,10 +31,8 @@ def texts(array: pa.Array, normalize: Callable[[pa.Array], pa.Array]) -> pa.Arra
 
 def _pieces(values: pa.Array, index: int, as_hex: bool) -> Iterator[bytes]:
     """Read from the array's buffers, since taking a value out would copy it."""
-    _, offsets, data = values.buffers()
-    ends = pa.Array.from_buffers(pa.int32(), 2, [None, offsets], offset=values.offset + index)
-    start, end = ends.to_pylist()
-    pieces = (data[at : min(at + (1 << 20), end)] for at in range(start, end, 1 << 20))
+    data = memoryview(setu.text_bytes(values.slice(index, 1)))
+    pieces = (data[at : at + (1 << 20)] for at in range(0, len(data), 1 << 20))
     return chain([b"\\x"], map(binascii.hexlify, pieces)) if as_hex else map(bytes, pieces)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,8 +13,6 @@ Where = tuple[str | int, ...]
 
 MAX_DEPTH = 50
 MAX_VALUES = 50_000
-
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 
 
 def parse(text: str, label: str) -> tuple[Any, dict[Where, int], list[tuple[Where, str]]]:
@@ -33,17 +30,6 @@ def parse(text: str, label: str) -> tuple[Any, dict[Where, int], list[tuple[Wher
         raise setu.ConfigError(f"{label}, line {line}: {error.problem}; {hint}") from None
     except (yaml.YAMLError, UnicodeError):
         raise setu.ConfigError(f"{label} holds control characters; save it as UTF-8 text") from None
-
-
-def parse_scalar(text: str) -> Any:
-    """An unquoted value is a number only if it prints back the same: `1.10` and `007` are text."""
-    if text in _WORDS:
-        return _WORDS[text]
-    if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", text):
-        return int(text)
-    if re.fullmatch(r"-?[0-9]+\.[0-9]+", text) and repr(float(text)) == text:
-        return float(text)
-    return text
 
 
 class _Builder:
@@ -92,7 +78,7 @@ class _Builder:
             raise self.error(event, "tags are not supported; quote a value that starts with !")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            value = _text(event) if event.style or event.tag else parse_scalar(event.value)
+            value = _text(event) if event.style or event.tag else setu.parse_scalar(event.value)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self.node(item, (*where, n)) for n, item in enumerate(self.members())]
         else:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from nicegui import ui
 
-from setu_pipelines.host import parse_scalar
+from setu import parse_scalar
 from setu_server.console.client import Json
 from setu_server.console.widgets import box, sentence, text
 
