@@ -166,6 +166,28 @@ def test_a_crash_at_any_step_of_a_new_copy_leaves_it_right(marking, mode, kind):
     assert nth > 15
 
 
+def test_a_restarted_filtered_snapshot_keeps_no_row_that_the_source_has_deleted(marking, steps):
+    options = {"cdc": True, "steps": [steps.keep(lambda row: row["id"] != 8)]}
+    marking.fail("after commit", 1)
+    with pytest.raises(setu.FatalError):
+        marking.copy(**options)
+    assert 1 in marking.ids()
+    marking.source.change(("t", DELETE, {"id": 1}))
+    marking.copy(restart=True, **options)
+    assert marking.ids() == [0, *range(2, 8)]
+
+
+def test_a_killed_snapshot_that_gets_a_filter_needs_a_full_refresh(marking, steps):
+    marking.fail("after commit", 1)
+    with pytest.raises(setu.FatalError):
+        marking.copy(cdc=True, name="n")
+    options = {"cdc": True, "name": "n", "steps": [steps.keep(lambda row: row["id"] != 1)]}
+    with pytest.raises(setu.ConfigError, match="unfinished snapshot .* --full-refresh"):
+        marking.copy(restart=True, **options)
+    marking.copy(full_refresh=True, **options)
+    assert marking.ids() == [0, *range(2, 9)]
+
+
 def test_the_source_is_not_acknowledged_beyond_the_last_commit(world):
     world.copy(cdc=True)
     for n in range(3, 6):

@@ -18,6 +18,7 @@ from setu.execute.session import Stopped
 from setu.execute.snapshot import MIXED
 from setu.extract.pacing import pause
 from setu.plan.model import CopyPlan
+from setu.plan.provenance import steps_changed
 from setu.plan.resume import Start
 from setu.report import Notice
 from setu.spi.errors import AlreadyRunningError, ConfigError, FatalError
@@ -135,9 +136,15 @@ class CaptureRun:
             return None
         starts = self._run.claim([capture.for_snapshot(plan) for plan in pending])
         begun = [start for start in starts if start.action == "begin"]
+        for start in filter(_keeps_earlier_rows, begun):
+            if steps_changed(session.job, start.plan, start.state):
+                raise ConfigError(
+                    f"{start.plan.existing.name} has rows of an unfinished snapshot with other "
+                    "steps, and a filtered one cannot tell which to remove; add --full-refresh"
+                )
         # A snapshot that could still be resumed must keep its older mark.
         session.store.save({start.plan.scope: start.forget for start in begun if start.forget})
-        capture.begin(begun, marks)
+        capture.begin(list(filter(_is_marked_anew, starts)), marks)
         for start in begun:
             start.plan = capture.for_snapshot(start.plan)
             if label := capture.slot.snapshot(start.plan.scope).label:
@@ -168,7 +175,7 @@ class CaptureRun:
     def _copy(self, capture: Capture, starts: Sequence[Start]) -> None:
         session, plans = self._session, [start.plan for start in starts]
         session.needs_one_snapshot |= bool(capture.cascades)
-        marked_now = all(start.action == "begin" for start in starts)  # a retry keeps older marks
+        marked_now = all(map(_is_marked_anew, starts))  # a retry keeps older marks
         self._run_snapshots(capture, starts)
         snapshot = self._run.snapshot
         again = [start for start in snapshot.mismatched(starts) if not is_history(start.plan)]
@@ -198,6 +205,18 @@ class CaptureRun:
                 raise
             copying.result()
         session.retrying(lambda again: capture.reload())
+
+
+def _keeps_earlier_rows(start: Start) -> bool:
+    """Whether a first snapshot, which deletes nothing if it is filtered, was begun before."""
+    target = start.plan.target
+    supersedes = target.mode == "append" or target.replace or target.delete_missing
+    return bool(start.state.entries) and start.plan.existing.has_rows and not supersedes
+
+
+def _is_marked_anew(start: Start) -> bool:
+    """With its older mark, the log removes the earlier rows that have gone since."""
+    return start.action == "begin" and not _keeps_earlier_rows(start)
 
 
 def _still_held(log: CaptureState) -> str:

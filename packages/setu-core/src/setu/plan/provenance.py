@@ -159,9 +159,9 @@ def _added(plan: CopyPlan, state: State, among: list[Stage]) -> bool:
     return bool(among and run and run.signature["steps"] in map(_described, without))
 
 
-def _steps_changed(plan: CopyPlan, state: State, now: Provenance) -> bool:
+def steps_changed(job: JobPlan, plan: CopyPlan, state: State) -> bool:
     if earlier := state.get(PROVENANCE, Provenance):
-        return earlier.steps != now.steps
+        return earlier.steps != provenance(job, plan, state, False).steps
     if plan.target.mode in KEYED_MODES and state.run:
         return bool(state.run.signature["steps"] != plan.signature()["steps"])
     return _added(plan, state, _shaping(plan.chain.stages))
@@ -186,7 +186,7 @@ def check_incremental(
         raise ConfigError(
             f"{name} {loss}; {_REFRESH}, or --landing-table once if its rows are removed on purpose"
         )
-    if _steps_changed(plan, state, now):
+    if steps_changed(job, plan, state):
         if mode in KEYED_MODES:
             return "the steps changed"
         if mode == "append" and plan.existing.has_rows:
