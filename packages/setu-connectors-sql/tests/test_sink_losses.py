@@ -170,6 +170,13 @@ def test_later_writes_do_not_hide_a_loss(to):
         assert sink.check_target(target) == LACKS
 
 
+def test_an_older_copy_that_lacks_only_the_highest_key_is_seen(to):
+    copy = Copy(to, mode="upsert")
+    copy.run(Feed("t", [rows([5, 7])]))
+    to.sql("DELETE FROM t WHERE id = 7")
+    assert copy.loss() == "lacks the newest rows that were written to it"
+
+
 def test_retention_may_take_the_rows_that_came_last(to_sqlite):
     ids = range(300)
     days = [dt.date(2024, 1, 1) - dt.timedelta(n) for n in ids]

@@ -31,8 +31,16 @@ def test_after_exit_0_the_target_is_right_and_verify_agrees(model, mode):
         "append,mongodb,mysql,document kill:1 filter:1",
         "cdc-append,mongodb,mongodb,document kill:3 filter:2",
         "cursor-upsert,sqlite,postgres,document,named kill:1 refuse:1 kill_refresh:1 run restore:2",
+        "cdc-scd2,postgres,sqlite,document,named kill:6 filter",
+        "upsert,sqlite,sqlite run recreate rekey:5 kill:7 restore:3",
     ],
-    ids=["a killed append gets a filter", "so does a change log", "a resumed refresh has a reject"],
+    ids=[
+        "a killed append gets a filter",
+        "so does a change log",
+        "a resumed refresh has a reject",
+        "a killed snapshot gets a filter",
+        "a restored table lacks only its highest key",
+    ],
 )
 def test_a_rarely_drawn_sequence_leaves_the_target_right(model, sequence):
     assert model.play(Scenario.parse(sequence)) is None

@@ -118,14 +118,13 @@ class SampleFinder:
         if not sampled.keyed:  # nothing changes appended rows, so the latest tell all
             sampled = replace(sampled, commits=sampled.commits[:1])
         found = self.read(plain, sampled.addresses)
-        # A cursor is known to grow. Another key may have its highest value in an old row.
-        least = 1 if layout.target.recency in [t.name for t in sampled.locator[:1]] else 2
-        if not sampled.keyed and sampled.lacks_highest(found, least):
+        is_cursor = layout.target.recency in [term.name for term in sampled.locator[:1]]
+        if not sampled.keyed and sampled.lacks_highest(found, is_cursor):
             found = self._present(sampled, sampled.addresses)
         repeated = {s.at: s.copies for c in sampled.commits for s in c.samples if s.copies > 1}
         short = {at for at, n in self.counts(sampled, list(repeated)).items() if n < repeated[at]}
         found = {at: digest for at, digest in found.items() if at not in short}
-        if sampled.lacks_highest(found, least):
+        if sampled.lacks_highest(found, is_cursor):
             return "lacks the newest rows that were written to it"
         return sampled.loss(found, comparable)
 

@@ -102,16 +102,17 @@ class SampleSet:
                 return "lacks the rows that were last written to it"
         return None
 
-    def lacks_highest(self, found: Found, least: int) -> bool:
-        """Whether `least` of the last inserts are gone from the top down, unlike in retention."""
+    def lacks_highest(self, found: Found, is_cursor: bool) -> bool:
+        """Whether the last inserts are gone from the top down, unlike in retention."""
         inserts = next((commit.inserts for commit in self.commits if commit.inserts), [])
         numbered = [(each.at[0], each.at in found) for each in inserts]
         numbers = [(number, there) for number, there in numbered if isinstance(number, int)]
         gone, left = ([n for n, there in numbers if there == each] for each in (False, True))
         by_value = bool(left) and self.locator[0].by == "value"
-        if not by_value or (least > 1 and any(s.newest and s.at in found for s in inserts)):
+        # A cursor is known to grow. Another key may have its highest value in an old row.
+        if not by_value or (not is_cursor and any(s.newest and s.at in found for s in inserts)):
             return False
-        return len(gone) >= least and min(gone) > max(left)
+        return bool(gone) and min(gone) > max(left)
 
     def updated(self, read: Sequence[Address], before: Found, after: Found) -> SampleSet:
         """After a transaction that took the rows at the addresses `read` from one to the other."""
