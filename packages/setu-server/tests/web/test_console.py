@@ -123,6 +123,7 @@ def test_the_document_completes_shows_errors_and_keeps_an_edit_through_a_conflic
     page.keyboard.press("Control+End")
     page.keyboard.insert_text("    lim")
     expect(page.get_by_role("option", name="limit")).to_be_visible()
+    expect(page.locator(".cm-line.wrong")).to_contain_text("lim")  # the server has answered
     page.keyboard.press("Escape")
     expect(page.get_by_role("option")).to_have_count(0)
     page.keyboard.press("Control+Space")
