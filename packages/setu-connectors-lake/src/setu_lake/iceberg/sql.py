@@ -71,8 +71,8 @@ class SqlConnection:
         scheme, _, rest = config.catalog_url.partition("://")
         if scheme == "sqlite":
             self._file = Path(rest[1:]).absolute()
-            # SQLAlchemy takes one level of escapes off, and SQLite another.
-            self._url = f"sqlite:///file:{quote(quote(str(self._file)))}?uri=true&timeout=60"
+            file, query = f"file:{quote(str(self._file))}", {"uri": "true", "timeout": "60"}
+            self._url = str(sqlalchemy.URL.create("sqlite", database=file, query=query))
         else:
             self._url = setu.escape_url(f"postgresql+psycopg://{rest}")
             if "connect_timeout=" not in rest:
