@@ -366,3 +366,13 @@ def test_rows_that_only_lack_a_column_are_not_appended_again(cli, items, sql, fo
         "would be added twice" in cli(f"verify {copy} --settle-seconds 0 --repair", code=1).output
     )
     assert len((folder / "out.csv").read_text().splitlines()) == 101
+
+
+def test_rows_from_before_a_column_was_added_are_not_appended_again(cli, sql):
+    copy = "sqlite:///in.db sqlite:///out.db --cursor id --mode append"
+    sql("in.db", "CREATE TABLE t (id int, old text)", "INSERT INTO t VALUES (1, 'a'), (2, 'b')")
+    cli(f"copy {copy}")
+    sql("in.db", "ALTER TABLE t RENAME COLUMN old TO new")
+    cli(f"copy {copy}")
+    assert "added twice" in cli(f"verify {copy} --settle-seconds 0 --repair", code=1).output
+    assert sql("out.db", "SELECT id, old, new FROM t") == [(1, "a", None), (2, "b", None)]

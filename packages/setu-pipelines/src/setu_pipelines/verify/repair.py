@@ -17,6 +17,7 @@ from setu_pipelines.verify.safety import (
     why_no_delete,
     why_no_write,
     why_not_by_key,
+    would_repeat_rows,
 )
 
 
@@ -106,8 +107,7 @@ def _add_missing(
         return None
     if findings is None:
         return "too much differs to repair; copy it again with --full-refresh"
-    columns = comparison.columns
-    if result.extra and not columns.key and any(p.theirs is None for p in columns.pairs.values()):
+    if result.extra and would_repeat_rows(comparison, findings):
         return "the rows lack a column, and would be added twice; copy again with --full-refresh"
     absent = {key: finding for key, finding in findings.items() if not finding.theirs}
     if not absent:

@@ -70,6 +70,20 @@ def why_append_only(comparison: Comparison) -> str | None:
     return None
 
 
+def would_repeat_rows(comparison: Comparison, findings: Mapping[str, Finding]) -> bool:
+    """With no key, a row that was written before a column was added is both missing and extra."""
+    columns = comparison.columns
+    if columns.key:
+        return False
+    if any(pair.theirs is None for pair in columns.pairs.values()):
+        return True
+    extra = [row for finding in findings.values() for row in finding.theirs]
+    empty = {name for row in extra for name, value in columns.values(row).items() if value is None}
+    filled = [name for name in columns.names if name not in empty]
+    stored = {columns.part(row, filled) for row in extra}
+    return any(columns.part(row, filled) in stored for f in findings.values() for row in f.ours)
+
+
 def why_no_delete(comparison: Comparison, result: StreamResult) -> str | None:
     """A reason not to delete the rows that the source lacks."""
     expected, history = comparison.expected, comparison.history
