@@ -177,6 +177,17 @@ def test_an_older_copy_that_lacks_only_the_highest_key_is_seen(to):
     assert copy.loss() == "lacks the newest rows that were written to it"
 
 
+@pytest.mark.parametrize("key", [(), ("name",)])
+def test_the_newest_row_is_missed_where_no_number_tells_it(to_sqlite, key):
+    days = [dt.date(2024, 1, n) for n in (1, 2, 3)]
+    copy = Copy(to_sqlite, mode="upsert" if key else "append", cursor="day")
+    copy.run(Feed("t", [pa.record_batch({"name": ["c", "b", "a"], "day": days})], key))
+    to_sqlite.sql("DELETE FROM t WHERE name = 'c'")
+    assert copy.loss() is None
+    to_sqlite.sql("DELETE FROM t WHERE name = 'a'")
+    assert copy.loss() == "lacks the newest rows that were written to it"
+
+
 def test_retention_may_take_the_rows_that_came_last(to_sqlite):
     ids = range(300)
     days = [dt.date(2024, 1, 1) - dt.timedelta(n) for n in ids]

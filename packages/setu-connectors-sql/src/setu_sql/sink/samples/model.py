@@ -108,11 +108,11 @@ class SampleSet:
         numbered = [(each.at[0], each.at in found) for each in inserts]
         numbers = [(number, there) for number, there in numbered if isinstance(number, int)]
         gone, left = ([n for n, there in numbers if there == each] for each in (False, True))
-        by_value = bool(left) and self.locator[0].by == "value"
+        newest = [each.at in found for each in inserts if each.newest]
+        if not (left and self.locator[0].by == "value"):
+            return bool(newest) and not any(newest) and any(there for _, there in numbered)
         # A cursor is known to grow. Another key may have its highest value in an old row.
-        if not by_value or (not is_cursor and any(s.newest and s.at in found for s in inserts)):
-            return False
-        return bool(gone) and min(gone) > max(left)
+        return bool(gone) and min(gone) > max(left) and (is_cursor or not any(newest))
 
     def updated(self, read: Sequence[Address], before: Found, after: Found) -> SampleSet:
         """After a transaction that took the rows at the addresses `read` from one to the other."""
