@@ -66,6 +66,7 @@ class Checker:
         self._run: _Run | None = None
         self._backups: list[_Backup] = []
         self._finished = self.checked = False
+        self.ever_tampered: set[int] = set()
         # Since the last finished run:
         self._may_stop = False
         self._exact_history = True
@@ -127,6 +128,7 @@ class Checker:
     def tampered_with(self, *ids: int, alarming: bool = True) -> None:
         self._may_stop |= alarming and (self._mode.incremental or self._run is not None)
         self._tampered |= set(ids)
+        self.ever_tampered |= set(ids)
         self._exact_history = False
         if run := self._run:
             run.unseen |= set(ids)

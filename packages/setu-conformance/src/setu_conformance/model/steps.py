@@ -113,7 +113,9 @@ class StepDriver:
         newer = any(group for id, group in rows.items() if id and 2 < id < _STRAY_IDS)
         if old[:1] == [1] and newer and not self._checker.unfinished:
             self._target.delete(old)
-            self._checker.tampered_with(*old, alarming=False)
+            # Rows that a run has put back are the last that it wrote, however old they are.
+            put_back = not self._checker.ever_tampered.isdisjoint(old)
+            self._checker.tampered_with(*old, alarming=put_back)
 
     def erase(self, n: int) -> None:
         """Delete any one id."""
