@@ -376,3 +376,15 @@ def test_rows_from_before_a_column_was_added_are_not_appended_again(cli, sql):
     cli(f"copy {copy}")
     assert "added twice" in cli(f"verify {copy} --settle-seconds 0 --repair", code=1).output
     assert sql("out.db", "SELECT id, old, new FROM t") == [(1, "a", None), (2, "b", None)]
+
+
+@pytest.mark.parametrize("target", ["sqlite:///out.db", "out.csv"])
+def test_a_column_that_has_left_the_source_since_an_overwrite_is_a_difference(cli, sql, target):
+    copy = f"sqlite:///in.db {target} --mode overwrite"
+    sql("in.db", "CREATE TABLE t (id int PRIMARY KEY, old text)", "INSERT INTO t VALUES (1, 'a')")
+    cli(f"copy {copy}")
+    sql("in.db", "ALTER TABLE t DROP COLUMN old")
+    assert "old is 'a', not NULL" in cli(f"verify {copy} --settle-seconds 0", code=1).output
+    cli(f"verify {copy} --settle-seconds 0 --repair")
+    cli(f"copy {copy}")
+    cli(f"verify {copy}")

@@ -2,7 +2,8 @@
 
 A keyed write leaves alone the target columns that its stream lacks, since they may be the user's
 own. So a copy remembers its source columns, and plans back in those that have left, to write NULL.
-A source that finds its columns from a sample may still give them values.
+A source that finds its columns from a sample may still give them values. An overwrite leaves none
+behind, but a verification before the next one must see them.
 """
 
 from __future__ import annotations
@@ -39,9 +40,10 @@ def _names(state: State) -> list[str]:
 
 def column_entries(plan: CopyPlan, state: State) -> Entries:
     """What to save before the plan's rows are written."""
-    if plan.target.mode not in KEYED_MODES:
+    if plan.target.mode == "append":
         return {}
-    before, now = _names(state), dict.fromkeys([*plan.enclosed, *plan.chain.source.schema.names])
+    before = _names(state) if plan.target.mode in KEYED_MODES else []
+    now = dict.fromkeys([*plan.enclosed, *plan.chain.source.schema.names])
     # Of a name that changed only in letter case, the target has one column.
     new = {name.casefold() for name in now.keys() - set(before)}
     kept = (name for name in before if name in now or name.casefold() not in new)
@@ -58,7 +60,8 @@ def with_dropped_columns(planner: Planner, plan: CopyPlan, state: State) -> Copy
         return planner.replan(plan, _including(stream, unseen)) if unseen else plan
     # An empty source may show no column at all, and yet its rows are to be deleted.
     emptied = plan.target.delete_missing and key and set(key) <= set(written)
-    if plan.target.mode not in KEYED_MODES or not (len(stream.schema) or emptied):
+    modes = KEYED_MODES if planner.writes else (*KEYED_MODES, "overwrite")
+    if plan.target.mode not in modes or not (len(stream.schema) or emptied):
         return plan
     present = {*stream.schema.names, *plan.chain.lineage}
     new = {name.casefold() for name in present - set(written)}
