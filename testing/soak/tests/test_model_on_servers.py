@@ -33,6 +33,7 @@ def test_after_exit_0_the_target_is_right_and_verify_agrees(model, mode):
         "cursor-upsert,sqlite,postgres,document,named kill:1 refuse:1 kill_refresh:1 run restore:2",
         "cdc-scd2,postgres,sqlite,document,named kill:6 filter",
         "upsert,sqlite,sqlite run recreate rekey:5 kill:7 restore:3",
+        "cursor-append,sqlite,sqlite,time run update:4 empty run restore",
     ],
     ids=[
         "a killed append gets a filter",
@@ -40,6 +41,7 @@ def test_after_exit_0_the_target_is_right_and_verify_agrees(model, mode):
         "a resumed refresh has a reject",
         "a killed snapshot gets a filter",
         "a restored table lacks only its highest key",
+        "or only its latest time, which was not written last",
     ],
 )
 def test_a_rarely_drawn_sequence_leaves_the_target_right(model, sequence):

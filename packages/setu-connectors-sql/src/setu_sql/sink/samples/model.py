@@ -105,14 +105,19 @@ class SampleSet:
     def lacks_highest(self, found: Found, is_cursor: bool) -> bool:
         """Whether the last inserts are gone from the top down, unlike in retention."""
         inserts = next((commit.inserts for commit in self.commits if commit.inserts), [])
-        numbered = [(each.at[0], each.at in found) for each in inserts]
-        numbers = [(number, there) for number, there in numbered if isinstance(number, int)]
+        newest = [each for each in inserts if each.newest]
+        has_newest = any(each.at in found for each in newest)
+        numbers = [(n, each.at in found) for each in inserts if isinstance(n := each.at[0], int)]
         gone, left = ([n for n, there in numbers if there == each] for each in (False, True))
-        newest = [each.at in found for each in inserts if each.newest]
-        if not (left and self.locator[0].by == "value"):
-            return bool(newest) and not any(newest) and any(there for _, there in numbered)
-        # A cursor is known to grow. Another key may have its highest value in an old row.
-        return bool(gone) and min(gone) > max(left) and (is_cursor or not any(newest))
+        if left and self.locator[0].by == "value":
+            # A cursor is known to grow. Another key may have its highest value in an old row.
+            return bool(gone) and min(gone) > max(left) and (is_cursor or not has_newest)
+        if not (newest and any(each.at in found for each in inserts)):
+            return False
+        if is_cursor:  # times and decimals are spelled so that this is their order
+            top = max(newest, key=lambda each: (len(text := str(each.at[0] or "")), text))
+            return top.at not in found
+        return not has_newest
 
     def updated(self, read: Sequence[Address], before: Found, after: Found) -> SampleSet:
         """After a transaction that took the rows at the addresses `read` from one to the other."""
