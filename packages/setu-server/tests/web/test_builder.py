@@ -284,9 +284,11 @@ def test_a_pipeline_is_built_on_a_phone_with_the_keyboard_alone(page, home):
             page.keyboard.press("Tab")
         raise AssertionError(f"Tab never reaches {control}")
 
-    def enter(control, typed=""):
+    def enter(control, typed="", offered=None):
         tab_to(control)
         page.keyboard.insert_text(typed)
+        if offered:
+            expect(page.get_by_role("option", name=offered)).to_be_visible()
         page.keyboard.press("Enter")
 
     page.set_viewport_size({"width": 390, "height": 800})
@@ -299,7 +301,7 @@ def test_a_pipeline_is_built_on_a_phone_with_the_keyboard_alone(page, home):
     enter(field(page, "Source"), "li")
     expect(field(page, "Source")).to_have_value("lite")
     enter(field(page, "Destination"), "keys.db")
-    enter(field(page, "Streams"), "use")
+    enter(field(page, "Streams"), "use", offered="users")
     enter(page.get_by_role("button", name="Add step"))
     enter(page.get_by_role("button", name=re.compile("^Limit")))
     enter(page.get_by_label("Rows *"), "1")
